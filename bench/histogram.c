@@ -1,0 +1,32 @@
+/* Reading a histogram. */
+#include "histogram.h"
+
+#define BUCKETS (sizeof(struct histogram) / sizeof(uint64_t))
+
+void histogram_merge(struct histogram *sum, const struct histogram *part)
+{
+    for (size_t i = 0; i < BUCKETS; i++)
+        sum->counts[i] += part->counts[i];
+}
+
+static weft_time middle_of(size_t bucket)
+{
+    const size_t shift = bucket < HISTOGRAM_STEPS ? 0 : bucket / HISTOGRAM_STEPS - 1;
+
+    return (weft_time)(((bucket - shift * HISTOGRAM_STEPS) << shift) + ((size_t)1 << shift) / 2);
+}
+
+weft_time histogram_percentile(const struct histogram *histogram, double fraction)
+{
+    uint64_t total = 0;
+    uint64_t seen = 0;
+
+    for (size_t i = 0; i < BUCKETS; i++)
+        total += histogram->counts[i];
+    for (size_t i = 0; i < BUCKETS; i++) {
+        seen += histogram->counts[i];
+        if (seen > 0 && (double)seen >= fraction * (double)total)
+            return middle_of(i);
+    }
+    return 0;
+}

@@ -1,0 +1,194 @@
+/* A reply is good if its status is 2xx, it is framed correctly, and its body is the expected one.
+ */
+#include "http_reply.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum { MAX_HEAD = 16 * 1024 };
+
+struct reply {
+    struct reply_reader *reader;
+    weft_conn *conn;
+    weft_time deadline;
+    uint64_t body_size; /* so far */
+    bool body_differs;
+};
+
+int transfer_failed(struct tally *tally, ssize_t result)
+{
+    if (result == -ECANCELED)
+        return REPLY_FAILED;
+    if (result == -ETIMEDOUT)
+        return tally_fail(tally, FAILED_TIMEOUT, "no reply within --timeout");
+    if (result == 0 || result == -ENODATA)
+        return tally_fail(tally, FAILED_TRANSFER, "the server closed the connection early");
+    return tally_fail(tally, FAILED_TRANSFER, strerror((int)-result));
+}
+
+static int malformed(struct reply *reply)
+{
+    return tally_fail(reply->reader->tally, FAILED_REPLY, "a reply is not valid HTTP/1.1");
+}
+
+/* A `size` of UINT64_MAX reads to the end of the stream. */
+static int read_body(struct reply *reply, uint64_t size)
+{
+    const char *expected = reply->reader->load->expected_body;
+
+    for (uint64_t left = size; left > 0;) {
+        const void *data;
+        const ssize_t peeked = weft_peek(reply->conn, &data, 1, reply->deadline);
+
+        if (peeked <= 0)
+            return peeked == 0 && size == UINT64_MAX
+                       ? 0
+                       : transfer_failed(reply->reader->tally, peeked);
+
+        const size_t part = MIN((size_t)peeked, left);
+
+        if (expected && !reply->body_differs)
+            reply->body_differs = strnlen(expected + reply->body_size, part) < part ||
+                                  memcmp(expected + reply->body_size, data, part) != 0;
+        weft_consume(reply->conn, part);
+        reply->body_size += part;
+        left -= part;
+    }
+    return 0;
+}
+
+/* Reads up to the delimiter, as a string. Returns its length, or REPLY_FAILED. */
+static ssize_t read_text(struct reply *reply, char *text, size_t size, const char *delimiter)
+{
+    const ssize_t length = weft_read_until(reply->conn, text, size - 1, delimiter, reply->deadline);
+
+    if (length <= 0)
+        return length == -EMSGSIZE ? malformed(reply)
+                                   : transfer_failed(reply->reader->tally, length);
+    text[length] = '\0';
+    return length;
+}
+
+static int read_chunks(struct reply *reply)
+{
+    char line[1024];
+    uint64_t size;
+    ssize_t length;
+
+    do {
+        char *end;
+
+        if (read_text(reply, line, sizeof line, "\r\n") < 0)
+            return REPLY_FAILED;
+        size = strtoull(line, &end, 16);
+        if (end == line || size == UINT64_MAX)
+            return malformed(reply);
+        if (read_body(reply, size) < 0)
+            return REPLY_FAILED;
+        /* The line end after the data; after the last chunk, trailers may come before it. */
+        do
+            length = read_text(reply, line, sizeof line, "\r\n");
+        while (length > 2 && size == 0);
+        if (length != 2)
+            return length < 0 ? REPLY_FAILED : malformed(reply);
+    } while (size > 0);
+    return 0;
+}
+
+/* `name` is as in "\r\nName:". */
+static const char *field(const char *head, const char *name)
+{
+    const char *found = strcasestr(head, name);
+
+    return found ? found + strlen(name) + strspn(found + strlen(name), " \t") : NULL;
+}
+
+static bool field_is(const char *head, const char *name, const char *value)
+{
+    const char *found = field(head, name);
+
+    return found && strncasecmp(found, value, strlen(value)) == 0;
+}
+
+/* Returns as reply_read does. */
+static int read_content(struct reply *reply, const char *head, long status)
+{
+    const char *length = field(head, "\r\nContent-Length:");
+    const bool closes = head[7] == '0' ? !field_is(head, "\r\nConnection:", "keep-alive")
+                                       : field_is(head, "\r\nConnection:", "close");
+    int result = 0;
+
+    if (status == 204 || status == 304)
+        result = 0;
+    else if (field_is(head, "\r\nTransfer-Encoding:", "chunked"))
+        result = read_chunks(reply);
+    else if (!length)
+        return read_body(reply, UINT64_MAX) < 0 ? REPLY_FAILED : REPLY_CLOSES;
+    else if (*length >= '0' && *length <= '9')
+        result = read_body(reply, strtoull(length, NULL, 10));
+    else
+        result = malformed(reply);
+    if (result < 0)
+        return REPLY_FAILED;
+    return closes ? REPLY_CLOSES : REPLY_KEEPS_OPEN;
+}
+
+/* `start` holds a copy of the first bytes of the input. */
+static int parse_and_check(struct reply *reply, const char *start, size_t start_size)
+{
+    struct reply_reader *reader = reply->reader;
+    const char *expected = reader->load->expected_body;
+    char head[MAX_HEAD];
+    const ssize_t head_size = read_text(reply, head, sizeof head, "\r\n\r\n");
+
+    if (head_size < 0)
+        return REPLY_FAILED;
+    if (head_size < 12 || strncmp(head, "HTTP/1.", 7) != 0)
+        return malformed(reply);
+
+    const long status = strtol(head + 8, NULL, 10);
+    const int result = read_content(reply, head, status);
+    const uint64_t size = (uint64_t)head_size + reply->body_size;
+
+    if (result == REPLY_FAILED)
+        return result;
+    if (status < 200 || status > 299)
+        return tally_fail(reader->tally, FAILED_STATUS,
+                          WEFT_TEXT("a reply has status %ld", status));
+    if (expected && (reply->body_differs || expected[reply->body_size] != '\0'))
+        return tally_fail(reader->tally, FAILED_REPLY, "a reply's body differs from --expect");
+    reader->tally->bytes += size;
+    if (size <= start_size && field(head, "\r\nContent-Length:") &&
+        !field(head, "\r\nTransfer-Encoding:")) {
+        reader->known_size = size;
+        reader->known_result = result;
+        memcpy(reader->known, start, size);
+    }
+    return result;
+}
+
+__attribute__((noinline)) static int read_unknown(struct reply *reply, const void *data,
+                                                  size_t size)
+{
+    char start[sizeof reply->reader->known];
+
+    size = MIN(size, sizeof start);
+    return parse_and_check(reply, memcpy(start, data, size), size);
+}
+
+int reply_read(struct reply_reader *reader, weft_conn *conn, weft_time deadline)
+{
+    const void *data;
+    const ssize_t size = weft_peek(conn, &data, 1, deadline);
+    const size_t known_size = reader->known_size;
+
+    if (size <= 0)
+        return transfer_failed(reader->tally, size);
+    if (known_size == 0 || (size_t)size < known_size ||
+        memcmp(data, reader->known, known_size) != 0)
+        return read_unknown(&(struct reply){reader, conn, deadline}, data, (size_t)size);
+    weft_consume(conn, known_size);
+    reader->tally->bytes += known_size;
+    return reader->known_result;
+}

@@ -1,0 +1,40 @@
+/* What the parts of the DPDK module share. */
+#pragma once
+
+#include <rte_ethdev.h>
+
+#include "dpdk/module.h"
+
+/* A frame lives in its mbuf's private area, which follows the mbuf. */
+static inline struct frame *frame_in(struct rte_mbuf *mbuf)
+{
+    return (struct frame *)(mbuf + 1);
+}
+
+static inline struct rte_mbuf *mbuf_of(struct frame *frame)
+{
+    return (struct rte_mbuf *)frame - 1;
+}
+
+struct dpdk_device {
+    struct packet_device packet;
+    uint16_t port;
+    struct rte_mempool *pools[]; /* by queue */
+};
+
+/* eal.c */
+
+/* Starts the EAL, and finds the one port. The caller's CPU affinity is left as it was. */
+int eal_start(const struct dpdk_request *request, uint16_t *port, struct problem *problem);
+
+/* Describes a failure, with what DPDK said about it, and returns `error`. */
+int eal_problem(struct problem *problem, int error, const char *fix, const char *what,
+                const char *device);
+
+/* From now on DPDK's messages go to standard error. */
+void eal_stop_capturing(void);
+
+/* queue.c */
+
+int dpdk_open_queue(struct packet_device *device, unsigned index, struct packet_queue **out,
+                    struct problem *problem);

@@ -1,0 +1,24 @@
+/* Between the library and its DPDK module, which it loads only when asked for that driver. */
+#pragma once
+
+#include "stack/packet.h"
+
+struct dpdk_request {
+    const char *device;
+    const char *extra_arguments; /* may be NULL */
+    unsigned queue_count;
+    int first_cpu;
+    bool hugepages;
+};
+
+/* Each queue's frames, and the EAL's and the device's own tables. */
+static inline size_t dpdk_memory_size(unsigned queue_count)
+{
+    return (16 + 32 * (size_t)queue_count) * MIB;
+}
+
+/* Starts DPDK, which works once in a process, and the device. */
+typedef int dpdk_open_function(const struct dpdk_request *request, struct packet_device **out,
+                               struct problem *problem);
+
+#define DPDK_OPEN_SYMBOL "weft_dpdk_open"

@@ -1,0 +1,135 @@
+/* One reactor's queue pair: a burst in, a burst out. */
+#include <rte_errno.h>
+
+#include "dpdk/dpdk.h"
+#include "stack/wire.h"
+
+enum { BURST = 64 };
+
+struct dpdk_queue {
+    struct packet_queue packet;
+    struct rte_mempool *pool;
+    uint16_t port;
+    uint16_t index;
+};
+
+static struct dpdk_queue *queue_of(struct packet_queue *packet)
+{
+    return container_of(packet, struct dpdk_queue, packet);
+}
+
+static size_t receive(struct packet_queue *packet, struct frame **frames, size_t count)
+{
+    const struct dpdk_queue *queue = queue_of(packet);
+    struct rte_mbuf *mbufs[BURST];
+    const uint16_t received =
+        rte_eth_rx_burst(queue->port, queue->index, mbufs, (uint16_t)MIN(count, BURST));
+
+    for (uint16_t i = 0; i < received; i++) {
+        struct rte_mbuf *mbuf = mbufs[i];
+        struct frame *frame = frames[i] = frame_in(mbuf);
+
+        /* Only a frame over the MTU has more parts. Cut short, it is counted as malformed. */
+        if (unlikely(mbuf->nb_segs > 1)) {
+            rte_pktmbuf_free(mbuf->next);
+            mbuf->next = NULL;
+            mbuf->nb_segs = 1;
+        }
+        frame->buffer.data = rte_pktmbuf_mtod(mbuf, uint8_t *);
+        frame->buffer.size = mbuf->data_len;
+        /* Both GOOD and NONE have this bit. NONE is a virtual device's word that the data is
+         * intact. */
+        frame->flags = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD ? FRAME_CHECKSUM_GOOD : 0;
+    }
+    return received;
+}
+
+static inline struct rte_mbuf *describe(struct frame *frame)
+{
+    struct rte_mbuf *mbuf = mbuf_of(frame);
+
+    mbuf->data_off = (uint16_t)(frame->buffer.data - (uint8_t *)mbuf->buf_addr);
+    mbuf->data_len = (uint16_t)frame->buffer.size;
+    mbuf->pkt_len = frame->buffer.size;
+    mbuf->ol_flags = 0;
+    if (frame->flags & (FRAME_FINISH_TCP | FRAME_FINISH_UDP)) {
+        mbuf->ol_flags =
+            RTE_MBUF_F_TX_IPV4 |
+            (frame->flags & FRAME_FINISH_TCP ? RTE_MBUF_F_TX_TCP_CKSUM : RTE_MBUF_F_TX_UDP_CKSUM);
+        mbuf->l2_len = sizeof(struct ether_header);
+        mbuf->l3_len = sizeof(struct ipv4_header);
+    }
+    return mbuf;
+}
+
+static size_t transmit(struct packet_queue *packet, struct frame **frames, size_t count)
+{
+    const struct dpdk_queue *queue = queue_of(packet);
+    struct rte_mbuf *mbufs[BURST];
+    size_t taken = 0;
+
+    while (taken < count) {
+        const uint16_t burst = (uint16_t)MIN(count - taken, BURST);
+
+        for (uint16_t i = 0; i < burst; i++)
+            mbufs[i] = describe(frames[taken + i]);
+
+        const uint16_t sent = rte_eth_tx_burst(queue->port, queue->index, mbufs, burst);
+
+        taken += sent;
+        if (sent < burst)
+            break;
+    }
+    return taken;
+}
+
+static size_t allocate(struct packet_queue *packet, struct frame **frames, size_t count)
+{
+    struct rte_mbuf *mbufs[BURST];
+
+    count = MIN(count, BURST);
+    if (rte_pktmbuf_alloc_bulk(queue_of(packet)->pool, mbufs, (unsigned)count) < 0)
+        return 0;
+    for (size_t i = 0; i < count; i++)
+        frames[i] = frame_in(mbufs[i]);
+    return count;
+}
+
+static void free_frames(struct packet_queue *packet, struct frame **frames, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        rte_pktmbuf_free_seg(mbuf_of(frames[i]));
+}
+
+static void close_queue(struct packet_queue *packet)
+{
+    rte_thread_unregister();
+    free(queue_of(packet));
+}
+
+static const struct packet_ops ops = {
+    .receive = receive,
+    .transmit = transmit,
+    .allocate = allocate,
+    .free = free_frames,
+    .close = close_queue,
+};
+
+int dpdk_open_queue(struct packet_device *packet, unsigned index, struct packet_queue **out,
+                    struct problem *problem)
+{
+    const struct dpdk_device *device = container_of(packet, struct dpdk_device, packet);
+
+    /* Only a thread that DPDK knows gets a cache in the pool, and so takes no atomics. */
+    if (rte_thread_register() < 0)
+        return problem_set(problem, -rte_errno, "run fewer reactors with --cpus",
+                           "DPDK takes no more threads: %s", rte_strerror(rte_errno));
+
+    struct dpdk_queue *queue = malloc(sizeof *queue);
+
+    if (!queue)
+        return problem_no_memory(problem);
+    *queue = (struct dpdk_queue){{&ops}, device->pools[index], device->port, (uint16_t)index};
+    *out = &queue->packet;
+    return 0;
+}

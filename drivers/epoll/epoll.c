@@ -1,0 +1,392 @@
+/*
+ * The epoll driver. Sockets are edge-triggered and registered once. Work that a turn's budget cuts
+ * short, and sends, wait on a list for the end of the turn.
+ */
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "kernel/kernel.h"
+
+enum {
+    EVENT_BATCH = 256,
+    ACCEPT_BATCH = 64,
+    READ_BUFFERS = 4, /* a read's worth */
+    SEND_PARTS = 16,
+};
+
+/* Beside a bypass driver most turns are short and epoll has nothing, so it is asked less often. */
+#define SIDE_POLL_INTERVAL (50 * WEFT_MICROSECOND)
+
+struct epoll_driver {
+    struct kernel_driver kernel;
+    int fd;
+    struct buffer *free_buffers; /* last in, first out */
+    struct list unfinished;      /* connections with sending or reading to do */
+    weft_time next_poll;
+    int event_count; /* fetched and not yet handled */
+    struct epoll_event events[EVENT_BATCH];
+};
+
+struct epoll_conn {
+    struct kernel_conn kernel;
+    struct watch watch;
+    struct list link; /* in the driver's `unfinished` */
+    bool readable;
+    bool writable;
+    bool hung_up; /* so a short read does not show that there is no more to learn */
+};
+
+struct epoll_listener {
+    struct kernel_listener kernel;
+    struct watch watch;
+};
+
+static struct epoll_driver *driver_of(struct stream_driver *stream)
+{
+    return container_of(stream, struct epoll_driver, kernel.stream);
+}
+
+static struct epoll_conn *conn_of(weft_conn *conn)
+{
+    return container_of(conn, struct epoll_conn, kernel.conn);
+}
+
+static int subscribe(struct epoll_driver *driver, struct watch *watch, uint32_t events)
+{
+    struct epoll_event event = {.events = events | EPOLLET, .data.ptr = watch};
+
+    return epoll_ctl(driver->fd, EPOLL_CTL_ADD, watch->fd, &event) < 0 ? -errno : 0;
+}
+
+static int watch(struct kernel_driver *kernel, struct watch *watch)
+{
+    return subscribe(driver_of(&kernel->stream), watch, EPOLLIN);
+}
+
+/* Closing alone would not do: a forked child may hold the socket open, and events keep coming. */
+static void unwatch(struct kernel_driver *kernel, struct watch *watch)
+{
+    struct epoll_driver *driver = driver_of(&kernel->stream);
+
+    epoll_ctl(driver->fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    for (int i = 0; i < driver->event_count; i++)
+        if (driver->events[i].data.ptr == watch)
+            driver->events[i].data.ptr = NULL;
+}
+
+static void put_buffer(struct epoll_driver *driver, struct buffer *buffer)
+{
+    buffer->next = driver->free_buffers;
+    driver->free_buffers = buffer;
+}
+
+static void release_buffer(struct buffer_pool *pool, struct buffer *buffer)
+{
+    pool->lendable++;
+    put_buffer(container_of(pool, struct epoll_driver, kernel.pool), buffer);
+}
+
+static bool can_read(const struct epoll_conn *conn)
+{
+    const weft_conn *base = &conn->kernel.conn;
+
+    return conn->readable && base->input.bytes < CONN_INPUT_LIMIT && !base->detached;
+}
+
+static bool can_send(const struct epoll_conn *conn)
+{
+    const weft_conn *base = &conn->kernel.conn;
+
+    return base->sending && (conn->writable || base->output.bytes == 0) && !base->error &&
+           !base->detached;
+}
+
+static void finish_later(weft_conn *base)
+{
+    struct epoll_conn *conn = conn_of(base);
+
+    if (!list_linked(&conn->link))
+        list_append(&driver_of(base->driver)->unfinished, &conn->link);
+}
+
+static void stop_on(struct epoll_conn *conn, bool *ready, int error)
+{
+    *ready = false;
+    if (error != EAGAIN)
+        conn_failed(&conn->kernel.conn, -error);
+}
+
+static void read_once(struct epoll_driver *driver, struct epoll_conn *conn)
+{
+    struct buffer *buffers[READ_BUFFERS];
+    struct iovec parts[READ_BUFFERS];
+    struct msghdr message = {.msg_iov = parts};
+
+    for (; message.msg_iovlen < READ_BUFFERS && driver->free_buffers; message.msg_iovlen++) {
+        struct buffer *buffer = buffers[message.msg_iovlen] = driver->free_buffers;
+
+        driver->free_buffers = buffer->next;
+        buffer->data = kernel_buffer_memory(&driver->kernel, buffer);
+        parts[message.msg_iovlen] = (struct iovec){buffer->data, RECEIVE_BUFFER_SIZE};
+    }
+
+    const ssize_t result = recvmsg(conn->kernel.fd, &message, 0);
+    const int error = errno;
+    const size_t size = (size_t)MAX(result, 0);
+    const size_t filled = howmany(size, RECEIVE_BUFFER_SIZE);
+
+    conn->readable =
+        size == message.msg_iovlen * RECEIVE_BUFFER_SIZE || (size > 0 && conn->hung_up);
+    for (size_t i = message.msg_iovlen; i-- > filled;)
+        put_buffer(driver, buffers[i]);
+    for (size_t i = 0; i < filled; i++) {
+        buffers[i]->size = (uint32_t)MIN(size - i * RECEIVE_BUFFER_SIZE, RECEIVE_BUFFER_SIZE);
+        conn_received(&conn->kernel.conn, buffers[i]);
+    }
+    if (result == 0)
+        conn_input_ended(&conn->kernel.conn);
+    else if (result < 0)
+        stop_on(conn, &conn->readable, error);
+}
+
+static void send_once(struct epoll_conn *conn)
+{
+    const struct queue *output = &conn->kernel.conn.output;
+    struct iovec parts[SEND_PARTS];
+    const struct msghdr message = {.msg_iov = parts,
+                                   .msg_iovlen = queue_to_iovec(output, parts, SEND_PARTS)};
+    ssize_t sent = 0;
+
+    if (message.msg_iovlen == 1)
+        sent = send(conn->kernel.fd, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL);
+    else if (message.msg_iovlen > 1)
+        sent = sendmsg(conn->kernel.fd, &message, MSG_NOSIGNAL);
+    if (sent < 0)
+        stop_on(conn, &conn->writable, errno);
+    else
+        kernel_sent(&conn->kernel, (size_t)sent);
+}
+
+static void make_progress(struct epoll_driver *driver, struct epoll_conn *conn)
+{
+    weft_conn *base = &conn->kernel.conn;
+
+    base->references++; /* a report may close it */
+    if (can_read(conn))
+        read_once(driver, conn);
+    if (can_send(conn))
+        send_once(conn);
+    if (can_read(conn) || can_send(conn))
+        finish_later(base);
+    conn_unref(base);
+}
+
+static void on_conn_event(struct watch *watch, uint32_t events)
+{
+    struct epoll_conn *conn = container_of(watch, struct epoll_conn, watch);
+    weft_conn *base = &conn->kernel.conn;
+
+    if (unlikely(base->connecting) && !kernel_finish_connect(&conn->kernel))
+        return;
+    /* A read also stops short at urgent data. */
+    conn->hung_up |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR | EPOLLPRI)) != 0;
+    conn->readable |=
+        (events & EPOLLIN || conn->hung_up) && (!base->input_ended || events & EPOLLERR);
+    conn->writable |= (events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
+    make_progress(driver_of(base->driver), conn);
+}
+
+/* Closes the socket if it fails. */
+static int register_conn(struct epoll_driver *driver, struct epoll_conn *conn)
+{
+    conn->watch = (struct watch){.fd = conn->kernel.fd, .ready = on_conn_event};
+    conn->readable = conn->hung_up = false;
+    conn->writable = true;
+    list_init(&conn->link);
+
+    const int error = subscribe(driver, &conn->watch, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLPRI);
+
+    if (error)
+        kernel_close(&conn->kernel, true);
+    return error;
+}
+
+static int connect_to(struct stream_driver *stream, const struct endpoint *to, weft_conn **out)
+{
+    struct kernel_conn *conn;
+    const int error = kernel_conn_connect(stream, to, &conn);
+
+    if (error)
+        return error;
+    *out = &conn->conn;
+    return register_conn(driver_of(stream), conn_of(*out));
+}
+
+static void close_conn(weft_conn *base, bool reset)
+{
+    struct epoll_conn *conn = conn_of(base);
+
+    list_remove(&conn->link);
+    unwatch(kernel_driver_of(base->driver), &conn->watch);
+    kernel_close(&conn->kernel, reset);
+}
+
+static void accept_batch(struct kernel_listener *port)
+{
+    struct stream_driver *stream = port->base.port.driver;
+    struct scheduler *scheduler = stream->net->scheduler;
+
+    for (unsigned i = 0; i < ACCEPT_BATCH; i++) {
+        const int fd = accept4(port->base.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+        if (fd < 0) {
+            if (errno != EAGAIN)
+                kernel_accept_failed(port, -errno);
+            return;
+        }
+
+        struct kernel_conn *conn = kernel_accepted(port, fd);
+
+        if (conn && register_conn(driver_of(stream), conn_of(&conn->conn)) == 0)
+            listener_accepted(port->listener, &conn->conn);
+    }
+    timer_set(&scheduler->wheel, &port->retry, scheduler->now);
+}
+
+static void on_listener_event(struct watch *watch, uint32_t events)
+{
+    accept_batch(&container_of(watch, struct epoll_listener, watch)->kernel);
+}
+
+static void on_accept_retry(struct timer *timer)
+{
+    accept_batch(container_of(timer, struct kernel_listener, retry));
+}
+
+static void close_listener(struct kernel_port *base)
+{
+    struct epoll_listener *port = container_of(base, struct epoll_listener, kernel.base);
+
+    timer_cancel(&port->kernel.retry);
+    unwatch(kernel_driver_of(base->port.driver), &port->watch);
+    close(base->fd);
+    free(port);
+}
+
+static int listen_on(struct stream_driver *stream, struct binding *binding, weft_listener *listener,
+                     struct port **out)
+{
+    struct epoll_listener *port = malloc(sizeof *port);
+
+    if (!port)
+        return -ENOMEM;
+    kernel_listener_init(&port->kernel, stream, binding, listener, close_listener, on_accept_retry);
+    port->watch = (struct watch){.fd = port->kernel.base.fd, .ready = on_listener_event};
+    *out = &port->kernel.base.port;
+    return watch(kernel_driver_of(stream), &port->watch);
+}
+
+static struct epoll_driver *driver_polled_by(struct poller *poller)
+{
+    return container_of(poller, struct epoll_driver, kernel.stream.poller);
+}
+
+static void fetch_events(struct epoll_driver *driver, weft_time timeout)
+{
+    const struct timespec span = time_to_timespec(timeout);
+    const int count = timeout == 0
+                          ? epoll_wait(driver->fd, driver->events, EVENT_BATCH, 0)
+                          : epoll_pwait2(driver->fd, driver->events, EVENT_BATCH, &span, NULL);
+
+    driver->event_count = MAX(count, 0);
+}
+
+static bool poll_events(struct poller *poller)
+{
+    struct epoll_driver *driver = driver_polled_by(poller);
+    const struct net *net = driver->kernel.stream.net;
+
+    if (driver->event_count == 0 && net->scheduler->now >= driver->next_poll)
+        fetch_events(driver, 0);
+    if (driver->event_count == 0) {
+        if (net->drivers[BYPASS] && net->scheduler->now >= driver->next_poll)
+            driver->next_poll = net->scheduler->now + SIDE_POLL_INTERVAL;
+        return false;
+    }
+    for (int i = 0; i < driver->event_count; i++) {
+        struct watch *watch = driver->events[i].data.ptr;
+
+        if (watch)
+            watch->ready(watch, driver->events[i].events);
+    }
+    driver->event_count = 0;
+    return true;
+}
+
+static void flush(struct poller *poller)
+{
+    struct epoll_driver *driver = driver_polled_by(poller);
+    struct list due;
+
+    list_init(&due);
+    list_splice(&due, &driver->unfinished);
+    while (!list_empty(&due))
+        make_progress(driver, list_pop(&due, struct epoll_conn, link));
+    kernel_udp_flush(&driver->kernel);
+}
+
+static weft_time doze(struct poller *poller)
+{
+    return list_empty(&driver_polled_by(poller)->unfinished) ? WEFT_FOREVER : 0;
+}
+
+static void wait_for_events(struct poller *poller, weft_time timeout)
+{
+    fetch_events(driver_polled_by(poller), timeout);
+}
+
+static void destroy(struct stream_driver *stream)
+{
+    struct epoll_driver *driver = driver_of(stream);
+
+    if (driver->fd >= 0)
+        close(driver->fd);
+    kernel_driver_destroy(&driver->kernel);
+    free(driver);
+}
+
+static const struct stream_ops ops = {
+    KERNEL_SHARED_OPS,      .listen = listen_on, .connect = connect_to, .send = finish_later,
+    .resume = finish_later, .close = close_conn, .destroy = destroy,
+};
+
+int epoll_driver_open(struct net *net, struct kernel_config *config, struct problem *problem)
+{
+    struct epoll_driver *driver = calloc(1, sizeof *driver);
+
+    if (!driver)
+        return problem_no_memory(problem);
+    driver->kernel = (struct kernel_driver){
+        .stream = {.poller = {poll_events, flush, doze, wait_for_events}, .ops = &ops},
+        .watch = watch,
+        .unwatch = unwatch,
+        .pool.release = release_buffer,
+    };
+    driver->fd = -1;
+    list_init(&driver->unfinished);
+    net_add_driver(net, KERNEL, &driver->kernel.stream);
+
+    int error =
+        kernel_driver_init(&driver->kernel, net, config, sizeof(struct epoll_conn), problem);
+
+    if (error)
+        return error;
+    for (unsigned i = config->buffer_count; i-- > 0;)
+        put_buffer(driver, &driver->kernel.buffers[i]);
+    driver->fd = epoll_create1(EPOLL_CLOEXEC);
+    error = driver->fd < 0 ? -errno : kernel_watch_doorbell(&driver->kernel);
+    if (error)
+        return problem_set(problem, error, "raise the open-file limit (ulimit -n)",
+                           "cannot start epoll: %s", strerror(-error));
+    return 0;
+}

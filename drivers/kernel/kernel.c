@@ -1,0 +1,41 @@
+/* The state that both kernel drivers have. */
+#include "kernel/kernel.h"
+
+int kernel_driver_init(struct kernel_driver *driver, struct net *net, struct kernel_config *config,
+                       size_t conn_size, struct problem *problem)
+{
+    driver->stream.net = net;
+    driver->config = config;
+    slab_init(&driver->stream.conns, conn_size);
+    list_init(&driver->udp_unflushed);
+
+    /* Half stay with the driver whatever handlers do, so receiving always makes progress. */
+    driver->pool.lendable = (int32_t)config->buffer_count / 2;
+    driver->buffers = calloc(config->buffer_count, sizeof *driver->buffers);
+    if (!driver->buffers)
+        return problem_no_memory(problem);
+    for (unsigned i = 0; i < config->buffer_count; i++)
+        driver->buffers[i].pool = &driver->pool;
+    return pages_map(&driver->memory, config->buffer_count * RECEIVE_BUFFER_SIZE, config->hugepages,
+                     problem);
+}
+
+void kernel_driver_destroy(struct kernel_driver *driver)
+{
+    pages_unmap(&driver->memory);
+    free(driver->buffers);
+    slab_destroy(&driver->stream.conns);
+}
+
+void watch_only_wakes(struct watch *watch, uint32_t events)
+{
+}
+
+int kernel_watch_doorbell(struct kernel_driver *driver)
+{
+    driver->doorbell = (struct watch){
+        .fd = driver->stream.net->reactor->mailbox.doorbell,
+        .ready = watch_only_wakes,
+    };
+    return driver->watch(driver, &driver->doorbell);
+}

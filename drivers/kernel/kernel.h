@@ -1,0 +1,164 @@
+/*
+ * What the io_uring and epoll drivers share: sockets, steering, receive buffers and UDP. Each of
+ * their structs begins with the one here. Only a driver's own reactor touches it.
+ */
+#pragma once
+
+#include "base/pages.h"
+#include "kernel/steering.h"
+#include "net/stream.h"
+
+/* One for the process. */
+struct kernel_config {
+    struct steering_config steering;
+    enum hugepages hugepages;
+    unsigned buffer_count; /* a power of two */
+};
+
+/* Asks to hear of each new event that makes a descriptor readable. The caller owns the record. */
+struct watch {
+    int fd;
+    void (*ready)(struct watch *watch, uint32_t events);
+    void *slot; /* the driver's */
+};
+
+/* An odd number of cache lines, so that the buffers' first lines do not share cache sets. */
+#define RECEIVE_BUFFER_SIZE (16 * KIB + CACHE_LINE)
+
+struct kernel_driver {
+    struct stream_driver stream;
+    struct kernel_config *config;
+    int (*watch)(struct kernel_driver *driver, struct watch *watch);
+    /* Afterwards `ready` is not called, and closing the descriptor releases its socket at once. */
+    void (*unwatch)(struct kernel_driver *driver, struct watch *watch);
+
+    struct buffer_pool pool;
+    struct buffer *buffers;
+    struct pages memory;
+
+    struct watch doorbell;
+    struct list udp_unflushed;
+    weft_time next_accept_log;
+};
+
+struct kernel_conn {
+    weft_conn conn;
+    int fd;
+};
+
+struct kernel_binding {
+    struct binding binding;
+    struct steering steering;
+    struct sockaddr_un file; /* to remove afterwards, if it is a Unix socket */
+    unsigned count;
+    int sockets[]; /* by reactor, or just one. A port takes its own, and leaves -1 */
+};
+
+struct kernel_port {
+    struct port port;
+    int fd;
+    void (*close)(struct kernel_port *port); /* closes `fd` and frees the port */
+};
+
+struct kernel_listener {
+    struct kernel_port base;
+    weft_listener *listener;
+    volatile struct steering_load *load;
+    struct timer retry; /* after an error such as running out of descriptors */
+};
+
+static inline struct kernel_driver *kernel_driver_of(struct stream_driver *driver)
+{
+    return container_of(driver, struct kernel_driver, stream);
+}
+
+static inline struct kernel_binding *kernel_binding_of(struct binding *binding)
+{
+    return container_of(binding, struct kernel_binding, binding);
+}
+
+/* kernel.c */
+
+/* The caller sets the functions first. After a failure it still calls kernel_driver_destroy. */
+int kernel_driver_init(struct kernel_driver *driver, struct net *net, struct kernel_config *config,
+                       size_t conn_size, struct problem *problem);
+void kernel_driver_destroy(struct kernel_driver *driver);
+
+/* A `ready` for a descriptor whose only purpose is to end the reactor's sleep. */
+void watch_only_wakes(struct watch *watch, uint32_t events);
+
+int kernel_watch_doorbell(struct kernel_driver *driver);
+
+static inline uint8_t *kernel_buffer_memory(const struct kernel_driver *driver,
+                                            const struct buffer *buffer)
+{
+    return driver->memory.base + (size_t)(buffer - driver->buffers) * RECEIVE_BUFFER_SIZE;
+}
+
+/* socket.c */
+
+/* Returns a socket whose connect has begun, or a negative errno. */
+int kernel_connect(const struct endpoint *to);
+
+/* The same, wrapped for the driver to finish. */
+int kernel_conn_connect(struct stream_driver *driver, const struct endpoint *to,
+                        struct kernel_conn **out);
+
+/* Wraps a socket, or closes it and returns NULL. */
+struct kernel_conn *kernel_conn_new(struct stream_driver *driver, int fd);
+
+/* Reports how the connect ended, and returns whether it succeeded. */
+bool kernel_finish_connect(struct kernel_conn *conn);
+
+/* After a send: ends the stream if that is due, and reports to the connection. */
+void kernel_sent(struct kernel_conn *conn, size_t size);
+
+void kernel_close(struct kernel_conn *conn, bool reset);
+int kernel_address(weft_conn *conn, bool peer, weft_address *out);
+void socket_reset(int fd);
+int socket_set(int fd, int level, int option, int value);
+
+/* bind.c */
+
+int kernel_bind(struct stream_driver *driver, const struct bind_request *request,
+                struct binding **out, struct problem *problem);
+void kernel_unbind(struct stream_driver *driver, struct binding *binding);
+void kernel_port_init(struct kernel_port *port, struct stream_driver *driver,
+                      struct binding *binding, void (*close)(struct kernel_port *port));
+void kernel_close_port(struct port *port);
+
+/* accept.c */
+
+void kernel_listener_init(struct kernel_listener *port, struct stream_driver *driver,
+                          struct binding *binding, weft_listener *listener,
+                          void (*close)(struct kernel_port *port),
+                          void (*retry)(struct timer *timer));
+
+/* Wraps an accepted socket, for the driver to finish and report. Closes it if that fails. */
+struct kernel_conn *kernel_accepted(struct kernel_listener *port, int fd);
+
+/* Counts the error, and sets port->retry. */
+void kernel_accept_failed(struct kernel_listener *port, int error);
+
+/* udp.c */
+
+int kernel_udp_open(struct stream_driver *driver, struct binding *binding, weft_udp *udp,
+                    struct port **out);
+size_t kernel_udp_receive(struct port *port, weft_datagram *batch, size_t count);
+int kernel_udp_send(struct port *port, const weft_address *from, const weft_address *to,
+                    const void *data, size_t size);
+uint64_t kernel_udp_drops(struct port *port);
+void kernel_udp_flush(struct kernel_driver *driver);
+
+/* The operations that both drivers take as they are. */
+#define KERNEL_SHARED_OPS                                                                          \
+    .bind = kernel_bind, .unbind = kernel_unbind, .close_port = kernel_close_port,                 \
+    .address = kernel_address, .udp_open = kernel_udp_open, .udp_receive = kernel_udp_receive,     \
+    .udp_send = kernel_udp_send, .udp_drops = kernel_udp_drops
+
+/* The drivers. Each adds itself to `net`, which destroys it. */
+int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);
+int epoll_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);
+
+/* Whether this process can use io_uring as the driver does. */
+int uring_probe(struct problem *problem);

@@ -1,0 +1,113 @@
+/* The system calls on a connection's socket that are the same under both drivers. */
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+#include "kernel/kernel.h"
+
+int socket_set(int fd, int level, int option, int value)
+{
+    return setsockopt(fd, level, option, &value, sizeof value);
+}
+
+int kernel_connect(const struct endpoint *to)
+{
+    const struct sockaddr *address = &to->ip.any;
+    const int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return -errno;
+    /* Writes are corked above the seam, so Nagle's algorithm could only add delay. */
+    if (address->sa_family != AF_UNIX)
+        socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (connect(fd, address, address_size(address)) == 0 || errno == EINPROGRESS)
+        return fd;
+
+    const int error = -errno;
+
+    close(fd);
+    return error;
+}
+
+struct kernel_conn *kernel_conn_new(struct stream_driver *driver, int fd)
+{
+    weft_conn *base = conn_new(driver);
+
+    if (!base) {
+        socket_reset(fd);
+        return NULL;
+    }
+
+    struct kernel_conn *conn = container_of(base, struct kernel_conn, conn);
+
+    conn->fd = fd;
+    return conn;
+}
+
+int kernel_conn_connect(struct stream_driver *driver, const struct endpoint *to,
+                        struct kernel_conn **out)
+{
+    const int fd = kernel_connect(to);
+
+    if (fd < 0)
+        return fd;
+    *out = kernel_conn_new(driver, fd);
+    return *out ? 0 : -ENOMEM;
+}
+
+bool kernel_finish_connect(struct kernel_conn *conn)
+{
+    int error = 0;
+
+    getsockopt(conn->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    if (error)
+        conn_failed(&conn->conn, -error);
+    else
+        conn_connected(&conn->conn);
+    return !error;
+}
+
+void kernel_sent(struct kernel_conn *conn, size_t size)
+{
+    weft_conn *base = &conn->conn;
+
+    queue_drop(&base->output, size);
+    if (unlikely(base->output_ended) && base->output.bytes == 0 &&
+        !(base->closed && base->input_ended))
+        shutdown(conn->fd, SHUT_WR);
+    conn_sent(base);
+}
+
+void socket_reset(int fd)
+{
+    static const struct linger no_linger = {.l_onoff = 1, .l_linger = 0};
+
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &no_linger, sizeof no_linger);
+    close(fd);
+}
+
+void kernel_close(struct kernel_conn *conn, bool reset)
+{
+    if (reset)
+        socket_reset(conn->fd);
+    else
+        close(conn->fd);
+    conn_unref(&conn->conn);
+}
+
+int kernel_address(weft_conn *conn, bool peer, weft_address *out)
+{
+    const int fd = container_of(conn, struct kernel_conn, conn)->fd;
+    socklen_t size = sizeof *out;
+
+    if (getsockname(fd, &out->any, &size) < 0)
+        return -errno;
+    if (out->any.sa_family == AF_UNIX) {
+        *out = (weft_address){.any.sa_family = AF_UNIX};
+        return 0;
+    }
+    /* Unlike getpeername this still answers after a reset, which is when a log wants the peer. */
+    if (peer && getsockopt(fd, SOL_SOCKET, SO_PEERNAME, out, &size) < 0)
+        return -errno;
+    address_unmap(out);
+    return 0;
+}

@@ -1,0 +1,278 @@
+/*
+ * UDP under both drivers: recvmmsg when the program asks, and sendmmsg once a turn. Datagrams stay
+ * in the kernel's queue until then, which bounds them, keeps their order and counts what is lost.
+ */
+#include <linux/sock_diag.h>
+#include <stdalign.h>
+#include <unistd.h>
+
+#include "kernel/kernel.h"
+
+enum { BATCH = WEFT_UDP_BATCH, MAX_V4_PAYLOAD = 65507, MAX_V6_PAYLOAD = 65527 };
+
+#define SLOT_SIZE (64 * KIB + CACHE_LINE)
+#define SEND_SPACE (128 * KIB)
+
+/* Watching for room would wake the reactor for every datagram sent, and a full buffer is rare. */
+#define SEND_RETRY (200 * WEFT_MICROSECOND)
+
+struct envelope {
+    weft_address address;
+    struct iovec payload;
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct timespec)) +
+                                         CMSG_SPACE(sizeof(struct in_pktinfo)) +
+                                         CMSG_SPACE(sizeof(struct in6_pktinfo))];
+};
+
+struct udp_port {
+    struct kernel_port base;
+    weft_udp *udp;
+    struct watch watch;
+    weft_address address;
+    bool readable;
+
+    struct mmsghdr received[BATCH];
+    struct envelope received_envelopes[BATCH];
+    unsigned received_count;
+    unsigned next_received;
+    weft_time clock_offset; /* from the kernel's timestamps to the reactor's clock */
+
+    struct mmsghdr queued[BATCH];
+    struct envelope queued_envelopes[BATCH];
+    unsigned queued_count;
+    unsigned next_queued;
+    size_t queued_bytes;
+    struct list link; /* in the driver's `udp_unflushed` */
+    struct timer retry;
+
+    /* Only the pages that datagrams touch take memory. */
+    uint8_t send_space[SEND_SPACE];
+    uint8_t slots[BATCH][SLOT_SIZE];
+};
+
+static struct udp_port *udp_port_of(struct port *port)
+{
+    return container_of(port, struct udp_port, base.port);
+}
+
+static struct scheduler *scheduler_of(const struct udp_port *port)
+{
+    return port->base.port.driver->net->scheduler;
+}
+
+static struct msghdr describe(struct envelope *envelope, size_t control_size)
+{
+    return (struct msghdr){
+        .msg_name = &envelope->address,
+        .msg_namelen = sizeof envelope->address,
+        .msg_iov = &envelope->payload,
+        .msg_iovlen = 1,
+        .msg_control = envelope->control,
+        .msg_controllen = control_size,
+    };
+}
+
+static void refill(struct udp_port *port)
+{
+    for (unsigned i = 0; i < BATCH; i++) {
+        struct envelope *envelope = &port->received_envelopes[i];
+
+        envelope->payload = (struct iovec){port->slots[i], SLOT_SIZE};
+        port->received[i].msg_hdr = describe(envelope, sizeof envelope->control);
+    }
+
+    const int count = recvmmsg(port->base.fd, port->received, BATCH, MSG_DONTWAIT, NULL);
+
+    port->readable = count == BATCH;
+    port->received_count = (unsigned)MAX(count, 0);
+    port->next_received = 0;
+    port->clock_offset = weft_now() - clock_read(CLOCK_REALTIME);
+}
+
+static void read_control(const struct udp_port *port, struct msghdr *message,
+                         weft_datagram *datagram)
+{
+    const in_port_t own_port = port->address.v4.sin_port;
+
+    for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item; item = CMSG_NXTHDR(message, item)) {
+        const void *data = CMSG_DATA(item);
+
+        if (item->cmsg_level == SOL_SOCKET && item->cmsg_type == SCM_TIMESTAMPNS) {
+            datagram->arrived =
+                time_from_timespec(*(const struct timespec *)data) + port->clock_offset;
+        } else if (item->cmsg_level == IPPROTO_IP && item->cmsg_type == IP_PKTINFO) {
+            /* For a broadcast this is the interface's own address, which a reply can come from. */
+            datagram->local =
+                address_v4(((const struct in_pktinfo *)data)->ipi_spec_dst.s_addr, own_port);
+        } else if (item->cmsg_type == IPV6_PKTINFO && datagram->peer.any.sa_family == AF_INET6) {
+            const struct in6_pktinfo *info = data;
+
+            datagram->local.v6.sin6_addr = info->ipi6_addr;
+            datagram->local.v6.sin6_scope_id =
+                IN6_IS_ADDR_LINKLOCAL(&info->ipi6_addr) ? info->ipi6_ifindex : 0;
+        }
+    }
+}
+
+size_t kernel_udp_receive(struct port *base, weft_datagram *batch, size_t count)
+{
+    struct udp_port *port = udp_port_of(base);
+    size_t found = 0;
+
+    if (port->next_received == port->received_count && port->readable && count > 0)
+        refill(port);
+    for (; found < count && port->next_received < port->received_count; found++) {
+        const unsigned i = port->next_received++;
+        struct msghdr *message = &port->received[i].msg_hdr;
+
+        batch[found] = (weft_datagram){
+            .data = port->slots[i],
+            .size = port->received[i].msg_len,
+            .peer = port->received_envelopes[i].address,
+            .local = port->address,
+            .truncated = message->msg_flags & MSG_TRUNC,
+        };
+        address_unmap(&batch[found].peer);
+        read_control(port, message, &batch[found]);
+    }
+    return found;
+}
+
+/* Returns whether the queue is empty. */
+static bool flush(struct udp_port *port)
+{
+    struct scheduler *scheduler = scheduler_of(port);
+
+    list_remove(&port->link);
+    while (port->next_queued < port->queued_count) {
+        const int sent = sendmmsg(port->base.fd, port->queued + port->next_queued,
+                                  port->queued_count - port->next_queued, MSG_DONTWAIT);
+
+        if (sent < 0 && errno == EAGAIN) {
+            timer_set(&scheduler->wheel, &port->retry, scheduler->now + SEND_RETRY);
+            return false;
+        }
+        if (sent < 0)
+            scheduler->counters.udp_send_errors++;
+        else
+            scheduler->counters.udp_sent += (unsigned)sent;
+        port->next_queued += (unsigned)MAX(sent, 1);
+    }
+    port->queued_count = port->next_queued = 0;
+    port->queued_bytes = 0;
+    return true;
+}
+
+void kernel_udp_flush(struct kernel_driver *driver)
+{
+    while (!list_empty(&driver->udp_unflushed))
+        flush(list_first(&driver->udp_unflushed, struct udp_port, link));
+}
+
+static void retry_flush(struct timer *timer)
+{
+    struct udp_port *port = container_of(timer, struct udp_port, retry);
+
+    flush(port);
+    udp_ready(port->udp);
+}
+
+/* Returns the size of the control message. */
+static size_t write_source(struct envelope *envelope, const weft_address *from)
+{
+    struct cmsghdr *item = (struct cmsghdr *)envelope->control;
+
+    if (from->any.sa_family == AF_INET) {
+        const struct in_pktinfo info = {.ipi_spec_dst = from->v4.sin_addr};
+
+        *item = (struct cmsghdr){CMSG_LEN(sizeof info), IPPROTO_IP, IP_PKTINFO};
+        memcpy(CMSG_DATA(item), &info, sizeof info);
+    } else {
+        const struct in6_pktinfo info = {from->v6.sin6_addr, from->v6.sin6_scope_id};
+
+        if (IN6_IS_ADDR_MULTICAST(&info.ipi6_addr))
+            return 0;
+        *item = (struct cmsghdr){CMSG_LEN(sizeof info), IPPROTO_IPV6, IPV6_PKTINFO};
+        memcpy(CMSG_DATA(item), &info, sizeof info);
+    }
+    return item->cmsg_len;
+}
+
+int kernel_udp_send(struct port *base, const weft_address *from, const weft_address *to,
+                    const void *data, size_t size)
+{
+    struct udp_port *port = udp_port_of(base);
+    const int family = to->any.sa_family;
+
+    /* An IPv6 socket takes an IPv4 destination as it is. */
+    if (family != AF_INET && family != port->address.any.sa_family)
+        return -EAFNOSUPPORT;
+    if (size > (family == AF_INET ? MAX_V4_PAYLOAD : MAX_V6_PAYLOAD))
+        return -EMSGSIZE;
+    if ((port->queued_count == BATCH || port->queued_bytes + size > SEND_SPACE) && !flush(port))
+        return -EAGAIN;
+
+    struct envelope *envelope = &port->queued_envelopes[port->queued_count];
+
+    envelope->address = *to;
+    envelope->payload = (struct iovec){port->send_space + port->queued_bytes, size};
+    if (size > 0)
+        memcpy(envelope->payload.iov_base, data, size);
+    port->queued[port->queued_count++].msg_hdr =
+        describe(envelope, from ? write_source(envelope, from) : 0);
+    port->queued_bytes += size;
+    if (!list_linked(&port->link))
+        list_append(&kernel_driver_of(base->driver)->udp_unflushed, &port->link);
+    return 0;
+}
+
+uint64_t kernel_udp_drops(struct port *port)
+{
+    uint32_t memory[SK_MEMINFO_VARS] = {0};
+
+    getsockopt(udp_port_of(port)->base.fd, SOL_SOCKET, SO_MEMINFO, memory,
+               &(socklen_t){sizeof memory});
+    return memory[SK_MEMINFO_DROPS];
+}
+
+static void on_readable(struct watch *watch, uint32_t events)
+{
+    struct udp_port *port = container_of(watch, struct udp_port, watch);
+
+    port->readable = true;
+    udp_ready(port->udp);
+}
+
+static void close_port(struct kernel_port *base)
+{
+    struct udp_port *port = container_of(base, struct udp_port, base);
+    struct kernel_driver *driver = kernel_driver_of(base->port.driver);
+    struct counters *counters = &scheduler_of(port)->counters;
+
+    flush(port);
+    counters->udp_send_errors += port->queued_count - port->next_queued;
+    counters->udp_overflows += kernel_udp_drops(&base->port);
+    timer_cancel(&port->retry);
+    driver->unwatch(driver, &port->watch);
+    close(base->fd);
+    free(port);
+}
+
+int kernel_udp_open(struct stream_driver *stream, struct binding *binding, weft_udp *udp,
+                    struct port **out)
+{
+    struct kernel_driver *driver = kernel_driver_of(stream);
+    struct udp_port *port = malloc(sizeof *port);
+
+    if (!port)
+        return -ENOMEM;
+    memset(port, 0, offsetof(struct udp_port, send_space));
+    kernel_port_init(&port->base, stream, binding, close_port);
+    getsockname(port->base.fd, &port->address.any, &(socklen_t){sizeof port->address});
+    port->udp = udp;
+    port->watch = (struct watch){.fd = port->base.fd, .ready = on_readable};
+    list_init(&port->link);
+    timer_init(&port->retry, retry_flush);
+    *out = &port->base.port;
+    return driver->watch(driver, &port->watch);
+}

@@ -1,0 +1,270 @@
+/* The ring: setting it up, submitting, reaping and sleeping. */
+#include "uring/uring.h"
+
+enum {
+    SUBMISSION_ENTRIES = 512,
+    /* A receive takes a buffer. The rest leaves room for a send's completion beside each. */
+    COMPLETIONS_PER_BUFFER = 4,
+    REAP_BATCH = 512,
+};
+
+/* The kernel does a completion's work only when this thread asks, and sets a flag when there is
+ * some. */
+#define RING_FLAGS                                                                                 \
+    (IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG |         \
+     IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE)
+
+static struct uring_driver *driver_polled_by(struct poller *poller)
+{
+    return container_of(poller, struct uring_driver, kernel.stream.poller);
+}
+
+bool operation_cancel(struct uring_driver *driver, struct operation *operation)
+{
+    if (!operation->in_flight) {
+        list_remove(&operation->link);
+    } else if (!operation->cancelling) {
+        operation->cancelling = true;
+        list_append(&driver->queued, &operation->link);
+    }
+    return operation->in_flight;
+}
+
+static void return_buffer(struct uring_driver *driver, struct buffer *buffer)
+{
+    io_uring_buf_ring_add(driver->buffer_ring, kernel_buffer_memory(&driver->kernel, buffer),
+                          RECEIVE_BUFFER_SIZE, (unsigned short)(buffer - driver->kernel.buffers),
+                          io_uring_buf_ring_mask(driver->kernel.config->buffer_count),
+                          driver->buffers_returned++);
+}
+
+static void release_buffer(struct buffer_pool *pool, struct buffer *buffer)
+{
+    pool->lendable++;
+    return_buffer(container_of(pool, struct uring_driver, kernel.pool), buffer);
+}
+
+static void publish_buffers(struct uring_driver *driver)
+{
+    io_uring_buf_ring_advance(driver->buffer_ring, driver->buffers_returned);
+    driver->buffers_returned = 0;
+}
+
+/* Stops early if the submission queue fills. */
+static void prepare_queued(struct uring_driver *driver)
+{
+    struct io_uring_sqe *sqe;
+
+    while (!list_empty(&driver->queued) && (sqe = io_uring_get_sqe(&driver->ring))) {
+        struct operation *operation = list_pop(&driver->queued, struct operation, link);
+
+        if (operation->in_flight) {
+            io_uring_prep_cancel(sqe, operation, 0);
+            io_uring_sqe_set_data(sqe, NULL);
+            sqe->flags |= IOSQE_CQE_SKIP_SUCCESS;
+        } else {
+            operation->kind->prepare(operation, sqe);
+            io_uring_sqe_set_data(sqe, operation);
+            operation->in_flight = true;
+            driver->in_flight++;
+        }
+    }
+}
+
+void uring_submit(struct uring_driver *driver)
+{
+    publish_buffers(driver);
+    /* After an error such as EBUSY the entries stay in the ring, and the next turn tries again. */
+    do
+        prepare_queued(driver);
+    while (io_uring_submit_and_get_events(&driver->ring) > 0 && !list_empty(&driver->queued));
+}
+
+static void complete(struct uring_driver *driver, const struct io_uring_cqe *cqe)
+{
+    struct operation *operation = io_uring_cqe_get_data(cqe);
+
+    if (!operation)
+        return;
+    if (!(cqe->flags & IORING_CQE_F_MORE)) {
+        if (unlikely(operation->cancelling))
+            list_remove(&operation->link);
+        operation->in_flight = operation->cancelling = false;
+        driver->in_flight--;
+    }
+    operation->kind->complete(operation, cqe->res, cqe->flags);
+}
+
+static bool kernel_has_events(const struct uring_driver *driver)
+{
+    return IO_URING_READ_ONCE(*driver->ring.sq.kflags) &
+           (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW);
+}
+
+static bool poll_ring(struct poller *poller)
+{
+    struct uring_driver *driver = driver_polled_by(poller);
+    struct io_uring_cqe *cqe;
+    unsigned head;
+    unsigned count = 0;
+
+    if (kernel_has_events(driver) && io_uring_cq_ready(&driver->ring) == 0)
+        uring_submit(driver);
+    io_uring_for_each_cqe (&driver->ring, head, cqe) {
+        complete(driver, cqe);
+        if (++count == REAP_BATCH)
+            break;
+    }
+    io_uring_cq_advance(&driver->ring, count);
+    return count > 0;
+}
+
+static bool has_submissions(const struct uring_driver *driver)
+{
+    return !list_empty(&driver->queued) || io_uring_sq_ready(&driver->ring) > 0;
+}
+
+static void flush(struct poller *poller)
+{
+    struct uring_driver *driver = driver_polled_by(poller);
+
+    if (has_submissions(driver))
+        uring_submit(driver);
+    kernel_udp_flush(&driver->kernel);
+}
+
+static weft_time doze(struct poller *poller)
+{
+    const struct uring_driver *driver = driver_polled_by(poller);
+
+    return has_submissions(driver) || io_uring_cq_ready(&driver->ring) > 0 ? 0 : WEFT_FOREVER;
+}
+
+static void wait_for_events(struct poller *poller, weft_time timeout)
+{
+    struct uring_driver *driver = driver_polled_by(poller);
+    struct __kernel_timespec span = {.tv_sec = timeout / WEFT_SECOND,
+                                     .tv_nsec = timeout % WEFT_SECOND};
+    struct io_uring_cqe *cqe;
+
+    publish_buffers(driver);
+    io_uring_wait_cqe_timeout(&driver->ring, &cqe, &span);
+}
+
+/* Everything has been cancelled. The last completions are what frees each record. */
+static void reap_last(struct uring_driver *driver)
+{
+    enum { PATIENCE_MS = 1000 };
+    struct poller *poller = &driver->kernel.stream.poller;
+
+    uring_unwatch(&driver->kernel, &driver->kernel.doorbell);
+    for (unsigned waited = 0; driver->in_flight > 0 && waited < PATIENCE_MS;) {
+        flush(poller);
+        wait_for_events(poller, WEFT_MILLISECOND);
+        waited += !poll_ring(poller);
+    }
+}
+
+static void destroy(struct stream_driver *stream)
+{
+    struct uring_driver *driver = uring_driver_of(stream);
+
+    if (driver->ring_open) {
+        reap_last(driver);
+        io_uring_queue_exit(&driver->ring);
+    }
+    pages_unmap(&driver->buffer_ring_memory);
+    free(driver->messages);
+    kernel_driver_destroy(&driver->kernel);
+    free(driver);
+}
+
+static const struct stream_ops ops = {
+    KERNEL_SHARED_OPS,      .listen = uring_listen, .connect = uring_connect, .send = uring_send,
+    .resume = uring_resume, .close = uring_close,   .destroy = destroy,
+};
+
+static int refused(int error, struct problem *problem)
+{
+    const char *fix = "use --driver epoll";
+
+    if (error == -EPERM || error == -ENOSYS)
+        fix = "allow io_uring in the seccomp profile and in sysctl kernel.io_uring_disabled, or "
+              "use --driver epoll";
+    else if (error == -EINVAL)
+        fix = "use Linux 6.1 or later, or --driver epoll";
+    else if (error == -ENOMEM)
+        fix = "raise the locked-memory limit (ulimit -l), or use --driver epoll";
+    return problem_set(problem, error, fix, "cannot use io_uring: %s", strerror(-error));
+}
+
+static int open_ring(struct io_uring *ring, unsigned completions, struct problem *problem)
+{
+    struct io_uring_params parameters = {.flags = RING_FLAGS, .cq_entries = completions};
+    const int error =
+        io_uring_queue_init_params(MIN(SUBMISSION_ENTRIES, completions), ring, &parameters);
+
+    return error ? refused(error, problem) : 0;
+}
+
+static int provide_buffers(struct uring_driver *driver, struct problem *problem)
+{
+    const unsigned count = driver->kernel.config->buffer_count;
+    struct io_uring_buf_reg registration = {
+        .ring_addr = (uintptr_t)driver->buffer_ring,
+        .ring_entries = count,
+        .bgid = URING_BUFFER_GROUP,
+    };
+    const int error = io_uring_register_buf_ring(&driver->ring, &registration, 0);
+
+    if (error)
+        return refused(error, problem);
+    for (unsigned i = 0; i < count; i++)
+        return_buffer(driver, &driver->kernel.buffers[i]);
+    return 0;
+}
+
+int uring_probe(struct problem *problem)
+{
+    struct io_uring ring;
+    const int error = open_ring(&ring, 1, problem);
+
+    if (!error)
+        io_uring_queue_exit(&ring);
+    return error;
+}
+
+int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem)
+{
+    struct uring_driver *driver = calloc(1, sizeof *driver);
+
+    if (!driver)
+        return problem_no_memory(problem);
+    driver->kernel = (struct kernel_driver){
+        .stream = {.poller = {poll_ring, flush, doze, wait_for_events}, .ops = &ops},
+        .watch = uring_watch,
+        .unwatch = uring_unwatch,
+        .pool.release = release_buffer,
+    };
+    list_init(&driver->queued);
+    net_add_driver(net, KERNEL, &driver->kernel.stream);
+
+    int error = kernel_driver_init(&driver->kernel, net, config, uring_conn_size, problem);
+
+    if (!error)
+        error =
+            pages_map(&driver->buffer_ring_memory,
+                      config->buffer_count * sizeof(struct io_uring_buf), HUGEPAGES_OFF, problem);
+    if (!error)
+        error = open_ring(&driver->ring, config->buffer_count * COMPLETIONS_PER_BUFFER, problem);
+    if (error)
+        return error;
+    driver->ring_open = true;
+    driver->buffer_ring = (struct io_uring_buf_ring *)driver->buffer_ring_memory.base;
+    io_uring_register_ring_fd(&driver->ring); /* saves a look-up on each entry, where it works */
+
+    driver->messages = calloc(SUBMISSION_ENTRIES, sizeof *driver->messages);
+    if (!driver->messages || kernel_watch_doorbell(&driver->kernel) < 0)
+        return problem_no_memory(problem);
+    return provide_buffers(driver, problem);
+}

@@ -1,0 +1,188 @@
+/*
+ * A connection on io_uring: one multishot receive, and one send at a time. The socket is closed
+ * only when neither is in flight, so a completion can never reach another connection.
+ */
+#include <poll.h>
+
+#include "uring/uring.h"
+
+struct uring_conn {
+    struct kernel_conn kernel;
+    struct operation receive;
+    struct operation send; /* first used to wait for the connect */
+    bool reset;
+};
+
+const size_t uring_conn_size = sizeof(struct uring_conn);
+
+static struct uring_conn *conn_of(weft_conn *conn)
+{
+    return container_of(conn, struct uring_conn, kernel.conn);
+}
+
+static struct uring_driver *driver_of(const struct uring_conn *conn)
+{
+    return uring_driver_of(conn->kernel.conn.driver);
+}
+
+static void close_if_quiet(struct uring_conn *conn)
+{
+    if (!conn->receive.in_flight && !conn->send.in_flight)
+        kernel_close(&conn->kernel, conn->reset);
+}
+
+void uring_close(weft_conn *base, bool reset)
+{
+    struct uring_conn *conn = conn_of(base);
+
+    conn->reset = reset;
+    operation_cancel(driver_of(conn), &conn->receive);
+    operation_cancel(driver_of(conn), &conn->send);
+    close_if_quiet(conn);
+}
+
+static void prepare_receive(struct operation *operation, struct io_uring_sqe *sqe)
+{
+    const struct uring_conn *conn = container_of(operation, struct uring_conn, receive);
+
+    io_uring_prep_recv_multishot(sqe, conn->kernel.fd, NULL, 0, 0);
+    sqe->flags |= IOSQE_BUFFER_SELECT;
+    sqe->buf_group = URING_BUFFER_GROUP;
+}
+
+/* Starts or stops receiving, as the input queue's level asks. */
+void uring_resume(weft_conn *base)
+{
+    struct uring_conn *conn = conn_of(base);
+
+    if (unlikely(base->input.bytes >= CONN_INPUT_LIMIT))
+        operation_cancel(driver_of(conn), &conn->receive);
+    else if (!conn->receive.in_flight && !base->input_ended && !base->error && !base->detached)
+        operation_start(driver_of(conn), &conn->receive);
+}
+
+static void complete_receive(struct operation *operation, int result, uint32_t flags)
+{
+    struct uring_conn *conn = container_of(operation, struct uring_conn, receive);
+    struct kernel_driver *driver = &driver_of(conn)->kernel;
+    weft_conn *base = &conn->kernel.conn;
+    const bool was_detached = base->detached;
+
+    base->references++; /* a report may close it */
+    if (likely(flags & IORING_CQE_F_BUFFER)) {
+        struct buffer *buffer = &driver->buffers[flags >> IORING_CQE_BUFFER_SHIFT];
+
+        buffer->data = kernel_buffer_memory(driver, buffer);
+        buffer->size = (uint32_t)MAX(result, 0);
+        if (likely(result > 0))
+            conn_received(base, buffer);
+        else
+            buffer_discard(buffer);
+    }
+    if (unlikely(was_detached))
+        close_if_quiet(conn);
+    else if (result == 0)
+        conn_input_ended(base);
+    else if (result ==
+             -ENOBUFS) /* half the pool is back by the time that this is submitted again */
+        base->net->scheduler->counters.buffer_shortages++;
+    else if (result < 0 && result != -ECANCELED)
+        conn_failed(base, result);
+    uring_resume(base);
+    conn_unref(base);
+}
+
+static void prepare_send(struct operation *operation, struct io_uring_sqe *sqe)
+{
+    const struct uring_conn *conn = container_of(operation, struct uring_conn, send);
+    const struct buffer *head = conn->kernel.conn.output.head;
+
+    if (!head) { /* only the end of the stream is left, which the completion sends */
+        io_uring_prep_nop(sqe);
+    } else if (!head->next) {
+        io_uring_prep_send(sqe, conn->kernel.fd, head->data, head->size, MSG_NOSIGNAL);
+    } else {
+        struct uring_driver *driver = driver_of(conn);
+        struct uring_message *message = &driver->messages[sqe - driver->ring.sq.sqes];
+
+        message->header.msg_iov = message->parts;
+        message->header.msg_iovlen =
+            queue_to_iovec(&conn->kernel.conn.output, message->parts, URING_SEND_PARTS);
+        io_uring_prep_sendmsg(sqe, conn->kernel.fd, &message->header, MSG_NOSIGNAL);
+    }
+}
+
+void uring_send(weft_conn *base)
+{
+    struct uring_conn *conn = conn_of(base);
+
+    operation_start(driver_of(conn), &conn->send);
+}
+
+static void complete_send(struct operation *operation, int result, uint32_t flags)
+{
+    struct uring_conn *conn = container_of(operation, struct uring_conn, send);
+    weft_conn *base = &conn->kernel.conn;
+
+    if (unlikely(base->detached)) {
+        close_if_quiet(conn);
+    } else if (unlikely(result < 0)) {
+        conn_failed(base, result);
+    } else {
+        if ((size_t)result < base->output.bytes)
+            uring_send(base);
+        kernel_sent(&conn->kernel, (size_t)result);
+    }
+}
+
+static const struct operation_kind receiving = {prepare_receive, complete_receive};
+static const struct operation_kind sending = {prepare_send, complete_send};
+
+static void start_transfer(struct uring_conn *conn)
+{
+    operation_init(&conn->receive, &receiving);
+    operation_init(&conn->send, &sending);
+    uring_resume(&conn->kernel.conn);
+}
+
+void uring_conn_accepted(struct kernel_conn *conn, weft_listener *listener)
+{
+    start_transfer(conn_of(&conn->conn));
+    listener_accepted(listener, &conn->conn);
+}
+
+static void prepare_connect(struct operation *operation, struct io_uring_sqe *sqe)
+{
+    io_uring_prep_poll_add(sqe, container_of(operation, struct uring_conn, send)->kernel.fd,
+                           POLLOUT);
+}
+
+static void complete_connect(struct operation *operation, int result, uint32_t flags)
+{
+    struct uring_conn *conn = container_of(operation, struct uring_conn, send);
+
+    if (conn->kernel.conn.detached)
+        close_if_quiet(conn);
+    else if (result < 0)
+        conn_failed(&conn->kernel.conn, result);
+    else if (kernel_finish_connect(&conn->kernel))
+        start_transfer(conn);
+}
+
+int uring_connect(struct stream_driver *stream, const struct endpoint *to, weft_conn **out)
+{
+    static const struct operation_kind connecting = {prepare_connect, complete_connect};
+    struct kernel_conn *kernel;
+    const int error = kernel_conn_connect(stream, to, &kernel);
+
+    if (error)
+        return error;
+
+    struct uring_conn *conn = conn_of(&kernel->conn);
+
+    operation_init(&conn->receive, &receiving);
+    operation_init(&conn->send, &connecting);
+    operation_start(driver_of(conn), &conn->send);
+    *out = &kernel->conn;
+    return 0;
+}

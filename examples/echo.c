@@ -1,0 +1,64 @@
+/* weft-echo: echoes TCP and UDP on one address, on every core. */
+#include <weft/weft.h>
+
+#define PATIENCE (60 * WEFT_SECOND)
+
+static const char *listen_address;
+
+/* Writes straight from the driver's buffers, and holds no fiber while the client is silent. */
+static int echo_stream(weft_conn *conn, void *arg)
+{
+    while (weft_available(conn) > 0) {
+        const void *data;
+        const ssize_t size = weft_peek(conn, &data, 1, WEFT_FOREVER);
+
+        if (size < 0 || weft_write(conn, data, (size_t)size, weft_now_coarse() + PATIENCE) < 0)
+            return -EIO;
+        weft_consume(conn, (size_t)size);
+    }
+    return weft_idle(conn, weft_now_coarse() + PATIENCE);
+}
+
+static int echo_datagrams(weft_udp *udp, void *arg)
+{
+    weft_datagram batch[WEFT_UDP_BATCH];
+    ssize_t count;
+
+    while ((count = weft_udp_receive(udp, batch, WEFT_UDP_BATCH, WEFT_FOREVER)) > 0)
+        for (ssize_t i = 0; i < count; i++)
+            weft_udp_reply(udp, &batch[i], batch[i].data, batch[i].size, WEFT_FOREVER);
+    return (int)count;
+}
+
+static int start(void *arg)
+{
+    weft_server *streams;
+    weft_server *datagrams = NULL;
+    char bound[WEFT_ADDRESS_TEXT_SIZE];
+    weft_address asked;
+    int error = weft_server_start(&streams, listen_address, echo_stream, NULL);
+
+    if (error)
+        return error;
+    /* A Unix socket has no UDP twin, and port 0 has to become the one that TCP was given. */
+    if (weft_address_parse(&asked, listen_address) == 0) {
+        weft_address_format(weft_server_address(streams), bound);
+        error = weft_server_start_udp(
+            &datagrams, weft_address_port(&asked) ? listen_address : bound, echo_datagrams, NULL);
+    }
+    if (error)
+        weft_server_stop(streams);
+    weft_server_wait(streams);
+    return datagrams ? weft_server_wait(datagrams) : error;
+}
+
+int main(int argc, char **argv)
+{
+    const weft_option options[] = {
+        {"listen", "ADDRESS", "127.0.0.1:7000", "host:port, [v6]:port, :port or unix:PATH",
+         weft_parse_address, &listen_address},
+        {NULL},
+    };
+
+    return weft_run(argc, argv, &(weft_program){"Echoes TCP and UDP.", options, start});
+}

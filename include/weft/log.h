@@ -1,0 +1,24 @@
+/* Logging: one logfmt line on standard error. Values are escaped, so any text is safe in one. */
+#pragma once
+
+#include <weft/api.h>
+
+WEFT_BEGIN_API
+
+typedef enum weft_log_level { WEFT_INFO, WEFT_WARNING, WEFT_ERROR } weft_log_level;
+
+/* weft_log(WEFT_INFO, "accepted", "peer", text, "count", WEFT_TEXT("%d", count)); */
+#define weft_log(level, ...)                                                                       \
+    weft_log_fields((level), (const char *const[]){"msg", __VA_ARGS__, NULL})
+
+/* Formats a value of up to 255 bytes, which lives until the end of the enclosing block. */
+#define WEFT_TEXT(...) weft_format((char[256]){0}, 256, __VA_ARGS__)
+
+/* `fields` holds keys and values in turn, and ends with NULL. A line is cut at 4 KiB. */
+void weft_log_fields(weft_log_level level, const char *const *fields);
+
+/* snprintf that returns `text`. */
+const char *weft_format(char *text, size_t size, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+WEFT_END_API

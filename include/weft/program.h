@@ -1,0 +1,55 @@
+/* Starting and stopping the runtime, and a program's options. */
+#pragma once
+
+#include <weft/time.h>
+
+WEFT_BEGIN_API
+
+/*
+ * Reads the options, starts the reactors and runs start(arg) as a fiber on reactor 0. Shuts down
+ * when start returns, or on SIGINT or SIGTERM. Returns the exit status: 2 for wrong usage, 1 if
+ * start-up failed or start returned a negative errno, and otherwise what start returned.
+ */
+int weft_main(int argc, char **argv, int (*start)(void *), void *arg);
+
+/* Stores the value of `text` in *target and returns NULL, or returns what was expected instead. */
+typedef const char *weft_option_parser(const char *text, void *target);
+
+/* One option: --some-name on the command line, and WEFT_SOME_NAME in the environment. */
+typedef struct weft_option {
+    const char *name;
+    const char *value_name; /* for --help; NULL makes it a switch, which takes no value */
+    const char *initial;    /* the default; NULL leaves the target as it is */
+    const char *help;
+    weft_option_parser *parse;
+    void *target;
+    bool positional; /* a required argument, given by position alone */
+} weft_option;
+
+weft_option_parser weft_parse_text;     /* const char *, valid until weft_run returns */
+weft_option_parser weft_parse_address;  /* the same, checked to be an address */
+weft_option_parser weft_parse_switch;   /* bool: on, off, yes, no, true, false, 1, 0 */
+weft_option_parser weft_parse_count;    /* uint64_t, from 1: 128, 10k, 1M */
+weft_option_parser weft_parse_size;     /* uint64_t bytes: 512, 64k, 4MiB (powers of 1024) */
+weft_option_parser weft_parse_duration; /* weft_time: 200us, 1.5s, 2m; a bare number is seconds */
+
+typedef struct weft_program {
+    const char *summary;        /* for --help */
+    const weft_option *options; /* ends with a zeroed entry; may be NULL */
+    int (*start)(void *arg);
+    void *arg;
+} weft_program;
+
+/* weft_main, for a program with options of its own. One runtime runs in a process at a time. */
+int weft_run(int argc, char **argv, const weft_program *program);
+
+/* Prints the ready line, once. Serving does this; a client or a weft_listen user calls it. */
+void weft_ready(void);
+
+/* Begins shutdown, as SIGTERM does. Any thread may call it. */
+void weft_stop(void);
+
+/* Whether shutdown has reached this reactor. */
+bool weft_stopping(void);
+
+WEFT_END_API

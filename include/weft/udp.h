@@ -1,0 +1,59 @@
+/*
+ * UDP. A socket stays on one reactor. Calls that wait return -ETIMEDOUT, -ECANCELED, or -EBADF if
+ * another fiber closes the socket. A served socket's receives return -ESHUTDOWN once it stops.
+ */
+#pragma once
+
+#include <weft/address.h>
+#include <weft/time.h>
+
+WEFT_BEGIN_API
+
+typedef struct weft_udp weft_udp;
+
+typedef struct weft_datagram {
+    const void *data;
+    size_t size;
+    weft_time arrived;  /* when the kernel or the device handed it over, on weft_now's clock */
+    weft_address peer;  /* who sent it */
+    weft_address local; /* where it was sent */
+    bool truncated;     /* it was longer than `size` */
+} weft_datagram;
+
+/* The most datagrams that one receive returns. */
+#define WEFT_UDP_BATCH 32
+
+/* Binds a socket on this reactor; ":0" picks a port. The caller must close *out. */
+int weft_udp_open(weft_udp **out, const char *address);
+
+/*
+ * Waits for datagrams and describes up to `count` of them. Returns how many. Their bytes are lent
+ * until the socket's next receive, read or close.
+ */
+ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count, weft_time deadline);
+
+/* Copies one datagram, cut to `size`, and returns the count. `about` may be NULL. */
+ssize_t weft_udp_read(weft_udp *udp, void *buf, size_t size, weft_datagram *about,
+                      weft_time deadline);
+
+/*
+ * Copies a datagram to a queue that is sent by the end of the turn, and waits only if that is full.
+ * Returns 0, or -EMSGSIZE for one that the driver cannot carry. One that the network refuses later
+ * is counted in udp_send_errors.
+ */
+int weft_udp_send(weft_udp *udp, const weft_address *to, const void *data, size_t size,
+                  weft_time deadline);
+
+/* Sends to the request's peer, from the address that it asked. */
+int weft_udp_reply(weft_udp *udp, const weft_datagram *request, const void *data, size_t size,
+                   weft_time deadline);
+
+/* How many datagrams this socket has lost because its receive queue was full. */
+uint64_t weft_udp_drops(weft_udp *udp);
+
+const weft_address *weft_udp_address(const weft_udp *udp);
+
+/* Sends what it can of the queue, and frees the socket. */
+void weft_udp_close(weft_udp *udp);
+
+WEFT_END_API

@@ -1,0 +1,12 @@
+/* All of Weft's core. Calls return 0 or a count, or a negative errno. */
+#pragma once
+
+#include <weft/address.h>
+#include <weft/conn.h>
+#include <weft/fiber.h>
+#include <weft/log.h>
+#include <weft/program.h>
+#include <weft/reactor.h>
+#include <weft/server.h>
+#include <weft/time.h>
+#include <weft/udp.h>

@@ -1,0 +1,99 @@
+project('weft', 'c',
+  version: '0.1.0',
+  meson_version: '>= 0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=release', 'debug=true'])
+
+cc = meson.get_compiler('c')
+
+# Without probing, one large frame could step over a fiber's guard. Programs need it too.
+fiber_flags = ['-fstack-clash-protection']
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  fiber_flags,
+  '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wwrite-strings', '-Wformat=2', '-Wundef',
+  '-Wno-unused-parameter', # callbacks have fixed signatures
+  '-Wno-missing-field-initializers',
+  '-Wno-format-nonliteral',
+  language: 'c')
+
+public_includes = include_directories('include')
+private_includes = include_directories('.', 'include', 'src', 'drivers', 'bpf')
+
+liburing = dependency('liburing', version: '>= 2.3')
+dpdk = dependency('libdpdk', version: '>= 22.11', required: get_option('dpdk'), include_type: 'system')
+subdir('bpf')
+
+dpdk_module_name = 'weft-dpdk-' + meson.project_version()
+config = configuration_data()
+config.set_quoted('WEFT_VERSION', meson.project_version())
+config.set_quoted('DPDK_MODULE_NAME', 'lib' + dpdk_module_name + '.so')
+config.set10('HAVE_EBPF', have_ebpf)
+configure_file(output: 'config.h', configuration: config)
+
+subdir('src')
+subdir('drivers')
+
+library_dependencies = [liburing, dependency('threads'), have_ebpf ? libbpf : []]
+
+# Tests link this one, to reach what is not exported.
+internal = static_library('weft-internal', library_sources,
+  include_directories: private_includes,
+  c_args: ['-fno-semantic-interposition', '-fno-plt'],
+  dependencies: library_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  pic: true)
+
+# The DPDK module is found by the run path.
+libweft = shared_library('weft',
+  link_whole: internal,
+  link_args: '-Wl,-Bsymbolic-functions',
+  dependencies: library_dependencies,
+  version: meson.project_version(),
+  build_rpath: '$ORIGIN',
+  install_rpath: '$ORIGIN',
+  install: true)
+
+# An archive shows every global name. As one object, it can hide those that are not the API's.
+prelinked = custom_target('prelinked',
+  input: internal,
+  output: 'prelinked.o',
+  command: [cc.cmd_array(), '-r', '-nostdlib', '-Wl,--force-group-allocation', '-Wl,--whole-archive', '@INPUT@', '-o', '@OUTPUT@'])
+localized = custom_target('localized',
+  input: prelinked,
+  output: 'weft.o',
+  command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'])
+static_library('weft', localized, install: true)
+
+if dpdk.found()
+  dpdk_module = shared_library(dpdk_module_name, dpdk_sources,
+    include_directories: private_includes,
+    dependencies: dpdk,
+    gnu_symbol_visibility: 'hidden',
+    install: true)
+endif
+
+install_subdir('include/weft', install_dir: get_option('includedir'))
+
+import('pkgconfig').generate(libweft,
+  description: 'A networking runtime: fibers on per-core reactors, over io_uring, epoll or DPDK',
+  extra_cflags: fiber_flags,
+  libraries: get_option('prefix') == '/usr' ? [] : '-Wl,-rpath,${libdir}')
+
+weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes, compile_args: fiber_flags)
+meson.override_dependency('weft', weft_dep)
+
+programs = {
+  'weft-echo': files('examples/echo.c'),
+  'weft-httpd': files('examples/httpd.c'),
+  'weft-bench': files('bench/main.c', 'bench/histogram.c', 'bench/http_load.c', 'bench/http_reply.c', 'bench/report.c'),
+}
+foreach name, sources : programs
+  executable(name, sources,
+    dependencies: weft_dep,
+    install_rpath: get_option('prefix') / get_option('libdir'),
+    install: true)
+endforeach
+executable('minimal', 'examples/minimal.c', dependencies: weft_dep)
+
+summary({'eBPF steering': have_ebpf, 'DPDK': dpdk.found()}, bool_yn: true)

@@ -1,0 +1,37 @@
+/* Small helpers that C lacks. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h> /* MIN, MAX */
+
+/* DPDK and liburing have macros of the same names and meanings. */
+#undef likely
+#undef unlikely
+#undef container_of
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+#define container_of(pointer, type, member)                                                        \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Keeps a rare path out of its caller, which then needs no stack frame of its own. */
+#define SLOW_PATH __attribute__((noinline))
+
+#define CACHE_LINE 64
+#define KIB ((size_t)1024)
+#define MIB (1024 * KIB)
+
+#if defined(__has_feature)
+#define COMPILER_HAS(feature) __has_feature(feature)
+#else
+#define COMPILER_HAS(feature) 0
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || COMPILER_HAS(address_sanitizer)
+#define WITH_ASAN 1
+#else
+#define WITH_ASAN 0
+#endif

@@ -1,0 +1,64 @@
+/* What each reactor counts. Only its own thread touches them. docs/limits.md explains each. */
+#pragma once
+
+#include "base/compiler.h"
+
+#define FOR_EACH_COUNTER(X)                                                                        \
+    X(sleeps)                                                                                      \
+    X(stack_shortages)                                                                             \
+    X(mailbox_full)                                                                                \
+    X(accepted)                                                                                    \
+    X(accepted_off_cpu)                                                                            \
+    X(accept_errors)                                                                               \
+    X(accept_overflows)                                                                            \
+    X(connected)                                                                                   \
+    X(input_pauses)                                                                                \
+    X(output_waits)                                                                                \
+    X(close_timeouts)                                                                              \
+    X(out_of_memory)                                                                               \
+    X(buffer_shortages)                                                                            \
+    X(udp_received)                                                                                \
+    X(udp_sent)                                                                                    \
+    X(udp_send_errors)                                                                             \
+    X(udp_overflows)                                                                               \
+    X(udp_no_port)                                                                                 \
+    X(http_requests)                                                                               \
+    X(http_refusals)                                                                               \
+    X(frames_received)                                                                             \
+    X(frames_sent)                                                                                 \
+    X(frames_malformed)                                                                            \
+    X(frames_bad_checksum)                                                                         \
+    X(frames_not_ours)                                                                             \
+    X(frames_unsupported)                                                                          \
+    X(frames_fragmented)                                                                           \
+    X(frames_unroutable)                                                                           \
+    X(frame_shortages)                                                                             \
+    X(neighbor_overflows)                                                                          \
+    X(icmp_echoes)                                                                                 \
+    X(tcp_segments_received)                                                                       \
+    X(tcp_segments_sent)                                                                           \
+    X(tcp_retransmit_timeouts)                                                                     \
+    X(tcp_fast_retransmits)                                                                        \
+    X(tcp_window_probes)                                                                           \
+    X(tcp_out_of_order)                                                                            \
+    X(tcp_reassembly_overflows)                                                                    \
+    X(tcp_unacceptable)                                                                            \
+    X(tcp_resets_sent)                                                                             \
+    X(tcp_resets_received)                                                                         \
+    X(tcp_backlog_overflows)                                                                       \
+    X(tcp_table_overflows)                                                                         \
+    X(tcp_time_wait_overflows)
+
+struct counters {
+#define COUNTER_FIELD(name) uint64_t name;
+    FOR_EACH_COUNTER(COUNTER_FIELD)
+#undef COUNTER_FIELD
+};
+
+/* The counter's value, or -ENOENT. */
+int64_t counters_find(const struct counters *counters, const char *name);
+
+void counters_add(struct counters *sum, const struct counters *counters);
+
+/* Logs `message` with every counter that is not zero. */
+void counters_log(const struct counters *counters, const char *message);

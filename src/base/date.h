@@ -1,0 +1,21 @@
+/* The time of day as Internet protocols write it. One thread formats it once a second. */
+#pragma once
+
+#include <weft/time.h>
+
+enum { DATE_SIZE = sizeof "Sun, 06 Nov 1994 08:49:37 GMT" - 1 };
+
+/* Zeroed memory is an empty cache. */
+struct date_cache {
+    weft_time expires;
+    char text[DATE_SIZE + 1];
+};
+
+void date_refresh(struct date_cache *cache, weft_time now);
+
+static inline const char *date_text(struct date_cache *cache, weft_time now)
+{
+    if (now >= cache->expires)
+        date_refresh(cache, now);
+    return cache->text;
+}

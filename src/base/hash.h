@@ -1,0 +1,24 @@
+/* Keyed hashes of two words, for tables and numbers that a peer must not predict. */
+#pragma once
+
+#include <stdint.h>
+
+struct hash_key {
+    uint64_t words[2];
+};
+
+/* SipHash-2-4 of the sixteen little-endian bytes of a and b. Its output may be shown to a peer. */
+uint64_t hash_secure(const struct hash_key *key, uint64_t a, uint64_t b);
+
+static inline uint64_t hash_fold(uint64_t a, uint64_t b)
+{
+    const unsigned __int128 product = (unsigned __int128)a * b;
+
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* Two multiplications. For table indexes, which a peer never sees. */
+static inline uint64_t hash_quick(const struct hash_key *key, uint64_t a, uint64_t b)
+{
+    return hash_fold(hash_fold(a ^ key->words[0], b ^ key->words[1]), UINT64_C(0x9e3779b97f4a7c15));
+}

@@ -1,0 +1,115 @@
+/* logfmt lines. Each leaves in one write, so the lines of different threads do not mix. */
+#include "base/log.h"
+
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct line {
+    size_t size;
+    char text[PIPE_BUF];
+};
+
+static _Atomic uint64_t error_count;
+
+static void put(struct line *line, const char *text, size_t size)
+{
+    /* Keeps room for a closing quote and the line end. */
+    if (line->size + size + 2 > sizeof line->text)
+        return;
+    memcpy(line->text + line->size, text, size);
+    line->size += size;
+}
+
+static bool is_control(char c)
+{
+    return (unsigned char)c < ' ' || c == 0x7f;
+}
+
+static bool needs_quotes(const char *value)
+{
+    for (const char *at = value; *at; at++)
+        if (is_control(*at) || strchr(" =\"\\", *at))
+            return true;
+    return *value == '\0';
+}
+
+static void put_quoted(struct line *line, const char *value)
+{
+    put(line, "\"", 1);
+    for (const char *at = value; *at; at++) {
+        char escape[8];
+
+        if (is_control(*at))
+            put(line, weft_format(escape, sizeof escape, "\\u%04x", (unsigned)*at), 6);
+        else if (*at == '"' || *at == '\\')
+            put(line, weft_format(escape, sizeof escape, "\\%c", *at), 2);
+        else
+            put(line, at, 1);
+    }
+    line->text[line->size++] = '"';
+}
+
+static void put_field(struct line *line, const char *key, const char *value)
+{
+    const size_t key_size = strlen(key);
+
+    if (line->size + key_size + 8 > sizeof line->text)
+        return;
+    put(line, " ", line->size > 0);
+    put(line, key, key_size);
+    put(line, "=", 1);
+    if (needs_quotes(value))
+        put_quoted(line, value);
+    else
+        put(line, value, strnlen(value, sizeof line->text - line->size - 2));
+}
+
+void weft_log_fields(weft_log_level level, const char *const *fields)
+{
+    static const char *const level_names[] = {"info", "warning", "error"};
+    struct line line = {0};
+
+    if (level == WEFT_ERROR)
+        error_count++;
+    put_field(&line, "level", level_names[level]);
+    for (; fields[0] && fields[1]; fields += 2)
+        put_field(&line, fields[0], fields[1]);
+    line.text[line.size++] = '\n';
+    fwrite(line.text, 1, line.size, stderr);
+}
+
+const char *weft_format(char *text, size_t size, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void log_problem(weft_log_level level, const struct problem *problem)
+{
+    weft_log(level, problem->cause, "fix", problem->fix);
+}
+
+uint64_t log_error_count(void)
+{
+    return error_count;
+}
+
+bool log_is_due(weft_time *next, weft_time now)
+{
+    if (now < *next)
+        return false;
+    *next = now + 10 * WEFT_SECOND;
+    return true;
+}
+
+void log_misuse(const char *call, const char *mistake)
+{
+    weft_log(WEFT_ERROR, WEFT_TEXT("%s %s", call, mistake));
+    abort();
+}

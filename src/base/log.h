@@ -1,0 +1,18 @@
+/* The library's own use of the log. Any thread may call these. */
+#pragma once
+
+#include <weft/log.h>
+#include <weft/time.h>
+
+#include "base/problem.h"
+
+void log_problem(weft_log_level level, const struct problem *problem);
+
+/* How many errors the process has logged. */
+uint64_t log_error_count(void);
+
+/* Lets a recurring message through once in ten seconds. *next starts at 0. */
+bool log_is_due(weft_time *next, weft_time now);
+
+/* Says what the program did wrong, and aborts. */
+_Noreturn void log_misuse(const char *call, const char *mistake);

@@ -1,0 +1,101 @@
+/* UDP sockets on the bypass driver. A receive lends the frames themselves. */
+#include "bypass/driver.h"
+
+struct udp_port {
+    struct bypass_port base;
+    struct udp_socket socket;
+    weft_udp *udp;
+    struct list link; /* in the driver's `udp_blocked` */
+    size_t lent_count;
+    struct frame *lent[WEFT_UDP_BATCH];
+};
+
+static struct udp_port *udp_port_of(struct port *port)
+{
+    return container_of(port, struct udp_port, base.port);
+}
+
+void bypass_udp_readable(struct udp_socket *socket)
+{
+    udp_ready(container_of(socket, struct udp_port, socket)->udp);
+}
+
+size_t bypass_udp_receive(struct port *base, weft_datagram *batch, size_t count)
+{
+    struct udp_port *port = udp_port_of(base);
+    struct frame *frame;
+    struct flow flow;
+
+    while (port->lent_count > 0)
+        udp_done(&bypass_driver_of(base->driver)->stack, port->lent[--port->lent_count]);
+    while (port->lent_count < count && (frame = udp_take(&port->socket, &flow))) {
+        batch[port->lent_count] = (weft_datagram){
+            .data = frame->buffer.data,
+            .size = frame->buffer.size,
+            .arrived = frame->arrived,
+            .peer = address_v4(flow.remote_ip, flow.remote_port),
+            .local = address_v4(flow.local_ip, flow.local_port),
+        };
+        port->lent[port->lent_count++] = frame;
+    }
+    return port->lent_count;
+}
+
+int bypass_udp_send(struct port *base, const weft_address *from, const weft_address *to,
+                    const void *data, size_t size)
+{
+    struct udp_port *port = udp_port_of(base);
+    struct bypass_driver *driver = bypass_driver_of(base->driver);
+    const struct flow flow = {
+        .local_ip = from ? from->v4.sin_addr.s_addr : port->socket.entry.ip,
+        .remote_ip = to->v4.sin_addr.s_addr,
+        .local_port = port->socket.entry.port,
+        .remote_port = to->v4.sin_port,
+    };
+    const int error =
+        to->any.sa_family == AF_INET ? udp_send(&driver->stack, flow, data, size) : -EAFNOSUPPORT;
+
+    if (error == -EAGAIN && !list_linked(&port->link))
+        list_append(&driver->udp_blocked, &port->link);
+    return error;
+}
+
+void bypass_udp_unblock(struct bypass_driver *driver)
+{
+    while (!list_empty(&driver->udp_blocked) && driver->stack.output.count < STACK_OUTPUT_FRAMES)
+        udp_ready(list_pop(&driver->udp_blocked, struct udp_port, link)->udp);
+}
+
+uint64_t bypass_udp_drops(struct port *port)
+{
+    return udp_port_of(port)->socket.drops;
+}
+
+static void close_port(struct bypass_port *base)
+{
+    struct udp_port *port = container_of(base, struct udp_port, base);
+
+    bypass_udp_receive(&base->port, NULL, 0);
+    udp_unbind(&bypass_driver_of(base->port.driver)->stack, &port->socket);
+    list_remove(&port->link);
+    free(port);
+}
+
+int bypass_udp_open(struct stream_driver *stream, struct binding *binding, weft_udp *udp,
+                    struct port **out)
+{
+    const struct sockaddr_in *bound = &binding->address.v4;
+    struct udp_port *port = malloc(sizeof *port);
+
+    if (!port)
+        return -ENOMEM;
+    *port = (struct udp_port){
+        .base = {.port.driver = stream, .close = close_port},
+        .socket.entry = {.ip = bound->sin_addr.s_addr, .port = bound->sin_port},
+        .udp = udp,
+    };
+    list_init(&port->link);
+    udp_bind(&bypass_driver_of(stream)->stack, &port->socket);
+    *out = &port->base.port;
+    return 0;
+}

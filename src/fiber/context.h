@@ -1,0 +1,74 @@
+/* The register switch, in switch_<architecture>.S, and what the sanitizers are told about it. */
+#pragma once
+
+#include "base/compiler.h"
+
+#if WITH_ASAN
+#include <sanitizer/asan_interface.h>
+#include <sanitizer/common_interface_defs.h>
+#endif
+
+struct context {
+    void *saved; /* the stack pointer while it is not running */
+#if WITH_ASAN
+    const void *stack_bottom;
+    size_t stack_size;
+    struct context *resumed_from;
+#endif
+};
+
+/* Lays out a stack, so that switching to the result calls entry(argument), which must not return.
+ */
+void *context_frame(void *stack_top, void (*entry)(void *), void *argument);
+
+/* Saves the callee-saved registers and the floating-point modes, and loads those at `to`. */
+void context_jump(void **from, void *to);
+
+#if WITH_ASAN
+
+static inline void context_init(struct context *context, char *bottom, char *top,
+                                void (*entry)(void *), void *argument)
+{
+    context->stack_bottom = bottom;
+    context->stack_size = (size_t)(top - bottom);
+    /* The last user's frames never returned, so their red zones are still marked. */
+    ASAN_UNPOISON_MEMORY_REGION(bottom, context->stack_size);
+    context->saved = context_frame(top, entry, argument);
+}
+
+/* The first call of a new context. This is also how the thread's own stack becomes known. */
+static inline void context_arrive(struct context *context, void *fake_stack)
+{
+    struct context *previous = context->resumed_from;
+
+    __sanitizer_finish_switch_fiber(fake_stack, &previous->stack_bottom, &previous->stack_size);
+}
+
+static inline void context_switch(struct context *from, struct context *to, bool for_good)
+{
+    void *fake_stack = NULL;
+
+    to->resumed_from = from;
+    __sanitizer_start_switch_fiber(for_good ? NULL : &fake_stack, to->stack_bottom, to->stack_size);
+    context_jump(&from->saved, to->saved);
+    context_arrive(from, fake_stack);
+}
+
+#else
+
+static inline void context_init(struct context *context, char *bottom, char *top,
+                                void (*entry)(void *), void *argument)
+{
+    context->saved = context_frame(top, entry, argument);
+}
+
+static inline void context_arrive(struct context *context, void *fake_stack)
+{
+}
+
+static inline void context_switch(struct context *from, struct context *to, bool for_good)
+{
+    context_jump(&from->saved, to->saved);
+}
+
+#endif

@@ -1,0 +1,44 @@
+/*
+ * One reactor's fiber stacks. Each is reserved large, committed by touch, and has a guard below it.
+ * The one freed last is used first, so that it is still in the cache.
+ */
+#pragma once
+
+#include "base/compiler.h"
+#include "base/problem.h"
+
+#define STACK_SIZE (256 * KIB)
+#define STACK_GUARD_SIZE (64 * KIB)
+
+struct stack_pool {
+    char **free;     /* each stack's lowest usable byte, oldest first */
+    size_t count;    /* of `free` */
+    size_t cold;     /* the first so many have given their memory back */
+    size_t fewest;   /* the lowest `count` since the last trim */
+    size_t mapped;   /* all stacks, free or not */
+    size_t capacity; /* of `free`: at least `mapped`, so that freeing cannot fail */
+    bool guards_are_mappings;
+};
+
+/* Maps one more free stack. Returns 0 or -ENOMEM. */
+int stack_pool_grow(struct stack_pool *pool, struct problem *problem);
+
+/* Gives back the memory of some stacks unused since the last call. Returns whether to call again.
+ */
+bool stack_pool_trim(struct stack_pool *pool);
+
+/* Precondition: every stack is free. */
+void stack_pool_destroy(struct stack_pool *pool);
+
+/* Precondition: pool->count > 0. */
+static inline char *stack_pool_take(struct stack_pool *pool)
+{
+    pool->count--;
+    pool->fewest = MIN(pool->fewest, pool->count);
+    return pool->free[pool->count];
+}
+
+static inline void stack_pool_give(struct stack_pool *pool, char *stack)
+{
+    pool->free[pool->count++] = stack;
+}

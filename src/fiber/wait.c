@@ -1,0 +1,86 @@
+/* Parking and waking, and the public calls that need nothing more. */
+#include "fiber/wait.h"
+
+static inline void withdraw_clauses(struct weft_fiber *fiber)
+{
+    for (struct clause *clause = fiber->clauses; clause; clause = clause->sibling)
+        list_remove(&clause->link);
+    fiber->clauses = NULL;
+}
+
+int wait_park(struct scheduler *scheduler, weft_time deadline)
+{
+    struct weft_fiber *self = scheduler->running;
+
+    if (unlikely(self == &scheduler->loop))
+        log_misuse("a call that waits", "was made outside a fiber, such as in a destructor");
+    if (unlikely(fiber_must_stop(self))) {
+        withdraw_clauses(self);
+        return -ECANCELED;
+    }
+    /* A deadline that has passed still parks for a turn, so that a polling loop lets input in. */
+    timer_set(&scheduler->wheel, &self->timeout, deadline);
+    self->state = FIBER_PARKED;
+    scheduler_suspend(scheduler);
+    return self->wake_result;
+}
+
+void wait_finish(struct weft_fiber *fiber, int result)
+{
+    withdraw_clauses(fiber);
+    timer_pause(&fiber->timeout);
+    fiber->wake_result = result;
+    fiber->state = FIBER_RUNNABLE;
+    scheduler_make_ready(fiber->scheduler, fiber);
+}
+
+void wait_time_out(struct timer *timeout)
+{
+    wait_finish(container_of(timeout, struct weft_fiber, timeout), -ETIMEDOUT);
+}
+
+void wait_shielded(struct scheduler *scheduler, struct list *queue)
+{
+    struct weft_fiber *self = scheduler->running;
+    const bool was_shielded = self->shielded;
+
+    self->shielded = true;
+    wait_on(scheduler, queue, WEFT_FOREVER);
+    self->shielded = was_shielded;
+}
+
+weft_time weft_now(void)
+{
+    struct scheduler *scheduler = current_scheduler;
+
+    return likely(scheduler) ? scheduler_read_clock(scheduler) : clock_read(CLOCK_MONOTONIC);
+}
+
+weft_time weft_now_coarse(void)
+{
+    return scheduler_for(__func__)->now;
+}
+
+weft_time weft_after(weft_time duration)
+{
+    return time_add(weft_now(), duration);
+}
+
+int weft_sleep(weft_time duration)
+{
+    const int result = wait_park(scheduler_for(__func__), weft_after(duration));
+
+    return result == -ETIMEDOUT ? 0 : result;
+}
+
+int weft_yield(void)
+{
+    struct scheduler *scheduler = scheduler_for(__func__);
+    struct weft_fiber *self = scheduler->running;
+
+    if (unlikely(self == &scheduler->loop))
+        log_misuse(__func__, "was called outside a fiber");
+    scheduler_make_ready(scheduler, self);
+    scheduler_suspend(scheduler);
+    return fiber_must_stop(self) ? -ECANCELED : 0;
+}

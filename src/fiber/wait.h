@@ -1,0 +1,61 @@
+/*
+ * The one wait primitive. A fiber adds a clause to each wait queue that may wake it, and parks; the
+ * first to fire wins. A wait queue is a plain list. Clauses live on the waiter's stack, so waiting
+ * allocates nothing.
+ */
+#pragma once
+
+#include "fiber/scheduler.h"
+
+struct clause {
+    struct list link;       /* in a wait queue */
+    struct clause *sibling; /* the same fiber's next clause */
+    struct weft_fiber *fiber;
+    int result; /* what wait_park returns if this clause wins; not negative */
+};
+
+static inline void wait_add(struct scheduler *scheduler, struct clause *clause, struct list *queue,
+                            int result)
+{
+    struct weft_fiber *self = scheduler->running;
+
+    clause->sibling = self->clauses;
+    clause->fiber = self;
+    clause->result = result;
+    self->clauses = clause;
+    list_append(queue, &clause->link);
+}
+
+/* Returns the winning clause's result, -ETIMEDOUT or -ECANCELED. No clause is left in its queue. */
+int wait_park(struct scheduler *scheduler, weft_time deadline);
+
+/* Ends a parked fiber's wait. */
+void wait_finish(struct weft_fiber *fiber, int result);
+
+void wait_time_out(struct timer *timeout);
+
+/* Waits on one queue. Returns 0, -ETIMEDOUT or -ECANCELED. */
+static inline int wait_on(struct scheduler *scheduler, struct list *queue, weft_time deadline)
+{
+    struct clause clause;
+
+    wait_add(scheduler, &clause, queue, 0);
+    return wait_park(scheduler, deadline);
+}
+
+/* Waits on one queue for as long as it takes, even in a cancelled fiber. */
+void wait_shielded(struct scheduler *scheduler, struct list *queue);
+
+static inline void wake_all(struct list *queue)
+{
+    while (!list_empty(queue)) {
+        const struct clause *clause = list_first(queue, struct clause, link);
+
+        wait_finish(clause->fiber, clause->result);
+    }
+}
+
+static inline bool fiber_must_stop(const struct weft_fiber *fiber)
+{
+    return fiber->cancelled && !fiber->shielded;
+}

@@ -1,0 +1,330 @@
+/* The parser is lenient where people are (case, spaces, bare LF) and strict where framing is. */
+#include "http/parser.h"
+
+#include <endian.h>
+
+enum { BAD_REQUEST = 400 };
+
+/* RFC 9110, section 5.6.2. */
+static const bool token_bytes[256] = {
+    ['!'] = 1,         ['#' ... '\''] = 1, ['*'] = 1,         ['+'] = 1, ['-'] = 1, ['.'] = 1,
+    ['0' ... '9'] = 1, ['A' ... 'Z'] = 1,  ['^' ... 'z'] = 1, ['|'] = 1, ['~'] = 1,
+};
+
+/* What the fields say about framing and the connection. */
+struct findings {
+    unsigned hosts;
+    bool close;
+    bool keep_alive;
+};
+
+static inline const char *skip_token(const char *at, const char *end)
+{
+    while (at < end && token_bytes[(uint8_t)*at])
+        at++;
+    return at;
+}
+
+/* Skips to the first byte that is under `lowest` or is DEL, eight at a time. */
+static inline const char *skip_visible(const char *at, const char *end, uint8_t lowest)
+{
+    const uint64_t ones = UINT64_MAX / 0xff;
+
+    for (uint64_t word; end - at >= (ptrdiff_t)sizeof word; at += sizeof word) {
+        memcpy(&word, at, sizeof word);
+        word = le64toh(word);
+
+        /* A borrow can mark a later byte wrongly, but never an earlier one. */
+        const uint64_t stops =
+            ((word - ones * lowest) | ((word ^ ones * 0x7f) - ones)) & ~word & ones * 0x80;
+
+        if (stops)
+            return at + __builtin_ctzll(stops) / 8;
+    }
+    while (at < end && (uint8_t)*at >= lowest && *at != 0x7f)
+        at++;
+    return at;
+}
+
+static inline const char *skip_field_text(const char *at, const char *end)
+{
+    while ((at = skip_visible(at, end, ' ')) < end && unlikely(*at == '\t'))
+        at++;
+    return at;
+}
+
+static inline bool is_space(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
+static inline weft_span trimmed(const char *start, const char *end)
+{
+    while (start < end && is_space(*start))
+        start++;
+    while (start < end && is_space(end[-1]))
+        end--;
+    return (weft_span){start, (size_t)(end - start)};
+}
+
+static inline char lower(char c)
+{
+    return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+}
+
+bool http_equal_ignoring_case(weft_span a, weft_span b)
+{
+    if (a.size != b.size)
+        return false;
+    for (size_t i = 0; i < a.size; i++)
+        if (lower(a.data[i]) != lower(b.data[i]))
+            return false;
+    return true;
+}
+
+/* For text with no control character, against lower-case letters and hyphens, one bit is the case.
+ */
+static inline bool is_word(weft_span text, const char *word)
+{
+    uint8_t difference = 0;
+
+    if (text.size != strlen(word))
+        return false;
+    for (size_t i = 0; i < strlen(word); i++)
+        difference |= (uint8_t)((text.data[i] | 0x20) ^ word[i]);
+    return difference == 0;
+}
+
+bool http_is_token(weft_span text)
+{
+    return text.size > 0 && skip_token(text.data, text.data + text.size) == text.data + text.size;
+}
+
+bool http_is_field_text(weft_span text)
+{
+    return skip_field_text(text.data, text.data + text.size) == text.data + text.size;
+}
+
+static inline int take_line_end(const char **cursor, const char *end)
+{
+    const char *at = *cursor;
+
+    at += at < end && *at == '\r';
+    if (unlikely(at == end))
+        return HTTP_INCOMPLETE;
+    *cursor = at + 1;
+    return likely(*at == '\n') ? HTTP_COMPLETE : BAD_REQUEST;
+}
+
+/* Section 3.2.2: a server must accept `http://host/path` too. Returns where the path starts. */
+static const char *skip_authority(const char *target, const char *end)
+{
+    const char *slashes = memmem(target, (size_t)(end - target), "://", 3);
+
+    if (!slashes || skip_token(target, end) != slashes)
+        return NULL;
+
+    const char *at = slashes + 3;
+
+    while (at < end && *at != '/' && *at != '?')
+        at++;
+    return at;
+}
+
+static inline int split_target(weft_request *request, const char *target, const char *end)
+{
+    if (unlikely(*target != '/') && !(*target == '*' && end == target + 1))
+        target = skip_authority(target, end);
+    if (unlikely(!target))
+        return BAD_REQUEST;
+
+    const char *mark = memchr(target, '?', (size_t)(end - target));
+
+    request->path = (weft_span){target, (size_t)((mark ? mark : end) - target)};
+    request->query = mark ? (weft_span){mark + 1, (size_t)(end - mark - 1)} : (weft_span){end, 0};
+    if (unlikely(request->path.size == 0))
+        request->path = span_of("/");
+    return HTTP_COMPLETE;
+}
+
+static inline bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+static inline int parse_request_line(struct http_head *head, const char **cursor, const char *end)
+{
+    enum { VERSION_SIZE = sizeof "HTTP/1.1" - 1 };
+    const char *method = *cursor;
+    const char *at = skip_token(method, end);
+
+    if (unlikely(at == end))
+        return HTTP_INCOMPLETE;
+    if (unlikely(*at != ' ' || at == method))
+        return BAD_REQUEST;
+    head->request.method = (weft_span){method, (size_t)(at - method)};
+
+    const char *target = at + 1;
+
+    at = skip_visible(target, end, '!');
+    if (unlikely(at == end))
+        return HTTP_INCOMPLETE;
+    if (unlikely(*at != ' ' || at == target ||
+                 split_target(&head->request, target, at) != HTTP_COMPLETE))
+        return BAD_REQUEST;
+    at++;
+    if (unlikely(end - at < VERSION_SIZE))
+        return memchr(at, '\n', (size_t)(end - at)) ? BAD_REQUEST : HTTP_INCOMPLETE;
+    if (unlikely(memcmp(at, "HTTP/", 5) != 0 || !is_digit(at[5]) || at[6] != '.' ||
+                 !is_digit(at[7])))
+        return BAD_REQUEST;
+    if (unlikely(at[5] != '1'))
+        return 505;
+    head->old_version = at[7] == '0';
+    *cursor = at + VERSION_SIZE;
+    return take_line_end(cursor, end);
+}
+
+static int note_length(struct http_head *head, weft_span value)
+{
+    uint64_t length = 0;
+
+    for (size_t i = 0; i < value.size; i++) {
+        if (!is_digit(value.data[i]))
+            return BAD_REQUEST;
+        if (length > UINT64_MAX / 100)
+            return 413;
+        length = length * 10 + (uint64_t)(value.data[i] - '0');
+    }
+    if (value.size == 0 || (head->has_length && head->content_length != length))
+        return BAD_REQUEST;
+    head->has_length = true;
+    head->content_length = length;
+    return HTTP_COMPLETE;
+}
+
+static void note_connection(struct findings *findings, weft_span value)
+{
+    const char *end = value.data + value.size;
+
+    for (const char *at = value.data; at < end;) {
+        const char *comma = memchr(at, ',', (size_t)(end - at));
+        const weft_span option = trimmed(at, comma ? comma : end);
+
+        findings->close |= is_word(option, "close");
+        findings->keep_alive |= is_word(option, "keep-alive");
+        at = comma ? comma + 1 : end;
+    }
+}
+
+static inline int note_field(struct http_head *head, struct findings *findings, weft_span name,
+                             weft_span value)
+{
+    if (is_word(name, "host")) {
+        findings->hosts++;
+    } else if (is_word(name, "connection")) {
+        note_connection(findings, value);
+    } else if (is_word(name, "content-length")) {
+        return note_length(head, value);
+    } else if (is_word(name, "transfer-encoding")) {
+        if (head->chunked)
+            return BAD_REQUEST;
+        head->chunked = true;
+        return is_word(value, "chunked") ? HTTP_COMPLETE : 501;
+    } else if (is_word(name, "expect") && !head->old_version) {
+        head->expects_continue = true;
+        return http_equal_ignoring_case(value, span_of("100-continue")) ? HTTP_COMPLETE : 417;
+    }
+    return HTTP_COMPLETE;
+}
+
+static inline int parse_field(struct http_head *head, struct findings *findings,
+                              const char **cursor, const char *end)
+{
+    const char *name = *cursor;
+    const char *colon = skip_token(name, end);
+
+    if (unlikely(colon == end))
+        return HTTP_INCOMPLETE;
+    /* This also refuses a space before the colon, and a folded line (sections 5.1 and 5.2). */
+    if (unlikely(*colon != ':' || colon == name))
+        return BAD_REQUEST;
+    if (unlikely(head->request.field_count == HTTP_MAX_FIELDS))
+        return 431;
+    *cursor = skip_field_text(colon + 1, end);
+
+    const weft_http_field field = {{name, (size_t)(colon - name)}, trimmed(colon + 1, *cursor)};
+    const int result = take_line_end(cursor, end);
+
+    head->fields[head->request.field_count++] = field;
+    return result == HTTP_COMPLETE ? note_field(head, findings, field.name, field.value) : result;
+}
+
+/* Sections 3.2, 6.1 and 6.3. */
+static inline int conclude(struct http_head *head, const struct findings *findings)
+{
+    head->keep_alive = !findings->close && (!head->old_version || findings->keep_alive);
+    if (unlikely(findings->hosts > 1 || (findings->hosts == 0 && !head->old_version)))
+        return BAD_REQUEST;
+    if (unlikely(head->chunked && (head->has_length || head->old_version)))
+        return BAD_REQUEST;
+    return HTTP_COMPLETE;
+}
+
+int http_parse_head(struct http_head *head, const char *text, size_t size)
+{
+    const char *end = text + MIN(size, HTTP_MAX_HEAD);
+    const char *at = text;
+    struct findings findings = {0};
+
+    head->request.fields = head->fields;
+    head->request.field_count = 0;
+    head->content_length = 0;
+    head->has_length = head->chunked = head->expects_continue = false;
+
+    int result = parse_request_line(head, &at, end);
+
+    if (unlikely(result == HTTP_INCOMPLETE && size >= HTTP_MAX_HEAD))
+        return 414;
+    while (result == HTTP_COMPLETE && at < end && *at != '\r' && *at != '\n')
+        result = parse_field(head, &findings, &at, end);
+    if (likely(result == HTTP_COMPLETE))
+        result = take_line_end(&at, end);
+    if (unlikely(result != HTTP_COMPLETE))
+        return result == HTTP_INCOMPLETE && size >= HTTP_MAX_HEAD ? 431 : result;
+    head->size = (size_t)(at - text);
+    return conclude(head, &findings);
+}
+
+static int hex_value(char c)
+{
+    if (is_digit(c))
+        return c - '0';
+    return lower(c) >= 'a' && lower(c) <= 'f' ? lower(c) - 'a' + 10 : -1;
+}
+
+/* Section 7.1. Extensions are checked for control characters and otherwise ignored. */
+bool http_parse_chunk_size(weft_span line, uint64_t *size)
+{
+    size_t digits = 0;
+
+    for (*size = 0; digits < line.size && hex_value(line.data[digits]) >= 0; digits++) {
+        if (*size > UINT64_MAX >> 8)
+            return false;
+        *size = *size << 4 | (uint64_t)hex_value(line.data[digits]);
+    }
+
+    const weft_span rest = trimmed(line.data + digits, line.data + line.size);
+
+    return digits > 0 && (rest.size == 0 || (rest.data[0] == ';' && http_is_field_text(rest)));
+}
+
+weft_span weft_http_header(const weft_request *request, const char *name)
+{
+    const weft_span wanted = span_of(name);
+
+    for (size_t i = 0; i < request->field_count; i++)
+        if (http_equal_ignoring_case(request->fields[i].name, wanted))
+            return request->fields[i].value;
+    return (weft_span){0};
+}

@@ -1,0 +1,113 @@
+/* Choosing drivers, and reserving an address on them. */
+#include "net/bound.h"
+
+unsigned route_to(struct net *net, const weft_address *address, enum path path)
+{
+    struct stream_driver *bypass = net->drivers[BYPASS];
+
+    if (path != PATH_BY_ROUTE)
+        return path == PATH_BYPASS ? BYPASS : KERNEL;
+    return bypass && bypass->ops->reaches(bypass, address) ? BYPASS : KERNEL;
+}
+
+static bool belongs_to(struct net *net, unsigned kind, const struct endpoint *endpoint)
+{
+    struct stream_driver *bypass = net->drivers[BYPASS];
+    const weft_address *address = &endpoint->ip;
+
+    if (endpoint->path != PATH_BY_ROUTE || !bypass)
+        return kind == (endpoint->path == PATH_BYPASS ? BYPASS : KERNEL);
+    if (address->any.sa_family == AF_INET && address->v4.sin_addr.s_addr == INADDR_ANY)
+        return true;
+    return (kind == BYPASS) == bypass->ops->owns(bypass, address);
+}
+
+static const char *fix_for(int error)
+{
+    switch (error) {
+    case -EADDRINUSE:
+        return "stop the process that has it (ss -lntupx shows which), or choose another";
+    case -EACCES:
+        return "use a port above 1023 or a path that you may write, or run with "
+               "CAP_NET_BIND_SERVICE";
+    case -EADDRNOTAVAIL:
+        return "use an address that this host has, or :port for all of them";
+    case -EMFILE:
+        return "raise the open-file limit (ulimit -n)";
+    default:
+        return "check the address";
+    }
+}
+
+int bind_failed(const struct bind_request *request, int error, struct problem *problem)
+{
+    return problem_set(problem, error, fix_for(error), "cannot listen on %s (%s): %s",
+                       request->text, request->type == SOCK_STREAM ? "stream" : "UDP",
+                       strerror(-error));
+}
+
+static int reserve(struct bound *bound, struct net *net, struct bind_request *request,
+                   struct problem *problem)
+{
+    const char *expected = endpoint_parse(&request->endpoint, request->text);
+
+    if (!expected && request->type == SOCK_DGRAM && request->endpoint.ip.any.sa_family == AF_UNIX)
+        expected = "an IP address for UDP";
+    if (expected)
+        return problem_set(problem, -EINVAL, NULL, "cannot listen on '%s': expected %s",
+                           request->text, expected);
+    for (unsigned kind = 0; kind < DRIVER_KINDS; kind++) {
+        struct stream_driver *driver = net->drivers[kind];
+
+        if (!belongs_to(net, kind, &request->endpoint))
+            continue;
+        if (!driver)
+            return problem_set(problem, -EADDRNOTAVAIL,
+                               "choose one with --driver, or drop the prefix",
+                               "cannot listen on %s: there is no bypass driver", request->text);
+
+        const int error = driver->ops->bind(driver, request, &bound->bindings[kind], problem);
+
+        if (error)
+            return error;
+        /* If the first driver chose the port, the second is asked for the same. */
+        request->endpoint.ip = bound->address = bound->bindings[kind]->address;
+    }
+    return 0;
+}
+
+int bound_reserve(struct bound *bound, struct net *net, const char *address, int type,
+                  bool every_reactor)
+{
+    struct bind_request request = {.type = type, .every_reactor = every_reactor, .text = address};
+    struct problem problem;
+
+    *bound = (struct bound){0};
+
+    const int error = reserve(bound, net, &request, &problem);
+
+    if (error) {
+        bound_release(bound, net);
+        /* One reactor's listener is the program's own business; a server's failure ends it. */
+        log_problem(every_reactor ? WEFT_ERROR : WEFT_WARNING, &problem);
+    }
+    return error;
+}
+
+void bound_release(struct bound *bound, struct net *net)
+{
+    for (unsigned kind = 0; kind < DRIVER_KINDS; kind++) {
+        if (bound->bindings[kind])
+            net->drivers[kind]->ops->unbind(net->drivers[kind], bound->bindings[kind]);
+        bound->bindings[kind] = NULL;
+    }
+}
+
+void ports_close(struct port *ports[DRIVER_KINDS])
+{
+    for (unsigned kind = 0; kind < DRIVER_KINDS; kind++) {
+        if (ports[kind])
+            ports[kind]->driver->ops->close_port(ports[kind]);
+        ports[kind] = NULL;
+    }
+}

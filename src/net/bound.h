@@ -1,0 +1,22 @@
+/* Which drivers an address belongs to, and an address reserved on each of them. */
+#pragma once
+
+#include "net/stream.h"
+
+/* Read-only once made, so every reactor may use it. The reactor that made it releases it. */
+struct bound {
+    weft_address address;
+    struct binding *bindings[DRIVER_KINDS]; /* NULL where the address is not that driver's */
+};
+
+/* KERNEL or BYPASS. */
+unsigned route_to(struct net *net, const weft_address *address, enum path path);
+
+/* Logs why if it fails. */
+int bound_reserve(struct bound *bound, struct net *net, const char *address, int type,
+                  bool every_reactor);
+
+/* Does nothing to a zeroed struct. */
+void bound_release(struct bound *bound, struct net *net);
+
+void ports_close(struct port *ports[DRIVER_KINDS]);

@@ -1,0 +1,170 @@
+/* Making a connection, what its driver reports, and its small accessors. */
+#include "fiber/wait.h"
+#include "net/listener.h"
+
+weft_conn *conn_new(struct stream_driver *driver)
+{
+    weft_conn *conn = slab_alloc(&driver->conns);
+
+    if (unlikely(!conn)) {
+        driver->net->scheduler->counters.out_of_memory++;
+        return NULL;
+    }
+    *conn = (weft_conn){.net = driver->net, .driver = driver, .references = 1};
+    list_init(&conn->readers);
+    list_init(&conn->writers);
+    list_init(&conn->link);
+    timer_init(&conn->timer, conn_on_timer);
+    return conn;
+}
+
+void conn_free(weft_conn *conn)
+{
+    queue_clear(&conn->output);
+    slab_free(&conn->driver->conns, conn);
+}
+
+int conn_wait(weft_conn *conn, struct list *queue, weft_time deadline)
+{
+    /* Another fiber may close it between the wake-up and this fiber's turn. */
+    conn->references++;
+
+    const int error = wait_on(conn->net->scheduler, queue, deadline);
+    const bool closed = conn->closed;
+
+    conn_unref(conn);
+    return unlikely(closed) ? -EBADF : error;
+}
+
+static inline void announce_input(weft_conn *conn)
+{
+    conn->input_moved = true;
+    if (conn->idle)
+        listener_schedule(conn);
+    wake_all(&conn->readers);
+}
+
+void conn_connected(weft_conn *conn)
+{
+    conn->connecting = false;
+    wake_all(&conn->writers);
+}
+
+void conn_received(weft_conn *conn, struct buffer *buffer)
+{
+    struct net *net = conn->net;
+
+    if (unlikely(conn->closed || conn->detached)) {
+        buffer_discard(buffer);
+        if (conn->closed && !conn->sending)
+            conn_continue_closing(conn);
+        return;
+    }
+    if (unlikely(!queue_adopt(&conn->input, &net->heap, buffer))) {
+        conn_break(conn, -ENOMEM);
+        return;
+    }
+    if (unlikely(conn->input.bytes > CONN_INPUT_LIMIT / 2) && !conn->throttled) {
+        conn->throttled = true;
+        net->scheduler->counters.input_pauses++;
+    }
+    announce_input(conn);
+}
+
+void conn_input_ended(weft_conn *conn)
+{
+    conn->input_ended = true;
+    announce_input(conn);
+    if (conn->closed && !conn->sending)
+        conn_continue_closing(conn);
+}
+
+void conn_sent(weft_conn *conn)
+{
+    const size_t unsent = conn_unsent(conn);
+
+    conn->sending = unsent > 0;
+    if (unsent <= CONN_OUTPUT_LIMIT / 2)
+        wake_all(&conn->writers);
+    if (unlikely(conn->closed))
+        conn_continue_closing(conn);
+}
+
+void conn_failed(weft_conn *conn, int error)
+{
+    /* -ETIMEDOUT means that a deadline passed, and invites a retry. */
+    if (error == -ETIMEDOUT && !conn->connecting)
+        error = -ECONNABORTED;
+    if (!conn->error)
+        conn->error = error;
+    announce_input(conn);
+    wake_all(&conn->writers);
+    if (conn->closed)
+        conn_continue_closing(conn);
+}
+
+int weft_connect(weft_conn **out, const char *address, weft_time deadline)
+{
+    struct net *net = reactor_for(__func__)->net;
+    struct endpoint to;
+    weft_conn *conn;
+
+    if (endpoint_parse(&to, address))
+        return -EINVAL;
+    if (to.wildcard)
+        to.ip.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+
+    struct stream_driver *driver = net->drivers[route_to(net, &to.ip, to.path)];
+    int error = driver ? driver->ops->connect(driver, &to, &conn) : -ENETUNREACH;
+
+    if (error)
+        return error;
+    conn->references++;
+    conn->connecting = true;
+    list_append(&net->conns, &conn->link);
+    error = wait_on(net->scheduler, &conn->writers, deadline);
+    if (conn->connecting) {
+        error = error ? error : conn->error;
+        conn_release(conn, true);
+        return error;
+    }
+    net->scheduler->counters.connected++;
+    *out = conn;
+    return 0;
+}
+
+static int get_address(weft_conn *conn, bool peer, weft_address *out, const char *call)
+{
+    net_check_owner(conn->net, call);
+    if (conn->closed || conn->detached)
+        return conn_status(conn);
+    return conn->driver->ops->address(conn, peer, out);
+}
+
+int weft_local_address(weft_conn *conn, weft_address *out)
+{
+    return get_address(conn, false, out, __func__);
+}
+
+int weft_peer_address(weft_conn *conn, weft_address *out)
+{
+    return get_address(conn, true, out, __func__);
+}
+
+void weft_set_state(weft_conn *conn, void *state, void (*destroy)(void *state))
+{
+    void (*const destroy_old)(void *) = conn->destroy_state;
+    void *const old = conn->state;
+
+    net_check_owner(conn->net, __func__);
+    conn->state = state;
+    conn->destroy_state = destroy;
+    if (destroy_old && (old != state || conn->released))
+        destroy_old(old);
+}
+
+void *weft_state(const weft_conn *conn)
+{
+    net_check_owner(conn->net, __func__);
+    return conn->state;
+}

@@ -1,0 +1,103 @@
+/*
+ * A connection, above the stream seam. Only its reactor touches it. It is freed when the program,
+ * the driver and every fiber waiting on it have let go.
+ */
+#pragma once
+
+#include <weft/conn.h>
+
+#include "net/net.h"
+
+#define CONN_INPUT_LIMIT (2 * WEFT_PEEK_MAX)
+#define CONN_OUTPUT_LIMIT (256 * KIB)
+
+struct weft_conn {
+    struct net *net;
+    struct stream_driver *driver;
+    struct queue input;
+    struct queue output;
+
+    uint32_t in_flight; /* bytes at the head of `output` that are sent, but kept for resending */
+    int error;
+    uint32_t references;
+    bool connecting;
+    bool input_ended;
+    bool input_moved; /* input came, ended or was taken since the handler was called */
+    bool throttled;   /* the driver may have stopped receiving */
+    bool output_ended;
+    bool sending;    /* the driver has yet to finish with `output` */
+    bool writing;    /* a fiber is part-way through a write */
+    bool wants_idle; /* the running handler has called weft_idle */
+    bool idle;       /* served, with no handler running or about to */
+    bool accepted;
+    bool closed;   /* the program's calls fail */
+    bool released; /* the program has no handle */
+    bool detached; /* the driver has been told to close */
+    struct list readers;
+    struct list writers;
+
+    struct job job;                 /* calls the handler */
+    struct weft_listener *listener; /* if it is served */
+    struct weft_fiber *handler;     /* while that runs */
+    struct buffer *retired;         /* no longer in `input`, but perhaps still peeked at */
+    void *state;
+
+    struct timer timer; /* the idle deadline, and then the bounds on closing */
+    void (*destroy_state)(void *state);
+    weft_time linger_end;
+    struct list link; /* in its listener's `conns`, or the net's */
+};
+
+void conn_free(weft_conn *conn);
+
+static inline void conn_unref(weft_conn *conn)
+{
+    if (--conn->references == 0)
+        conn_free(conn);
+}
+
+static inline size_t conn_unsent(const weft_conn *conn)
+{
+    return conn->output.bytes - conn->in_flight;
+}
+
+static inline void net_check_owner(const struct net *net, const char *call)
+{
+    if (unlikely(net->scheduler != current_scheduler))
+        log_misuse(call, "was given an object that belongs to another reactor");
+}
+
+/* The rest is for src/net, and for the protocols that are built on it. */
+
+/* Why no more can be done with the connection, or 0. */
+static inline int conn_status(const weft_conn *conn)
+{
+    return unlikely(conn->closed) ? -EBADF : conn->error;
+}
+
+/* Waits on one of its queues. After an error the connection may be gone. */
+int conn_wait(weft_conn *conn, struct list *queue, weft_time deadline);
+
+/*
+ * Room for `size` bytes, at most 64 KiB, to write in place and then conn_commit. NULL, with *error,
+ * where weft_write would fail.
+ */
+uint8_t *conn_reserve(weft_conn *conn, size_t size, weft_time deadline, int *error);
+void conn_commit(weft_conn *conn, size_t size);
+
+void conn_end_output(weft_conn *conn);
+void conn_drop_input(weft_conn *conn, size_t size);
+
+/* Resets it because of a failure on this side, which later calls return. */
+void conn_break(weft_conn *conn, int error);
+
+/* Takes the next step of closing, if there is one. */
+void conn_continue_closing(weft_conn *conn);
+
+/* Stops waiting for the peer of a closed connection. */
+void conn_give_up(weft_conn *conn);
+
+/* Gives up the program's handle, and closes in the background. */
+void conn_release(weft_conn *conn, bool reset);
+
+void conn_on_timer(struct timer *timer);

@@ -1,0 +1,153 @@
+/*
+ * Closing, which needs no fiber: flush, send FIN, then discard input for a while. Closing a socket
+ * with input still arriving would reset it, and the reset could overtake the last reply.
+ */
+#include "fiber/wait.h"
+#include "net/listener.h"
+
+#define FLUSH_STALL_LIMIT (60 * WEFT_SECOND) /* without progress, when nobody gave a deadline */
+#define LINGER_SILENCE (2 * WEFT_SECOND)
+#define LINGER_SILENCE_AT_SHUTDOWN (200 * WEFT_MILLISECOND)
+#define LINGER_LIMIT (30 * WEFT_SECOND)
+
+static void detach(weft_conn *conn, bool reset)
+{
+    if (conn->detached)
+        return;
+    conn->detached = true;
+    if (conn->released) {
+        timer_cancel(&conn->timer);
+        list_remove(&conn->link);
+    }
+    conn->driver->ops->close(conn, reset);
+}
+
+void conn_break(weft_conn *conn, int error)
+{
+    if (error == -ENOMEM)
+        conn->net->scheduler->counters.out_of_memory++;
+    conn->references++;
+    conn_failed(conn, error);
+    detach(conn, true);
+    conn_unref(conn);
+}
+
+void conn_give_up(weft_conn *conn)
+{
+    if (conn->sending) {
+        conn->net->scheduler->counters.close_timeouts++;
+        conn_break(conn, -ECONNABORTED);
+    } else {
+        detach(conn, false);
+    }
+}
+
+static weft_time linger_deadline(weft_conn *conn, weft_time now)
+{
+    const bool stopping = conn->net->reactor->stopping;
+
+    if (conn->linger_end == 0)
+        conn->linger_end = now + LINGER_LIMIT;
+    return MIN(now + (stopping ? LINGER_SILENCE_AT_SHUTDOWN : LINGER_SILENCE), conn->linger_end);
+}
+
+void conn_continue_closing(weft_conn *conn)
+{
+    struct scheduler *scheduler = conn->net->scheduler;
+
+    if (conn->detached)
+        return;
+    if (conn->error)
+        detach(conn, true);
+    else if (!conn->sending && conn->input_ended)
+        detach(conn, false);
+    else if (!conn->sending)
+        timer_set(&scheduler->wheel, &conn->timer, linger_deadline(conn, scheduler->now));
+    else if (conn->released)
+        timer_set(&scheduler->wheel, &conn->timer, scheduler->now + FLUSH_STALL_LIMIT);
+}
+
+void conn_on_timer(struct timer *timer)
+{
+    weft_conn *conn = container_of(timer, weft_conn, timer);
+
+    if (conn->idle)
+        conn_release(conn, false);
+    else if (conn->closed)
+        conn_give_up(conn);
+}
+
+static void begin_closing(weft_conn *conn, bool reset)
+{
+    if (!conn->closed) {
+        conn->closed = true;
+        timer_pause(&conn->timer);
+        conn_drop_input(conn, conn->input.bytes);
+        wake_all(&conn->readers);
+        wake_all(&conn->writers);
+    }
+    if (reset)
+        conn_break(conn, -ECONNABORTED);
+    else if (conn->sending || conn->writing ||
+             !conn->input_ended) /* else the driver's close says it */
+        conn_end_output(conn);
+    conn_continue_closing(conn);
+}
+
+void conn_release(weft_conn *conn, bool reset)
+{
+    struct net *net = conn->net;
+
+    conn->released = true;
+    conn->idle = false;
+    net->serving -= conn->accepted;
+    list_remove(&conn->link);
+    if (conn->listener)
+        listener_forget(conn->listener);
+    if (conn->detached)
+        timer_cancel(&conn->timer);
+    else
+        list_append(&net->conns, &conn->link);
+    begin_closing(conn, reset);
+    weft_set_state(conn, NULL, NULL);
+    conn_unref(conn);
+}
+
+/* A served connection's handle lives until its handler returns. */
+static void let_go(weft_conn *conn)
+{
+    if (conn->idle || (!conn->listener && !conn->released))
+        conn_release(conn, false);
+}
+
+int weft_close(weft_conn *conn, weft_time deadline)
+{
+    int error = 0;
+
+    net_check_owner(conn->net, __func__);
+    if (conn->closed)
+        return -EBADF;
+
+    const bool had_output = conn_unsent(conn) > 0;
+
+    /* Another fiber may close a served connection, whose handler then returns first. */
+    conn->references++;
+    begin_closing(conn, false);
+    while (had_output && conn->sending && !conn->error && !error)
+        error = wait_on(conn->net->scheduler, &conn->writers, deadline);
+    if (error && conn->sending)
+        conn_break(conn, -ECONNABORTED);
+    else
+        error = conn->error;
+    if (!conn->released)
+        let_go(conn);
+    conn_unref(conn);
+    return error;
+}
+
+void weft_abort(weft_conn *conn)
+{
+    net_check_owner(conn->net, __func__);
+    begin_closing(conn, true);
+    let_go(conn);
+}

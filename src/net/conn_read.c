@@ -1,0 +1,151 @@
+/* The ways to read. */
+#include "net/stream.h"
+
+SLOW_PATH static void release_retired(weft_conn *conn)
+{
+    buffer_release_all(conn->retired);
+    conn->retired = NULL;
+}
+
+static inline void drop_input(weft_conn *conn, size_t size)
+{
+    queue_drop(&conn->input, size);
+    conn->input_moved |= size > 0;
+    if (unlikely(conn->retired))
+        release_retired(conn);
+    if (unlikely(conn->throttled) && conn->input.bytes <= CONN_INPUT_LIMIT / 2) {
+        conn->throttled = false;
+        if (!conn->detached)
+            conn->driver->ops->resume(conn);
+    }
+}
+
+void conn_drop_input(weft_conn *conn, size_t size)
+{
+    drop_input(conn, size);
+}
+
+/* Returns 1 once `size` bytes are queued, 0 at a clean end of stream, or an error. */
+static inline int await_input(weft_conn *conn, size_t size, weft_time deadline)
+{
+    while (conn->input.bytes < size) {
+        int error = conn_status(conn);
+
+        if (unlikely(error))
+            return error;
+        if (unlikely(conn->input_ended))
+            return conn->input.bytes == 0 ? 0 : -ENODATA;
+        error = conn_wait(conn, &conn->readers, deadline);
+        if (unlikely(error))
+            return error;
+    }
+    return 1;
+}
+
+static inline size_t take_input(weft_conn *conn, void *buf, size_t size)
+{
+    const size_t count = MIN(size, conn->input.bytes);
+
+    cursor_read(&(struct cursor){.buffer = conn->input.head}, buf, count);
+    drop_input(conn, count);
+    return count;
+}
+
+ssize_t weft_read(weft_conn *conn, void *buf, size_t size, weft_time deadline)
+{
+    net_check_owner(conn->net, __func__);
+    if (unlikely(size == 0))
+        return conn_status(conn);
+
+    const int ready = await_input(conn, 1, deadline);
+
+    return ready <= 0 ? ready : (ssize_t)take_input(conn, buf, size);
+}
+
+/* Returns what a failed read had taken to the stream, so that the failure loses nothing. */
+static int put_back(weft_conn *conn, const void *data, size_t size, int error)
+{
+    if (error == -EBADF)
+        return error;
+    if (!queue_prepend(&conn->input, &conn->net->heap, data, size)) {
+        queue_clear(&conn->input);
+        conn_break(conn, -ENOMEM);
+        return -ENOMEM;
+    }
+    conn->throttled |= conn->input.bytes > CONN_INPUT_LIMIT / 2;
+    return error == 0 ? -ENODATA : error;
+}
+
+ssize_t weft_read_exact(weft_conn *conn, void *buf, size_t size, weft_time deadline)
+{
+    net_check_owner(conn->net, __func__);
+    for (size_t done = 0; done < size;) {
+        const int ready = await_input(conn, MIN(size - done, WEFT_PEEK_MAX), deadline);
+
+        if (ready <= 0)
+            return done == 0 ? ready : put_back(conn, buf, done, ready);
+        done += take_input(conn, (char *)buf + done, size - done);
+    }
+    return (ssize_t)size;
+}
+
+ssize_t weft_peek(weft_conn *conn, const void **data, size_t at_least, weft_time deadline)
+{
+    net_check_owner(conn->net, __func__);
+    if (unlikely(at_least > WEFT_PEEK_MAX))
+        return -EMSGSIZE;
+
+    const int ready = await_input(conn, MAX(at_least, 1), deadline);
+
+    if (unlikely(ready <= 0))
+        return ready;
+    if (unlikely(conn->input.head->size < at_least) &&
+        !queue_gather(&conn->input, &conn->net->heap, at_least, &conn->retired))
+        return -ENOMEM;
+    *data = conn->input.head->data;
+    return conn->input.head->size;
+}
+
+size_t weft_available(const weft_conn *conn)
+{
+    net_check_owner(conn->net, __func__);
+    return conn->input.bytes;
+}
+
+void weft_consume(weft_conn *conn, size_t size)
+{
+    net_check_owner(conn->net, __func__);
+    if (likely(size <= conn->input.bytes))
+        drop_input(conn, size);
+    else if (!conn->closed)
+        log_misuse(__func__, "was asked for more bytes than have arrived");
+}
+
+ssize_t weft_read_until(weft_conn *conn, void *buf, size_t size, const char *delimiter,
+                        weft_time deadline)
+{
+    const size_t delimiter_size = strlen(delimiter);
+    const size_t limit = MIN(size, WEFT_PEEK_MAX);
+
+    net_check_owner(conn->net, __func__);
+    if (delimiter_size == 0)
+        return -EINVAL;
+    for (size_t searched = 0; searched < limit;) {
+        const void *data = NULL;
+        const ssize_t peeked = weft_peek(conn, &data, searched + 1, deadline);
+
+        if (peeked <= 0)
+            return peeked;
+
+        const char *text = data;
+        const size_t from = searched - MIN(searched, delimiter_size - 1);
+
+        searched = MIN((size_t)peeked, limit);
+
+        const char *found = memmem(text + from, searched - from, delimiter, delimiter_size);
+
+        if (found)
+            return (ssize_t)take_input(conn, buf, (size_t)(found - text) + delimiter_size);
+    }
+    return -EMSGSIZE;
+}

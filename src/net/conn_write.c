@@ -1,0 +1,155 @@
+/* Corked writes, back-pressure, flush and half-close. */
+#include <limits.h>
+
+#include "fiber/wait.h"
+#include "net/stream.h"
+
+static inline void start_sending(weft_conn *conn)
+{
+    if (!conn->sending) {
+        conn->sending = true;
+        conn->driver->ops->send(conn);
+    }
+}
+
+static inline int write_status(const weft_conn *conn)
+{
+    const int error = conn_status(conn);
+
+    return !error && unlikely(conn->output_ended) ? -EPIPE : error;
+}
+
+/* `own_turn`: the caller is the fiber that set conn->writing. */
+static inline int await_room(weft_conn *conn, bool own_turn, weft_time deadline)
+{
+    for (;;) {
+        int error = write_status(conn);
+
+        if (unlikely(error))
+            return error;
+        if (likely(conn_unsent(conn) < CONN_OUTPUT_LIMIT && (own_turn || !conn->writing)))
+            return 0;
+        conn->net->scheduler->counters.output_waits++;
+        error = conn_wait(conn, &conn->writers, deadline);
+        if (error)
+            return error;
+    }
+}
+
+static inline int enqueue(weft_conn *conn, const void *data, size_t size)
+{
+    if (unlikely(!queue_append(&conn->output, &conn->net->heap, data, size))) {
+        conn_break(conn, -ENOMEM);
+        return -ENOMEM;
+    }
+    start_sending(conn);
+    return 0;
+}
+
+/* Queues a limit's worth at a time, keeping other writers out until it is done. */
+static int write_large(weft_conn *conn, const struct iovec *parts, size_t count, weft_time deadline)
+{
+    int error = 0;
+
+    conn->writing = true;
+    conn->references++;
+    for (size_t i = 0; i < count && !error; i++) {
+        for (size_t done = 0; done < parts[i].iov_len && !error; done += CONN_OUTPUT_LIMIT) {
+            error = await_room(conn, true, deadline);
+            if (!error)
+                error = enqueue(conn, (const char *)parts[i].iov_base + done,
+                                MIN(parts[i].iov_len - done, CONN_OUTPUT_LIMIT));
+        }
+    }
+    conn->writing = false;
+    wake_all(&conn->writers);
+    if (error)
+        conn_break(conn, -ECONNABORTED);
+    conn_unref(conn);
+    return error;
+}
+
+static inline ssize_t write_parts(weft_conn *conn, const struct iovec *parts, size_t count,
+                                  weft_time deadline)
+{
+    size_t total = 0;
+
+    for (size_t i = 0; i < count; i++)
+        if (unlikely(__builtin_add_overflow(total, parts[i].iov_len, &total) || total > SSIZE_MAX))
+            return -EINVAL;
+    if (unlikely(total == 0))
+        return write_status(conn);
+
+    int error = await_room(conn, false, deadline);
+
+    if (unlikely(total > CONN_OUTPUT_LIMIT) && !error)
+        error = write_large(conn, parts, count, deadline);
+    else
+        for (size_t i = 0; i < count && !error; i++)
+            error = enqueue(conn, parts[i].iov_base, parts[i].iov_len);
+    return error ? error : (ssize_t)total;
+}
+
+ssize_t weft_write(weft_conn *conn, const void *buf, size_t size, weft_time deadline)
+{
+    net_check_owner(conn->net, __func__);
+    return write_parts(conn, &(struct iovec){(void *)buf, size}, 1, deadline);
+}
+
+ssize_t weft_writev(weft_conn *conn, const struct iovec *parts, size_t count, weft_time deadline)
+{
+    net_check_owner(conn->net, __func__);
+    return write_parts(conn, parts, count, deadline);
+}
+
+uint8_t *conn_reserve(weft_conn *conn, size_t size, weft_time deadline, int *error)
+{
+    *error = await_room(conn, false, deadline);
+    if (unlikely(*error))
+        return NULL;
+
+    uint8_t *room = queue_reserve(&conn->output, &conn->net->heap, size);
+
+    if (unlikely(!room))
+        *error = -ENOMEM;
+    return room;
+}
+
+void conn_commit(weft_conn *conn, size_t size)
+{
+    queue_commit(&conn->output, size);
+    start_sending(conn);
+}
+
+int weft_flush(weft_conn *conn, weft_time deadline)
+{
+    net_check_owner(conn->net, __func__);
+    while (conn->sending && !conn_status(conn)) {
+        const int error = conn_wait(conn, &conn->writers, deadline);
+
+        if (error)
+            return error;
+    }
+    return conn_status(conn);
+}
+
+void conn_end_output(weft_conn *conn)
+{
+    /* An end of stream in the middle of a write would pass for a clean one. */
+    if (conn->writing)
+        conn_break(conn, -ECONNABORTED);
+    if (conn->output_ended || conn->error)
+        return;
+    conn->output_ended = true;
+    conn->sending = true;
+    conn->driver->ops->send(conn);
+    wake_all(&conn->writers);
+}
+
+int weft_shutdown(weft_conn *conn)
+{
+    net_check_owner(conn->net, __func__);
+    if (!conn->closed)
+        conn_end_output(conn);
+    return conn_status(conn);
+}

@@ -1,0 +1,31 @@
+/* An address as a user gave it, parsed. */
+#pragma once
+
+#include <sys/un.h>
+#include <weft/address.h>
+
+/* Which driver was asked for, by a `kernel:` or `bypass:` prefix. */
+enum path { PATH_BY_ROUTE, PATH_KERNEL, PATH_BYPASS };
+
+struct endpoint {
+    union {
+        weft_address ip;
+        struct sockaddr_un local;
+    };
+    bool wildcard; /* `:port`: both families, held as 0.0.0.0 */
+    enum path path;
+};
+
+/* Returns NULL, or what was expected instead. */
+const char *endpoint_parse(struct endpoint *endpoint, const char *text);
+
+socklen_t address_size(const struct sockaddr *address);
+void address_set_port(weft_address *address, uint16_t port);
+
+/* Users see an IPv4 peer as IPv4, also on a socket that takes both families. */
+void address_unmap(weft_address *address);
+
+static inline weft_address address_v4(in_addr_t ip, in_port_t port)
+{
+    return (weft_address){.v4 = {.sin_family = AF_INET, .sin_port = port, .sin_addr.s_addr = ip}};
+}

@@ -1,0 +1,216 @@
+/* Listeners, and the calling of handlers. */
+#include "net/listener.h"
+
+#include "fiber/wait.h"
+
+enum { ACCEPT_QUEUE_LIMIT = 4096 };
+
+static void set_conn_count(weft_listener *listener, size_t count)
+{
+    const struct port *port = listener->ports[KERNEL];
+
+    listener->conn_count = count;
+    if (port && port->load)
+        *port->load = count;
+}
+
+void listener_forget(weft_listener *listener)
+{
+    set_conn_count(listener, listener->conn_count - 1);
+    if (listener->conn_count == 0 && listener->handler)
+        wake_all(&listener->waiters);
+}
+
+/* Returns whether the connection stays open. */
+static inline bool keep_for_later(weft_conn *conn)
+{
+    const bool over = conn->input_ended || conn->error;
+
+    if (conn->input_moved && (conn->input.bytes > 0 || over)) {
+        listener_schedule(conn);
+        return true;
+    }
+    conn->idle = !over && !conn->listener->stopped;
+    return conn->idle;
+}
+
+static void call_handler(struct job *job)
+{
+    weft_conn *conn = container_of(job, weft_conn, job);
+    const weft_listener *listener = conn->listener;
+    struct weft_fiber *self = conn->net->scheduler->running;
+    int result = 0;
+
+    self->name = "handler";
+    conn->handler = self;
+    conn->wants_idle = false;
+    conn->input_moved = false;
+    if (likely(!conn->closed))
+        result = listener->handler(conn, listener->arg);
+    conn->handler = NULL;
+
+    const bool failed = result < 0 || self->cancelled;
+
+    if (!conn->wants_idle || failed || conn->closed || !keep_for_later(conn))
+        conn_release(conn, failed && !conn->closed);
+}
+
+int weft_idle(weft_conn *conn, weft_time deadline)
+{
+    net_check_owner(conn->net, __func__);
+    if (unlikely(conn->handler != conn->net->scheduler->running))
+        log_misuse(__func__, "was called by a fiber that is not the connection's handler");
+    if (likely(!conn->closed)) {
+        conn->wants_idle = true;
+        timer_set(&conn->net->scheduler->wheel, &conn->timer, deadline);
+    }
+    return 0;
+}
+
+void listener_accepted(weft_listener *listener, weft_conn *conn)
+{
+    struct net *net = listener->net;
+
+    conn->references++;
+    conn->accepted = true;
+    conn->listener = listener;
+    list_append(&listener->conns, &conn->link);
+    set_conn_count(listener, listener->conn_count + 1);
+    net->serving++;
+    net->scheduler->counters.accepted++;
+
+    if (listener->handler) {
+        conn->job.run = call_handler;
+        listener_schedule(conn);
+    } else if (listener->conn_count <= ACCEPT_QUEUE_LIMIT) {
+        wake_all(&listener->waiters);
+    } else {
+        net->scheduler->counters.accept_overflows++;
+        conn_release(conn, true);
+    }
+}
+
+int listener_open(weft_listener **out, struct net *net, const struct bound *bound,
+                  weft_handler *handler, void *arg)
+{
+    weft_listener *listener = malloc(sizeof *listener);
+
+    if (!listener)
+        return -ENOMEM;
+    *listener = (weft_listener){.net = net, .handler = handler, .arg = arg, .references = 1};
+    list_init(&listener->conns);
+    list_init(&listener->waiters);
+    list_append(&net->listeners, &listener->link);
+
+    for (unsigned kind = 0; kind < DRIVER_KINDS; kind++) {
+        struct stream_driver *driver = net->drivers[kind];
+
+        if (!bound->bindings[kind])
+            continue;
+
+        const int error =
+            driver->ops->listen(driver, bound->bindings[kind], listener, &listener->ports[kind]);
+
+        if (error) {
+            weft_listener_close(listener);
+            return error;
+        }
+    }
+    if (net->reactor->stopping)
+        listener_stop(listener);
+    *out = listener;
+    return 0;
+}
+
+void listener_stop(weft_listener *listener)
+{
+    struct list unvisited;
+
+    listener->stopped = true;
+    ports_close(listener->ports);
+    wake_all(&listener->waiters);
+
+    /* A destructor may close other connections, so no pointer into the list is kept across one. */
+    list_init(&unvisited);
+    list_splice(&unvisited, &listener->conns);
+    while (!list_empty(&unvisited)) {
+        weft_conn *conn = list_pop(&unvisited, weft_conn, link);
+
+        list_append(&listener->conns, &conn->link);
+        if (conn->idle || !listener->handler)
+            conn_release(conn, !listener->handler);
+    }
+}
+
+void listener_drain(weft_listener *listener, bool cancel)
+{
+    listener_stop(listener);
+    list_for_each (node, &listener->conns) {
+        weft_conn *conn = container_of(node, weft_conn, link);
+
+        if (cancel && conn->handler)
+            weft_cancel(conn->handler);
+        else if (cancel)
+            weft_abort(conn);
+    }
+    while (listener->conn_count > 0)
+        wait_shielded(listener->net->scheduler, &listener->waiters);
+}
+
+static void listener_unref(weft_listener *listener)
+{
+    if (--listener->references == 0)
+        free(listener);
+}
+
+void weft_listener_close(weft_listener *listener)
+{
+    net_check_owner(listener->net, __func__);
+    listener_stop(listener);
+    listener->closed = true;
+    bound_release(&listener->bound, listener->net);
+    list_remove(&listener->link);
+    listener_unref(listener);
+}
+
+int weft_listen(weft_listener **out, const char *address)
+{
+    struct net *net = reactor_for(__func__)->net;
+    struct bound bound;
+    int error = bound_reserve(&bound, net, address, SOCK_STREAM, false);
+
+    if (!error)
+        error = listener_open(out, net, &bound, NULL, NULL);
+    if (error)
+        bound_release(&bound, net);
+    else
+        (*out)->bound = bound;
+    return error;
+}
+
+int weft_accept(weft_listener *listener, weft_conn **out, weft_time deadline)
+{
+    int error = 0;
+
+    net_check_owner(listener->net, __func__);
+    listener->references++;
+    while (list_empty(&listener->conns) && !listener->stopped && !error)
+        error = wait_on(listener->net->scheduler, &listener->waiters, deadline);
+    if (listener->stopped)
+        error = listener->closed ? -EBADF : -ESHUTDOWN;
+    if (!error) {
+        weft_conn *conn = list_pop(&listener->conns, weft_conn, link);
+
+        conn->listener = NULL;
+        list_append(&listener->net->conns, &conn->link);
+        listener_forget(listener);
+        *out = conn;
+    }
+    listener_unref(listener);
+    return error;
+}
+
+const weft_address *weft_listener_address(const weft_listener *listener)
+{
+    return &listener->bound.address;
+}

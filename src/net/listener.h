@@ -1,0 +1,39 @@
+/* One reactor's listener. It gives each connection to a handler, or queues it for weft_accept. */
+#pragma once
+
+#include "net/bound.h"
+
+struct weft_listener {
+    struct net *net;
+    weft_handler *handler; /* NULL for weft_accept */
+    void *arg;
+    struct port *ports[DRIVER_KINDS];
+    struct list conns; /* being served, or waiting for weft_accept */
+    size_t conn_count;
+    struct list waiters; /* in weft_accept, or for the last handler */
+    unsigned references;
+    bool stopped;
+    bool closed;
+    struct bound bound; /* for weft_listen; a server keeps its own */
+    struct list link;   /* in the net's `listeners` */
+};
+
+/* Free *out with weft_listener_close, once no handler runs. */
+int listener_open(weft_listener **out, struct net *net, const struct bound *bound,
+                  weft_handler *handler, void *arg);
+
+/* Stops accepting, and closes the connections that are idle. */
+void listener_stop(weft_listener *listener);
+
+/* Stops, and waits for the last handler, which `cancel` hurries. */
+void listener_drain(weft_listener *listener, bool cancel);
+
+/* One of its connections has left `conns`. */
+void listener_forget(weft_listener *listener);
+
+/* Has a served connection's handler called in this turn or the next. */
+static inline void listener_schedule(weft_conn *conn)
+{
+    conn->idle = false;
+    scheduler_post(conn->net->scheduler, &conn->job);
+}

@@ -1,0 +1,76 @@
+/* Setting up and shutting down one reactor's networking. */
+#include "net/net.h"
+
+#include "net/listener.h"
+#include "net/server.h"
+#include "net/udp.h"
+
+void net_init(struct net *net, struct reactor *reactor)
+{
+    *net = (struct net){.reactor = reactor, .scheduler = &reactor->scheduler};
+    heap_init(&net->heap);
+    list_init(&net->conns);
+    list_init(&net->listeners);
+    list_init(&net->udp_sockets);
+    list_init(&net->servers);
+    reactor->net = net;
+}
+
+void net_add_driver(struct net *net, unsigned kind, struct stream_driver *driver)
+{
+    net->drivers[kind] = driver;
+    net->reactor->pollers[net->reactor->poller_count++] = &driver->poller;
+}
+
+void net_drain(struct net *net)
+{
+    net->reactor->stopping = true;
+    list_for_each (node, &net->listeners)
+        listener_stop(container_of(node, weft_listener, link));
+    list_for_each (node, &net->udp_sockets)
+        udp_stop(container_of(node, weft_udp, link));
+    servers_wake(net);
+}
+
+void net_close_all(struct net *net)
+{
+    struct list open;
+
+    while (!list_empty(&net->listeners))
+        weft_listener_close(list_first(&net->listeners, weft_listener, link));
+    while (!list_empty(&net->udp_sockets))
+        weft_udp_close(list_first(&net->udp_sockets, weft_udp, link));
+
+    /* A destructor may close other connections, so no pointer into the list is kept across one. */
+    list_init(&open);
+    list_splice(&open, &net->conns);
+    while (!list_empty(&open)) {
+        weft_conn *conn = list_pop(&open, weft_conn, link);
+
+        list_append(&net->conns, &conn->link);
+        if (!conn->released)
+            conn_release(conn, false);
+    }
+}
+
+bool net_is_quiet(struct net *net)
+{
+    struct stream_driver *bypass = net->drivers[BYPASS];
+
+    return list_empty(&net->conns) && !(bypass && bypass->ops->delivering(bypass));
+}
+
+void net_abort_all(struct net *net)
+{
+    while (!list_empty(&net->conns))
+        conn_give_up(list_first(&net->conns, weft_conn, link));
+}
+
+void net_destroy(struct net *net)
+{
+    servers_free(net);
+    for (unsigned kind = DRIVER_KINDS; kind-- > 0;)
+        if (net->drivers[kind])
+            net->drivers[kind]->ops->destroy(net->drivers[kind]);
+    heap_destroy(&net->heap);
+}

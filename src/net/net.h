@@ -1,0 +1,47 @@
+/* One reactor's drivers, connections, listeners and UDP sockets. */
+#pragma once
+
+#include <weft/address.h>
+
+#include "base/buffer.h"
+#include "base/date.h"
+#include "reactor/reactor.h"
+
+enum { KERNEL, BYPASS, DRIVER_KINDS };
+
+struct net {
+    struct reactor *reactor;
+    struct scheduler *scheduler;
+    struct stream_driver *drivers[DRIVER_KINDS]; /* there is always a kernel one */
+    struct heap heap;
+
+    struct list conns; /* those that no listener holds, until the driver is told to close them */
+    struct list listeners;
+    struct list udp_sockets;
+    struct list servers; /* those started from this reactor */
+    size_t serving;      /* accepted connections and UDP handlers that the program still has */
+
+    /* Called when the program begins to wait for clients, and nothing is still being started. */
+    void (*announce_ready)(const weft_address *listening);
+    size_t servers_starting;
+
+    struct date_cache date;
+};
+
+void net_init(struct net *net, struct reactor *reactor);
+void net_add_driver(struct net *net, unsigned kind, struct stream_driver *driver);
+
+/* The steps of shutdown, in order. */
+
+/* Stops accepting, and closes idle connections. Over when net->serving is 0. */
+void net_drain(struct net *net);
+
+/* Closes all that the program left open. Over when net_is_quiet. Precondition: no fiber is live. */
+void net_close_all(struct net *net);
+bool net_is_quiet(struct net *net);
+
+/* Resets what is still being flushed. */
+void net_abort_all(struct net *net);
+
+/* Precondition: every reactor's ports are closed. */
+void net_destroy(struct net *net);

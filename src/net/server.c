@@ -1,0 +1,221 @@
+/*
+ * A server: one address, with a listener or a UDP handler on every reactor. The record belongs to
+ * the reactor that started it. Each of the others touches only its own shard, inside a call.
+ */
+#include "net/server.h"
+
+#include "fiber/wait.h"
+#include "net/listener.h"
+#include "net/udp.h"
+
+struct shard {
+    weft_listener *listener;
+    weft_udp *udp;
+    struct list udp_waiter;
+    weft_fiber *udp_fiber; /* until the handler has returned */
+    int udp_result;
+};
+
+struct weft_server {
+    struct net *home;
+    weft_handler *handler;
+    weft_udp_handler *udp_handler;
+    void *arg;
+    struct bound bound;
+    bool stopped;
+    bool cancelled;
+    struct list waiter;
+    struct list link; /* in its home's `servers` */
+    struct shard shards[];
+};
+
+static int stop_at_home(void *server)
+{
+    weft_server_stop(server);
+    return 0;
+}
+
+static int run_udp_handler(void *argument)
+{
+    weft_server *server = argument;
+    struct reactor *reactor = reactor_for(__func__);
+    struct shard *shard = &server->shards[reactor->id];
+    const int result = server->udp_handler(shard->udp, server->arg);
+
+    /* Otherwise this reactor's share of the flows would vanish in silence. */
+    if (!shard->udp->stopped) {
+        shard->udp_result = MIN(result, 0);
+        weft_call_on(server->home->reactor->id, stop_at_home, server, NULL, WEFT_FOREVER);
+    }
+    reactor->net->serving--;
+    shard->udp_fiber = NULL;
+    wake_all(&shard->udp_waiter);
+    return 0;
+}
+
+static int open_shard(void *argument)
+{
+    weft_server *server = argument;
+    struct reactor *reactor = reactor_for(__func__);
+    struct shard *shard = &server->shards[reactor->id];
+
+    if (server->handler)
+        return listener_open(&shard->listener, reactor->net, &server->bound, server->handler,
+                             server->arg);
+
+    int error = udp_open(&shard->udp, reactor->net, &server->bound, true);
+
+    if (!error)
+        error = weft_spawn(&shard->udp_fiber, run_udp_handler, server);
+    if (error)
+        return error;
+    weft_detach(shard->udp_fiber);
+    shard->udp_fiber->name = "udp handler";
+    shard->udp_fiber->spared = false;
+    list_init(&shard->udp_waiter);
+    reactor->net->serving++;
+    return 0;
+}
+
+static int close_shard(void *argument)
+{
+    weft_server *server = argument;
+    struct reactor *reactor = reactor_for(__func__);
+    struct shard *shard = &server->shards[reactor->id];
+
+    if (shard->listener) {
+        listener_drain(shard->listener, server->cancelled);
+        weft_listener_close(shard->listener);
+    }
+    if (shard->udp_fiber) {
+        udp_stop(shard->udp);
+        if (server->cancelled)
+            weft_cancel(shard->udp_fiber);
+        wait_shielded(&reactor->scheduler, &shard->udp_waiter);
+    }
+    if (shard->udp)
+        weft_udp_close(shard->udp);
+    shard->listener = NULL;
+    shard->udp = NULL;
+    return 0;
+}
+
+static void server_free(weft_server *server)
+{
+    bound_release(&server->bound, server->home);
+    list_remove(&server->link);
+    free(server);
+}
+
+/* Returns the first failure of a UDP handler. */
+static int server_close(weft_server *server)
+{
+    int result = call_on_all_shielded(close_shard, server);
+
+    /* If a reactor could not be reached, it still uses the record, so shutdown frees that. */
+    if (result)
+        return result;
+    for (unsigned i = 0; i < weft_reactor_count() && !result; i++)
+        result = server->shards[i].udp_result;
+    server_free(server);
+    return result;
+}
+
+static int server_start(weft_server **out, const char *address, weft_handler *handler,
+                        weft_udp_handler *udp_handler, void *arg)
+{
+    struct net *net = reactor_for("weft_server_start")->net;
+    weft_server *server = calloc(1, sizeof *server + weft_reactor_count() * sizeof *server->shards);
+
+    if (!server)
+        return -ENOMEM;
+    *server =
+        (weft_server){.home = net, .handler = handler, .udp_handler = udp_handler, .arg = arg};
+    list_init(&server->waiter);
+    list_append(&net->servers, &server->link);
+
+    int error =
+        bound_reserve(&server->bound, net, address, handler ? SOCK_STREAM : SOCK_DGRAM, true);
+
+    if (!error) {
+        net->servers_starting++;
+        error = call_on_all_shielded(open_shard, server);
+        net->servers_starting--;
+    }
+    if (error) {
+        server->cancelled = true;
+        server_close(server);
+        return error;
+    }
+    *out = server;
+    return 0;
+}
+
+int weft_server_start(weft_server **out, const char *address, weft_handler *handler, void *arg)
+{
+    return server_start(out, address, handler, NULL, arg);
+}
+
+int weft_server_start_udp(weft_server **out, const char *address, weft_udp_handler *handler,
+                          void *arg)
+{
+    return server_start(out, address, NULL, handler, arg);
+}
+
+const weft_address *weft_server_address(const weft_server *server)
+{
+    return &server->bound.address;
+}
+
+void weft_server_stop(weft_server *server)
+{
+    net_check_owner(server->home, __func__);
+    server->stopped = true;
+    wake_all(&server->waiter);
+}
+
+int weft_server_wait(weft_server *server)
+{
+    struct net *net = server->home;
+
+    net_check_owner(net, __func__);
+    weft_self()->spared = true;
+    if (!server->stopped && !net->reactor->stopping) {
+        if (net->servers_starting == 0)
+            net->announce_ready(&server->bound.address);
+        server->cancelled = wait_on(net->scheduler, &server->waiter, WEFT_FOREVER) < 0;
+    }
+
+    const bool cancelled = server->cancelled;
+    const int result = server_close(server);
+
+    return cancelled ? -ECANCELED : result;
+}
+
+int weft_serve(const char *address, weft_handler *handler, void *arg)
+{
+    weft_server *server;
+    const int error = weft_server_start(&server, address, handler, arg);
+
+    return error ? error : weft_server_wait(server);
+}
+
+int weft_serve_udp(const char *address, weft_udp_handler *handler, void *arg)
+{
+    weft_server *server;
+    const int error = weft_server_start_udp(&server, address, handler, arg);
+
+    return error ? error : weft_server_wait(server);
+}
+
+void servers_wake(struct net *net)
+{
+    list_for_each (node, &net->servers)
+        weft_server_stop(container_of(node, weft_server, link));
+}
+
+void servers_free(struct net *net)
+{
+    list_for_each (node, &net->servers)
+        server_free(container_of(node, weft_server, link));
+}

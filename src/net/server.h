@@ -1,0 +1,10 @@
+/* What shutdown needs of the servers that were started from a reactor. */
+#pragma once
+
+#include "net/net.h"
+
+/* Ends the first wait of each weft_server_wait. */
+void servers_wake(struct net *net);
+
+/* Frees those that the program never waited for. */
+void servers_free(struct net *net);

@@ -1,0 +1,105 @@
+/*
+ * THE STREAM SEAM: what a driver of connections and datagrams does, and what it reports. Deadlines,
+ * buffering, back-pressure and cancellation all live above it. No operation waits.
+ *
+ * Each reactor has its own driver objects. A binding alone is shared, and is read-only once made.
+ */
+#pragma once
+
+#include <weft/server.h>
+
+#include "net/conn.h"
+#include "net/endpoint.h"
+
+struct stream_driver {
+    struct poller poller;
+    const struct stream_ops *ops;
+    struct net *net;
+    struct slab conns; /* of the driver's own struct, which begins with a weft_conn */
+};
+
+/* A reserved address. The driver allocates it, inside a struct of its own, and frees it in unbind.
+ */
+struct binding {
+    weft_address address; /* with the port that was chosen, if the request had 0 */
+    int type;
+};
+
+struct bind_request {
+    struct endpoint endpoint;
+    int type;           /* SOCK_STREAM or SOCK_DGRAM */
+    bool every_reactor; /* or only the calling one */
+    const char *text;   /* the address as given, for messages */
+};
+
+/* One reactor's share of a binding. The driver allocates it, and frees it in close_port. */
+struct port {
+    struct stream_driver *driver;
+    /* If not NULL, where the listener keeps its number of connections, for steering. */
+    volatile uint64_t *load;
+};
+
+struct stream_ops {
+    /* Bypass only: whether the address is one of the driver's own, and whether it has a route
+     * there. */
+    bool (*owns)(struct stream_driver *driver, const weft_address *address);
+    bool (*reaches)(struct stream_driver *driver, const weft_address *address);
+
+    int (*bind)(struct stream_driver *driver, const struct bind_request *request,
+                struct binding **out, struct problem *problem);
+    /* Precondition: its ports are closed. The address is free when this returns. */
+    void (*unbind)(struct stream_driver *driver, struct binding *binding);
+
+    /* Reports with listener_accepted. */
+    int (*listen)(struct stream_driver *driver, struct binding *binding, weft_listener *listener,
+                  struct port **out);
+    void (*close_port)(struct port *port);
+
+    /* Makes *out with conn_new, and reports conn_connected or conn_failed later. */
+    int (*connect)(struct stream_driver *driver, const struct endpoint *to, weft_conn **out);
+    /*
+     * From the end of this turn on, sends conn->output, and then FIN if conn->output_ended. Reports
+     * each step with conn_sent. Until the last step, it is called again only for the FIN.
+     */
+    void (*send)(weft_conn *conn);
+    /* A driver stops receiving at CONN_INPUT_LIMIT. This says that half of that is free again. */
+    void (*resume)(weft_conn *conn);
+    /* The last call. Unless `reset`, all has been sent, and is still to be delivered. */
+    void (*close)(weft_conn *conn, bool reset);
+    int (*address)(weft_conn *conn, bool peer, weft_address *out);
+
+    /* Reports with udp_ready, whenever a receive or send that could do nothing may now succeed. */
+    int (*udp_open)(struct stream_driver *driver, struct binding *binding, weft_udp *udp,
+                    struct port **out);
+    /* Takes back what the last call lent, and returns how many more it lends. */
+    size_t (*udp_receive)(struct port *port, weft_datagram *batch, size_t count);
+    /* `from` may be NULL. Returns -EAGAIN if the queue is full. */
+    int (*udp_send)(struct port *port, const weft_address *from, const weft_address *to,
+                    const void *data, size_t size);
+    uint64_t (*udp_drops)(struct port *port);
+
+    /* If not NULL: whether closed connections are still being delivered. */
+    bool (*delivering)(struct stream_driver *driver);
+    void (*destroy)(struct stream_driver *driver);
+};
+
+/* Reports. Any of them may call the driver's `resume` or `close` before it returns. */
+
+/* Describes a failure of `bind`, and returns `error`. */
+int bind_failed(const struct bind_request *request, int error, struct problem *problem);
+
+/* A connection with one reference, the driver's, which it gives up with conn_unref. Or NULL. */
+weft_conn *conn_new(struct stream_driver *driver);
+
+void listener_accepted(weft_listener *listener, weft_conn *conn);
+void conn_connected(weft_conn *conn);
+
+/* Takes over the buffer, which is not empty. */
+void conn_received(weft_conn *conn, struct buffer *buffer);
+void conn_input_ended(weft_conn *conn);
+
+/* After the driver has dropped bytes from conn->output, or changed conn->in_flight. */
+void conn_sent(weft_conn *conn);
+void conn_failed(weft_conn *conn, int error);
+
+void udp_ready(weft_udp *udp);

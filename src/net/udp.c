@@ -1,0 +1,206 @@
+/* The UDP calls. */
+#include "net/udp.h"
+
+#include "fiber/wait.h"
+
+/* Under a flood a receive never has to wait, so it gives the rest of the reactor a turn by count.
+ */
+enum { RECEIVED_BETWEEN_YIELDS = 128 };
+
+int udp_open(weft_udp **out, struct net *net, const struct bound *bound, bool served)
+{
+    weft_udp *udp = malloc(sizeof *udp);
+
+    if (!udp)
+        return -ENOMEM;
+    *udp = (weft_udp){.net = net, .references = 1, .served = served};
+    list_init(&udp->waiters);
+    list_append(&net->udp_sockets, &udp->link);
+
+    for (unsigned kind = 0; kind < DRIVER_KINDS; kind++) {
+        struct stream_driver *driver = net->drivers[kind];
+
+        if (!bound->bindings[kind])
+            continue;
+
+        const int error =
+            driver->ops->udp_open(driver, bound->bindings[kind], udp, &udp->ports[kind]);
+
+        if (error) {
+            weft_udp_close(udp);
+            return error;
+        }
+    }
+    udp->bound = *bound;
+    if (net->reactor->stopping)
+        udp_stop(udp);
+    *out = udp;
+    return 0;
+}
+
+int weft_udp_open(weft_udp **out, const char *address)
+{
+    struct net *net = reactor_for(__func__)->net;
+    struct bound bound;
+    int error = bound_reserve(&bound, net, address, SOCK_DGRAM, false);
+
+    if (!error)
+        error = udp_open(out, net, &bound, false);
+    if (error)
+        bound_release(&bound, net);
+    return error;
+}
+
+void udp_ready(weft_udp *udp)
+{
+    wake_all(&udp->waiters);
+}
+
+void udp_stop(weft_udp *udp)
+{
+    udp->stopped = udp->served;
+    udp_ready(udp);
+}
+
+static void udp_unref(weft_udp *udp)
+{
+    if (--udp->references == 0)
+        free(udp);
+}
+
+void weft_udp_close(weft_udp *udp)
+{
+    net_check_owner(udp->net, __func__);
+    udp->closed = true;
+    udp_ready(udp);
+    ports_close(udp->ports);
+    if (!udp->served)
+        bound_release(&udp->bound, udp->net);
+    list_remove(&udp->link);
+    udp_unref(udp);
+}
+
+/* Waits for the drivers, or only for a turn. After an error it may be gone. */
+static int udp_wait(weft_udp *udp, bool only_yield, weft_time deadline)
+{
+    udp->references++;
+    udp->received_unyielded = 0;
+
+    const int error =
+        only_yield ? weft_yield() : wait_on(udp->net->scheduler, &udp->waiters, deadline);
+    const bool closed = udp->closed;
+
+    udp_unref(udp);
+    return closed ? -EBADF : error;
+}
+
+static size_t receive_ready(weft_udp *udp, weft_datagram *batch, size_t count)
+{
+    size_t found = 0;
+
+    udp->first_asked++;
+    for (unsigned i = 0; i < DRIVER_KINDS; i++) {
+        struct port *port = udp->ports[(udp->first_asked + i) % DRIVER_KINDS];
+
+        if (port)
+            found += port->driver->ops->udp_receive(port, batch + found, count - found);
+    }
+    return found;
+}
+
+ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count, weft_time deadline)
+{
+    net_check_owner(udp->net, __func__);
+    if (count == 0)
+        return -EINVAL;
+
+    int error = udp->received_unyielded >= RECEIVED_BETWEEN_YIELDS ? udp_wait(udp, true, 0) : 0;
+
+    while (!error) {
+        if (udp->stopped)
+            return -ESHUTDOWN;
+
+        const size_t found = receive_ready(udp, batch, MIN(count, WEFT_UDP_BATCH));
+
+        if (found > 0) {
+            udp->received_unyielded += found;
+            udp->net->scheduler->counters.udp_received += found;
+            return (ssize_t)found;
+        }
+        error = udp_wait(udp, false, deadline);
+    }
+    return error;
+}
+
+ssize_t weft_udp_read(weft_udp *udp, void *buf, size_t size, weft_datagram *about,
+                      weft_time deadline)
+{
+    weft_datagram datagram = {0};
+    const ssize_t received = weft_udp_receive(udp, &datagram, 1, deadline);
+
+    if (received < 0)
+        return received;
+    datagram.truncated |= datagram.size > size;
+    datagram.size = MIN(datagram.size, size);
+    if (datagram.size > 0)
+        memcpy(buf, datagram.data, datagram.size);
+    datagram.data = buf;
+    if (about)
+        *about = datagram;
+    return (ssize_t)datagram.size;
+}
+
+static struct port *port_towards(weft_udp *udp, const weft_address *from, const weft_address *to)
+{
+    struct stream_driver *bypass = udp->net->drivers[BYPASS];
+
+    if (!udp->ports[KERNEL] || !udp->ports[BYPASS])
+        return udp->ports[udp->ports[KERNEL] ? KERNEL : BYPASS];
+    if (from && !bypass->ops->owns(bypass, from))
+        return udp->ports[KERNEL];
+    return udp->ports[route_to(udp->net, to, PATH_BY_ROUTE)];
+}
+
+static int send_from(weft_udp *udp, const weft_address *from, const weft_address *to,
+                     const void *data, size_t size, weft_time deadline)
+{
+    struct port *port = port_towards(udp, from, to);
+    int error;
+
+    while ((error = port->driver->ops->udp_send(port, from, to, data, size)) == -EAGAIN) {
+        error = udp_wait(udp, false, deadline);
+        if (error)
+            break;
+    }
+    return error;
+}
+
+int weft_udp_send(weft_udp *udp, const weft_address *to, const void *data, size_t size,
+                  weft_time deadline)
+{
+    net_check_owner(udp->net, __func__);
+    return send_from(udp, NULL, to, data, size, deadline);
+}
+
+int weft_udp_reply(weft_udp *udp, const weft_datagram *request, const void *data, size_t size,
+                   weft_time deadline)
+{
+    net_check_owner(udp->net, __func__);
+    return send_from(udp, &request->local, &request->peer, data, size, deadline);
+}
+
+uint64_t weft_udp_drops(weft_udp *udp)
+{
+    uint64_t drops = 0;
+
+    net_check_owner(udp->net, __func__);
+    for (unsigned kind = 0; kind < DRIVER_KINDS; kind++)
+        if (udp->ports[kind])
+            drops += udp->ports[kind]->driver->ops->udp_drops(udp->ports[kind]);
+    return drops;
+}
+
+const weft_address *weft_udp_address(const weft_udp *udp)
+{
+    return &udp->bound.address;
+}

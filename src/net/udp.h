@@ -1,0 +1,24 @@
+/* One reactor's UDP socket. Datagrams wait in its drivers until the program asks for them. */
+#pragma once
+
+#include "net/bound.h"
+
+struct weft_udp {
+    struct net *net;
+    struct port *ports[DRIVER_KINDS];
+    unsigned first_asked; /* the drivers take turns, so that neither starves the other */
+    struct list waiters;
+    unsigned references;
+    size_t received_unyielded;
+    bool served;
+    bool stopped;
+    bool closed;
+    struct bound bound; /* released with the socket, unless it is a server's */
+    struct list link;   /* in the net's `udp_sockets` */
+};
+
+/* Free *out with weft_udp_close. */
+int udp_open(weft_udp **out, struct net *net, const struct bound *bound, bool served);
+
+/* If it is a server's: makes receives fail. Replies still go out. */
+void udp_stop(weft_udp *udp);

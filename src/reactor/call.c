@@ -1,0 +1,159 @@
+/* Calls between reactors. The caller's reactor allocates each record, and frees it on the reply. */
+#include <stdlib.h>
+
+#include "fiber/wait.h"
+#include "reactor/reactor.h"
+
+enum call_state { CALL_PENDING, CALL_STARTED, CALL_WITHDRAWN };
+
+struct call {
+    /* Both sides race for this, so that withdrawing works even while the target is stuck. */
+    _Atomic enum call_state state;
+    int (*function)(void *);
+    void *argument;
+    unsigned origin;
+    bool spared;
+
+    /* The target's, until it replies. */
+    struct job job;
+    struct message reply;
+    int result;
+
+    /* The origin's. */
+    struct message request;
+    struct list waiter;
+    bool answered;
+};
+
+static void call_free(struct reactor *origin, struct call *call)
+{
+    origin->calls_out--;
+    free(call);
+}
+
+static void on_reply(struct message *reply, struct reactor *origin)
+{
+    struct call *call = container_of(reply, struct call, reply);
+
+    if (call->state == CALL_WITHDRAWN) {
+        call_free(origin, call);
+        return;
+    }
+    call->answered = true;
+    wake_all(&call->waiter);
+}
+
+static bool leave_pending(struct call *call, enum call_state state)
+{
+    enum call_state expected = CALL_PENDING;
+
+    return atomic_compare_exchange_strong(&call->state, &expected, state);
+}
+
+static void run_call(struct job *job)
+{
+    struct call *call = container_of(job, struct call, job);
+    struct reactor *target = reactor_for(__func__);
+
+    if (leave_pending(call, CALL_STARTED)) {
+        target->scheduler.running->name = "call";
+        target->scheduler.running->spared = call->spared;
+        call->result = call->function(call->argument);
+    }
+    mailbox_send(target, call->origin, &call->reply);
+}
+
+static void on_request(struct message *request, struct reactor *target)
+{
+    scheduler_post(&target->scheduler, &container_of(request, struct call, request)->job);
+}
+
+static struct call *call_begin(struct reactor *origin, unsigned target, int (*function)(void *),
+                               void *argument)
+{
+    struct call *call = malloc(sizeof *call);
+
+    if (!call)
+        return NULL;
+    *call = (struct call){
+        .function = function,
+        .argument = argument,
+        .origin = origin->id,
+        .spared = origin->scheduler.running->spared,
+        .job.run = run_call,
+        .reply.deliver = on_reply,
+        .request.deliver = on_request,
+    };
+    list_init(&call->waiter);
+    origin->calls_out++;
+    mailbox_send(origin, target, &call->request);
+    return call;
+}
+
+static int call_end(struct reactor *origin, struct call *call, int *result, weft_time deadline)
+{
+    const int error = call->answered ? 0 : wait_on(&origin->scheduler, &call->waiter, deadline);
+
+    if (error && leave_pending(call, CALL_WITHDRAWN)) {
+        /* One that never left is freed now, so that calls to a stuck reactor do not pile up. */
+        if (list_linked(&call->request.link)) {
+            list_remove(&call->request.link);
+            call_free(origin, call);
+        }
+        return error;
+    }
+    if (!call->answered)
+        wait_shielded(&origin->scheduler, &call->waiter);
+    if (result)
+        *result = call->result;
+    call_free(origin, call);
+    return 0;
+}
+
+int weft_call_on(unsigned reactor, int (*fn)(void *), void *arg, int *result, weft_time deadline)
+{
+    struct reactor *origin = reactor_for(__func__);
+
+    if (reactor >= origin->group->count)
+        return -EINVAL;
+
+    struct call *call = call_begin(origin, reactor, fn, arg);
+
+    return call ? call_end(origin, call, result, deadline) : -ENOMEM;
+}
+
+int weft_call_on_all(int (*fn)(void *), void *arg, int *result, weft_time deadline)
+{
+    struct reactor *origin = reactor_for(__func__);
+    const unsigned count = origin->group->count;
+    struct call *calls[count];
+    int first_error = 0;
+    int first_result = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        calls[i] = call_begin(origin, i, fn, arg);
+    for (unsigned i = 0; i < count; i++) {
+        int own_result = 0;
+        const int error = calls[i] ? call_end(origin, calls[i], &own_result, deadline) : -ENOMEM;
+
+        first_error = first_error ? first_error : error;
+        first_result = first_result ? first_result : own_result;
+    }
+    if (result)
+        *result = first_result;
+    return first_error;
+}
+
+int call_on_all_shielded(int (*fn)(void *), void *arg)
+{
+    struct weft_fiber *self = weft_self();
+    const bool was_shielded = self->shielded;
+    int result;
+
+    self->shielded = true;
+
+    const int error = weft_call_on_all(fn, arg, &result, WEFT_FOREVER);
+
+    self->shielded = was_shielded;
+    return error ? error : result;
+}

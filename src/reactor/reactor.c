@@ -1,0 +1,114 @@
+/* The loop. */
+#include "reactor/reactor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Nobody says when a full ring has room again, so its sender looks this often. */
+#define FULL_RING_RETRY (50 * WEFT_MICROSECOND)
+
+void reactor_turn(struct reactor *reactor)
+{
+    struct scheduler *scheduler = &reactor->scheduler;
+    const weft_time now = scheduler_read_clock(scheduler);
+    bool busy = false;
+
+    for (unsigned i = 0; i < reactor->poller_count; i++)
+        busy |= reactor->pollers[i]->poll(reactor->pollers[i]);
+    if (atomic_load_explicit(&reactor->mailbox.has_mail, memory_order_relaxed)) {
+        mailbox_deliver(reactor);
+        busy = true;
+    }
+    wheel_advance(&scheduler->wheel, now);
+
+    if (scheduler_has_work(scheduler)) {
+        scheduler_run(scheduler);
+        reactor->worth_spinning = now - reactor->last_busy < reactor->spin;
+        busy = true;
+    }
+
+    for (unsigned i = 0; i < reactor->poller_count; i++)
+        reactor->pollers[i]->flush(reactor->pollers[i]);
+    if (!list_empty(&reactor->mailbox.unflushed))
+        mailbox_flush(reactor);
+    if (busy)
+        reactor->last_busy = scheduler->now;
+}
+
+static weft_time next_turn_due(struct reactor *reactor)
+{
+    weft_time due = reactor->scheduler.wheel.next_due;
+
+    if (!list_empty(&reactor->mailbox.unflushed))
+        due = MIN(due, reactor->scheduler.now + FULL_RING_RETRY);
+    for (unsigned i = 0; i < reactor->poller_count; i++) {
+        const weft_time poll_due = reactor->pollers[i]->doze(reactor->pollers[i]);
+
+        due = MIN(due, poll_due);
+    }
+    return due;
+}
+
+void reactor_rest(struct reactor *reactor)
+{
+    struct scheduler *scheduler = &reactor->scheduler;
+
+    if (scheduler_has_work(scheduler))
+        return;
+    if (reactor->worth_spinning && scheduler->now - reactor->last_busy < reactor->spin)
+        return;
+
+    const weft_time due = next_turn_due(reactor);
+
+    if (due <= scheduler->now || due <= scheduler_read_clock(scheduler))
+        return;
+    if (mailbox_doze(&reactor->mailbox)) {
+        scheduler->counters.sleeps++;
+        reactor->pollers[0]->wait(reactor->pollers[0], due - scheduler->now);
+    }
+    mailbox_awake(&reactor->mailbox);
+}
+
+struct reactor *reactor_new(struct reactor_group *group, unsigned id, const struct clock *clock)
+{
+    struct reactor *reactor = aligned_alloc(CACHE_LINE, sizeof *reactor);
+
+    if (!reactor)
+        return NULL;
+    memset(reactor, 0, sizeof *reactor);
+    reactor->group = group;
+    reactor->id = id;
+    reactor->cpu = -1;
+    scheduler_init(&reactor->scheduler, clock);
+
+    const int error = mailbox_init(&reactor->mailbox, group->count);
+
+    if (error) {
+        reactor_free(reactor);
+        errno = -error;
+        return NULL;
+    }
+    return group->reactors[id] = reactor;
+}
+
+void reactor_free(struct reactor *reactor)
+{
+    mailbox_destroy(&reactor->mailbox);
+    scheduler_destroy(&reactor->scheduler);
+    free(reactor);
+}
+
+unsigned weft_reactor_id(void)
+{
+    return reactor_for(__func__)->id;
+}
+
+unsigned weft_reactor_count(void)
+{
+    return reactor_for(__func__)->group->count;
+}
+
+int64_t weft_counter(const char *name)
+{
+    return counters_find(&scheduler_for(__func__)->counters, name);
+}

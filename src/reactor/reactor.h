@@ -1,0 +1,89 @@
+/*
+ * A reactor: one core's loop. Only its own thread touches it, but for the head of its mailbox. It
+ * owns no thread, so a caller can step any number of reactors in turn.
+ */
+#pragma once
+
+#include <weft/reactor.h>
+
+#include "fiber/scheduler.h"
+#include "reactor/mailbox.h"
+
+enum { MAX_POLLERS = 2, MAX_LOCALS = 64 };
+
+/* The loop's view of a driver. */
+struct poller {
+    /* Delivers a bounded batch of events without blocking, and returns whether there were any. */
+    bool (*poll)(struct poller *poller);
+    /* Sends what this turn queued. */
+    void (*flush)(struct poller *poller);
+    /* Called before sleeping. Returns when the next poll is due, if no event asks for one sooner.
+     */
+    weft_time (*doze)(struct poller *poller);
+    /* Sleeps until an event, the doorbell or the timeout. Only the first poller is asked. */
+    void (*wait)(struct poller *poller, weft_time timeout);
+};
+
+struct weft_local {
+    unsigned index;
+    size_t size;
+    int (*setup)(void *state, void *arg);
+    void (*teardown)(void *state, void *arg);
+    void *arg;
+};
+
+/* What the reactors of one runtime know of each other. */
+struct reactor_group {
+    unsigned count;
+    struct reactor **reactors;
+    _Atomic unsigned local_count;
+    struct weft_local locals[MAX_LOCALS];
+};
+
+struct reactor {
+    struct scheduler scheduler;
+    struct reactor_group *group;
+    unsigned id;
+    int cpu; /* or -1 if it is not pinned */
+    bool stopping;
+    unsigned poller_count;
+    struct poller *pollers[MAX_POLLERS];
+    struct net *net;
+
+    weft_time spin;      /* the longest that it polls for nothing before it sleeps */
+    weft_time last_busy; /* when a turn last found work */
+    bool worth_spinning; /* the last pause was shorter than `spin` */
+
+    size_t calls_out; /* sent and not yet answered */
+    void *local_states[MAX_LOCALS];
+    struct mailbox mailbox;
+};
+
+static inline struct reactor *reactor_for(const char *call)
+{
+    return container_of(scheduler_for(call), struct reactor, scheduler);
+}
+
+/* Makes it the calling thread's reactor; NULL for none. */
+static inline void reactor_enter(struct reactor *reactor)
+{
+    current_scheduler = reactor ? &reactor->scheduler : NULL;
+}
+
+/* Adds reactor `id` to the group, whose count is set. NULL, with errno, on failure. */
+struct reactor *reactor_new(struct reactor_group *group, unsigned id, const struct clock *clock);
+
+/* Precondition: none of the group is running. */
+void reactor_free(struct reactor *reactor);
+
+/* One turn of the current reactor. It does not block. */
+void reactor_turn(struct reactor *reactor);
+
+/* Between turns: sleeps until something happens, unless work is waiting or likely. */
+void reactor_rest(struct reactor *reactor);
+
+/* In a fiber: runs the teardown of each of this reactor's states. */
+void locals_tear_down(struct reactor *reactor);
+
+/* weft_call_on_all for cleaning up: a cancel does not withdraw it. Returns its error or result. */
+int call_on_all_shielded(int (*fn)(void *), void *arg);

@@ -1,0 +1,151 @@
+/* CPU lists, the affinity mask and cgroup quotas. */
+#include "runtime/cpus.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <weft/log.h>
+
+#include "base/compiler.h"
+#include "base/file.h"
+
+static bool take_cpu(const char **text, unsigned long *cpu)
+{
+    char *end;
+
+    *text += strspn(*text, " ");
+    if (!isdigit((unsigned char)**text))
+        return false;
+    *cpu = strtoul(*text, &end, 10);
+    *text = end + strspn(end, " ");
+    return *cpu < CPU_SETSIZE;
+}
+
+const char *cpus_parse(const char *text, void *target)
+{
+    static const char *const expected = "CPU numbers under 1024, such as 0 or 2-5,8";
+    cpu_set_t *set = target;
+
+    CPU_ZERO(set);
+    do {
+        unsigned long first;
+        unsigned long last;
+
+        if (!take_cpu(&text, &first))
+            return expected;
+        last = first;
+        if (*text == '-' && (text++, !take_cpu(&text, &last) || last < first))
+            return expected;
+        while (first <= last)
+            CPU_SET(first++, set);
+    } while (*text++ == ',');
+    return text[-1] == '\0' ? NULL : expected;
+}
+
+/* Version 2 has both numbers in one file, and version 1 a file for each. No limit reads as 0 or -1.
+ */
+static unsigned quota_in(const char *directory)
+{
+    char path[PATH_MAX];
+    char quota[64];
+    char period[64];
+    char *rest;
+
+    if (!file_read(weft_format(path, sizeof path, "%s/cpu.max", directory), quota, sizeof quota) &&
+        !file_read(weft_format(path, sizeof path, "%s/cpu.cfs_quota_us", directory), quota,
+                   sizeof quota))
+        return 0;
+
+    const long quota_us = strtol(quota, &rest, 10);
+    const bool apart = file_read(weft_format(path, sizeof path, "%s/cpu.cfs_period_us", directory),
+                                 period, sizeof period);
+    const long period_us = strtol(apart ? period : rest, NULL, 10);
+
+    return quota_us > 0 && period_us > 0 ? (unsigned)howmany(quota_us, period_us) : 0;
+}
+
+static unsigned tighter(unsigned a, unsigned b)
+{
+    return a && b ? MIN(a, b) : MAX(a, b);
+}
+
+/* A parent's limit binds too, and in a container only the top of the path may exist. */
+static unsigned quota_up_from(const char *root, const char *mount, char *group)
+{
+    char directory[PATH_MAX];
+    unsigned quota = 0;
+
+    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+        *end = '\0';
+        quota = tighter(quota, quota_in(weft_format(directory, sizeof directory,
+                                                    "%s/sys/fs/cgroup/%s%s", root, mount, group)));
+    }
+    return quota;
+}
+
+unsigned cpus_quota(const char *root)
+{
+    char line[PATH_MAX];
+    FILE *file = fopen(weft_format(line, sizeof line, "%s/proc/self/cgroup", root), "re");
+    unsigned quota = 0;
+
+    if (!file)
+        return 0;
+    /* Each line is id:controllers:path. Version 1 mounts a hierarchy under its controllers' names.
+     */
+    while (fgets(line, sizeof line, file)) {
+        char *rest = line;
+
+        strsep(&rest, ":");
+
+        const char *controllers = strsep(&rest, ":");
+
+        if (rest)
+            quota = tighter(quota, quota_up_from(root, controllers, rest));
+    }
+    fclose(file);
+    return quota;
+}
+
+/* An isolated CPU is outside the mask and still usable, so the only test is to ask for it. */
+static int check_usable(const cpu_set_t *wanted, const cpu_set_t *mask, struct problem *problem)
+{
+    cpu_set_t granted;
+
+    CPU_ZERO(&granted);
+    if (sched_setaffinity(0, sizeof *wanted, wanted) == 0) {
+        sched_getaffinity(0, sizeof granted, &granted);
+        sched_setaffinity(0, sizeof *mask, mask);
+    }
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, wanted) && !CPU_ISSET(cpu, &granted))
+            return problem_set(
+                problem, -EINVAL, "choose others with --cpus, or widen the cpuset",
+                "CPU %zu does not exist, is offline, or is outside this process's cpuset", cpu);
+    return 0;
+}
+
+int cpus_place(struct placement *placement, const cpu_set_t *wanted, struct problem *problem)
+{
+    const bool chosen = CPU_COUNT(wanted) > 0;
+    cpu_set_t mask;
+
+    if (sched_getaffinity(0, sizeof mask, &mask) < 0)
+        return problem_set(problem, -errno, NULL, "cannot read the affinity mask: %s",
+                           strerror(errno));
+    *placement = (struct placement){.pinned = true};
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, chosen ? wanted : &mask))
+            placement->cpus[placement->count++] = (int)cpu;
+    if (chosen)
+        return check_usable(wanted, &mask, problem);
+
+    const unsigned quota = cpus_quota("");
+
+    if (quota > 0 && quota < placement->count) {
+        placement->count = quota;
+        placement->pinned = false;
+    }
+    return 0;
+}

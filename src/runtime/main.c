@@ -1,0 +1,254 @@
+/* The main thread: it starts the reactors, waits for a reason to stop, and leads the shutdown. */
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "runtime/worker.h"
+
+enum { EXIT_USAGE = 2 };
+
+/* How long a phase may take once --drain has run out. */
+#define GRACE (2 * WEFT_SECOND)
+
+struct runtime {
+    struct settings settings;
+    struct placement placement;
+    struct drivers drivers;
+    struct crew crew;
+    struct worker *workers;
+    unsigned started;
+    atomic_flag announced;
+};
+
+/* Signal handlers and other threads reach the one runtime through these. */
+static struct runtime *running;
+static sem_t events;
+static _Atomic bool stop_requested;
+static _Atomic unsigned signals_seen;
+
+void weft_stop(void)
+{
+    stop_requested = true;
+    sem_post(&events);
+}
+
+bool weft_stopping(void)
+{
+    return reactor_for(__func__)->stopping;
+}
+
+static void on_stop_signal(int number)
+{
+    if (signals_seen++ > 0)
+        _exit(EXIT_FAILURE);
+    weft_stop();
+}
+
+static void announce_ready(const weft_address *listening)
+{
+    if (!atomic_flag_test_and_set(&running->announced))
+        drivers_log_ready(&running->drivers, &running->placement, listening);
+}
+
+void weft_ready(void)
+{
+    reactor_for(__func__)->net->announce_ready(NULL);
+}
+
+/* Returns the first worker that has not settled by the deadline, or NULL. */
+static struct worker *lead(struct runtime *runtime, enum phase phase, weft_time deadline)
+{
+    const struct timespec until = time_to_timespec(deadline);
+
+    runtime->crew.phase = phase;
+    for (unsigned i = 0; i < runtime->started; i++)
+        mailbox_alert(&runtime->workers[i].reactor->mailbox);
+    for (unsigned i = 0; i < runtime->started; i++)
+        while (runtime->workers[i].settled < phase)
+            if (sem_clockwait(&events, CLOCK_MONOTONIC, &until) < 0 && errno == ETIMEDOUT)
+                return &runtime->workers[i];
+    return NULL;
+}
+
+/* A thread that is still running rules out freeing anything, and exit handlers too. */
+static void lead_or_exit(struct runtime *runtime, enum phase phase, weft_time deadline)
+{
+    const struct worker *stuck = lead(runtime, phase, deadline);
+
+    if (!stuck)
+        return;
+    weft_log(WEFT_ERROR, "shutdown ran out of time", "reactor", WEFT_TEXT("%u", stuck->reactor->id),
+             "fix",
+             "make each fiber return when a wait gives -ECANCELED, and never block a reactor");
+    _exit(EXIT_FAILURE);
+}
+
+static weft_time at_least_grace(weft_time deadline)
+{
+    const weft_time soonest = weft_after(GRACE);
+
+    return MAX(deadline, soonest);
+}
+
+static void shut_down(struct runtime *runtime)
+{
+    const weft_time deadline = weft_after(runtime->settings.drain);
+
+    if (lead(runtime, PHASE_DRAINING, deadline) && runtime->settings.drain > 0)
+        weft_log(WEFT_WARNING, "--drain ran out, so the connections still open are reset");
+    lead(runtime, PHASE_CANCELLING, at_least_grace(deadline));
+    lead_or_exit(runtime, PHASE_FINISHING, weft_after(GRACE));
+    lead_or_exit(runtime, PHASE_TEARING_DOWN, at_least_grace(deadline));
+    lead(runtime, PHASE_FLUSHING, at_least_grace(deadline));
+}
+
+static int start_workers(struct runtime *runtime, struct problem *problem)
+{
+    const struct placement *placement = &runtime->placement;
+    struct crew *crew = &runtime->crew;
+
+    crew->phase = PHASE_OPENING;
+    crew->progress = &events;
+    crew->drivers = &runtime->drivers;
+    crew->spin = placement->pinned ? runtime->settings.spin : 0; /* spinning would use up a quota */
+    crew->announce_ready = announce_ready;
+    crew->group.count = placement->count;
+    crew->group.reactors = calloc(placement->count, sizeof(struct reactor *));
+    runtime->workers = calloc(placement->count, sizeof *runtime->workers);
+    if (!crew->group.reactors || !runtime->workers)
+        return problem_no_memory(problem);
+
+    for (unsigned id = 0; id < placement->count; id++, runtime->started++) {
+        const int error = worker_start(&runtime->workers[id], crew, id,
+                                       placement->pinned ? placement->cpus[id] : -1, problem);
+
+        if (error)
+            return error;
+    }
+    lead(runtime, PHASE_OPENING, WEFT_FOREVER);
+    for (unsigned id = 0; id < placement->count; id++) {
+        if (runtime->workers[id].error) {
+            *problem = runtime->workers[id].problem;
+            return runtime->workers[id].error;
+        }
+    }
+    return 0;
+}
+
+static void join_workers(struct runtime *runtime, struct counters *totals)
+{
+    lead_or_exit(runtime, PHASE_EXITING, weft_after(5 * GRACE));
+    for (unsigned i = 0; i < runtime->started; i++)
+        pthread_join(runtime->workers[i].thread, NULL);
+    for (unsigned i = 0; i < runtime->started; i++) {
+        counters_add(totals, &runtime->workers[i].reactor->scheduler.counters);
+        reactor_free(runtime->workers[i].reactor);
+    }
+    free(runtime->workers);
+    free(runtime->crew.group.reactors);
+}
+
+/* Each connection is a descriptor, and the usual soft limit of 1,024 is only for select()'s sake.
+ */
+static void raise_file_limit(void)
+{
+    struct rlimit limit;
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static int exit_status(int result, bool interrupted, uint64_t errors_before)
+{
+    if (result >= 0)
+        return result;
+    if (interrupted && (result == -ECANCELED || result == -ESHUTDOWN))
+        return EXIT_SUCCESS;
+    if (log_error_count() == errors_before)
+        weft_log(WEFT_ERROR, WEFT_TEXT("the program failed: %s", strerror(-result)));
+    return EXIT_FAILURE;
+}
+
+static int run(struct runtime *runtime)
+{
+    const uint64_t errors_before = log_error_count();
+    struct counters totals = {0};
+    struct problem problem;
+    int error = cpus_place(&runtime->placement, &runtime->settings.cpus, &problem);
+
+    raise_file_limit();
+    if (!error)
+        error =
+            drivers_prepare(&runtime->drivers, &runtime->settings, &runtime->placement, &problem);
+    if (!error)
+        error = start_workers(runtime, &problem);
+    if (error) {
+        log_problem(WEFT_ERROR, &problem);
+    } else {
+        lead(runtime, PHASE_RUNNING, 0);
+        while (!stop_requested)
+            sem_wait(&events);
+        shut_down(runtime);
+    }
+    join_workers(runtime, &totals);
+    drivers_release(&runtime->drivers);
+    if (atomic_flag_test_and_set(&runtime->announced))
+        counters_log(&totals, "stopped");
+    return exit_status(error ? error : runtime->crew.program_result,
+                       runtime->crew.program_interrupted, errors_before);
+}
+
+static int run_with_signals(struct runtime *runtime)
+{
+    const struct sigaction action = {.sa_handler = on_stop_signal, .sa_flags = SA_RESTART};
+    struct sigaction on_interrupt;
+    struct sigaction on_terminate;
+
+    running = runtime;
+    stop_requested = false;
+    signals_seen = 0;
+    sem_init(&events, 0, 0);
+    sigaction(SIGINT, &action, &on_interrupt);
+    sigaction(SIGTERM, &action, &on_terminate);
+    overflow_handler_install();
+
+    const int status = run(runtime);
+
+    overflow_handler_remove();
+    sigaction(SIGINT, &on_interrupt, NULL);
+    sigaction(SIGTERM, &on_terminate, NULL);
+    running = NULL;
+    return status;
+}
+
+int weft_run(int argc, char **argv, const weft_program *program)
+{
+    if (running)
+        log_misuse(__func__, "was called while the runtime is running");
+
+    struct runtime *runtime = calloc(1, sizeof *runtime);
+    struct problem problem;
+
+    if (!runtime) {
+        weft_log(WEFT_ERROR, "out of memory");
+        return EXIT_FAILURE;
+    }
+
+    const int read = settings_read(&runtime->settings, argc, argv, program, &problem);
+    int status = read < 0 ? EXIT_USAGE : EXIT_SUCCESS;
+
+    runtime->crew.program = program;
+    if (read < 0)
+        log_problem(WEFT_ERROR, &problem);
+    else if (read == OPTIONS_READ)
+        status = run_with_signals(runtime);
+    option_texts_free(&runtime->settings.texts);
+    free(runtime);
+    return status;
+}
+
+int weft_main(int argc, char **argv, int (*start)(void *), void *arg)
+{
+    return weft_run(argc, argv, &(weft_program){.start = start, .arg = arg});
+}

@@ -1,0 +1,198 @@
+/* The table of the runtime's options, their parsers, and the rules between them. */
+#include "runtime/settings.h"
+
+#include <arpa/inet.h>
+
+#include "runtime/cpus.h"
+
+const char *const driver_names[] = {"auto", "io_uring", "epoll", "dpdk", NULL};
+
+static const char *parse_driver(const char *text, void *target)
+{
+    const int choice = option_choose(text, driver_names);
+
+    *(enum driver *)target = (enum driver)MAX(choice, 0);
+    return choice < 0 ? "auto, io_uring, epoll or dpdk" : NULL;
+}
+
+static const char *parse_hugepages(const char *text, void *target)
+{
+    bool on;
+
+    if (strcasecmp(text, "auto") == 0)
+        *(enum hugepages *)target = HUGEPAGES_AUTO;
+    else if (!weft_parse_switch(text, &on))
+        *(enum hugepages *)target = on ? HUGEPAGES_ON : HUGEPAGES_OFF;
+    else
+        return "auto, on or off";
+    return NULL;
+}
+
+static const char *parse_steering(const char *text, void *target)
+{
+    static const char *const names[] = {"local", "queue", "hash", "source", "least", NULL};
+    const int choice = option_choose(text, names);
+
+    *(enum steering_policy *)target = (enum steering_policy)MAX(choice, 0);
+    return choice < 0 ? "local, queue, hash, source or least" : NULL;
+}
+
+static const char *parse_buffers(const char *text, void *target)
+{
+    const uint64_t *count = target;
+    const bool valid =
+        !weft_parse_size(text, target) && powerof2(*count) && *count >= 4 && *count <= 16384;
+
+    return valid ? NULL : "a power of two from 4 to 16384";
+}
+
+static bool take_ip(const char **text, in_addr_t *ip)
+{
+    char digits[INET_ADDRSTRLEN];
+    int length = 0;
+
+    if (sscanf(*text, " %15[0-9.] %n", digits, &length) != 1)
+        return false;
+    *text += length;
+    return inet_pton(AF_INET, digits, ip) == 1 && ip_is_unicast(*ip);
+}
+
+static const char *parse_gateway(const char *text, void *target)
+{
+    return take_ip(&text, target) && *text == '\0' ? NULL : "an IPv4 address";
+}
+
+static bool take_range(const char **text, struct address_range *range)
+{
+    in_addr_t last;
+    char *end;
+
+    if (!take_ip(text, &range->first))
+        return false;
+    last = range->first;
+    if (**text == '-' && (++*text, !take_ip(text, &last)))
+        return false;
+    if (**text != '/')
+        return false;
+
+    const unsigned long prefix = strtoul(*text + 1, &end, 10);
+
+    if (prefix < 1 || prefix > 32)
+        return false;
+    *text = end + strspn(end, " ");
+    range->mask = prefix_mask((unsigned)prefix);
+    range->count = ntohl(last) - ntohl(range->first) + 1;
+    return ntohl(last) >= ntohl(range->first) && ((last ^ range->first) & range->mask) == 0;
+}
+
+static const char *parse_ip(const char *text, void *target)
+{
+    struct ip_config *ip = target;
+
+    *ip = (struct ip_config){0};
+    do {
+        struct address_range *range = &ip->ranges[ip->range_count];
+
+        if (ip->range_count++ == MAX_ADDRESS_RANGES)
+            return "at most 32 addresses or ranges";
+        if (!take_range(&text, range) || (*text != ',' && *text != '\0'))
+            return "an address and prefix such as 198.18.0.1/16, a range within one network such "
+                   "as "
+                   "198.18.0.2-198.18.0.33/16, or several with commas";
+        ip->routes[ip->route_count++] =
+            (struct route){.network = range->first & range->mask, .mask = range->mask};
+    } while (*text++ == ',');
+    return NULL;
+}
+
+static int check_dpdk(struct settings *settings, struct problem *problem)
+{
+    struct ip_config *ip = &settings->ip;
+
+    if (!settings->device)
+        return problem_set(
+            problem, -EINVAL,
+            "pass --device with a PCI address, or a virtual device such as net_memif0",
+            "--driver dpdk needs a device");
+    if (ip->range_count == 0)
+        return problem_set(problem, -EINVAL, "pass --ip, such as --ip 198.18.0.1/16",
+                           "--driver dpdk needs an address");
+    if (!settings->gateway)
+        return 0;
+    if (!route_next_hop(ip, settings->gateway))
+        return problem_set(problem, -EINVAL, "check both, and the prefix length",
+                           "--gateway is not on a network of --ip");
+    ip->routes[ip->route_count++] = (struct route){.gateway = settings->gateway};
+    return 0;
+}
+
+/* Ignoring these would leave a user believing that the device is in use. */
+static int check_kernel(const struct settings *settings, struct problem *problem)
+{
+    if (settings->device || settings->ip.range_count > 0 || settings->gateway ||
+        settings->dpdk_args)
+        return problem_set(problem, -EINVAL, "add --driver dpdk, or leave them out",
+                           "--device, --ip, --gateway and --dpdk-args do not apply to --driver %s",
+                           driver_names[settings->driver]);
+    return 0;
+}
+
+int settings_read(struct settings *settings, int argc, char **argv, const weft_program *program,
+                  struct problem *problem)
+{
+    /* clang-format off */
+    const weft_option table[] = {
+        {"driver", "NAME", "auto",
+         "io_uring, epoll, dpdk, or auto: io_uring, else epoll",
+         parse_driver, &settings->driver},
+        {"cpus", "LIST", NULL,
+         "A reactor on each of these CPUs, such as 2-5,8. By default the\n"
+         "affinity mask, or as many unpinned as a smaller cgroup quota allows",
+         cpus_parse, &settings->cpus},
+        {"spin", "TIME", "100us",
+         "The longest that a busy reactor polls before it sleeps",
+         weft_parse_duration, &settings->spin},
+        {"drain", "TIME", "30s",
+         "How long shutdown waits for requests",
+         weft_parse_duration, &settings->drain},
+        {"hugepages", "MODE", "auto",
+         "For drivers' buffers: on, off, or auto: if there are enough",
+         parse_hugepages, &settings->hugepages},
+        {"steering", "POLICY", "local",
+         "Which reactor gets a kernel connection: local (the receiving CPU's,\n"
+         "unless overloaded), queue (that one always), hash (by flow),\n"
+         "source (by the peer's address) or least (loaded)",
+         parse_steering, &settings->steering},
+        {"require-ebpf", NULL, NULL,
+         "Fail instead of steering without eBPF",
+         weft_parse_switch, &settings->require_ebpf},
+        {"buffers", "COUNT", "512",
+         "Receive buffers of 16 KiB for each reactor's kernel sockets",
+         parse_buffers, &settings->buffers},
+        {"device", "DEVICE", NULL,
+         "dpdk: a PCI address, or a virtual device such as\n"
+         "net_memif0,role=server",
+         weft_parse_text, &settings->device},
+        {"ip", "ADDRESSES", NULL,
+         "dpdk: 198.18.0.1/16, a range 198.18.0.2-198.18.0.33/16, or\n"
+         "several with commas",
+         parse_ip, &settings->ip},
+        {"gateway", "ADDRESS", NULL,
+         "dpdk: the router for every other IPv4 address",
+         parse_gateway, &settings->gateway},
+        {"dpdk-args", "ARGUMENTS", NULL,
+         "dpdk: more EAL arguments, after those that Weft derives",
+         weft_parse_text, &settings->dpdk_args},
+        {NULL},
+    };
+    /* clang-format on */
+
+    *settings = (struct settings){0};
+
+    const int result = options_read(argc, argv, program, table, &settings->texts, problem);
+
+    if (result != OPTIONS_READ)
+        return result;
+    return settings->driver == DRIVER_DPDK ? check_dpdk(settings, problem)
+                                           : check_kernel(settings, problem);
+}

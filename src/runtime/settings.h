@@ -1,0 +1,36 @@
+/* The options of every program. They are read once, and read-only from then on. */
+#pragma once
+
+#include <sched.h>
+
+#include "base/pages.h"
+#include "runtime/options.h"
+#include "stack/route.h"
+#include "steering_abi.h"
+
+enum driver { DRIVER_AUTO, DRIVER_URING, DRIVER_EPOLL, DRIVER_DPDK };
+
+extern const char *const driver_names[];
+
+struct settings {
+    enum driver driver;
+    cpu_set_t cpus; /* empty if not given */
+    weft_time spin;
+    weft_time drain;
+    enum hugepages hugepages;
+
+    enum steering_policy steering;
+    bool require_ebpf;
+    uint64_t buffers;
+
+    const char *device;
+    const char *dpdk_args;
+    struct ip_config ip; /* only its ranges and routes */
+    in_addr_t gateway;
+
+    struct option_texts texts;
+};
+
+/* Returns as options_read does. The caller frees settings->texts in any case. */
+int settings_read(struct settings *settings, int argc, char **argv, const weft_program *program,
+                  struct problem *problem);

@@ -1,0 +1,72 @@
+/*
+ * The Internet checksum (RFC 1071). Sums are of words in memory order, which the RFC shows to be
+ * independent of the machine's byte order, so a result is stored as it is.
+ */
+#pragma once
+
+#include "stack/wire.h"
+
+static inline uint64_t checksum_add(uint64_t sum, uint64_t word)
+{
+    sum += word;
+    return sum + (sum < word);
+}
+
+uint64_t checksum_long(const uint8_t *data, size_t size);
+
+/* Adds bytes to a sum. Only the last piece of a message may have an odd size. */
+static inline uint64_t checksum_bytes(uint64_t sum, const void *data, size_t size)
+{
+    enum { VECTOR_BLOCK = 64, WORTH_VECTORS = 256 };
+    const uint8_t *at = data;
+    uint64_t carries = 0;
+
+    if (size >= WORTH_VECTORS) {
+        const size_t blocks = size - size % VECTOR_BLOCK;
+
+        sum = checksum_add(sum, checksum_long(at, blocks));
+        at += blocks;
+        size -= blocks;
+    }
+    for (uint64_t word; size >= sizeof word; size -= sizeof word, at += sizeof word) {
+        memcpy(&word, at, sizeof word);
+        carries += __builtin_add_overflow(sum, word, &sum);
+    }
+    if (size & 4) {
+        uint32_t word;
+
+        memcpy(&word, at, sizeof word);
+        carries += word;
+        at += sizeof word;
+    }
+    if (size & 2) {
+        uint16_t word;
+
+        memcpy(&word, at, sizeof word);
+        carries += word;
+        at += sizeof word;
+    }
+    if (size & 1)
+        carries += htons((uint16_t)(*at << 8));
+    return checksum_add(sum, carries);
+}
+
+static inline uint16_t checksum_fold(uint64_t sum)
+{
+    /* Adding the halves crosswise leaves their sum, with its carry, in the upper one. */
+    const uint32_t half = (uint32_t)((sum + (sum << 32 | sum >> 32)) >> 32);
+
+    return (uint16_t)((half + (half << 16 | half >> 16)) >> 16);
+}
+
+/* The value for a checksum field. For a message that includes a right one, 0. */
+static inline uint16_t checksum_finish(uint64_t sum)
+{
+    return (uint16_t)~checksum_fold(sum);
+}
+
+static inline uint64_t checksum_pseudo_header(const struct flow *flow, uint8_t protocol,
+                                              size_t size)
+{
+    return (uint64_t)flow->local_ip + flow->remote_ip + htons(protocol) + htons((uint16_t)size);
+}

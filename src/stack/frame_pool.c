@@ -1,0 +1,20 @@
+/* The frame pool's rare paths. */
+#include "stack/frame_pool.h"
+
+static void take_back(struct buffer_pool *lender, struct buffer *buffer)
+{
+    lender->lendable++;
+    frame_free(container_of(lender, struct frame_pool, lender), frame_of(buffer));
+}
+
+void frame_pool_init(struct frame_pool *pool, struct packet_queue *queue, unsigned lendable)
+{
+    *pool = (struct frame_pool){.lender = {take_back, (int32_t)lendable}, .queue = queue};
+}
+
+void frame_pool_shed(struct frame_pool *pool, size_t count)
+{
+    pool->queue->ops->free(pool->queue, pool->spare, count);
+    pool->count -= count;
+    memmove(pool->spare, pool->spare + count, pool->count * sizeof(struct frame *));
+}

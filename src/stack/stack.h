@@ -1,0 +1,151 @@
+/*
+ * One reactor's TCP/IP stack. It does no I/O and reads no clock: frames and the time go in, and
+ * frames and the next deadline come out. Only its reactor touches it.
+ *
+ * A turn is stack_advance, stack_input for each frame, the user's calls, and stack_flush. The
+ * user's calls on a connection only take note, and stack_flush acts, so a hook may make any of
+ * them.
+ */
+#pragma once
+
+#include "base/counters.h"
+#include "base/hash.h"
+#include "base/list.h"
+#include "base/timer.h"
+#include "stack/frame_pool.h"
+#include "stack/port_table.h"
+#include "stack/route.h"
+
+struct stack;
+struct tcp;
+struct tcp_listener;
+struct udp_socket;
+
+struct stack_hooks {
+    /* A block for a peer's SYN, on which tcp_init has been called, or NULL. */
+    struct tcp *(*tcp_create)(struct stack *stack);
+    /* `listener` is NULL for an active open. */
+    void (*tcp_established)(struct tcp *tcp, struct tcp_listener *listener);
+    /* The next bytes of the stream. The hook adds them to the input queue, or discards the buffer.
+     */
+    void (*tcp_received)(struct tcp *tcp, struct buffer *buffer);
+    void (*tcp_input_ended)(struct tcp *tcp);
+    /* More of the output queue, or the FIN, has been sent for the first time. */
+    void (*tcp_sent)(struct tcp *tcp);
+    /* The stack's last use of the block. `error` is 0 if both streams ended cleanly. */
+    void (*tcp_closed)(struct tcp *tcp, int error);
+    /* Its queue is no longer empty. */
+    void (*udp_readable)(struct udp_socket *socket);
+};
+
+struct stack_config {
+    const struct stack_hooks *hooks;
+    struct packet_queue *queue; /* only to allocate and free frames */
+    struct counters *counters;
+    struct hash_key secret;
+    unsigned spare_frames;   /* how many the stack may hold, in all its queues */
+    uint32_t receive_buffer; /* the most that a connection's input queue is let grow to */
+    bool offload_checksums;
+};
+
+enum { STACK_OUTPUT_FRAMES = 256 };
+
+struct frame_batch {
+    size_t count;
+    struct frame *frames[STACK_OUTPUT_FRAMES];
+};
+
+struct tcp_table {
+    struct tcp **buckets;
+    size_t mask;
+    size_t count;
+    struct hash_key key;
+};
+
+struct stack {
+    struct stack_config config;
+    weft_time now;
+    /* Changes with any route or neighbour's address, which makes connections look theirs up again.
+     */
+    uint32_t path_generation;
+
+    struct tcp_table connections;
+    struct list tcp_pending;    /* connections with something to send */
+    struct list tcp_delivering; /* closed by the user, and not yet acknowledged to the end */
+    struct list tcp_time_wait;  /* oldest first */
+    size_t time_wait_count;
+    uint32_t next_ephemeral;
+
+    /* Frames held for each purpose, so that none of them can take all. */
+    unsigned reassembly_frames;
+    unsigned datagram_frames;
+    unsigned unresolved_frames;
+
+    struct frame_pool frames;
+    struct frame_batch output; /* the caller transmits these, and removes those that went */
+    struct frame_batch looped; /* to this host's own addresses; input at the next stack_advance */
+    struct ip_config ip;
+    struct neighbor *neighbors;
+    struct port_table tcp_listeners;
+    struct port_table udp_sockets;
+    struct wheel wheel;
+};
+
+/* Returns 0 or -ENOMEM. Either way, stack_destroy follows. */
+int stack_init(struct stack *stack, const struct stack_config *config, const struct ip_config *ip,
+               weft_time now);
+
+/* Precondition: the user holds no frame, and has no listener or socket. */
+void stack_destroy(struct stack *stack);
+
+/* Sets the time and runs what is due. Returns whether frames were looped back. */
+bool stack_advance(struct stack *stack, weft_time now);
+
+/* Takes over the frame. */
+void stack_input(struct stack *stack, struct frame *frame);
+
+/* Adds what connections have to send to stack->output, as far as that has room. */
+void stack_flush(struct stack *stack);
+
+/* When the next turn is needed, if no frame arrives. */
+static inline weft_time stack_next_due(const struct stack *stack)
+{
+    return list_empty(&stack->tcp_pending) && stack->looped.count == 0 ? stack->wheel.next_due : 0;
+}
+
+/* The rest is for src/stack. */
+
+#define COUNT(stack, counter) ((stack)->config.counters->counter++)
+
+static inline bool stack_has_room(const struct stack *stack)
+{
+    return MAX(stack->output.count, stack->looped.count) < STACK_OUTPUT_FRAMES;
+}
+
+/* A frame to send, or NULL if there is none or the output is full. */
+static inline struct frame *stack_new_frame(struct stack *stack)
+{
+    struct frame *frame = likely(stack_has_room(stack)) ? frame_alloc(&stack->frames) : NULL;
+
+    if (unlikely(!frame))
+        COUNT(stack, frame_shortages);
+    return frame;
+}
+
+/* Frees a frame and counts why. */
+#define DROP(stack, frame, counter) (COUNT(stack, counter), frame_free(&(stack)->frames, (frame)))
+
+/* Fills in the Ethernet header and queues the frame. Precondition: the output has room. */
+static inline void ether_output(struct stack *stack, struct frame *frame, const uint8_t *to,
+                                uint16_t type)
+{
+    struct ether_header *header = (struct ether_header *)frame->buffer.data;
+    struct frame_batch *batch = &stack->output;
+
+    memcpy(header->destination, to, MAC_SIZE);
+    memcpy(header->source, stack->ip.mac, MAC_SIZE);
+    header->type = htons(type);
+    if (unlikely(memcmp(to, stack->ip.mac, MAC_SIZE) == 0))
+        batch = &stack->looped;
+    batch->frames[batch->count++] = frame;
+}
