@@ -1,0 +1,1 @@
+"""Rigs for the tests and the benchmarks."""

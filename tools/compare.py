@@ -1,0 +1,197 @@
+"""Measures Weft beside nginx, by the method in docs/performance.md."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from tools import rigs
+from tools.program import Program, wait_for
+
+BUILD = Path("build").resolve()
+SERVER_CPU, LOAD_CPU = (str(cpu) for cpu in sorted(os.sched_getaffinity(0))[:2])
+PORT = 18080
+BODY = "Hello, World!"
+
+NGINX_CONFIG = """
+daemon off; master_process off; pid {scratch}/nginx.pid; error_log stderr;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off; server_tokens off; keepalive_requests 1000000000; default_type text/plain;
+    client_body_temp_path {scratch}; proxy_temp_path {scratch}; fastcgi_temp_path {scratch};
+    uwsgi_temp_path {scratch}; scgi_temp_path {scratch};
+    server {{ listen {port} backlog=4096; location = /plaintext {{ return 200 "{body}"; }} }}
+}}
+"""
+
+WRK_PIPELINE = """
+init = function() batch = string.rep(wrk.format(), {depth}) end
+request = function() return batch end
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: int
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Result:
+    rate: float
+    median_us: float
+
+
+Server = Callable[[Run], AbstractContextManager[Program]]
+Load = Callable[[Run], Result]
+
+
+def url(host: str) -> str:
+    return f"http://{host}:{PORT}/plaintext"
+
+
+def is_listening() -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", PORT)) == 0
+
+
+@contextmanager
+def nginx(run: Run) -> Iterator[Program]:
+    config = run.scratch / "nginx.conf"
+    config.write_text(NGINX_CONFIG.format(scratch=run.scratch, port=PORT, body=BODY))
+    with Program(["taskset", "-c", SERVER_CPU, "nginx", "-e", "stderr", "-c", config]) as server:
+        wait_for(is_listening, "nginx")
+        yield server
+
+
+@contextmanager
+def weft(options: list[str], run: Run) -> Iterator[Program]:
+    with Program([BUILD / "weft-httpd", "--cpus", SERVER_CPU, "--listen", f":{PORT}",
+                  *options]) as server:
+        server.line(msg="ready")
+        yield server
+        server.stop()
+
+
+def weft_on_memif(run: Run) -> AbstractContextManager[Program]:
+    return weft(rigs.memif("server", run.scratch / "memif", rigs.WEFT_IP), run)
+
+
+def wrk(connections: int, depth: int, run: Run, host: str = "127.0.0.1") -> Result:
+    script = run.scratch / "pipeline.lua"
+    script.write_text(WRK_PIPELINE.format(depth=depth))
+    output = subprocess.check_output(
+        ["taskset", "-c", LOAD_CPU, "wrk", "-t1", f"-c{connections}", f"-d{run.seconds}",
+         "--latency", *(["-s", str(script)] if depth > 1 else []), url(host)], text=True)
+    rate = re.search(r"Requests/sec: +([\d.]+)", output)
+    median = re.search(r"50% +([\d.]+)(us|ms|s)", output)
+    if not rate or not median or "Socket errors" in output or "Non-2xx" in output:
+        raise RuntimeError(output)
+    return Result(float(rate[1]), float(median[1]) * {"us": 1, "ms": 1e3, "s": 1e6}[median[2]])
+
+
+def weft_bench(options: list[str], run: Run) -> Result:
+    """It exits with an error, and so ends the benchmark, if any reply is wrong."""
+    done = subprocess.run(
+        [BUILD / "weft-bench", "http", url(rigs.WEFT_IP), "--cpus", LOAD_CPU, "--json",
+         "--duration", str(run.seconds), "--expect", BODY, *options],
+        text=True, capture_output=True)
+    if done.returncode != 0:
+        raise RuntimeError(done.stdout + done.stderr)
+    figures = json.loads(done.stdout)
+    return Result(figures["rate"], figures["p50_us"])
+
+
+def bench_on_memif(run: Run) -> Result:
+    return weft_bench(rigs.memif("client", run.scratch / "memif", rigs.PEER_IP), run)
+
+
+def measure(server: Server, load: Load, run: Run) -> Result:
+    with server(run):
+        return load(run)
+
+
+def on_loopback(load: Load) -> dict[str, Load]:
+    servers: dict[str, Server] = {"nginx": nginx}
+    servers |= {driver: partial(weft, ["--driver", driver]) for driver in ("io_uring", "epoll")}
+    return {name: partial(measure, server, load) for name, server in servers.items()}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    title: str
+    contenders: dict[str, Load]  # the first is the one to compare with
+    figure: str = "rate"
+
+
+BENCHMARKS = {
+    "rate": Benchmark("Requests a second, 128 connections",
+                      on_loopback(partial(wrk, 128, 1))
+                      | {"dpdk on memif": partial(measure, weft_on_memif, bench_on_memif)}),
+    "pipelined": Benchmark("Requests a second, 128 connections, 16 deep",
+                           on_loopback(partial(wrk, 128, 16))),
+    "latency": Benchmark("Median microseconds, 1 connection",
+                         on_loopback(partial(wrk, 1, 1)), "median_us"),
+}
+
+
+def compare(benchmark: Benchmark, rounds: int, run: Run) -> None:
+    figures: dict[str, list[float]] = {name: [] for name in benchmark.contenders}
+    for _ in range(rounds):
+        for name, contender in benchmark.contenders.items():
+            figures[name].append(getattr(contender(run), benchmark.figure))
+    print(f"\n{benchmark.title}")
+    for name, own in figures.items():
+        ratios = [mine / peer for mine, peer in zip(own, next(iter(figures.values())))]
+        print(f"  {name:16}{statistics.median(own):12,.0f}  {statistics.median(ratios):6.2f}x"
+              f"  ({min(ratios):.2f} to {max(ratios):.2f})", flush=True)
+
+
+def measure_idle(run: Run) -> None:
+    print("\nPercent of a core, idle after load, with 100 connections open")
+    for driver in ("io_uring", "epoll"):
+        with weft(["--driver", driver], run) as server, ExitStack() as clients:
+            wrk(128, 1, run)
+            for _ in range(100):
+                clients.enter_context(socket.create_connection(("127.0.0.1", PORT)))
+            before = server.cpu_seconds()
+            time.sleep(run.seconds)
+            print(f"  {driver:16}{(server.cpu_seconds() - before) / run.seconds * 100:12.3f}")
+
+
+def main() -> None:
+    names = [*BENCHMARKS, "idle"]
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(names):
+        parser.error(f"no benchmark is named {', '.join(unknown)}")
+
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as rig:
+        if os.geteuid() == 0:
+            rig.enter_context(rig.enter_context(rigs.Namespace()).entered())
+            rig.enter_context(rigs.hugepages(128))
+        run = Run(arguments.seconds, Path(scratch))
+        for name in arguments.names or names:
+            if name == "idle":
+                measure_idle(run)
+            else:
+                compare(BENCHMARKS[name], arguments.rounds, run)
+
+
+if __name__ == "__main__":
+    main()

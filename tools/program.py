@@ -1,0 +1,78 @@
+"""Running a Weft program, and reading its log."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+PATIENCE_SECONDS = 20.0
+
+T = TypeVar("T")
+
+
+def wait_for(condition: Callable[[], T | None], what: str, seconds: float = PATIENCE_SECONDS) -> T:
+    """Returns the condition's first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.005)
+    return result
+
+
+def parse_log(text: str) -> list[dict[str, str]]:
+    """The fields of each whole line that Weft logged."""
+    return [dict(field.split("=", 1) for field in shlex.split(line))
+            for line in text.split("\n")[:-1] if line.startswith("level=")]
+
+
+class Program:
+    """A child process, which is killed on leaving `with` if it still runs."""
+
+    def __init__(self, command: Sequence[str | Path], env: dict[str, str] | None = None) -> None:
+        self._log = tempfile.TemporaryFile("a+")
+        self.process = subprocess.Popen(command, stderr=self._log, env=os.environ | (env or {}))
+
+    def __enter__(self) -> Program:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._log.close()
+
+    def log(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        return os.pread(self._log.fileno(), size, 0).decode(errors="replace")
+
+    def line(self, **fields: str) -> dict[str, str]:
+        """Waits for a log line with these fields."""
+        def find() -> dict[str, str] | None:
+            ended = self.process.poll() is not None
+            for line in parse_log(self.log()):
+                if fields.items() <= line.items():
+                    return line
+            if ended:
+                raise RuntimeError(f"exit {self.process.returncode} before {fields}:\n{self.log()}")
+            return None
+
+        return wait_for(find, f"a line with {fields}")
+
+    def stop(self, number: int = signal.SIGTERM) -> dict[str, int]:
+        """Stops it cleanly, and returns its counters."""
+        self.process.send_signal(number)
+        if self.process.wait(PATIENCE_SECONDS) != 0:
+            raise RuntimeError(f"exit {self.process.returncode}:\n{self.log()}")
+        return {name: int(value) for name, value in self.line(msg="stopped").items()
+                if value.isdigit()}
+
+    def cpu_seconds(self) -> float:
+        threads = Path(f"/proc/{self.process.pid}/task").iterdir()
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
