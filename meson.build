@@ -78,6 +78,7 @@ install_subdir('include/weft', install_dir: get_option('includedir'))
 import('pkgconfig').generate(libweft,
   description: 'A networking runtime: fibers on per-core reactors, over io_uring, epoll or DPDK',
   extra_cflags: fiber_flags,
+  requires_private: [liburing, have_ebpf ? libbpf : []],
   libraries: get_option('prefix') == '/usr' ? [] : '-Wl,-rpath,${libdir}')
 
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes, compile_args: fiber_flags)
@@ -95,5 +96,7 @@ foreach name, sources : programs
     install: true)
 endforeach
 executable('minimal', 'examples/minimal.c', dependencies: weft_dep)
+
+subdir('tests')
 
 summary({'eBPF steering': have_ebpf, 'DPDK': dpdk.found()}, bool_yn: true)

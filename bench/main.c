@@ -39,18 +39,20 @@ static int conclude(void)
     return EXIT_FAILURE;
 }
 
+static int wrong_usage(const char *rule)
+{
+    weft_log(WEFT_ERROR, rule, "fix", "see --help");
+    return EXIT_USAGE;
+}
+
 static int start(void *arg)
 {
     int result = 0;
 
-    if (load.duration == 0 || load.timeout == 0 ||
-        load.pipeline > MAX_BATCH_BYTES / (load.body_size + 1024)) {
-        weft_log(WEFT_ERROR,
-                 "--duration and --timeout must be more than 0, and --pipeline requests of --size "
-                 "under 1 GiB",
-                 "fix", "see --help");
-        return EXIT_USAGE;
-    }
+    if (load.duration == 0 || load.timeout == 0)
+        return wrong_usage("--duration and --timeout must be more than 0");
+    if (load.pipeline > MAX_BATCH_BYTES / (load.body_size + 1024))
+        return wrong_usage("--pipeline requests of --size must take under 1 GiB");
     tallies = calloc(weft_reactor_count(), sizeof *tallies);
 
     int error = tallies ? http_prepare(&load) : -ENOMEM;

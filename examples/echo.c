@@ -1,4 +1,5 @@
 /* weft-echo: echoes TCP and UDP on one address, on every core. */
+#include <string.h>
 #include <weft/weft.h>
 
 #define PATIENCE (60 * WEFT_SECOND)
@@ -34,18 +35,19 @@ static int start(void *arg)
 {
     weft_server *streams;
     weft_server *datagrams = NULL;
-    char bound[WEFT_ADDRESS_TEXT_SIZE];
-    weft_address asked;
     int error = weft_server_start(&streams, listen_address, echo_stream, NULL);
 
     if (error)
         return error;
+
     /* A Unix socket has no UDP twin, and port 0 has to become the one that TCP was given. */
-    if (weft_address_parse(&asked, listen_address) == 0) {
-        weft_address_format(weft_server_address(streams), bound);
-        error = weft_server_start_udp(
-            &datagrams, weft_address_port(&asked) ? listen_address : bound, echo_datagrams, NULL);
-    }
+    const unsigned port = weft_address_port(weft_server_address(streams));
+    const int host_size = (int)(strrchr(listen_address, ':') - listen_address);
+
+    if (port != 0)
+        error =
+            weft_server_start_udp(&datagrams, WEFT_TEXT("%.*s:%u", host_size, listen_address, port),
+                                  echo_datagrams, NULL);
     if (error)
         weft_server_stop(streams);
     weft_server_wait(streams);

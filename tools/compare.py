@@ -184,7 +184,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as rig:
         if os.geteuid() == 0:
             rig.enter_context(rig.enter_context(rigs.Namespace()).entered())
-            rig.enter_context(rigs.hugepages(128))
+            rig.enter_context(rigs.free_hugepages(128))
         run = Run(arguments.seconds, Path(scratch))
         for name in arguments.names or names:
             if name == "idle":

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CLONE_NEWNET = 0x40000000
-HUGEPAGES = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")
+HUGEPAGES = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
 
 # From the block that RFC 2544 sets aside for tests.
 WEFT_IP = "198.18.0.1"
@@ -90,14 +90,15 @@ def veth(queues: int = 1) -> Iterator[Link]:
 
 
 @contextmanager
-def hugepages(count: int) -> Iterator[None]:
-    """Reserves more pages of 2 MiB for a while."""
-    before = int(HUGEPAGES.read_text())
-    HUGEPAGES.write_text(str(before + count))
+def free_hugepages(count: int) -> Iterator[None]:
+    """For a while, exactly this many pages of 2 MiB are free."""
+    reserved, free = (int((HUGEPAGES / name).read_text())
+                      for name in ("nr_hugepages", "free_hugepages"))
+    (HUGEPAGES / "nr_hugepages").write_text(str(reserved - free + count))
     try:
         yield
     finally:
-        HUGEPAGES.write_text(str(before))
+        (HUGEPAGES / "nr_hugepages").write_text(str(reserved))
 
 
 def memif(role: str, socket: Path, ip: str) -> list[str]:

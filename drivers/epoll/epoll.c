@@ -120,24 +120,24 @@ static void read_once(struct epoll_driver *driver, struct epoll_conn *conn)
 {
     struct buffer *buffers[READ_BUFFERS];
     struct iovec parts[READ_BUFFERS];
-    struct msghdr message = {.msg_iov = parts};
+    size_t count = 0;
 
-    for (; message.msg_iovlen < READ_BUFFERS && driver->free_buffers; message.msg_iovlen++) {
-        struct buffer *buffer = buffers[message.msg_iovlen] = driver->free_buffers;
+    for (; count < READ_BUFFERS && driver->free_buffers; count++) {
+        struct buffer *buffer = buffers[count] = driver->free_buffers;
 
         driver->free_buffers = buffer->next;
         buffer->data = kernel_buffer_memory(&driver->kernel, buffer);
-        parts[message.msg_iovlen] = (struct iovec){buffer->data, RECEIVE_BUFFER_SIZE};
+        parts[count] = (struct iovec){buffer->data, RECEIVE_BUFFER_SIZE};
     }
 
-    const ssize_t result = recvmsg(conn->kernel.fd, &message, 0);
+    const ssize_t result =
+        recvmsg(conn->kernel.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, 0);
     const int error = errno;
     const size_t size = (size_t)MAX(result, 0);
-    const size_t filled = howmany(size, RECEIVE_BUFFER_SIZE);
+    const size_t filled = MIN(howmany(size, RECEIVE_BUFFER_SIZE), count);
 
-    conn->readable =
-        size == message.msg_iovlen * RECEIVE_BUFFER_SIZE || (size > 0 && conn->hung_up);
-    for (size_t i = message.msg_iovlen; i-- > filled;)
+    conn->readable = size == count * RECEIVE_BUFFER_SIZE || (size > 0 && conn->hung_up);
+    for (size_t i = count; i-- > filled;)
         put_buffer(driver, buffers[i]);
     for (size_t i = 0; i < filled; i++) {
         buffers[i]->size = (uint32_t)MIN(size - i * RECEIVE_BUFFER_SIZE, RECEIVE_BUFFER_SIZE);

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "kernel/skeleton.h"
 #include "kernel/steering.h"
 #include "steering.skel.h"
 

@@ -75,5 +75,5 @@ static inline void list_splice(struct list *list, struct list *from)
 
 /* The body may remove `node`, and no other. */
 #define list_for_each(node, head)                                                                  \
-    for (struct list *node = (head)->next, *node##_next = (node)->next; (node) != (head);          \
+    for (struct list * (node) = (head)->next, *node##_next = (node)->next; (node) != (head);       \
          (node) = node##_next, node##_next = (node)->next)

@@ -113,9 +113,9 @@ int weft_spawn(weft_fiber **out, int (*fn)(void *), void *arg)
 
 int weft_join(weft_fiber *fiber, int *result, weft_time deadline)
 {
-    check_joinable(fiber, __func__);
-    if (fiber == fiber->scheduler->running)
+    if (fiber == weft_self())
         return -EDEADLK;
+    check_joinable(fiber, __func__);
     if (fiber->state != FIBER_ENDED) {
         const int error = wait_on(fiber->scheduler, &fiber->joiners, deadline);
 

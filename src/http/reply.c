@@ -7,20 +7,38 @@ enum {
     INLINE_BODY = 8 * 1024,
 };
 
-#define FOR_EACH_STATUS(X)                                                                         \
-    X(200, "OK")                                                                                   \
-    X(201, "Created") X(202, "Accepted") X(204, "No Content") X(206, "Partial Content")            \
-        X(301, "Moved Permanently") X(302, "Found") X(303, "See Other") X(304, "Not Modified")     \
-            X(307, "Temporary Redirect") X(308, "Permanent Redirect") X(400, "Bad Request")        \
-                X(401, "Unauthorized") X(403, "Forbidden") X(404, "Not Found")                     \
-                    X(405, "Method Not Allowed") X(408, "Request Timeout") X(409, "Conflict")      \
-                        X(413, "Content Too Large") X(414, "URI Too Long")                         \
-                            X(417, "Expectation Failed") X(429, "Too Many Requests")               \
-                                X(431, "Request Header Fields Too Large")                          \
-                                    X(500, "Internal Server Error") X(501, "Not Implemented")      \
-                                        X(502, "Bad Gateway") X(503, "Service Unavailable")        \
-                                            X(504, "Gateway Timeout")                              \
-                                                X(505, "HTTP Version Not Supported")
+/* clang-format off */
+#define FOR_EACH_STATUS(X) \
+    X(200, "OK") \
+    X(201, "Created") \
+    X(202, "Accepted") \
+    X(204, "No Content") \
+    X(206, "Partial Content") \
+    X(301, "Moved Permanently") \
+    X(302, "Found") \
+    X(303, "See Other") \
+    X(304, "Not Modified") \
+    X(307, "Temporary Redirect") \
+    X(308, "Permanent Redirect") \
+    X(400, "Bad Request") \
+    X(401, "Unauthorized") \
+    X(403, "Forbidden") \
+    X(404, "Not Found") \
+    X(405, "Method Not Allowed") \
+    X(408, "Request Timeout") \
+    X(409, "Conflict") \
+    X(413, "Content Too Large") \
+    X(414, "URI Too Long") \
+    X(417, "Expectation Failed") \
+    X(429, "Too Many Requests") \
+    X(431, "Request Header Fields Too Large") \
+    X(500, "Internal Server Error") \
+    X(501, "Not Implemented") \
+    X(502, "Bad Gateway") \
+    X(503, "Service Unavailable") \
+    X(504, "Gateway Timeout") \
+    X(505, "HTTP Version Not Supported")
+/* clang-format on */
 
 static inline char *put(char *at, weft_span text)
 {

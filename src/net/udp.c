@@ -88,10 +88,13 @@ static int udp_wait(weft_udp *udp, bool only_yield, weft_time deadline)
 
     const int error =
         only_yield ? weft_yield() : wait_on(udp->net->scheduler, &udp->waiters, deadline);
-    const bool closed = udp->closed;
 
-    udp_unref(udp);
-    return closed ? -EBADF : error;
+    if (udp->closed) {
+        udp_unref(udp);
+        return -EBADF;
+    }
+    udp->references--;
+    return error;
 }
 
 static size_t receive_ready(weft_udp *udp, weft_datagram *batch, size_t count)

@@ -1,0 +1,32 @@
+# tests/system/test_unit.py runs the cmocka programs, each with the drivers that it is for.
+cmocka = dependency('cmocka', required: get_option('tests'))
+seccomp = dependency('libseccomp', required: get_option('tests'))
+if not cmocka.found() or not seccomp.found()
+  subdir_done()
+endif
+
+unit_tests = {
+  'timer': [],
+  'queue': [],
+  'text': [],
+  'http_parser': [],
+  'ip': 'unit/host.c',
+  'tcp': 'unit/host.c',
+  'tcp_transfer': 'unit/host.c',
+  'fiber': 'unit/in_runtime.c',
+  'reactor': 'unit/in_runtime.c',
+  'conn': 'unit/in_runtime.c',
+  'server': 'unit/in_runtime.c',
+  'udp': 'unit/in_runtime.c',
+}
+foreach name, support : unit_tests
+  executable('test_' + name, 'unit/test_' + name + '.c', support,
+    include_directories: private_includes,
+    link_with: internal,
+    dependencies: [cmocka, cc.find_library('m')])
+endforeach
+
+foreach name : ['conformance_peer', 'scenario']
+  executable(name, 'programs' / name + '.c', dependencies: weft_dep)
+endforeach
+executable('deny', 'programs/deny.c', include_directories: private_includes, dependencies: seccomp)

@@ -1,0 +1,186 @@
+"""What the tests share: the build, what a test may need, and a server on each driver."""
+
+import os
+import random
+import socket
+import struct
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from tools import rigs
+from tools.program import Program, parse_log
+
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / os.environ.get("WEFT_TEST_BUILD", "build")
+TESTS = BUILD / "tests"
+HTTPD = BUILD / "weft-httpd"
+IS_ROOT = os.geteuid() == 0
+CPUS = sorted(os.sched_getaffinity(0))[:2]
+WITHOUT_PRIVILEGES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
+NULL_DEVICE = ["--driver", "dpdk", "--device", "net_null0,no-rx=1", "--ip", f"{rigs.WEFT_IP}/16"]
+KERNEL_DRIVERS = ["io_uring", "epoll"]
+BYPASS_DRIVERS = ["dpdk"]
+DRIVERS = KERNEL_DRIVERS + BYPASS_DRIVERS
+
+os.environ["WEFT_CPUS"] = ",".join(map(str, CPUS))
+os.environ["UBSAN_OPTIONS"] = "halt_on_error=1:print_stacktrace=1"
+os.environ["LD_LIBRARY_PATH"] = str(BUILD)  # for the DPDK module, in programs without libweft.so
+
+
+def run(*command, seconds=120, env=None, **options):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True,
+                          timeout=seconds, env=os.environ | (env or {}), **options)
+
+
+def errors_in(done):
+    return [line for line in parse_log(done.stderr) if line["level"] == "error"]
+
+
+@cache
+def lack_of(feature):
+    """Why this machine or build cannot offer the feature, or None."""
+    if feature == "root":
+        return None if IS_ROOT else "needs root"
+    if feature == "two CPUs":
+        return None if len(CPUS) == 2 else "needs two CPUs"
+    if feature == "dpdk":
+        return None if list(BUILD.glob("libweft-dpdk*.so")) else "built without DPDK"
+    if feature == "ebpf":
+        built = "HAVE_EBPF 1" in (BUILD / "config.h").read_text()
+        return lack_of("root") if built else "built without eBPF"
+    if feature == "io_uring":
+        refusal = run(TESTS / "scenario", "none", "--driver", "io_uring").stderr
+        return "io_uring is blocked here" if "cannot use io_uring" in refusal else None
+    assert feature == "epoll"
+    return None
+
+
+def need(*features):
+    for feature in features:
+        if lack_of(feature):
+            pytest.skip(lack_of(feature))
+
+
+def port_of(program):
+    return int(program.line(msg="ready")["listen"].rsplit(":", 1)[1])
+
+
+@dataclass
+class Rig:
+    """Weft's options for a driver, and the Linux host that talks to it."""
+
+    options: list
+    ip: str = "127.0.0.1"
+    peer_ip: str = "127.0.0.1"
+    link: rigs.Link = None
+    host: rigs.Namespace = None  # for both ends, where there is no link
+    programs: ExitStack = field(default_factory=ExitStack)
+
+    def on_weft(self):
+        host = self.link.weft if self.link else self.host
+        return host.entered() if host else nullcontext()
+
+    def on_peer(self):
+        return self.link.peer.entered() if self.link else self.on_weft()
+
+    def start(self, *command):
+        with self.on_weft():
+            program = self.programs.enter_context(Program([*command, *self.options]))
+        program.line(msg="ready")
+        return program
+
+    def serve(self, program, *options):
+        server = self.start(program, "--listen", f"{self.ip}:0", *options)
+        return server, (self.ip, port_of(server))
+
+    def socket(self, kind=socket.SOCK_STREAM):
+        with self.on_peer():
+            made = socket.socket(socket.AF_INET, kind)
+        made.settimeout(20)
+        return made
+
+    def connect(self, address):
+        client = self.socket()
+        client.connect(address)
+        return client
+
+    def run(self, *command, **options):
+        with self.on_peer():
+            return run(*command, **options)
+
+    def check_path(self, counters):
+        """Weft's own stack must have carried a bypass driver's traffic, and no other's."""
+        moved = counters.get("frames_received", 0) > 0 and counters.get("frames_sent", 0) > 0
+        assert moved == bool(self.link)
+        assert "frames_bad_checksum" not in counters and "frames_malformed" not in counters
+
+
+@contextmanager
+def rig_for(driver):
+    need(driver)
+    with ExitStack() as stack:
+        if driver in KERNEL_DRIVERS:
+            rig = Rig(["--driver", driver],
+                      host=stack.enter_context(rigs.Namespace()) if IS_ROOT else None)
+        else:
+            need("root")
+            device = "net_af_packet0,iface=weft0,framecnt=4096"
+            rig = Rig(["--driver", "dpdk", "--device", device, "--ip", f"{rigs.WEFT_IP}/16",
+                       "--cpus", str(CPUS[0])],
+                      rigs.WEFT_IP, rigs.PEER_IP, stack.enter_context(rigs.veth()))
+        stack.enter_context(rig.programs)
+        yield rig
+
+
+def receive(client, size):
+    data = bytearray()
+    while len(data) < size and (piece := client.recv(min(size - len(data), 1 << 20))):
+        data += piece
+    return bytes(data)
+
+
+def receive_all(client):
+    return receive(client, 1 << 40)
+
+
+def check_echo(client, size):
+    data = random.Random(size).randbytes(size)
+
+    def send():
+        client.sendall(data)
+        client.shutdown(socket.SHUT_WR)
+
+    with client, ThreadPoolExecutor() as pool:
+        sending = pool.submit(send)
+        intact = receive_all(client) == data
+        sending.result()
+    assert intact
+
+
+def reset(client):
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    client.close()
+
+
+def read_reply(client):
+    """Returns the head and the body of one HTTP reply."""
+    head = b""
+    while not head.endswith(b"\r\n\r\n"):
+        byte = client.recv(1)
+        assert byte, f"the stream ended after {head}"
+        head += byte
+    length = head.partition(b"Content-Length: ")[2].partition(b"\r")[0]
+    return head.decode(), receive(client, int(length or 0))
+
+
+def get(client, path):
+    client.sendall(f"GET {path} HTTP/1.1\r\nHost: test\r\n\r\n".encode())
+    head, body = read_reply(client)
+    assert head.startswith("HTTP/1.1 200 OK\r\n")
+    return body.decode()

@@ -1,0 +1,120 @@
+"""The whole-server example and weft-echo, against real clients on every driver."""
+
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from support import (BUILD, DRIVERS, KERNEL_DRIVERS, check_echo, need, port_of, receive, reset,
+                     rig_for)
+from tools.program import wait_for
+
+ECHO = BUILD / "weft-echo"
+
+
+@pytest.fixture(params=DRIVERS)
+def rig(request):
+    with rig_for(request.param) as made:
+        yield made
+
+
+@pytest.fixture(params=KERNEL_DRIVERS)
+def kernel(request):
+    with rig_for(request.param) as made:
+        yield made
+
+
+def test_the_minimal_server_echoes_nc_and_64_mib(rig):
+    need("root")  # for a network in which port 7000 is free and private
+    server = rig.start(BUILD / "minimal")
+    assert rig.run("nc", "-N", rig.ip, 7000, input="hello\n").stdout == "hello\n"
+    check_echo(rig.connect((rig.ip, 7000)), 64 << 20)
+    counters = server.stop()
+    rig.check_path(counters)
+    assert counters.get("tcp_segments_sent", 0) >= ((64 << 20) // 1460 if rig.link else 0)
+
+
+def test_peers_that_stall_never_read_or_reset_harm_only_themselves(rig):
+    server, address = rig.serve(ECHO, "--drain", "100ms")
+    with ExitStack() as clients:
+        for number in range(60):
+            client = clients.enter_context(rig.connect(address))
+            client.settimeout(0.02)
+            with suppress(TimeoutError):
+                client.sendall(bytes(1 if number % 3 == 0 else 32 << 20))
+            if number % 3 == 1:
+                reset(client)
+        check_echo(rig.connect(address), 1 << 20)
+        counters = server.stop()
+    assert counters["input_pauses"] > 0 and counters["output_waits"] > 0
+
+
+def test_udp_is_echoed_in_order_for_each_flow(rig):
+    server, address = rig.serve(ECHO)
+    rig.connect(address).close()  # Linux reorders what it sends while it waits for ARP
+    for flow in range(20):
+        with rig.socket(socket.SOCK_DGRAM) as client:
+            client.connect(address)
+            datagrams = [bytes([flow]) * size for size in (*range(20), 1472)]
+            for datagram in datagrams:
+                client.send(datagram)
+            assert [client.recv(2000) for _ in datagrams] == datagrams
+    counters = server.stop()
+    rig.check_path(counters)
+    assert counters["udp_received"] == counters["udp_sent"] == 20 * 21
+
+
+@pytest.mark.parametrize("family, host", [(socket.AF_INET, "127.0.0.9"), (socket.AF_INET6, "::1")])
+def test_a_wildcard_takes_both_families_and_replies_from_the_address_asked(kernel, family, host):
+    need("root")
+    port = port_of(kernel.start(ECHO, "--listen", ":0"))
+    with kernel.on_peer(), socket.socket(family, socket.SOCK_DGRAM) as client:
+        check_echo(socket.create_connection((host, port), 20), 1000)
+        client.settimeout(20)
+        client.sendto(bytes(65000), (host, port))
+        data, source = client.recvfrom(65536)
+    assert (data, source[:2]) == (bytes(65000), (host, port))
+
+
+def test_a_unix_socket_replaces_only_a_stale_one_and_is_removed(kernel, tmp_path):
+    path = tmp_path / "echo"
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(str(path))
+    server = kernel.start(ECHO, "--listen", f"unix:{path}")
+    assert "in use" in kernel.run(ECHO, "--listen", f"unix:{path}").stderr
+    client = socket.socket(socket.AF_UNIX)
+    client.connect(str(path))
+    check_echo(client, 4 << 20)
+    server.stop()
+    assert not path.exists()
+
+    path.write_text("precious")
+    assert kernel.run(ECHO, "--listen", f"unix:{path}").returncode == 1
+    assert path.read_text() == "precious"
+
+
+def test_out_of_descriptors_it_waits_and_recovers(kernel):
+    server = kernel.start("prlimit", "--nofile=40", ECHO, "--listen", "127.0.0.1:0")
+    clients = [kernel.connect(("127.0.0.1", port_of(server))) for _ in range(60)]
+    assert "open-file limit" in server.line(level="warning")["fix"]
+    with ThreadPoolExecutor(len(clients)) as pool:
+        list(pool.map(lambda client: check_echo(client, 10), clients))
+    assert 0 < server.stop()["accept_errors"] < 1000
+
+
+def test_descriptors_come_back_however_clients_leave(kernel):
+    server, address = kernel.serve(ECHO)
+
+    def descriptors():
+        return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+
+    before = descriptors()
+    for number in range(300):
+        client = kernel.connect(address)
+        client.sendall(b"ab")
+        if number % 3:
+            assert receive(client, 2) == b"ab"
+        reset(client) if number % 2 else client.close()
+    wait_for(lambda: descriptors() == before, "the descriptors")

@@ -1,0 +1,60 @@
+"""Runs the cmocka programs in tests/unit."""
+
+import pytest
+
+from support import CPUS, KERNEL_DRIVERS, NULL_DEVICE, TESTS, need, run
+from tools import rigs
+
+IN_RUNTIME = ["conn", "server", "udp"]
+
+
+def check(name, *options, prefix=()):
+    done = run(*prefix, TESTS / f"test_{name}", *options)
+    assert done.returncode == 0 and "PASSED" in done.stderr, done.stdout + done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize("name", ["timer", "queue", "text", "http_parser", "ip", "tcp",
+                                  "tcp_transfer", "fiber"])
+def test_part(name):
+    check(name)
+
+
+def test_fibers_on_a_kernel_without_guard_regions():
+    check("fiber", prefix=[TESTS / "deny", "guard_regions", "22"])
+
+
+@pytest.mark.parametrize("driver", KERNEL_DRIVERS)
+def test_reactors(driver):
+    need(driver, "two CPUs")
+    check("reactor", "--driver", driver)
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
+@pytest.mark.parametrize("driver", KERNEL_DRIVERS)
+@pytest.mark.parametrize("name", IN_RUNTIME)
+def test_on_kernel_driver(name, driver, host):
+    need(driver)
+    check(name, "--driver", driver, "--host", host)
+
+
+@pytest.mark.parametrize("driver", KERNEL_DRIVERS)
+@pytest.mark.parametrize("name", ["conn", "server"])
+def test_with_four_buffers(name, driver):
+    need(driver)
+    log = check(name, "--driver", driver, "--buffers", "4")
+    assert ("buffer_shortages=" in log) == (driver == "io_uring")
+
+
+@pytest.mark.parametrize("name", IN_RUNTIME)
+def test_on_wefts_own_stack(name):
+    need("dpdk")
+    assert "frames_received=" in check(name, *NULL_DEVICE, "--host", rigs.WEFT_IP,
+                                       "--cpus", CPUS[0])
+
+
+def test_asan_sees_into_fibers_exactly_when_it_is_built_in():
+    sanitized = "libasan" in run("ldd", TESTS / "scenario").stdout
+    if sanitized:
+        assert "stack-buffer-overflow" in run(TESTS / "scenario", "overrun").stderr
+    assert sanitized == ("sanitize" in TESTS.parent.name)

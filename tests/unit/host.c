@@ -1,0 +1,250 @@
+/* The bench that the stack's tests share. */
+#include "host.h"
+
+static struct host *host_of(struct stack *stack)
+{
+    return container_of(stack, struct host, stack);
+}
+
+static struct peer_conn *conn_of(struct tcp *tcp)
+{
+    return container_of(tcp, struct peer_conn, tcp);
+}
+
+static struct frame *new_frame(struct host *host)
+{
+    struct frame *frame = malloc(sizeof *frame + FRAME_CAPACITY);
+
+    REQUIRE(frame);
+    frame->start = (uint8_t *)(frame + 1);
+    host->frames_out++;
+    return frame;
+}
+
+static size_t allocate(struct packet_queue *queue, struct frame **frames, size_t count)
+{
+    frames[0] = new_frame(container_of(queue, struct host, queue));
+    return 1;
+}
+
+static void free_frames(struct packet_queue *queue, struct frame **frames, size_t count)
+{
+    container_of(queue, struct host, queue)->frames_out -= (long)count;
+    for (size_t i = 0; i < count; i++)
+        free(frames[i]);
+}
+
+static struct tcp *on_create(struct stack *stack)
+{
+    struct peer_conn *conn = calloc(1, sizeof *conn);
+
+    REQUIRE(conn);
+    tcp_init(&conn->tcp, stack, &conn->input, &conn->output, &conn->in_flight);
+    conn->older = host_of(stack)->conn;
+    host_of(stack)->conn = conn;
+    return &conn->tcp;
+}
+
+static void on_established(struct tcp *tcp, struct tcp_listener *listener)
+{
+    assert_false(conn_of(tcp)->established);
+    conn_of(tcp)->established = true;
+}
+
+static void on_received(struct tcp *tcp, struct buffer *buffer)
+{
+    assert_true(conn_of(tcp)->established && !conn_of(tcp)->input_ended && buffer->size > 0);
+    assert_true(queue_adopt(&conn_of(tcp)->input, &host_of(tcp->stack)->heap, buffer));
+    assert_true(conn_of(tcp)->input.bytes <= tcp->stack->config.receive_buffer);
+}
+
+static void on_input_ended(struct tcp *tcp)
+{
+    assert_false(conn_of(tcp)->input_ended);
+    conn_of(tcp)->input_ended = true;
+}
+
+static void on_sent(struct tcp *tcp)
+{
+    assert_true(conn_of(tcp)->in_flight <= conn_of(tcp)->output.bytes);
+}
+
+static void on_closed(struct tcp *tcp, int error)
+{
+    assert_false(conn_of(tcp)->closed);
+    conn_of(tcp)->closed = true;
+    conn_of(tcp)->error = error;
+}
+
+static void on_readable(struct udp_socket *socket)
+{
+    assert_int_equal(socket->queued, 1);
+}
+
+in_addr_t host_ip(uint8_t number)
+{
+    return htonl(0x0a000000U + number);
+}
+
+struct host *host_new(uint8_t number, uint32_t receive_buffer)
+{
+    static const struct packet_ops ops = {.allocate = allocate, .free = free_frames};
+    static const struct stack_hooks hooks = {on_create, on_established, on_received, on_input_ended,
+                                             on_sent,   on_closed,      on_readable};
+    struct host *host = calloc(1, sizeof *host);
+
+    REQUIRE(host);
+
+    const struct ip_config ip = {
+        .mac = {2, 0, 0, 0, 0, number},
+        .mtu = 1500,
+        .range_count = 1,
+        .route_count = 2,
+        .ranges = {{host_ip(number), 1, prefix_mask(24)}},
+        .routes = {{host_ip(0), prefix_mask(24)}, {.gateway = host_ip(254)}},
+    };
+    const struct stack_config config = {
+        .hooks = &hooks,
+        .queue = &host->queue,
+        .counters = &host->counters,
+        .secret = {{number, 99}},
+        .spare_frames = HOST_SPARE_FRAMES,
+        .receive_buffer = receive_buffer,
+    };
+
+    host->queue.ops = &ops;
+    heap_init(&host->heap);
+    assert_int_equal(stack_init(&host->stack, &config, &ip, WEFT_SECOND), 0);
+    host->listener.entry.port = htons(HOST_PORT);
+    tcp_listen(&host->stack, &host->listener);
+    return host;
+}
+
+void host_free(struct host *host)
+{
+    for (struct peer_conn *conn = host->conn; conn; conn = conn->older) {
+        queue_clear(&conn->input);
+        queue_clear(&conn->output);
+    }
+    tcp_unlisten(&host->stack, &host->listener);
+    stack_destroy(&host->stack);
+    for (struct peer_conn *older; host->conn; host->conn = older) {
+        older = host->conn->older;
+        free(host->conn);
+    }
+    assert_int_equal(host->frames_out, 0);
+    assert_int_equal(host->stack.reassembly_frames + host->stack.datagram_frames, 0);
+    heap_destroy(&host->heap);
+    free(host);
+}
+
+struct peer_conn *host_connect(struct host *host, uint8_t number, uint16_t port)
+{
+    assert_int_equal(tcp_connect(on_create(&host->stack), host_ip(number), htons(port)), 0);
+    return host->conn;
+}
+
+void host_input(struct host *host, const void *bytes, size_t size)
+{
+    struct frame *frame = new_frame(host);
+
+    /* At the end of its allocation, so that ASan sees a read past the frame. */
+    frame->buffer.data = memcpy(frame->start + FRAME_CAPACITY - size, bytes, size);
+    frame->buffer.size = (uint32_t)size;
+    frame->flags = 0;
+    stack_input(&host->stack, frame);
+}
+
+size_t host_output(struct host *host, uint8_t bytes[FRAME_CAPACITY])
+{
+    struct frame_batch *output = &host->stack.output;
+
+    stack_flush(&host->stack);
+    if (output->count == 0)
+        return 0;
+
+    const size_t size = output->frames[0]->buffer.size;
+
+    memcpy(bytes, output->frames[0]->buffer.data, size);
+    free_frames(&host->queue, output->frames, 1);
+    memmove(output->frames, output->frames + 1, --output->count * sizeof(struct frame *));
+    return size;
+}
+
+void conn_write_pattern(struct peer_conn *conn, size_t size)
+{
+    for (uint8_t piece[4096]; size > 0;) {
+        const size_t part = MIN(size, sizeof piece);
+
+        assert_true(queue_append(&conn->output, &host_of(conn->tcp.stack)->heap,
+                                 pattern_fill(piece, conn->written, part), part));
+        conn->written += part;
+        size -= part;
+    }
+    tcp_schedule(&conn->tcp);
+}
+
+void conn_read_pattern(struct peer_conn *conn, size_t size)
+{
+    REQUIRE(size <= conn->input.bytes);
+    while (size > 0) {
+        const size_t part = MIN(size, conn->input.head->size);
+
+        pattern_check(conn->input.head->data, conn->read, part);
+        queue_drop(&conn->input, part);
+        conn->read += part;
+        size -= part;
+    }
+    tcp_consumed(&conn->tcp);
+}
+
+uint16_t plain_sum(uint32_t sum, const void *data, size_t size)
+{
+    const uint8_t *bytes = data;
+
+    for (size_t i = 0; i < size; i++)
+        sum += i % 2 ? bytes[i] : (uint32_t)bytes[i] << 8;
+    while (sum > UINT16_MAX)
+        sum = (sum & UINT16_MAX) + (sum >> 16);
+    return (uint16_t)sum;
+}
+
+uint16_t transport_checksum(const uint8_t *frame)
+{
+    const struct ipv4_header *ip =
+        (const struct ipv4_header *)(frame + sizeof(struct ether_header));
+    const uint32_t size = ntohs(ip->total_size) - (uint32_t)sizeof *ip;
+    const uint16_t pseudo = plain_sum(ip->protocol + size, frame + TRANSPORT_OFFSET - 8, 8);
+
+    return (uint16_t)~plain_sum(pseudo, ip + 1, size);
+}
+
+size_t build_ipv4(uint8_t *frame, uint8_t from, uint8_t protocol, size_t payload_size)
+{
+    struct ipv4_header *ip = (struct ipv4_header *)(frame + sizeof(struct ether_header));
+
+    *(struct ether_header *)frame =
+        (struct ether_header){{2, 0, 0, 0, 0, 1}, {2, 0, 0, 0, 0, from}, htons(ETHER_TYPE_IPV4)};
+    *ip = (struct ipv4_header){
+        .version_and_words = IPV4_PLAIN,
+        .total_size = htons((uint16_t)(sizeof *ip + payload_size)),
+        .ttl = 1,
+        .protocol = protocol,
+        .source = host_ip(from),
+        .destination = host_ip(1),
+    };
+    ip->checksum = htons((uint16_t)~plain_sum(0, ip, sizeof *ip));
+    return TRANSPORT_OFFSET + payload_size;
+}
+
+size_t build_arp(uint8_t *frame, uint8_t from, uint16_t operation, uint8_t target)
+{
+    *(struct ether_header *)frame = (struct ether_header){
+        {255, 255, 255, 255, 255, 255}, {2, 0, 0, 0, 0, from}, htons(ETHER_TYPE_ARP)};
+    *(struct arp_packet *)(frame + sizeof(struct ether_header)) = (struct arp_packet){
+        htons(ARP_ETHERNET), htons(ETHER_TYPE_IPV4), MAC_SIZE,      4,
+        htons(operation),    {2, 0, 0, 0, 0, from},  host_ip(from), {0},
+        host_ip(target),
+    };
+    return sizeof(struct ether_header) + sizeof(struct arp_packet);
+}

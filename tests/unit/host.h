@@ -1,0 +1,60 @@
+/* A stack on a bench: frames from malloc, a clock that the test moves, and a user that takes notes.
+ */
+#pragma once
+
+#include "stack/tcp.h"
+#include "stack/udp.h"
+#include "support.h"
+
+enum { HOST_PORT = 80, HOST_SPARE_FRAMES = 1024 };
+
+struct peer_conn {
+    struct tcp tcp;
+    struct queue input;
+    struct queue output;
+    uint32_t in_flight;
+    uint64_t written; /* of the pattern */
+    uint64_t read;
+    bool established;
+    bool input_ended;
+    bool closed;
+    int error;
+    struct peer_conn *older;
+};
+
+struct host {
+    struct stack stack;
+    struct packet_queue queue;
+    struct counters counters;
+    struct heap heap;
+    struct tcp_listener listener;
+    struct peer_conn *conn; /* the newest */
+    long frames_out;
+};
+
+/* Number 1 is 10.0.0.1/24, with MAC 02:00:00:00:00:01. It listens on HOST_PORT. */
+struct host *host_new(uint8_t number, uint32_t receive_buffer);
+
+/* Checks that every frame came back. */
+void host_free(struct host *host);
+
+in_addr_t host_ip(uint8_t number);
+struct peer_conn *host_connect(struct host *host, uint8_t number, uint16_t port);
+void host_input(struct host *host, const void *bytes, size_t size);
+
+/* Flushes, and copies out the next frame. Returns its size, or 0 if there is none. */
+size_t host_output(struct host *host, uint8_t bytes[FRAME_CAPACITY]);
+
+/* Queue the next bytes of the pattern, and check and take them. */
+void conn_write_pattern(struct peer_conn *conn, size_t size);
+void conn_read_pattern(struct peer_conn *conn, size_t size);
+
+/* RFC 1071, the slow way. Returns the sum in host order, folded. */
+uint16_t plain_sum(uint32_t sum, const void *data, size_t size);
+
+/* Build frames from host `from` to host 1. Each returns the frame's size. */
+size_t build_ipv4(uint8_t *frame, uint8_t from, uint8_t protocol, size_t payload_size);
+size_t build_arp(uint8_t *frame, uint8_t from, uint16_t operation, uint8_t target);
+
+/* The checksum of a built frame's TCP or UDP part, in host order: 0 if its field is right. */
+uint16_t transport_checksum(const uint8_t *frame);

@@ -1,0 +1,310 @@
+/* The connection calls, with Weft at both ends. */
+#include "in_runtime.h"
+
+#define LARGE (32 * MIB) /* more than any driver's buffers hold */
+
+static uint8_t sent[LARGE];
+static uint8_t received[LARGE];
+
+TEST(both_ends_agree_on_the_addresses)
+{
+    const struct pair pair = pair_open();
+    char texts[2][WEFT_ADDRESS_TEXT_SIZE];
+    weft_address local;
+    weft_address peer;
+
+    assert_int_equal(weft_local_address(pair.client, &local), 0);
+    weft_abort(pair.client);
+    assert_int_equal(weft_read(pair.server, received, 1, SOON), -ECONNRESET);
+    assert_int_equal(weft_peer_address(pair.server, &peer), 0);
+    assert_string_equal(weft_address_format(&local, texts[0]),
+                        weft_address_format(&peer, texts[1]));
+    assert_int_equal(weft_write(pair.server, "a", 1, SOON), -ECONNRESET);
+    assert_int_equal(weft_close(pair.server, SOON), -ECONNRESET);
+}
+
+TEST(a_connect_fails_with_its_cause)
+{
+    char text[WEFT_ADDRESS_TEXT_SIZE];
+    weft_listener *listener;
+    weft_conn *conn;
+
+    assert_int_equal(weft_listen(&listener, any_port), 0);
+    weft_address_format(weft_listener_address(listener), text);
+    weft_listener_close(listener);
+    assert_int_equal(weft_connect(&conn, text, SOON), -ECONNREFUSED);
+    assert_int_equal(weft_connect(&conn, "nonsense", SOON), -EINVAL);
+    assert_int_equal(weft_connect(&conn, "unix:/no/such/socket", SOON), -ENOENT);
+}
+
+TEST(read_until_and_read_exact_take_all_or_nothing)
+{
+    const struct pair pair = pair_open();
+    char line[16] = "";
+
+    say(pair.client, "one\r");
+    assert_int_equal(weft_read_until(pair.server, line, sizeof line, "\r\n", BRIEFLY), -ETIMEDOUT);
+    assert_int_equal(weft_read_exact(pair.server, line, 5, BRIEFLY), -ETIMEDOUT);
+    say(pair.client, "\nmuch too long for the buffer\r\nrest");
+    assert_int_equal(weft_shutdown(pair.client), 0);
+    assert_int_equal(weft_read_until(pair.server, line, sizeof line, "\r\n", SOON), 5);
+    assert_string_equal(line, "one\r\n");
+    assert_int_equal(weft_read_until(pair.server, line, sizeof line, "\r\n", SOON), -EMSGSIZE);
+    hear(pair.server, "much too long for the buffer\r\n");
+    assert_int_equal(weft_read_until(pair.server, line, sizeof line, "\r\n", SOON), -ENODATA);
+    assert_int_equal(weft_read_exact(pair.server, line, 5, SOON), -ENODATA);
+    hear(pair.server, "rest");
+    assert_int_equal(weft_read_exact(pair.server, line, 5, SOON), 0);
+    assert_int_equal(weft_write(pair.client, "a", 1, SOON), -EPIPE);
+    say(pair.server, "still open");
+    hear(pair.client, "still open");
+    pair_abort(pair);
+}
+
+struct transfer {
+    weft_conn *conn;
+    const uint8_t *data;
+    size_t size;
+};
+
+static int write_all(void *argument)
+{
+    const struct transfer *transfer = argument;
+
+    return (int)weft_write(transfer->conn, transfer->data, transfer->size, SOON);
+}
+
+TEST(a_long_read_exact_that_times_out_loses_nothing)
+{
+    const struct pair pair = pair_open();
+    weft_fiber *writer = spawn(write_all, &(struct transfer){pair.client, sent, MIB});
+
+    while (weft_available(pair.server) < MIB)
+        assert_int_equal(weft_read_exact(pair.server, received, MIB + 1, BRIEFLY), -ETIMEDOUT);
+    assert_int_equal(join(writer), MIB);
+    assert_int_equal(weft_write(pair.client, sent + MIB, 1, SOON), 1);
+    assert_int_equal(weft_read_exact(pair.server, received, MIB + 1, SOON), MIB + 1);
+    pattern_check(received, 0, MIB + 1);
+    pair_abort(pair);
+}
+
+TEST(peeked_bytes_stay_put_while_more_are_gathered)
+{
+    const struct pair pair = pair_open();
+    const void *first;
+    const void *all;
+
+    weft_write(pair.client, sent, 10, SOON);
+    assert_int_equal(weft_peek(pair.server, &first, 10, SOON), 10);
+    weft_write(pair.client, sent + 10, WEFT_PEEK_MAX, SOON);
+    assert_true(weft_peek(pair.server, &all, WEFT_PEEK_MAX, SOON) >= (ssize_t)WEFT_PEEK_MAX);
+    pattern_check(first, 0, 10);
+    pattern_check(all, 0, WEFT_PEEK_MAX);
+    assert_int_equal(weft_peek(pair.server, &all, WEFT_PEEK_MAX + 1, SOON), -EMSGSIZE);
+    weft_consume(pair.server, 7);
+    assert_int_equal(weft_read(pair.server, received, 3, SOON), 3);
+    pattern_check(received, 7, 3);
+    pair_abort(pair);
+}
+
+TEST(a_write_that_timed_out_at_the_high_water_mark_can_be_retried)
+{
+    const struct pair pair = pair_open();
+    const size_t piece = 50000;
+    size_t written = 0;
+
+    while (weft_write(pair.client, sent + written, piece, weft_after(50 * WEFT_MILLISECOND)) > 0)
+        REQUIRE((written += piece) + 2 * piece < LARGE);
+    assert_int_equal(weft_flush(pair.client, BRIEFLY), -ETIMEDOUT);
+
+    weft_fiber *writer = spawn(write_all, &(struct transfer){pair.client, sent + written, piece});
+
+    assert_int_equal(weft_read_exact(pair.server, received, written + piece, SOON),
+                     written + piece);
+    pattern_check(received, 0, written + piece);
+    assert_int_equal(join(writer), piece);
+    assert_int_equal(weft_flush(pair.client, SOON), 0);
+    pair_abort(pair);
+}
+
+static void expect_reset_after_data(weft_conn *conn)
+{
+    ssize_t result;
+
+    while ((result = weft_read(conn, received, LARGE, SOON)) > 0) {
+    }
+    assert_int_equal(result, -ECONNRESET);
+}
+
+TEST(a_write_that_fails_part_way_breaks_the_connection)
+{
+    const struct pair pair = pair_open();
+
+    assert_int_equal(weft_write(pair.client, sent, LARGE, BRIEFLY), -ETIMEDOUT);
+    assert_int_equal(weft_write(pair.client, sent, 1, SOON), -ECONNABORTED);
+    expect_reset_after_data(pair.server);
+    pair_abort(pair);
+}
+
+TEST(a_close_that_cannot_flush_resets)
+{
+    const struct pair pair = pair_open();
+
+    while (weft_write(pair.client, sent, 50000, weft_after(50 * WEFT_MILLISECOND)) > 0) {
+    }
+    assert_int_equal(weft_close(pair.client, BRIEFLY), -ETIMEDOUT);
+    expect_reset_after_data(pair.server);
+    weft_abort(pair.server);
+}
+
+TEST(large_writes_of_two_fibers_do_not_interleave)
+{
+    const struct pair pair = pair_open();
+    weft_fiber *first = spawn(write_all, &(struct transfer){pair.client, sent, LARGE / 2});
+    weft_fiber *second =
+        spawn(write_all, &(struct transfer){pair.client, sent + LARGE / 2, LARGE / 2});
+
+    assert_int_equal(weft_read_exact(pair.server, received, LARGE, SOON), LARGE);
+    assert_memory_equal(received, sent, LARGE);
+    assert_int_equal(join(first) + join(second), LARGE);
+    pair_abort(pair);
+}
+
+static int read_one(void *conn)
+{
+    return (int)weft_read(conn, &(char){0}, 1, SOON);
+}
+
+TEST(close_wakes_a_reader_and_ends_the_stream)
+{
+    const struct pair pair = pair_open();
+    weft_fiber *reader = spawn(read_one, pair.server);
+
+    weft_yield();
+    say(pair.server, "last words");
+    assert_int_equal(weft_close(pair.server, SOON), 0);
+    assert_int_equal(join(reader), -EBADF);
+    hear(pair.client, "last words");
+    assert_int_equal(read_one(pair.client), 0);
+    assert_int_equal(weft_close(pair.client, SOON), 0);
+}
+
+static int accept_one(void *listener)
+{
+    weft_conn *conn;
+
+    return weft_accept(listener, &conn, SOON);
+}
+
+TEST(closing_a_listener_wakes_its_waiter_and_frees_the_port_at_once)
+{
+    char text[WEFT_ADDRESS_TEXT_SIZE];
+    weft_listener *listener;
+    weft_listener *rival;
+
+    assert_int_equal(weft_listen(&listener, any_port), 0);
+    weft_address_format(weft_listener_address(listener), text);
+    assert_int_equal(weft_listen(&rival, text), -EADDRINUSE);
+    for (int i = 0; i < 50; i++) {
+        weft_fiber *waiter = spawn(accept_one, listener);
+
+        weft_sleep(100 * WEFT_MICROSECOND);
+        weft_listener_close(listener);
+        assert_int_equal(weft_listen(&listener, text), 0);
+        assert_int_equal(join(waiter), -EBADF);
+        pair_abort(pair_through(listener));
+    }
+    weft_listener_close(listener);
+}
+
+TEST(a_connection_never_gets_what_was_meant_for_the_one_before)
+{
+    weft_listener *listener;
+    weft_fiber *reader = NULL;
+
+    assert_int_equal(weft_listen(&listener, any_port), 0);
+    for (int i = 0; i < 10000; i++) {
+        const struct pair pair = pair_through(listener);
+        const char *tag = WEFT_TEXT("tag %d", i);
+
+        if (reader)
+            assert_int_equal(join(reader), -EBADF);
+        say(pair.client, tag);
+        hear(pair.server, tag);
+        reader = spawn(read_one, pair.server);
+        weft_yield();
+        say(pair.client, "too late");
+        weft_abort(pair.server);
+        if (i % 2)
+            weft_flush(pair.client, SOON);
+        weft_abort(pair.client);
+    }
+    assert_int_equal(join(reader), -EBADF);
+    weft_listener_close(listener);
+}
+
+enum { RACERS = 200, RACE_BYTES = 3000 };
+
+static int dribble(void *address)
+{
+    weft_conn *conn = connect_to(address);
+
+    for (size_t done = 0; done < RACE_BYTES; done += 100) {
+        assert_int_equal(weft_write(conn, sent + done, 100, SOON), 100);
+        weft_sleep((weft_time)done * 10);
+    }
+    return weft_close(conn, SOON);
+}
+
+TEST(short_timeouts_lose_no_connection_and_no_byte)
+{
+    weft_listener *listener;
+    uint64_t seed = 2;
+    unsigned timeouts = 0;
+
+    assert_int_equal(weft_listen(&listener, any_port), 0);
+    for (int i = 0; i < RACERS; i++) {
+        weft_fiber *client = spawn(dribble, (void *)weft_listener_address(listener));
+        weft_conn *conn;
+        size_t done = 0;
+        ssize_t result;
+
+        while ((result = weft_accept(listener, &conn, weft_after(random_below(&seed, 10000)))) ==
+               -ETIMEDOUT) {
+        }
+        assert_int_equal(result, 0);
+        while ((result = weft_read(conn, received + done, LARGE,
+                                   weft_after(random_below(&seed, 20000)))) != 0) {
+            REQUIRE(result > 0 || result == -ETIMEDOUT);
+            timeouts += result < 0;
+            done += (size_t)MAX(result, 0);
+        }
+        assert_int_equal(done, RACE_BYTES);
+        pattern_check(received, 0, done);
+        assert_int_equal(weft_close(conn, SOON) + join(client), 0);
+    }
+    assert_true(timeouts > 0);
+    weft_listener_close(listener);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(both_ends_agree_on_the_addresses),
+        cmocka_unit_test(a_connect_fails_with_its_cause),
+        cmocka_unit_test(read_until_and_read_exact_take_all_or_nothing),
+        cmocka_unit_test(a_long_read_exact_that_times_out_loses_nothing),
+        cmocka_unit_test(peeked_bytes_stay_put_while_more_are_gathered),
+        cmocka_unit_test(a_write_that_timed_out_at_the_high_water_mark_can_be_retried),
+        cmocka_unit_test(a_write_that_fails_part_way_breaks_the_connection),
+        cmocka_unit_test(a_close_that_cannot_flush_resets),
+        cmocka_unit_test(large_writes_of_two_fibers_do_not_interleave),
+        cmocka_unit_test(close_wakes_a_reader_and_ends_the_stream),
+        cmocka_unit_test(closing_a_listener_wakes_its_waiter_and_frees_the_port_at_once),
+        cmocka_unit_test(a_connection_never_gets_what_was_meant_for_the_one_before),
+        cmocka_unit_test(short_timeouts_lose_no_connection_and_no_byte),
+    };
+
+    pattern_fill(sent, 0, sizeof sent);
+    return run_in_runtime(argc, argv, tests, COUNT_OF(tests));
+}

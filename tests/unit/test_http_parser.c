@@ -1,0 +1,146 @@
+/* The request parser. */
+#include "http/parser.h"
+#include "support.h"
+
+#define GET "GET / HTTP/1.1\r\nHost: a\r\n"
+
+static struct http_head head;
+
+/* From a copy of the exact size, so that ASan sees a read past the end. */
+static int parse_copy(const char *text, size_t size)
+{
+    char *copy = malloc(MAX(size, 1));
+
+    REQUIRE(copy);
+
+    const int result = http_parse_head(&head, memcpy(copy, text, size), size);
+
+    free(copy);
+    return result;
+}
+
+static const char sample[] = "POST /a%20b?x=1&y HTTP/1.1\r\nhOST:example\nContent-Length: \t12 \r\n"
+                             "X-Empty:\r\nX-Text: caf\xc3\xa9\tau lait, s'il vous "
+                             "pla\xc3\xaet\r\nConnection: TE , Close\r\n\r\n";
+
+TEST(a_request_is_taken_apart)
+{
+    assert_int_equal(http_parse_head(&head, sample, strlen(sample)), HTTP_COMPLETE);
+    assert_int_equal(head.size, strlen(sample));
+    assert_true(weft_span_is(head.request.method, "POST"));
+    assert_true(weft_span_is(head.request.path, "/a%20b"));
+    assert_true(weft_span_is(head.request.query, "x=1&y"));
+    assert_true(weft_span_is(weft_http_header(&head.request, "Host"), "example"));
+    assert_true(weft_span_is(weft_http_header(&head.request, "x-empty"), ""));
+    assert_null(weft_http_header(&head.request, "X-Absent").data);
+    assert_int_equal(head.content_length, 12);
+    assert_false(head.keep_alive);
+}
+
+TEST(every_prefix_is_incomplete)
+{
+    for (size_t size = 0; size < strlen(sample); size++)
+        assert_int_equal(parse_copy(sample, size), HTTP_INCOMPLETE);
+}
+
+TEST(an_absolute_target_gives_its_path)
+{
+    const char *text = "GET http://example:80?q HTTP/1.0\r\nConnection: Keep-Alive\r\n\r\n";
+
+    assert_int_equal(http_parse_head(&head, text, strlen(text)), HTTP_COMPLETE);
+    assert_true(weft_span_is(head.request.path, "/") && weft_span_is(head.request.query, "q"));
+    assert_true(head.keep_alive);
+}
+
+TEST(doubtful_requests_are_refused)
+{
+    const struct {
+        int status;
+        const char *text;
+    } cases[] = {
+        {400, "GET / HTTP/1.1\r\n\r\n"},
+        {400, GET "Host: b\r\n\r\n"},
+        {400, GET "Name : value\r\n\r\n"},
+        {400, GET "Name: a\r\n folded\r\n\r\n"},
+        {400, GET "Name: a\rb\r\n\r\n"},
+        {400, GET "Name: a long value with \x7f in it\r\n\r\n"},
+        {400, GET "Content-Length: 1\r\nContent-Length: 2\r\n\r\n"},
+        {400, GET "Content-Length: +1\r\n\r\n"},
+        {400, GET "Content-Length:\r\n\r\n"},
+        {400, GET "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n"},
+        {400, "POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n"},
+        {400, "GET /\r\n"},
+        {400, "GET nowhere HTTP/1.1\r\n"},
+        {400, "\x16\x03\x01"},
+        {413, GET "Content-Length: 18446744073709551617\r\n\r\n"},
+        {417, GET "Expect: more\r\n\r\n"},
+        {501, GET "Transfer-Encoding: gzip, chunked\r\n\r\n"},
+        {505, "GET / HTTP/2.0\r\n\r\n"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        if (parse_copy(cases[i].text, strlen(cases[i].text)) != cases[i].status)
+            fail_msg("expected %d for %s", cases[i].status, cases[i].text);
+}
+
+TEST(each_byte_in_a_value_is_judged_alike_at_any_offset)
+{
+    for (unsigned byte = 0; byte < 256; byte++) {
+        for (size_t offset = 0; offset < 20; offset++) {
+            char text[20];
+
+            memset(text, 0xe9, sizeof text);
+            text[offset] = (char)byte;
+            assert_int_equal(http_is_field_text((weft_span){text, sizeof text}),
+                             byte == '\t' || (byte >= ' ' && byte != 0x7f));
+        }
+    }
+}
+
+TEST(a_damaged_request_never_yields_a_line_break_in_a_field)
+{
+    uint64_t seed = 3;
+    unsigned accepted = 0;
+
+    for (unsigned round = 0; round < 50000; round++) {
+        char text[sizeof sample];
+
+        memcpy(text, sample, sizeof text);
+        for (unsigned i = 0; i <= round % 3; i++)
+            text[random_below(&seed, sizeof text)] = "\r\n :\t\0a?/"[random_below(&seed, 9)];
+        if (parse_copy(text, sizeof text) != HTTP_COMPLETE)
+            continue;
+        http_parse_head(&head, text, sizeof text);
+        accepted++;
+        for (size_t i = 0; i < head.request.field_count; i++)
+            assert_true(http_is_token(head.fields[i].name) &&
+                        http_is_field_text(head.fields[i].value));
+    }
+    assert_in_range(accepted, 1000, 49000);
+}
+
+TEST(chunk_sizes_are_strict_hexadecimal)
+{
+    const char *wrong[] = {"", " 1", "0x1", "-1", "1 2", "1;a\rb", "fffffffffffffffff"};
+    uint64_t size;
+
+    assert_true(http_parse_chunk_size(span_of("0aF ;name=value"), &size));
+    assert_int_equal(size, 0xaf);
+    for (size_t i = 0; i < COUNT_OF(wrong); i++)
+        assert_false(http_parse_chunk_size(span_of(wrong[i]), &size));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_request_is_taken_apart),
+        cmocka_unit_test(every_prefix_is_incomplete),
+        cmocka_unit_test(an_absolute_target_gives_its_path),
+        cmocka_unit_test(doubtful_requests_are_refused),
+        cmocka_unit_test(each_byte_in_a_value_is_judged_alike_at_any_offset),
+        cmocka_unit_test(a_damaged_request_never_yields_a_line_break_in_a_field),
+        cmocka_unit_test(chunk_sizes_are_strict_hexadecimal),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
