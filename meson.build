@@ -22,19 +22,24 @@ private_includes = include_directories('.', 'include', 'src', 'drivers', 'bpf')
 
 liburing = dependency('liburing', version: '>= 2.3')
 dpdk = dependency('libdpdk', version: '>= 22.11', required: get_option('dpdk'), include_type: 'system')
+libxdp = dependency('libxdp', version: '>= 1.3', required: get_option('xdp'))
+libmnl = dependency('libmnl', required: get_option('xdp'))
 subdir('bpf')
+have_xdp = get_option('xdp').require(have_ebpf).allowed() and libxdp.found() and libmnl.found()
 
 dpdk_module_name = 'weft-dpdk-' + meson.project_version()
 config = configuration_data()
 config.set_quoted('WEFT_VERSION', meson.project_version())
 config.set_quoted('DPDK_MODULE_NAME', 'lib' + dpdk_module_name + '.so')
 config.set10('HAVE_EBPF', have_ebpf)
+config.set10('HAVE_XDP', have_xdp)
 configure_file(output: 'config.h', configuration: config)
 
 subdir('src')
 subdir('drivers')
 
-library_dependencies = [liburing, dependency('threads'), have_ebpf ? libbpf : []]
+libraries = [liburing, have_ebpf ? libbpf : [], have_xdp ? [libxdp, libmnl] : []]
+library_dependencies = [libraries, dependency('threads')]
 
 # Tests link this one, to reach what is not exported.
 internal = static_library('weft-internal', library_sources,
@@ -76,9 +81,9 @@ endif
 install_subdir('include/weft', install_dir: get_option('includedir'))
 
 import('pkgconfig').generate(libweft,
-  description: 'A networking runtime: fibers on per-core reactors, over io_uring, epoll or DPDK',
+  description: 'A networking runtime: fibers on per-core reactors, over io_uring, epoll, AF_XDP or DPDK',
   extra_cflags: fiber_flags,
-  requires_private: [liburing, have_ebpf ? libbpf : []],
+  requires_private: libraries,
   libraries: get_option('prefix') == '/usr' ? [] : '-Wl,-rpath,${libdir}')
 
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes, compile_args: fiber_flags)
@@ -87,6 +92,7 @@ meson.override_dependency('weft', weft_dep)
 programs = {
   'weft-echo': files('examples/echo.c'),
   'weft-httpd': files('examples/httpd.c'),
+  'weft-proxy': files('examples/proxy.c'),
   'weft-bench': files('bench/main.c', 'bench/histogram.c', 'bench/http_load.c', 'bench/http_reply.c', 'bench/report.c'),
 }
 foreach name, sources : programs
@@ -99,4 +105,4 @@ executable('minimal', 'examples/minimal.c', dependencies: weft_dep)
 
 subdir('tests')
 
-summary({'eBPF steering': have_ebpf, 'DPDK': dpdk.found()}, bool_yn: true)
+summary({'eBPF steering': have_ebpf, 'AF_XDP': have_xdp, 'DPDK': dpdk.found()}, bool_yn: true)

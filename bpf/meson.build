@@ -7,7 +7,7 @@ skeletons = []
 if have_ebpf
   # The BPF target has no system directory of its own, and the kernel's headers need asm/ from one.
   multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: true).stdout().strip()
-  foreach name : ['steering']
+  foreach name : ['claim', 'steering']
     object = custom_target(name + '.bpf.o',
       input: name + '.bpf.c',
       output: name + '.bpf.o',

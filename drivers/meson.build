@@ -15,4 +15,15 @@ if have_ebpf
   library_sources += [files('kernel/steering_ebpf.c'), skeletons]
 endif
 
+if have_xdp
+  library_sources += files(
+    'xdp/device.c',
+    'xdp/follower.c',
+    'xdp/netlink.c',
+    'xdp/program.c',
+    'xdp/rings.c',
+    'xdp/sockets.c',
+  )
+endif
+
 dpdk_sources = files('dpdk/device.c', 'dpdk/eal.c', 'dpdk/queue.c')

@@ -1,9 +1,9 @@
-/* Configuring the port: a queue pair and a pool of frames for each reactor, RSS and offloads. */
+/* Configuring the port: its queues, a pool of frames for each reactor, RSS and offloads. */
 #include <rte_errno.h>
 
 #include "dpdk/dpdk.h"
 
-enum { RING_SIZE = 1024, SPARE_FRAMES = 8192, POOL_CACHE = 256 };
+enum { RING_SIZE = 1024, SPARE_FRAMES = 8192, POOL_CACHE = 256, FEW_QUEUES = 64 };
 
 #define TX_CHECKSUMS (RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
 #define RX_CHECKSUMS (RTE_ETH_RX_OFFLOAD_TCP_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM)
@@ -16,10 +16,29 @@ static void init_frame(struct rte_mempool *pool, void *argument, void *object, u
     frame_in(mbuf)->start = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM;
 }
 
+static unsigned choose_queue_count(const struct dpdk_request *request,
+                                   const struct rte_eth_dev_info *info)
+{
+    const unsigned most = MIN(MIN(info->max_rx_queues, info->max_tx_queues), MAX_QUEUES);
+
+    if (request->queue_count > 0)
+        return request->queue_count;
+    if (info->flow_type_rss_offloads & RSS_FLOWS)
+        return MIN(request->reactor_count, most);
+    /*
+     * Without RSS the other end decides. A device with few queues was made with that many, and
+     * frames come on all. One with no real limit, as memif, has only as many as its peer.
+     */
+    return most <= FEW_QUEUES ? most : 1;
+}
+
 static int configure(struct dpdk_device *device, const struct rte_eth_dev_info *info)
 {
     const uint16_t queues = (uint16_t)device->packet.queue_count;
-    struct rte_eth_conf config = {.rxmode.offloads = info->rx_offload_capa & RX_CHECKSUMS};
+    struct rte_eth_conf config = {
+        .rxmode.offloads = info->rx_offload_capa & RX_CHECKSUMS,
+        .intr_conf.rxq = device->interrupts,
+    };
 
     device->packet.finishes_checksums = (info->tx_offload_capa & TX_CHECKSUMS) == TX_CHECKSUMS;
     if (device->packet.finishes_checksums)
@@ -31,30 +50,80 @@ static int configure(struct dpdk_device *device, const struct rte_eth_dev_info *
     return rte_eth_dev_configure(device->port, queues, queues, &config);
 }
 
+static struct rte_mempool *make_pool(const struct dpdk_device *device, unsigned reactor,
+                                     unsigned ring_frames)
+{
+    const unsigned queues = howmany(device->packet.queue_count, device->pool_count);
+    char name[RTE_MEMPOOL_NAMESIZE];
+
+    snprintf(name, sizeof name, "weft-%u", reactor);
+
+    struct rte_mempool *pool =
+        rte_pktmbuf_pool_create(name, SPARE_FRAMES + queues * ring_frames, POOL_CACHE,
+                                RTE_CACHE_LINE_ROUNDUP(sizeof(struct frame)),
+                                RTE_MBUF_DEFAULT_BUF_SIZE, rte_eth_dev_socket_id(device->port));
+
+    if (pool)
+        rte_mempool_obj_iter(pool, init_frame, NULL);
+    return pool;
+}
+
 static int set_up_queue(struct dpdk_device *device, uint16_t queue)
 {
-    const int node = rte_eth_dev_socket_id(device->port);
+    const unsigned node = (unsigned)rte_eth_dev_socket_id(device->port);
+    const unsigned reactor = queue % device->pool_count;
     uint16_t receive_size = RING_SIZE;
     uint16_t transmit_size = RING_SIZE;
-    char name[RTE_MEMPOOL_NAMESIZE];
     int error = rte_eth_dev_adjust_nb_rx_tx_desc(device->port, &receive_size, &transmit_size);
 
     if (error)
         return error;
-    snprintf(name, sizeof name, "weft-%u", queue);
-    device->pools[queue] = rte_pktmbuf_pool_create(
-        name, SPARE_FRAMES + receive_size + transmit_size, POOL_CACHE,
-        RTE_CACHE_LINE_ROUNDUP(sizeof(struct frame)), RTE_MBUF_DEFAULT_BUF_SIZE, node);
-    if (!device->pools[queue])
+    device->packet.reactor_of_queue[queue] = (uint16_t)reactor;
+    if (!device->pools[reactor] &&
+        !(device->pools[reactor] = make_pool(device, reactor, receive_size + transmit_size)))
         return -rte_errno;
-    rte_mempool_obj_iter(device->pools[queue], init_frame, NULL);
-    error = rte_eth_rx_queue_setup(device->port, queue, receive_size, (unsigned)node, NULL,
-                                   device->pools[queue]);
-    return error ? error
-                 : rte_eth_tx_queue_setup(device->port, queue, transmit_size, (unsigned)node, NULL);
+    error = rte_eth_rx_queue_setup(device->port, queue, receive_size, node, NULL,
+                                   device->pools[reactor]);
+    return error ? error : rte_eth_tx_queue_setup(device->port, queue, transmit_size, node, NULL);
 }
 
-static int start(struct dpdk_device *device, unsigned queues_wanted)
+static int configure_and_start(struct dpdk_device *device, const struct rte_eth_dev_info *info)
+{
+    int error = configure(device, info);
+
+    for (uint16_t queue = 0; queue < device->packet.queue_count && !error; queue++)
+        error = set_up_queue(device, queue);
+    return error ? error : rte_eth_dev_start(device->port);
+}
+
+/* Spreads the table evenly if it may, and reads back what the device really has. */
+static void learn_rss(struct dpdk_device *device, const struct rte_eth_dev_info *info)
+{
+    struct rte_eth_rss_reta_entry64 groups[RSS_MAX_TABLE / RTE_ETH_RETA_GROUP_SIZE];
+    uint8_t key[UINT8_MAX];
+    struct rte_eth_rss_conf hash = {.rss_key = key, .rss_key_len = info->hash_key_size};
+    struct rss *rss = &device->packet.rss;
+
+    if (info->reta_size == 0 || info->reta_size > RSS_MAX_TABLE ||
+        info->hash_key_size < RSS_KEY_USED)
+        return;
+    for (unsigned i = 0; i < RSS_MAX_TABLE; i++) {
+        groups[i / RTE_ETH_RETA_GROUP_SIZE].mask = UINT64_MAX;
+        groups[i / RTE_ETH_RETA_GROUP_SIZE].reta[i % RTE_ETH_RETA_GROUP_SIZE] =
+            (uint16_t)(i % device->packet.queue_count);
+    }
+    rte_eth_dev_rss_reta_update(device->port, groups, info->reta_size);
+    if (rte_eth_dev_rss_reta_query(device->port, groups, info->reta_size) != 0 ||
+        rte_eth_dev_rss_hash_conf_get(device->port, &hash) != 0 ||
+        !(hash.rss_hf & RTE_ETH_RSS_NONFRAG_IPV4_TCP))
+        return;
+    memcpy(rss->key, key, sizeof rss->key);
+    rss->table_size = info->reta_size;
+    for (unsigned i = 0; i < rss->table_size; i++)
+        rss->table[i] = groups[i / RTE_ETH_RETA_GROUP_SIZE].reta[i % RTE_ETH_RETA_GROUP_SIZE];
+}
+
+static int start(struct dpdk_device *device, const struct dpdk_request *request)
 {
     struct rte_eth_dev_info info;
     struct rte_ether_addr mac;
@@ -62,17 +131,28 @@ static int start(struct dpdk_device *device, unsigned queues_wanted)
 
     if (error)
         return error;
-    device->packet.queue_count = MIN(queues_wanted, MIN(info.max_rx_queues, info.max_tx_queues));
-    error = configure(device, &info);
-    for (uint16_t queue = 0; queue < device->packet.queue_count && !error; queue++)
-        error = set_up_queue(device, queue);
-    if (!error)
-        error = rte_eth_dev_start(device->port);
+    device->packet.queue_count = choose_queue_count(request, &info);
+    device->interrupts = request->interrupts;
+    error = configure_and_start(device, &info);
+    /* No capability says whether a device has receive interrupts. One without them may refuse. */
+    if (error && device->interrupts) {
+        device->interrupts = false;
+        error = configure_and_start(device, &info);
+    }
     if (!error)
         error = rte_eth_macaddr_get(device->port, &mac);
-    if (!error)
-        memcpy(device->packet.mac, mac.addr_bytes, MAC_SIZE);
-    return error;
+    if (error)
+        return error;
+    memcpy(device->packet.mac, mac.addr_bytes, MAC_SIZE);
+    for (uint16_t queue = 0; queue < device->packet.queue_count && device->interrupts; queue++) {
+        device->interrupt_fds[queue] = rte_eth_dev_rx_intr_ctl_q_get_fd(device->port, queue);
+        device->interrupts = device->interrupt_fds[queue] >= 0 &&
+                             rte_eth_dev_rx_intr_disable(device->port, queue) == 0;
+    }
+    device->packet.mode = device->interrupts ? "interrupts" : "polling";
+    if (device->packet.queue_count > 1)
+        learn_rss(device, &info);
+    return 0;
 }
 
 static void close_device(struct packet_device *packet)
@@ -81,8 +161,8 @@ static void close_device(struct packet_device *packet)
 
     rte_eth_dev_stop(device->port);
     rte_eth_dev_close(device->port);
-    for (unsigned queue = 0; queue < packet->queue_count; queue++)
-        rte_mempool_free(device->pools[queue]);
+    for (unsigned i = 0; i < device->pool_count; i++)
+        rte_mempool_free(device->pools[i]);
     rte_eal_cleanup();
     free(device);
 }
@@ -99,11 +179,12 @@ int weft_dpdk_open(const struct dpdk_request *request, struct packet_device **ou
         return error;
 
     struct dpdk_device *device =
-        calloc(1, sizeof *device + request->queue_count * sizeof(struct rte_mempool *));
+        calloc(1, sizeof *device + request->reactor_count * sizeof(struct rte_mempool *));
 
     if (!device)
         return problem_no_memory(problem);
     device->port = port;
+    device->pool_count = request->reactor_count;
     device->packet = (struct packet_device){
         .mtu = RTE_ETHER_MTU,
         .on_hugepages = request->hugepages,
@@ -111,7 +192,7 @@ int weft_dpdk_open(const struct dpdk_request *request, struct packet_device **ou
         .open_queue = dpdk_open_queue,
         .close = close_device,
     };
-    error = start(device, request->queue_count);
+    error = start(device, request);
     if (error) {
         eal_problem(problem, error,
                     "check the device's arguments, that its peer is there, and that its NUMA node "

@@ -19,7 +19,10 @@ static inline struct rte_mbuf *mbuf_of(struct frame *frame)
 struct dpdk_device {
     struct packet_device packet;
     uint16_t port;
-    struct rte_mempool *pools[]; /* by queue */
+    bool interrupts;
+    int interrupt_fds[MAX_QUEUES];
+    unsigned pool_count;
+    struct rte_mempool *pools[]; /* by reactor */
 };
 
 /* eal.c */
@@ -36,5 +39,5 @@ void eal_stop_capturing(void);
 
 /* queue.c */
 
-int dpdk_open_queue(struct packet_device *device, unsigned index, struct packet_queue **out,
+int dpdk_open_queue(struct packet_device *device, unsigned reactor, struct packet_queue **out,
                     struct problem *problem);

@@ -8,6 +8,10 @@
 
 enum { MAX_ARGUMENTS = 128 };
 
+/* Without hugepages the EAL cannot grow, and the number of queues is not known yet. Only what is
+ * used takes memory. */
+#define SPARE_ADDRESS_SPACE (512 * MIB)
+
 /* DPDK's log during start-up. Its first lines name the cause, and the rest follow from them. */
 static char captured[320];
 static FILE *capture;
@@ -47,7 +51,8 @@ static int start_with(const struct dpdk_request *request, const wordexp_t *extra
 
     /* The reactors are Weft's threads, so the EAL gets only the one that it insists on. */
     snprintf(lcores, sizeof lcores, "0@%d", request->first_cpu);
-    snprintf(megabytes, sizeof megabytes, "%zu", dpdk_memory_size(request->queue_count) / MIB);
+    snprintf(megabytes, sizeof megabytes, "%zu",
+             (dpdk_memory_size(request->reactor_count) + SPARE_ADDRESS_SPACE) / MIB);
     if (request->hugepages) {
         arguments[count++] = "--in-memory";
         arguments[count++] = "--single-file-segments"; /* vhost-user can share only a few files */

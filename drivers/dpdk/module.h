@@ -6,15 +6,17 @@
 struct dpdk_request {
     const char *device;
     const char *extra_arguments; /* may be NULL */
-    unsigned queue_count;
+    unsigned reactor_count;
+    unsigned queue_count; /* 0 to choose */
     int first_cpu;
     bool hugepages;
+    bool interrupts; /* where the device has them */
 };
 
-/* Each queue's frames, and the EAL's and the device's own tables. */
-static inline size_t dpdk_memory_size(unsigned queue_count)
+/* Each reactor's frames, and the EAL's and the device's own tables. */
+static inline size_t dpdk_memory_size(unsigned reactor_count)
 {
-    return (16 + 32 * (size_t)queue_count) * MIB;
+    return (16 + 32 * (size_t)reactor_count) * MIB;
 }
 
 /* Starts DPDK, which works once in a process, and the device. */

@@ -1,5 +1,6 @@
-/* One reactor's queue pair: a burst in, a burst out. */
+/* One reactor's queues: a burst in, a burst out. It sends on the first. */
 #include <rte_errno.h>
+#include <sys/eventfd.h>
 
 #include "dpdk/dpdk.h"
 #include "stack/wire.h"
@@ -10,7 +11,12 @@ struct dpdk_queue {
     struct packet_queue packet;
     struct rte_mempool *pool;
     uint16_t port;
-    uint16_t index;
+    uint16_t count;
+    uint16_t next; /* to receive from */
+    bool interrupts_on;
+    bool about_to_sleep;
+    uint16_t indexes[MAX_QUEUES];
+    int interrupt_fds[MAX_QUEUES];
 };
 
 static struct dpdk_queue *queue_of(struct packet_queue *packet)
@@ -18,12 +24,52 @@ static struct dpdk_queue *queue_of(struct packet_queue *packet)
     return container_of(packet, struct dpdk_queue, packet);
 }
 
+static bool set_interrupts(struct dpdk_queue *queue, bool on)
+{
+    bool done = true;
+
+    for (unsigned i = 0; i < queue->count; i++) {
+        if (on)
+            eventfd_read(queue->interrupt_fds[i], &(eventfd_t){0});
+        done &= (on ? rte_eth_dev_rx_intr_enable
+                    : rte_eth_dev_rx_intr_disable)(queue->port, queue->indexes[i]) == 0;
+    }
+    queue->interrupts_on = on;
+    return done;
+}
+
+/* A frame that came just before the interrupt was turned on raises none, so one more poll is due.
+ */
+static enum doze doze(struct packet_queue *packet)
+{
+    struct dpdk_queue *queue = queue_of(packet);
+
+    if (packet->wake_fd_count == 0)
+        return DOZE_BLIND;
+    /* Most devices mask an interrupt once it has fired, so each sleep turns it on again. */
+    if (queue->about_to_sleep) {
+        queue->about_to_sleep = false;
+        return DOZE_UNTIL_WOKEN;
+    }
+    queue->about_to_sleep = set_interrupts(queue, true);
+    return queue->about_to_sleep ? DOZE_NOT_YET : DOZE_BLIND;
+}
+
 static size_t receive(struct packet_queue *packet, struct frame **frames, size_t count)
 {
-    const struct dpdk_queue *queue = queue_of(packet);
+    struct dpdk_queue *queue = queue_of(packet);
     struct rte_mbuf *mbufs[BURST];
-    const uint16_t received =
-        rte_eth_rx_burst(queue->port, queue->index, mbufs, (uint16_t)MIN(count, BURST));
+    uint16_t received = 0;
+
+    for (unsigned tried = 0; tried < queue->count && received == 0; tried++) {
+        received = rte_eth_rx_burst(queue->port, queue->indexes[queue->next], mbufs,
+                                    (uint16_t)MIN(count, BURST));
+        queue->next = queue->next + 1 < queue->count ? queue->next + 1 : 0;
+    }
+    if (unlikely(queue->interrupts_on) && received > 0) {
+        set_interrupts(queue, false);
+        queue->about_to_sleep = false;
+    }
 
     for (uint16_t i = 0; i < received; i++) {
         struct rte_mbuf *mbuf = mbufs[i];
@@ -74,7 +120,7 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
         for (uint16_t i = 0; i < burst; i++)
             mbufs[i] = describe(frames[taken + i]);
 
-        const uint16_t sent = rte_eth_tx_burst(queue->port, queue->index, mbufs, burst);
+        const uint16_t sent = rte_eth_tx_burst(queue->port, queue->indexes[0], mbufs, burst);
 
         taken += sent;
         if (sent < burst)
@@ -112,10 +158,11 @@ static const struct packet_ops ops = {
     .transmit = transmit,
     .allocate = allocate,
     .free = free_frames,
+    .doze = doze,
     .close = close_queue,
 };
 
-int dpdk_open_queue(struct packet_device *packet, unsigned index, struct packet_queue **out,
+int dpdk_open_queue(struct packet_device *packet, unsigned reactor, struct packet_queue **out,
                     struct problem *problem)
 {
     const struct dpdk_device *device = container_of(packet, struct dpdk_device, packet);
@@ -129,7 +176,15 @@ int dpdk_open_queue(struct packet_device *packet, unsigned index, struct packet_
 
     if (!queue)
         return problem_no_memory(problem);
-    *queue = (struct dpdk_queue){{&ops}, device->pools[index], device->port, (uint16_t)index};
+    *queue =
+        (struct dpdk_queue){{&ops, queue->interrupt_fds}, device->pools[reactor], device->port};
+    for (uint16_t index = 0; index < packet->queue_count; index++) {
+        if (packet->reactor_of_queue[index] != reactor)
+            continue;
+        queue->interrupt_fds[queue->count] = device->interrupt_fds[index];
+        queue->indexes[queue->count++] = index;
+    }
+    queue->packet.wake_fd_count = device->interrupts ? queue->count : 0;
     *out = &queue->packet;
     return 0;
 }

@@ -58,15 +58,15 @@ static int subscribe(struct epoll_driver *driver, struct watch *watch, uint32_t 
     return epoll_ctl(driver->fd, EPOLL_CTL_ADD, watch->fd, &event) < 0 ? -errno : 0;
 }
 
-static int watch(struct kernel_driver *kernel, struct watch *watch)
+static int watch(struct stream_driver *stream, struct watch *watch)
 {
-    return subscribe(driver_of(&kernel->stream), watch, EPOLLIN);
+    return subscribe(driver_of(stream), watch, EPOLLIN);
 }
 
 /* Closing alone would not do: a forked child may hold the socket open, and events keep coming. */
-static void unwatch(struct kernel_driver *kernel, struct watch *watch)
+static void unwatch(struct stream_driver *stream, struct watch *watch)
 {
-    struct epoll_driver *driver = driver_of(&kernel->stream);
+    struct epoll_driver *driver = driver_of(stream);
 
     epoll_ctl(driver->fd, EPOLL_CTL_DEL, watch->fd, NULL);
     for (int i = 0; i < driver->event_count; i++)
@@ -227,7 +227,7 @@ static void close_conn(weft_conn *base, bool reset)
     struct epoll_conn *conn = conn_of(base);
 
     list_remove(&conn->link);
-    unwatch(kernel_driver_of(base->driver), &conn->watch);
+    unwatch(base->driver, &conn->watch);
     kernel_close(&conn->kernel, reset);
 }
 
@@ -268,7 +268,7 @@ static void close_listener(struct kernel_port *base)
     struct epoll_listener *port = container_of(base, struct epoll_listener, kernel.base);
 
     timer_cancel(&port->kernel.retry);
-    unwatch(kernel_driver_of(base->port.driver), &port->watch);
+    unwatch(base->port.driver, &port->watch);
     close(base->fd);
     free(port);
 }
@@ -283,7 +283,7 @@ static int listen_on(struct stream_driver *stream, struct binding *binding, weft
     kernel_listener_init(&port->kernel, stream, binding, listener, close_listener, on_accept_retry);
     port->watch = (struct watch){.fd = port->kernel.base.fd, .ready = on_listener_event};
     *out = &port->kernel.base.port;
-    return watch(kernel_driver_of(stream), &port->watch);
+    return watch(stream, &port->watch);
 }
 
 static struct epoll_driver *driver_polled_by(struct poller *poller)
@@ -356,8 +356,9 @@ static void destroy(struct stream_driver *stream)
 }
 
 static const struct stream_ops ops = {
-    KERNEL_SHARED_OPS,      .listen = listen_on, .connect = connect_to, .send = finish_later,
-    .resume = finish_later, .close = close_conn, .destroy = destroy,
+    KERNEL_SHARED_OPS,      .watch = watch,        .unwatch = unwatch,
+    .listen = listen_on,    .connect = connect_to, .send = finish_later,
+    .resume = finish_later, .close = close_conn,   .destroy = destroy,
 };
 
 int epoll_driver_open(struct net *net, struct kernel_config *config, struct problem *problem)
@@ -368,8 +369,6 @@ int epoll_driver_open(struct net *net, struct kernel_config *config, struct prob
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
         .stream = {.poller = {poll_events, flush, doze, wait_for_events}, .ops = &ops},
-        .watch = watch,
-        .unwatch = unwatch,
         .pool.release = release_buffer,
     };
     driver->fd = -1;

@@ -27,7 +27,7 @@ void kernel_driver_destroy(struct kernel_driver *driver)
     slab_destroy(&driver->stream.conns);
 }
 
-void watch_only_wakes(struct watch *watch, uint32_t events)
+static void only_wake(struct watch *watch, uint32_t events)
 {
 }
 
@@ -35,7 +35,7 @@ int kernel_watch_doorbell(struct kernel_driver *driver)
 {
     driver->doorbell = (struct watch){
         .fd = driver->stream.net->reactor->mailbox.doorbell,
-        .ready = watch_only_wakes,
+        .ready = only_wake,
     };
-    return driver->watch(driver, &driver->doorbell);
+    return driver->stream.ops->watch(&driver->stream, &driver->doorbell);
 }

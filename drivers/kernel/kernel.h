@@ -15,22 +15,12 @@ struct kernel_config {
     unsigned buffer_count; /* a power of two */
 };
 
-/* Asks to hear of each new event that makes a descriptor readable. The caller owns the record. */
-struct watch {
-    int fd;
-    void (*ready)(struct watch *watch, uint32_t events);
-    void *slot; /* the driver's */
-};
-
 /* An odd number of cache lines, so that the buffers' first lines do not share cache sets. */
 #define RECEIVE_BUFFER_SIZE (16 * KIB + CACHE_LINE)
 
 struct kernel_driver {
     struct stream_driver stream;
     struct kernel_config *config;
-    int (*watch)(struct kernel_driver *driver, struct watch *watch);
-    /* Afterwards `ready` is not called, and closing the descriptor releases its socket at once. */
-    void (*unwatch)(struct kernel_driver *driver, struct watch *watch);
 
     struct buffer_pool pool;
     struct buffer *buffers;
@@ -83,9 +73,6 @@ static inline struct kernel_binding *kernel_binding_of(struct binding *binding)
 int kernel_driver_init(struct kernel_driver *driver, struct net *net, struct kernel_config *config,
                        size_t conn_size, struct problem *problem);
 void kernel_driver_destroy(struct kernel_driver *driver);
-
-/* A `ready` for a descriptor whose only purpose is to end the reactor's sleep. */
-void watch_only_wakes(struct watch *watch, uint32_t events);
 
 int kernel_watch_doorbell(struct kernel_driver *driver);
 

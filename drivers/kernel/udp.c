@@ -246,14 +246,14 @@ static void on_readable(struct watch *watch, uint32_t events)
 static void close_port(struct kernel_port *base)
 {
     struct udp_port *port = container_of(base, struct udp_port, base);
-    struct kernel_driver *driver = kernel_driver_of(base->port.driver);
+    struct stream_driver *driver = base->port.driver;
     struct counters *counters = &scheduler_of(port)->counters;
 
     flush(port);
     counters->udp_send_errors += port->queued_count - port->next_queued;
     counters->udp_overflows += kernel_udp_drops(&base->port);
     timer_cancel(&port->retry);
-    driver->unwatch(driver, &port->watch);
+    driver->ops->unwatch(driver, &port->watch);
     close(base->fd);
     free(port);
 }
@@ -261,7 +261,6 @@ static void close_port(struct kernel_port *base)
 int kernel_udp_open(struct stream_driver *stream, struct binding *binding, weft_udp *udp,
                     struct port **out)
 {
-    struct kernel_driver *driver = kernel_driver_of(stream);
     struct udp_port *port = malloc(sizeof *port);
 
     if (!port)
@@ -274,5 +273,5 @@ int kernel_udp_open(struct stream_driver *stream, struct binding *binding, weft_
     list_init(&port->link);
     timer_init(&port->retry, retry_flush);
     *out = &port->base.port;
-    return driver->watch(driver, &port->watch);
+    return stream->ops->watch(stream, &port->watch);
 }

@@ -157,7 +157,7 @@ static void reap_last(struct uring_driver *driver)
     enum { PATIENCE_MS = 1000 };
     struct poller *poller = &driver->kernel.stream.poller;
 
-    uring_unwatch(&driver->kernel, &driver->kernel.doorbell);
+    uring_unwatch(&driver->kernel.stream, &driver->kernel.doorbell);
     for (unsigned waited = 0; driver->in_flight > 0 && waited < PATIENCE_MS;) {
         flush(poller);
         wait_for_events(poller, WEFT_MILLISECOND);
@@ -180,8 +180,9 @@ static void destroy(struct stream_driver *stream)
 }
 
 static const struct stream_ops ops = {
-    KERNEL_SHARED_OPS,      .listen = uring_listen, .connect = uring_connect, .send = uring_send,
-    .resume = uring_resume, .close = uring_close,   .destroy = destroy,
+    KERNEL_SHARED_OPS,      .watch = uring_watch,     .unwatch = uring_unwatch,
+    .listen = uring_listen, .connect = uring_connect, .send = uring_send,
+    .resume = uring_resume, .close = uring_close,     .destroy = destroy,
 };
 
 static int refused(int error, struct problem *problem)
@@ -242,8 +243,6 @@ int uring_driver_open(struct net *net, struct kernel_config *config, struct prob
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
         .stream = {.poller = {poll_ring, flush, doze, wait_for_events}, .ops = &ops},
-        .watch = uring_watch,
-        .unwatch = uring_unwatch,
         .pool.release = release_buffer,
     };
     list_init(&driver->queued);

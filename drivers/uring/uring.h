@@ -81,5 +81,5 @@ void uring_close(weft_conn *conn, bool reset);
 
 int uring_listen(struct stream_driver *stream, struct binding *binding, weft_listener *listener,
                  struct port **out);
-int uring_watch(struct kernel_driver *kernel, struct watch *watch);
-void uring_unwatch(struct kernel_driver *kernel, struct watch *watch);
+int uring_watch(struct stream_driver *stream, struct watch *watch);
+void uring_unwatch(struct stream_driver *stream, struct watch *watch);

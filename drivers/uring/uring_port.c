@@ -105,21 +105,21 @@ static void complete_poll(struct operation *operation, int result, uint32_t flag
     }
 }
 
-int uring_watch(struct kernel_driver *kernel, struct watch *watch)
+int uring_watch(struct stream_driver *stream, struct watch *watch)
 {
     static const struct operation_kind polling = {prepare_poll, complete_poll};
     struct uring_watch *slot = malloc(sizeof *slot);
 
     if (!slot)
         return -ENOMEM;
-    *slot = (struct uring_watch){.driver = uring_driver_of(&kernel->stream), .watch = watch};
+    *slot = (struct uring_watch){.driver = uring_driver_of(stream), .watch = watch};
     operation_init(&slot->poll, &polling);
     operation_start(slot->driver, &slot->poll);
     watch->slot = slot;
     return 0;
 }
 
-void uring_unwatch(struct kernel_driver *kernel, struct watch *watch)
+void uring_unwatch(struct stream_driver *stream, struct watch *watch)
 {
     struct uring_watch *slot = watch->slot;
 

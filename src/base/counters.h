@@ -34,6 +34,9 @@
     X(frames_unroutable)                                                                           \
     X(frame_shortages)                                                                             \
     X(neighbor_overflows)                                                                          \
+    X(handoffs)                                                                                    \
+    X(handoff_overflows)                                                                           \
+    X(icmp_errors)                                                                                 \
     X(icmp_echoes)                                                                                 \
     X(tcp_segments_received)                                                                       \
     X(tcp_segments_sent)                                                                           \

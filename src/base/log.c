@@ -74,8 +74,9 @@ void weft_log_fields(weft_log_level level, const char *const *fields)
     if (level == WEFT_ERROR)
         error_count++;
     put_field(&line, "level", level_names[level]);
-    for (; fields[0] && fields[1]; fields += 2)
-        put_field(&line, fields[0], fields[1]);
+    for (; fields[0]; fields += 2)
+        if (fields[1])
+            put_field(&line, fields[0], fields[1]);
     line.text[line.size++] = '\n';
     fwrite(line.text, 1, line.size, stderr);
 }

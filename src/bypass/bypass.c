@@ -28,13 +28,19 @@ static bool poll_device(struct poller *poller)
     const bool looped = stack_advance(&driver->stack, scheduler->now);
     const size_t count = driver->queue->ops->receive(driver->queue, frames, RECEIVE_BATCH);
 
-    for (size_t i = 0; i < count; i++)
+    if (count == 0)
+        return looped;
+    driver->last_frame = scheduler->now;
+    driver->stack.config.counters->frames_received += count;
+    for (size_t i = 0; i < count; i++) {
         __builtin_prefetch(frames[i]->buffer.data);
+        frames[i]->hops = 0;
+    }
     for (size_t i = 0; i < count; i++)
         stack_input(&driver->stack, frames[i]);
     if (unlikely(scheduler->counters.frames_bad_checksum != driver->bad_checksums_seen))
         hint_at_checksums(driver);
-    return looped || count > 0;
+    return true;
 }
 
 void bypass_transmit(struct bypass_driver *driver)
@@ -47,6 +53,8 @@ void bypass_transmit(struct bypass_driver *driver)
     const size_t taken = driver->queue->ops->transmit(driver->queue, output->frames, output->count);
 
     driver->stream.net->scheduler->counters.frames_sent += taken;
+    if (taken > 0)
+        driver->last_frame = driver->stack.now;
     output->count -= taken;
     if (unlikely(output->count > 0))
         memmove(output->frames, output->frames + taken, output->count * sizeof(struct frame *));
@@ -62,16 +70,12 @@ static void flush(struct poller *poller)
         bypass_udp_unblock(driver);
 }
 
-static weft_time doze(struct poller *poller)
-{
-    return 0; /* nothing tells a sleeper of a frame */
-}
-
 static bool delivering(struct stream_driver *stream)
 {
-    const struct stack *stack = &bypass_driver_of(stream)->stack;
+    const struct bypass_driver *driver = bypass_driver_of(stream);
 
-    return !list_empty(&stack->tcp_delivering) || !list_empty(&stack->tcp_pending);
+    return !list_empty(&driver->stack.tcp_delivering) || !list_empty(&driver->stack.tcp_pending) ||
+           courier_busy(driver->courier);
 }
 
 static void close_port(struct port *port)
@@ -88,8 +92,7 @@ static void reset_undelivered(struct bypass_driver *driver)
 
     list_for_each (node, &driver->stack.tcp_delivering)
         tcp_abort(container_of(node, struct tcp, link));
-    for (unsigned i = 0;
-         i < ATTEMPTS && (delivering(&driver->stream) || driver->stack.output.count > 0); i++)
+    for (unsigned i = 0; i < ATTEMPTS && stack_has_work(&driver->stack); i++)
         flush(&driver->stream.poller);
 }
 
@@ -98,6 +101,7 @@ static void destroy(struct stream_driver *stream)
     struct bypass_driver *driver = bypass_driver_of(stream);
 
     reset_undelivered(driver);
+    bypass_unwatch(driver);
     stack_destroy(&driver->stack);
     driver->queue->ops->close(driver->queue);
     slab_destroy(&stream->conns);
@@ -124,38 +128,90 @@ static const struct stream_ops ops = {
     .destroy = destroy,
 };
 
+static int open_queue(struct bypass_driver *driver, unsigned reactor, struct problem *problem)
+{
+    struct packet_device *device = driver->config->device;
+
+    for (unsigned queue = 0; queue < device->queue_count; queue++)
+        if (device->reactor_of_queue[queue] == reactor)
+            return device->open_queue(device, reactor, &driver->queue, problem);
+    driver->queue = relay_queue_new(
+        driver->courier, device->reactor_of_queue[reactor % MAX(device->queue_count, 1)]);
+    return driver->queue ? 0 : problem_no_memory(problem);
+}
+
+static int start_stack(struct bypass_driver *driver)
+{
+    const struct bypass_config *config = driver->config;
+    struct scheduler *scheduler = driver->stream.net->scheduler;
+    struct stack_config stack = {
+        .hooks = &driver->hooks,
+        .queue = driver->queue,
+        .counters = &scheduler->counters,
+        .spare_frames = config->device->spare_frames,
+        .receive_buffer = CONN_INPUT_LIMIT,
+        .first_source_port = config->host ? config->host->first_source_port : IPPORT_RESERVED,
+        .last_source_port = config->host ? config->host->last_source_port : UINT16_MAX,
+        .offload_checksums = config->device->finishes_checksums,
+    };
+
+    driver->hooks = bypass_tcp_hooks;
+    driver->hooks.udp_readable = bypass_udp_readable;
+    driver->hooks.divert = bypass_divert;
+    driver->hooks.share = bypass_share;
+    driver->hooks.resolve = config->host ? bypass_resolve : NULL;
+    arc4random_buf(&stack.secret, sizeof stack.secret);
+    return stack_init(&driver->stack, &stack, &config->ip, scheduler->now);
+}
+
 int bypass_driver_open(struct net *net, struct bypass_config *config, struct problem *problem)
 {
-    struct packet_device *device = config->device;
-    struct bypass_driver *driver = calloc(1, sizeof *driver);
+    const unsigned id = net->reactor->id;
+    struct courier *courier = config->couriers[id] =
+        courier_new(net->reactor, bypass_take_enclosure);
+    struct bypass_driver *driver = courier ? calloc(1, sizeof *driver) : NULL;
 
     if (!driver)
         return problem_no_memory(problem);
+    driver->stream = (struct stream_driver){
+        .poller = {poll_device, flush, bypass_doze},
+        .ops = &ops,
+        .net = net,
+        .shares_addresses = config->host != NULL,
+    };
+    driver->config = config;
+    driver->courier = courier;
+    slab_init(&driver->stream.conns, bypass_conn_size);
+    list_init(&driver->udp_blocked);
 
-    const int error = device->open_queue(device, net->reactor->id, &driver->queue, problem);
+    int error = open_queue(driver, id, problem);
 
     if (error) {
         free(driver);
         return error;
     }
-
-    struct stack_config stack = {
-        .hooks = &bypass_hooks,
-        .queue = driver->queue,
-        .counters = &net->scheduler->counters,
-        .spare_frames = device->spare_frames,
-        .receive_buffer = CONN_INPUT_LIMIT,
-        .offload_checksums = device->finishes_checksums,
-    };
-
-    arc4random_buf(&stack.secret, sizeof stack.secret);
-    driver->stream =
-        (struct stream_driver){.poller = {poll_device, flush, doze}, .ops = &ops, .net = net};
-    driver->config = config;
-    slab_init(&driver->stream.conns, bypass_conn_size);
-    list_init(&driver->udp_blocked);
     net_add_driver(net, BYPASS, &driver->stream);
-    return stack_init(&driver->stack, &stack, &config->ip, net->scheduler->now)
-               ? problem_no_memory(problem)
-               : 0;
+    error = start_stack(driver);
+    if (!error)
+        error = bypass_watch(driver);
+    if (error)
+        problem_set(problem, error, "raise the open-file or memory limit",
+                    "cannot start the stack: %s", strerror(-error));
+    return error;
+}
+
+void bypass_prepare(struct bypass_config *config, unsigned reactor_count)
+{
+    if (!config->host) {
+        config->ip.mtu = config->device->mtu;
+        memcpy(config->ip.mac, config->device->mac, MAC_SIZE);
+    }
+    owner_map_init(&config->owners, config->device, reactor_count);
+}
+
+void bypass_release(struct bypass_config *config)
+{
+    for (size_t id = 0; id < COUNT_OF(config->couriers); id++)
+        courier_free(config->couriers[id]);
+    config->device->close(config->device);
 }

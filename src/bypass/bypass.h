@@ -1,15 +1,27 @@
-/* The bypass stream driver: one reactor's stack, joined to one queue of a packet device. */
+/* The bypass stream driver: one reactor's stack, joined to its share of a packet device. */
 #pragma once
 
-#include "net/stream.h"
-#include "stack/stack.h"
+#include <sched.h>
 
-/* One for the process. */
+#include "bypass/host.h"
+#include "bypass/owner.h"
+#include "net/stream.h"
+
+/* One for the process. The caller zeroes it and sets the first three. */
 struct bypass_config {
     struct packet_device *device;
-    struct ip_config ip;
-    _Atomic bool ports_taken[2][UINT16_MAX + 1]; /* TCP's and UDP's */
+    struct shared_host *host; /* NULL if the device is Weft's alone */
+    struct ip_config ip;      /* at start */
+
+    struct owner_map owners;
+    _Atomic uint16_t port_uses[2][UINT16_MAX + 1]; /* TCP's and UDP's */
+    struct courier *couriers[CPU_SETSIZE];         /* by reactor */
 };
 
-/* Adds the driver to `net`, which destroys it. */
+void bypass_prepare(struct bypass_config *config, unsigned reactor_count);
+
+/* Adds the driver to `net`, which has a kernel driver, and destroys both. */
 int bypass_driver_open(struct net *net, struct bypass_config *config, struct problem *problem);
+
+/* Closes the device too. Precondition: no reactor is running. */
+void bypass_release(struct bypass_config *config);

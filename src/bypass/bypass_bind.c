@@ -1,7 +1,14 @@
 /* Which addresses are the bypass driver's, and reserving its ports for the whole process. */
+#include <unistd.h>
+
 #include "bypass/driver.h"
 
 enum { FIRST_CHOSEN_PORT = 32768, CHOSEN_PORT_COUNT = 28232 }; /* Linux's default range */
+
+struct bypass_binding {
+    struct binding binding;
+    int holder; /* or -1 */
+};
 
 bool bypass_owns(struct stream_driver *stream, const weft_address *address)
 {
@@ -12,34 +19,65 @@ bool bypass_owns(struct stream_driver *stream, const weft_address *address)
 bool bypass_reaches(struct stream_driver *stream, const weft_address *address)
 {
     return address->any.sa_family == AF_INET &&
-           route_next_hop(&bypass_driver_of(stream)->stack.ip, address->v4.sin_addr.s_addr);
+           route_is_preferred(&bypass_driver_of(stream)->stack.ip, address->v4.sin_addr.s_addr);
 }
 
-static _Atomic bool *taken(struct stream_driver *stream, int type, uint16_t port)
+int hold_address(int type, struct sockaddr_in *address)
 {
-    return &bypass_driver_of(stream)->config->ports_taken[type == SOCK_DGRAM][port];
+    const int fd = socket(AF_INET, type | SOCK_CLOEXEC, 0);
+
+    if (fd >= 0 && bind(fd, address, sizeof *address) == 0) {
+        getsockname(fd, address, &(socklen_t){sizeof *address});
+        return fd;
+    }
+
+    const int error = -errno;
+
+    if (fd >= 0)
+        close(fd);
+    return error;
 }
 
-static int take_port(struct stream_driver *stream, struct binding *binding)
+static bool take_port(struct bypass_driver *driver, const struct bind_request *request,
+                      in_port_t port)
 {
-    weft_address *address = &binding->address;
+    _Atomic uint16_t *use = port_use(driver, request->type, port);
+    const unsigned pin = request->every_reactor ? 0 : driver->stream.net->reactor->id + 1;
+    const unsigned lasting = pin && request->type == SOCK_STREAM ? PORT_EVER_PINNED : 0;
+    uint16_t before = *use;
 
-    if (address->v4.sin_port != 0)
-        return atomic_exchange(taken(stream, binding->type, weft_address_port(address)), true)
-                   ? -EADDRINUSE
-                   : 0;
+    return !(before & PORT_BOUND) &&
+           atomic_compare_exchange_strong(
+               use, &before, (uint16_t)(PORT_BOUND | (before & PORT_EVER_PINNED) | lasting | pin));
+}
+
+static int reserve(struct bypass_driver *driver, const struct bind_request *request,
+                   struct bypass_binding *binding)
+{
+    struct sockaddr_in *address = &binding->binding.address.v4;
+
+    /* Without the prefix, the kernel driver has bound the same address. */
+    if (driver->config->host && request->endpoint.path == PATH_BYPASS &&
+        (binding->holder = hold_address(request->type, address)) < 0)
+        return binding->holder;
+    if (address->sin_port != 0)
+        return take_port(driver, request, address->sin_port) ? 0 : -EADDRINUSE;
 
     const uint32_t offset = arc4random_uniform(CHOSEN_PORT_COUNT);
 
     for (uint32_t i = 0; i < CHOSEN_PORT_COUNT; i++) {
-        const uint16_t port = FIRST_CHOSEN_PORT + (offset + i) % CHOSEN_PORT_COUNT;
-
-        if (!atomic_exchange(taken(stream, binding->type, port), true)) {
-            address_set_port(address, port);
+        address->sin_port = htons(FIRST_CHOSEN_PORT + (offset + i) % CHOSEN_PORT_COUNT);
+        if (take_port(driver, request, address->sin_port))
             return 0;
-        }
     }
     return -EADDRINUSE;
+}
+
+static void binding_free(struct bypass_binding *binding)
+{
+    if (binding->holder >= 0)
+        close(binding->holder);
+    free(binding);
 }
 
 int bypass_bind(struct stream_driver *stream, const struct bind_request *request,
@@ -51,24 +89,27 @@ int bypass_bind(struct stream_driver *stream, const struct bind_request *request
         (address->v4.sin_addr.s_addr != INADDR_ANY && !bypass_owns(stream, address)))
         return bind_failed(request, -EADDRNOTAVAIL, problem);
 
-    struct binding *binding = malloc(sizeof *binding);
+    struct bypass_binding *binding = malloc(sizeof *binding);
 
     if (!binding)
         return problem_no_memory(problem);
-    *binding = (struct binding){*address, request->type};
+    *binding = (struct bypass_binding){{*address, request->type}, -1};
 
-    const int error = take_port(stream, binding);
+    const int error = reserve(bypass_driver_of(stream), request, binding);
 
     if (error) {
-        free(binding);
+        binding_free(binding);
         return bind_failed(request, error, problem);
     }
-    *out = binding;
+    *out = &binding->binding;
     return 0;
 }
 
 void bypass_unbind(struct stream_driver *stream, struct binding *binding)
 {
-    *taken(stream, binding->type, weft_address_port(&binding->address)) = false;
-    free(binding);
+    _Atomic uint16_t *use =
+        port_use(bypass_driver_of(stream), binding->type, binding->address.v4.sin_port);
+
+    *use = binding->type == SOCK_STREAM ? *use & ~PORT_BOUND : 0;
+    binding_free(container_of(binding, struct bypass_binding, binding));
 }

@@ -1,15 +1,21 @@
 /* Connections on the bypass driver. The stack's block and the weft_conn are one allocation. */
+#include <unistd.h>
+
 #include "bypass/driver.h"
 
 struct bypass_conn {
     weft_conn conn;
     struct tcp tcp;
+    /* What keeps the port claimed: the listener that it came from, or its own socket. */
+    struct bypass_listener *origin;
+    int holder;
 };
 
 struct bypass_listener {
     struct bypass_port base;
     struct tcp_listener tcp;
     weft_listener *listener;
+    size_t references; /* its connections outlive it, and need its claim */
 };
 
 const size_t bypass_conn_size = sizeof(struct bypass_conn);
@@ -24,14 +30,64 @@ static weft_conn *conn_of(struct tcp *tcp)
     return &container_of(tcp, struct bypass_conn, tcp)->conn;
 }
 
-static struct tcp *on_create(struct stack *stack)
+static void listener_unref(struct bypass_listener *port)
 {
-    weft_conn *conn = conn_new(&container_of(stack, struct bypass_driver, stack)->stream);
+    if (--port->references > 0)
+        return;
+    release_port(bypass_driver_of(port->base.port.driver), SOCK_STREAM, port->tcp.entry.port);
+    free(port);
+}
 
-    if (!conn)
+static void give_port_back(struct tcp *tcp)
+{
+    struct bypass_conn *conn = container_of(tcp, struct bypass_conn, tcp);
+
+    if (conn->origin)
+        listener_unref(conn->origin);
+    if (conn->holder >= 0) {
+        release_port(bypass_driver_around(tcp->stack), SOCK_STREAM, tcp->flow.local_port);
+        close(conn->holder);
+    }
+    conn->origin = NULL;
+    conn->holder = -1;
+}
+
+static struct tcp *on_create(struct stack *stack, struct tcp_listener *listener)
+{
+    weft_conn *base = conn_new(&bypass_driver_around(stack)->stream);
+
+    if (!base)
         return NULL;
-    tcp_init(tcp_of(conn), stack, &conn->input, &conn->output, &conn->in_flight);
-    return tcp_of(conn);
+
+    struct bypass_conn *conn = container_of(base, struct bypass_conn, conn);
+
+    tcp_init(&conn->tcp, stack, &base->input, &base->output, &base->in_flight);
+    conn->holder = -1;
+    conn->origin = listener ? container_of(listener, struct bypass_listener, tcp) : NULL;
+    if (conn->origin)
+        conn->origin->references++;
+    return &conn->tcp;
+}
+
+/* Replies must come home to this reactor, and on a shared host to Weft. */
+static int on_take_flow(struct tcp *tcp, const struct flow *flow)
+{
+    const struct bypass_driver *driver = bypass_driver_around(tcp->stack);
+    weft_address source = address_v4(flow->local_ip, flow->local_port);
+
+    if (owner_of(&driver->config->owners, flow) != driver->stream.net->reactor->id ||
+        *port_use(driver, SOCK_STREAM, flow->local_port) & PORT_BOUND)
+        return -EAGAIN;
+    if (!driver->config->host)
+        return 0;
+
+    const int holder = hold_address(SOCK_STREAM, &source.v4);
+
+    if (holder < 0)
+        return holder == -EADDRINUSE ? -EAGAIN : holder;
+    container_of(tcp, struct bypass_conn, tcp)->holder = holder;
+    claim_address(driver, SOCK_STREAM, &source.v4);
+    return 0;
 }
 
 static void on_established(struct tcp *tcp, struct tcp_listener *listener)
@@ -50,6 +106,10 @@ static void on_received(struct tcp *tcp, struct buffer *buffer)
 
 static void on_input_ended(struct tcp *tcp)
 {
+    /* A minute of TIME-WAIT would use up the descriptors. If the FIN comes again, the kernel
+     * answers. */
+    if (tcp->state == TCP_STATE_TIME_WAIT)
+        give_port_back(tcp);
     conn_input_ended(conn_of(tcp));
 }
 
@@ -60,19 +120,20 @@ static void on_sent(struct tcp *tcp)
 
 static void on_closed(struct tcp *tcp, int error)
 {
+    give_port_back(tcp);
     if (error)
         conn_failed(conn_of(tcp), error);
     conn_unref(conn_of(tcp));
 }
 
-const struct stack_hooks bypass_hooks = {
+const struct stack_hooks bypass_tcp_hooks = {
     .tcp_create = on_create,
     .tcp_established = on_established,
     .tcp_received = on_received,
     .tcp_input_ended = on_input_ended,
     .tcp_sent = on_sent,
     .tcp_closed = on_closed,
-    .udp_readable = bypass_udp_readable,
+    .tcp_take_flow = on_take_flow,
 };
 
 static void close_listener(struct bypass_port *base)
@@ -80,7 +141,7 @@ static void close_listener(struct bypass_port *base)
     struct bypass_listener *port = container_of(base, struct bypass_listener, base);
 
     tcp_unlisten(&bypass_driver_of(base->port.driver)->stack, &port->tcp);
-    free(port);
+    listener_unref(port);
 }
 
 int bypass_listen(struct stream_driver *stream, struct binding *binding, weft_listener *listener,
@@ -95,8 +156,10 @@ int bypass_listen(struct stream_driver *stream, struct binding *binding, weft_li
         .base = {.port.driver = stream, .close = close_listener},
         .tcp.entry = {.ip = bound->sin_addr.s_addr, .port = bound->sin_port},
         .listener = listener,
+        .references = 1,
     };
     tcp_listen(&bypass_driver_of(stream)->stack, &port->tcp);
+    claim_address(bypass_driver_of(stream), SOCK_STREAM, bound);
     *out = &port->base.port;
     return 0;
 }
@@ -106,7 +169,7 @@ int bypass_connect(struct stream_driver *stream, const struct endpoint *to, weft
     if (to->ip.any.sa_family != AF_INET)
         return -EAFNOSUPPORT;
 
-    struct tcp *tcp = on_create(&bypass_driver_of(stream)->stack);
+    struct tcp *tcp = on_create(&bypass_driver_of(stream)->stack, NULL);
 
     if (!tcp)
         return -ENOMEM;

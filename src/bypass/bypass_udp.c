@@ -77,6 +77,7 @@ static void close_port(struct bypass_port *base)
 
     bypass_udp_receive(&base->port, NULL, 0);
     udp_unbind(&bypass_driver_of(base->port.driver)->stack, &port->socket);
+    release_port(bypass_driver_of(base->port.driver), SOCK_DGRAM, port->socket.entry.port);
     list_remove(&port->link);
     free(port);
 }
@@ -96,6 +97,7 @@ int bypass_udp_open(struct stream_driver *stream, struct binding *binding, weft_
     };
     list_init(&port->link);
     udp_bind(&bypass_driver_of(stream)->stack, &port->socket);
+    claim_address(bypass_driver_of(stream), SOCK_DGRAM, bound);
     *out = &port->base.port;
     return 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bypass/bypass.h"
+#include "bypass/courier.h"
 #include "stack/tcp.h"
 #include "stack/udp.h"
 
@@ -9,6 +10,12 @@ struct bypass_driver {
     struct stream_driver stream;
     struct bypass_config *config;
     struct packet_queue *queue;
+    struct courier *courier;
+    weft_time last_frame; /* in or out */
+    struct watch arrivals;
+    bool armed; /* `arrivals` will fire */
+    struct watch news;
+    struct stack_hooks hooks;
     struct list udp_blocked; /* ports whose send found no frame */
     uint64_t bad_checksums_seen;
     weft_time next_checksum_hint;
@@ -25,6 +32,24 @@ static inline struct bypass_driver *bypass_driver_of(struct stream_driver *strea
     return container_of(stream, struct bypass_driver, stream);
 }
 
+static inline struct bypass_driver *bypass_driver_around(struct stack *stack)
+{
+    return container_of(stack, struct bypass_driver, stack);
+}
+
+/* How the process uses a port. */
+enum {
+    PORT_PIN = 0x3fff,         /* 1 more than the reactor that gets all of its flows, or 0 */
+    PORT_EVER_PINNED = 0x4000, /* TCP only, and its last pin stays after the binding has gone */
+    PORT_BOUND = 0x8000,
+};
+
+static inline _Atomic uint16_t *port_use(const struct bypass_driver *driver, int type,
+                                         in_port_t port)
+{
+    return &driver->config->port_uses[type == SOCK_DGRAM][ntohs(port)];
+}
+
 /* Hands the stack's output to the device, as far as that takes it. */
 void bypass_transmit(struct bypass_driver *driver);
 
@@ -36,10 +61,46 @@ int bypass_bind(struct stream_driver *stream, const struct bind_request *request
                 struct binding **out, struct problem *problem);
 void bypass_unbind(struct stream_driver *stream, struct binding *binding);
 
+static inline void claim_address(const struct bypass_driver *driver, int type,
+                                 const struct sockaddr_in *address)
+{
+    if (driver->config->host)
+        driver->config->host->claim(driver->config->host, type, address);
+}
+
+static inline void release_port(const struct bypass_driver *driver, int type, in_port_t port)
+{
+    if (driver->config->host)
+        driver->config->host->release(driver->config->host, type, port);
+}
+
+/* Where the host is shared: keeps the kernel from handing the address out. Returns a socket or an
+ * error. */
+int hold_address(int type, struct sockaddr_in *address);
+
+/* bypass_steer.c */
+
+bool bypass_divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
+                   uint8_t protocol, bool opens);
+void bypass_share(struct stack *stack, const struct frame *frame);
+courier_recipient bypass_take_enclosure;
+
+/* relay_queue.c */
+
+/* NULL without memory. */
+struct packet_queue *relay_queue_new(struct courier *courier, unsigned via);
+
+/* bypass_wake.c */
+
+int bypass_watch(struct bypass_driver *driver);
+void bypass_unwatch(struct bypass_driver *driver);
+weft_time bypass_doze(struct poller *poller);
+void bypass_resolve(struct stack *stack, in_addr_t ip);
+
 /* bypass_tcp.c */
 
 extern const size_t bypass_conn_size;
-extern const struct stack_hooks bypass_hooks;
+extern const struct stack_hooks bypass_tcp_hooks;
 
 int bypass_listen(struct stream_driver *stream, struct binding *binding, weft_listener *listener,
                   struct port **out);

@@ -19,7 +19,10 @@ static bool belongs_to(struct net *net, unsigned kind, const struct endpoint *en
         return kind == (endpoint->path == PATH_BYPASS ? BYPASS : KERNEL);
     if (address->any.sa_family == AF_INET && address->v4.sin_addr.s_addr == INADDR_ANY)
         return true;
-    return (kind == BYPASS) == bypass->ops->owns(bypass, address);
+    if (!bypass->ops->owns(bypass, address))
+        return kind == KERNEL;
+    /* The kernel then keeps the port from others, and brings local clients and fragments. */
+    return kind == BYPASS || bypass->shares_addresses;
 }
 
 static const char *fix_for(int error)

@@ -15,7 +15,8 @@ struct stream_driver {
     struct poller poller;
     const struct stream_ops *ops;
     struct net *net;
-    struct slab conns; /* of the driver's own struct, which begins with a weft_conn */
+    bool shares_addresses; /* bypass: the kernel has the same ones */
+    struct slab conns;     /* of the driver's own struct, which begins with a weft_conn */
 };
 
 /* A reserved address. The driver allocates it, inside a struct of its own, and frees it in unbind.
@@ -39,7 +40,19 @@ struct port {
     volatile uint64_t *load;
 };
 
+/* Asks to hear of each new event that makes a descriptor readable. The caller owns the record. */
+struct watch {
+    int fd;
+    void (*ready)(struct watch *watch, uint32_t events);
+    void *slot; /* the driver's */
+};
+
 struct stream_ops {
+    /* Kernel only. After unwatch, `ready` is not called, and a close releases the socket at once.
+     */
+    int (*watch)(struct stream_driver *driver, struct watch *watch);
+    void (*unwatch)(struct stream_driver *driver, struct watch *watch);
+
     /* Bypass only: whether the address is one of the driver's own, and whether it has a route
      * there. */
     bool (*owns)(struct stream_driver *driver, const weft_address *address);

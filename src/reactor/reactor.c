@@ -23,7 +23,6 @@ void reactor_turn(struct reactor *reactor)
 
     if (scheduler_has_work(scheduler)) {
         scheduler_run(scheduler);
-        reactor->worth_spinning = now - reactor->last_busy < reactor->spin;
         busy = true;
     }
 
@@ -65,6 +64,8 @@ void reactor_rest(struct reactor *reactor)
     if (mailbox_doze(&reactor->mailbox)) {
         scheduler->counters.sleeps++;
         reactor->pollers[0]->wait(reactor->pollers[0], due - scheduler->now);
+        reactor->worth_spinning =
+            scheduler_read_clock(scheduler) - reactor->last_busy < reactor->spin;
     }
     mailbox_awake(&reactor->mailbox);
 }
@@ -79,6 +80,7 @@ struct reactor *reactor_new(struct reactor_group *group, unsigned id, const stru
     reactor->group = group;
     reactor->id = id;
     reactor->cpu = -1;
+    reactor->worth_spinning = true;
     scheduler_init(&reactor->scheduler, clock);
 
     const int error = mailbox_init(&reactor->mailbox, group->count);

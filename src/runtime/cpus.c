@@ -9,6 +9,7 @@
 
 #include "base/compiler.h"
 #include "base/file.h"
+#include "base/topology.h"
 
 static bool take_cpu(const char **text, unsigned long *cpu)
 {
@@ -126,7 +127,21 @@ static int check_usable(const cpu_set_t *wanted, const cpu_set_t *mask, struct p
     return 0;
 }
 
-int cpus_place(struct placement *placement, const cpu_set_t *wanted, struct problem *problem)
+/* From another node, each frame would cross the link between the sockets. */
+static void keep_near(cpu_set_t *mask, const char *device)
+{
+    char list[1024];
+    cpu_set_t near;
+
+    if (!topology_local_cpus("", device, list, sizeof list) || cpus_parse(list, &near))
+        return;
+    CPU_AND(&near, &near, mask);
+    if (CPU_COUNT(&near) > 0)
+        *mask = near;
+}
+
+int cpus_place(struct placement *placement, const cpu_set_t *wanted, const char *device,
+               struct problem *problem)
 {
     const bool chosen = CPU_COUNT(wanted) > 0;
     cpu_set_t mask;
@@ -134,6 +149,8 @@ int cpus_place(struct placement *placement, const cpu_set_t *wanted, struct prob
     if (sched_getaffinity(0, sizeof mask, &mask) < 0)
         return problem_set(problem, -errno, NULL, "cannot read the affinity mask: %s",
                            strerror(errno));
+    if (device && !chosen)
+        keep_near(&mask, device);
     *placement = (struct placement){.pinned = true};
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, chosen ? wanted : &mask))
@@ -146,6 +163,8 @@ int cpus_place(struct placement *placement, const cpu_set_t *wanted, struct prob
     if (quota > 0 && quota < placement->count) {
         placement->count = quota;
         placement->pinned = false;
+        for (unsigned id = 0; id < quota; id++)
+            placement->cpus[id] = -1;
     }
     return 0;
 }

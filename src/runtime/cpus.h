@@ -9,14 +9,16 @@
 struct placement {
     unsigned count;
     bool pinned;
-    int cpus[CPU_SETSIZE]; /* by reactor, if pinned */
+    int cpus[CPU_SETSIZE]; /* by reactor; -1 if not pinned */
 };
 
 /* Into a cpu_set_t. */
 weft_option_parser cpus_parse;
 
-/* `wanted` is empty if the user did not say. Each CPU in it is checked to be usable. */
-int cpus_place(struct placement *placement, const cpu_set_t *wanted, struct problem *problem);
+/* `wanted` is empty if the user did not say, and each CPU in it is checked. `device` may be NULL.
+ */
+int cpus_place(struct placement *placement, const cpu_set_t *wanted, const char *device,
+               struct problem *problem);
 
 /* The tightest CPU quota over this process's cgroups, rounded up, or 0. `root` is "" but in tests.
  */

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "config.h"
 #include "dpdk/module.h"
+#include "xdp/xdp.h"
 
 static int choose_kernel_driver(struct drivers *drivers, enum driver wanted,
                                 struct problem *problem)
@@ -45,7 +46,7 @@ static int decide_hugepages(struct dpdk_request *request, enum hugepages wanted,
     const int error =
         has_gigantic_page()
             ? 0
-            : pages_map(&trial, dpdk_memory_size(request->queue_count), HUGEPAGES_ON, problem);
+            : pages_map(&trial, dpdk_memory_size(request->reactor_count), HUGEPAGES_ON, problem);
 
     pages_unmap(&trial);
     request->hugepages = !error;
@@ -53,7 +54,7 @@ static int decide_hugepages(struct dpdk_request *request, enum hugepages wanted,
 }
 
 static int open_dpdk(struct drivers *drivers, const struct settings *settings,
-                     struct placement *placement, struct problem *problem)
+                     const struct placement *placement, struct problem *problem)
 {
     /* Never closed: DPDK leaves threads and handlers behind that point into it. */
     void *module = dlopen(DPDK_MODULE_NAME, RTLD_NOW);
@@ -62,34 +63,46 @@ static int open_dpdk(struct drivers *drivers, const struct settings *settings,
     if (!open_device)
         return problem_set(problem, -ENOENT, "install DPDK, and build Weft with -Ddpdk=enabled",
                            "cannot load the DPDK module: %s", dlerror());
-    if (placement->count > 1 && CPU_COUNT(&settings->cpus) > 0)
-        return problem_set(problem, -EINVAL, "give --cpus one CPU",
-                           "--driver dpdk runs one reactor");
-    placement->count = 1;
 
     struct dpdk_request request = {
         .device = settings->device,
         .extra_arguments = settings->dpdk_args,
-        .queue_count = placement->count,
-        .first_cpu = placement->cpus[0],
+        .reactor_count = placement->count,
+        .queue_count = (unsigned)settings->queues,
+        .first_cpu = placement->pinned ? placement->cpus[0] : sched_getcpu(),
+        .interrupts = settings->spin != WEFT_FOREVER,
     };
-    int error = decide_hugepages(&request, settings->hugepages, problem);
+    const int error = decide_hugepages(&request, settings->hugepages, problem);
 
-    if (!error)
-        error = open_device(&request, &drivers->bypass.device, problem);
-    if (error)
-        return error;
     drivers->bypass.ip = settings->ip;
-    drivers->bypass.ip.mtu = drivers->bypass.device->mtu;
-    memcpy(drivers->bypass.ip.mac, drivers->bypass.device->mac, MAC_SIZE);
-    return 0;
+    return error ? error : open_device(&request, &drivers->bypass.device, problem);
+}
+
+static int open_xdp(struct drivers *drivers, const struct settings *settings,
+                    const struct placement *placement, struct problem *problem)
+{
+#if HAVE_XDP
+    const struct xdp_request request = {settings->device, placement->count, placement->cpus,
+                                        settings->hugepages, settings->busy_poll};
+
+    return xdp_open(&request, &drivers->bypass, problem);
+#else
+    return problem_set(problem, -ENOTSUP,
+                       "install libxdp, libmnl, libbpf, clang and bpftool, and build Weft again",
+                       "this build has no AF_XDP driver");
+#endif
 }
 
 int drivers_prepare(struct drivers *drivers, const struct settings *settings,
-                    struct placement *placement, struct problem *problem)
+                    const struct placement *placement, struct problem *problem)
 {
-    const bool bypass = settings->driver == DRIVER_DPDK;
-    const int error = bypass ? open_dpdk(drivers, settings, placement, problem) : 0;
+    const bool bypass = settings->driver == DRIVER_XDP || settings->driver == DRIVER_DPDK;
+    const int error = bypass ? (settings->driver == DRIVER_XDP ? open_xdp : open_dpdk)(
+                                   drivers, settings, placement, problem)
+                             : 0;
+
+    if (bypass && !error)
+        bypass_prepare(&drivers->bypass, placement->count);
 
     drivers->kernel.steering.policy = settings->steering;
     drivers->kernel.steering.require_ebpf = settings->require_ebpf;
@@ -113,22 +126,43 @@ int drivers_open(struct drivers *drivers, struct net *net, struct problem *probl
     return 0;
 }
 
+static const char *steering_of(const struct drivers *drivers)
+{
+    if (drivers->chosen == DRIVER_XDP)
+        return "xdp";
+    if (drivers->chosen == DRIVER_DPDK)
+        return drivers->bypass.owners.follows_rss ? "rss" : "software";
+    return steering_mode_name(drivers->kernel.steering.worst_mode);
+}
+
 void drivers_log_ready(const struct drivers *drivers, const struct placement *placement,
                        const weft_address *listening)
 {
     const struct packet_device *device = drivers->bypass.device;
     const bool hugepages = device ? device->on_hugepages : !drivers->short_of_hugepages;
+    const char *kernel = driver_names[drivers->kernel_is_uring ? DRIVER_URING : DRIVER_EPOLL];
     char address[WEFT_ADDRESS_TEXT_SIZE];
 
-    weft_log(WEFT_INFO, "ready", "driver", driver_names[drivers->chosen], "reactors",
-             WEFT_TEXT("%u", placement->count), "steering",
-             device ? "rss" : steering_mode_name(drivers->kernel.steering.worst_mode), "pinned",
-             placement->pinned ? "yes" : "no", "hugepages", hugepages ? "on" : "off", "listen",
-             listening ? weft_address_format(listening, address) : NULL);
+    if (drivers->bypass.host)
+        weft_log(WEFT_INFO,
+                 "packets to Weft's ports on the device do not pass through nftables or iptables");
+    /* clang-format off */
+    weft_log(WEFT_INFO, "ready",
+             "driver", driver_names[drivers->chosen],
+             "reactors", WEFT_TEXT("%u", placement->count),
+             "steering", steering_of(drivers),
+             "pinned", placement->pinned ? "yes" : "no",
+             "hugepages", hugepages ? "on" : "off",
+             "mode", device ? device->mode : NULL,
+             "queues", device ? WEFT_TEXT("%u", device->queue_count) : NULL,
+             "rss", !device ? NULL : drivers->bypass.owners.follows_rss ? "yes" : "no",
+             "kernel", device ? kernel : NULL,
+             "listen", listening ? weft_address_format(listening, address) : NULL);
+    /* clang-format on */
 }
 
 void drivers_release(struct drivers *drivers)
 {
     if (drivers->bypass.device)
-        drivers->bypass.device->close(drivers->bypass.device);
+        bypass_release(&drivers->bypass);
 }

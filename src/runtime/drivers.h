@@ -16,7 +16,7 @@ struct drivers {
 
 /* On the main thread, before the reactors. `drivers` is zeroed. */
 int drivers_prepare(struct drivers *drivers, const struct settings *settings,
-                    struct placement *placement, struct problem *problem);
+                    const struct placement *placement, struct problem *problem);
 
 /* On each reactor's thread. */
 int drivers_open(struct drivers *drivers, struct net *net, struct problem *problem);

@@ -16,6 +16,7 @@ struct runtime {
     struct drivers drivers;
     struct crew crew;
     struct worker *workers;
+    unsigned made;
     unsigned started;
     atomic_flag announced;
 };
@@ -118,13 +119,19 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
     if (!crew->group.reactors || !runtime->workers)
         return problem_no_memory(problem);
 
-    for (unsigned id = 0; id < placement->count; id++, runtime->started++) {
-        const int error = worker_start(&runtime->workers[id], crew, id,
-                                       placement->pinned ? placement->cpus[id] : -1, problem);
+    int error = 0;
 
-        if (error)
-            return error;
+    while (!error && runtime->made < placement->count) {
+        error = worker_init(&runtime->workers[runtime->made], crew, runtime->made,
+                            placement->cpus[runtime->made], problem);
+        runtime->made += !error;
     }
+    while (!error && runtime->started < placement->count) {
+        error = worker_start(&runtime->workers[runtime->started], problem);
+        runtime->started += !error;
+    }
+    if (error)
+        return error;
     lead(runtime, PHASE_OPENING, WEFT_FOREVER);
     for (unsigned id = 0; id < placement->count; id++) {
         if (runtime->workers[id].error) {
@@ -140,7 +147,7 @@ static void join_workers(struct runtime *runtime, struct counters *totals)
     lead_or_exit(runtime, PHASE_EXITING, weft_after(5 * GRACE));
     for (unsigned i = 0; i < runtime->started; i++)
         pthread_join(runtime->workers[i].thread, NULL);
-    for (unsigned i = 0; i < runtime->started; i++) {
+    for (unsigned i = 0; i < runtime->made; i++) {
         counters_add(totals, &runtime->workers[i].reactor->scheduler.counters);
         reactor_free(runtime->workers[i].reactor);
     }
@@ -175,7 +182,8 @@ static int run(struct runtime *runtime)
     const uint64_t errors_before = log_error_count();
     struct counters totals = {0};
     struct problem problem;
-    int error = cpus_place(&runtime->placement, &runtime->settings.cpus, &problem);
+    int error = cpus_place(&runtime->placement, &runtime->settings.cpus, runtime->settings.device,
+                           &problem);
 
     raise_file_limit();
     if (!error)

@@ -5,14 +5,14 @@
 
 #include "runtime/cpus.h"
 
-const char *const driver_names[] = {"auto", "io_uring", "epoll", "dpdk", NULL};
+const char *const driver_names[] = {"auto", "io_uring", "epoll", "xdp", "dpdk", NULL};
 
 static const char *parse_driver(const char *text, void *target)
 {
     const int choice = option_choose(text, driver_names);
 
     *(enum driver *)target = (enum driver)MAX(choice, 0);
-    return choice < 0 ? "auto, io_uring, epoll or dpdk" : NULL;
+    return choice < 0 ? "auto, io_uring, epoll, xdp or dpdk" : NULL;
 }
 
 static const char *parse_hugepages(const char *text, void *target)
@@ -44,6 +44,21 @@ static const char *parse_buffers(const char *text, void *target)
         !weft_parse_size(text, target) && powerof2(*count) && *count >= 4 && *count <= 16384;
 
     return valid ? NULL : "a power of two from 4 to 16384";
+}
+
+static const char *parse_spin(const char *text, void *target)
+{
+    *(weft_time *)target = WEFT_FOREVER;
+    if (strcasecmp(text, "forever") == 0 || !weft_parse_duration(text, target))
+        return NULL;
+    return "a duration such as 50us, or forever";
+}
+
+static const char *parse_queues(const char *text, void *target)
+{
+    return !weft_parse_count(text, target) && *(uint64_t *)target <= MAX_QUEUES
+               ? NULL
+               : "a number from 1 to 256";
 }
 
 static bool take_ip(const char **text, in_addr_t *ip)
@@ -126,15 +141,41 @@ static int check_dpdk(struct settings *settings, struct problem *problem)
     return 0;
 }
 
-/* Ignoring these would leave a user believing that the device is in use. */
-static int check_kernel(const struct settings *settings, struct problem *problem)
+/* Ignoring one would leave a user believing that it is in force. */
+static const char *misplaced_option(const struct settings *settings)
 {
-    if (settings->device || settings->ip.range_count > 0 || settings->gateway ||
-        settings->dpdk_args)
-        return problem_set(problem, -EINVAL, "add --driver dpdk, or leave them out",
-                           "--device, --ip, --gateway and --dpdk-args do not apply to --driver %s",
-                           driver_names[settings->driver]);
-    return 0;
+    const bool xdp = settings->driver == DRIVER_XDP;
+    const bool dpdk = settings->driver == DRIVER_DPDK;
+    const struct {
+        const char *name;
+        bool misplaced;
+    } rules[] = {
+        {"--device", settings->device && !xdp && !dpdk},
+        {"--busy-poll", settings->busy_poll && !xdp},
+        {"--ip", settings->ip.range_count > 0 && !dpdk},
+        {"--gateway", settings->gateway && !dpdk},
+        {"--queues", settings->queues && !dpdk},
+        {"--dpdk-args", settings->dpdk_args && !dpdk},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(rules); i++)
+        if (rules[i].misplaced)
+            return rules[i].name;
+    return NULL;
+}
+
+static int check(struct settings *settings, struct problem *problem)
+{
+    const char *misplaced = misplaced_option(settings);
+
+    if (misplaced)
+        return problem_set(
+            problem, -EINVAL, "leave it out, or choose the driver that --help names for it",
+            "%s does not apply to --driver %s", misplaced, driver_names[settings->driver]);
+    if (settings->driver == DRIVER_XDP && !settings->device)
+        return problem_set(problem, -EINVAL, "pass --device with an interface, such as eth0",
+                           "--driver xdp needs a device");
+    return settings->driver == DRIVER_DPDK ? check_dpdk(settings, problem) : 0;
 }
 
 int settings_read(struct settings *settings, int argc, char **argv, const weft_program *program,
@@ -143,15 +184,16 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
     /* clang-format off */
     const weft_option table[] = {
         {"driver", "NAME", "auto",
-         "io_uring, epoll, dpdk, or auto: io_uring, else epoll",
+         "io_uring, epoll, xdp, dpdk, or auto: io_uring, else epoll",
          parse_driver, &settings->driver},
         {"cpus", "LIST", NULL,
          "A reactor on each of these CPUs, such as 2-5,8. By default the\n"
-         "affinity mask, or as many unpinned as a smaller cgroup quota allows",
+         "affinity mask, within the NUMA node of a --device, or as many\n"
+         "unpinned as a smaller cgroup quota allows",
          cpus_parse, &settings->cpus},
         {"spin", "TIME", "100us",
-         "The longest that a busy reactor polls before it sleeps",
-         weft_parse_duration, &settings->spin},
+         "The longest that a busy reactor polls before it sleeps, or forever",
+         parse_spin, &settings->spin},
         {"drain", "TIME", "30s",
          "How long shutdown waits for requests",
          weft_parse_duration, &settings->drain},
@@ -170,9 +212,12 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
          "Receive buffers of 16 KiB for each reactor's kernel sockets",
          parse_buffers, &settings->buffers},
         {"device", "DEVICE", NULL,
-         "dpdk: a PCI address, or a virtual device such as\n"
-         "net_memif0,role=server",
+         "xdp: an interface. dpdk: a PCI address, or a virtual device such\n"
+         "as net_memif0,role=server",
          weft_parse_text, &settings->device},
+        {"busy-poll", NULL, NULL,
+         "xdp: run the NIC driver's poll from the reactors",
+         weft_parse_switch, &settings->busy_poll},
         {"ip", "ADDRESSES", NULL,
          "dpdk: 198.18.0.1/16, a range 198.18.0.2-198.18.0.33/16, or\n"
          "several with commas",
@@ -180,6 +225,10 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
         {"gateway", "ADDRESS", NULL,
          "dpdk: the router for every other IPv4 address",
          parse_gateway, &settings->gateway},
+        {"queues", "COUNT", NULL,
+         "dpdk: queue pairs. By default one for each reactor where there is\n"
+         "RSS, else those that the device was made with, else one",
+         parse_queues, &settings->queues},
         {"dpdk-args", "ARGUMENTS", NULL,
          "dpdk: more EAL arguments, after those that Weft derives",
          weft_parse_text, &settings->dpdk_args},
@@ -191,8 +240,5 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
 
     const int result = options_read(argc, argv, program, table, &settings->texts, problem);
 
-    if (result != OPTIONS_READ)
-        return result;
-    return settings->driver == DRIVER_DPDK ? check_dpdk(settings, problem)
-                                           : check_kernel(settings, problem);
+    return result == OPTIONS_READ ? check(settings, problem) : result;
 }

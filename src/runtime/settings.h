@@ -8,7 +8,7 @@
 #include "stack/route.h"
 #include "steering_abi.h"
 
-enum driver { DRIVER_AUTO, DRIVER_URING, DRIVER_EPOLL, DRIVER_DPDK };
+enum driver { DRIVER_AUTO, DRIVER_URING, DRIVER_EPOLL, DRIVER_XDP, DRIVER_DPDK };
 
 extern const char *const driver_names[];
 
@@ -24,6 +24,8 @@ struct settings {
     uint64_t buffers;
 
     const char *device;
+    bool busy_poll;
+    uint64_t queues; /* 0 if not given */
     const char *dpdk_args;
     struct ip_config ip; /* only its ranges and routes */
     in_addr_t gateway;

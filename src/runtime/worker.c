@@ -112,12 +112,9 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
-int worker_start(struct worker *worker, struct crew *crew, unsigned id, int cpu,
-                 struct problem *problem)
+int worker_init(struct worker *worker, struct crew *crew, unsigned id, int cpu,
+                struct problem *problem)
 {
-    pthread_attr_t attributes;
-    cpu_set_t only;
-
     worker->crew = crew;
     worker->reactor = reactor_new(&crew->group, id, &monotonic_clock);
     if (!worker->reactor)
@@ -125,11 +122,19 @@ int worker_start(struct worker *worker, struct crew *crew, unsigned id, int cpu,
                            "cannot make reactor %u: %s", id, strerror(errno));
     worker->reactor->cpu = cpu;
     worker->reactor->spin = crew->spin;
+    return 0;
+}
+
+int worker_start(struct worker *worker, struct problem *problem)
+{
+    const struct reactor *reactor = worker->reactor;
+    pthread_attr_t attributes;
+    cpu_set_t only;
 
     pthread_attr_init(&attributes);
-    if (cpu >= 0) {
+    if (reactor->cpu >= 0) {
         CPU_ZERO(&only);
-        CPU_SET((size_t)cpu, &only);
+        CPU_SET((size_t)reactor->cpu, &only);
         pthread_attr_setaffinity_np(&attributes, sizeof only, &only);
     }
 
@@ -138,7 +143,6 @@ int worker_start(struct worker *worker, struct crew *crew, unsigned id, int cpu,
     pthread_attr_destroy(&attributes);
     if (!error)
         return 0;
-    reactor_free(worker->reactor);
     return problem_set(problem, -error, "raise the limit on threads, or run fewer with --cpus",
-                       "cannot start reactor %u: %s", id, strerror(error));
+                       "cannot start reactor %u: %s", reactor->id, strerror(error));
 }

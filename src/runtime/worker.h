@@ -48,6 +48,10 @@ struct worker {
     struct signal_stack signal_stack;
 };
 
-/* Starts the thread, which begins with PHASE_OPENING. `cpu` is -1 for none. */
-int worker_start(struct worker *worker, struct crew *crew, unsigned id, int cpu,
-                 struct problem *problem);
+/* Makes its reactor. `cpu` is -1 for none. */
+int worker_init(struct worker *worker, struct crew *crew, unsigned id, int cpu,
+                struct problem *problem);
+
+/* Starts the thread, in PHASE_OPENING. Precondition: every reactor exists, since it may send to
+ * any. */
+int worker_start(struct worker *worker, struct problem *problem);

@@ -1,4 +1,4 @@
-/* Checking and dispatching IPv4 packets, and answering pings. */
+/* Checking, dispatching and sending IPv4 packets. */
 #include "stack/ipv4.h"
 
 #include "stack/neighbor.h"
@@ -63,37 +63,4 @@ void ipv4_output(struct stack *stack, struct frame *frame, const struct flow *fl
         neighbor_output(stack, next_hop, frame);
     else
         DROP(stack, frame, frames_unroutable);
-}
-
-static void answer_echo(struct stack *stack, const struct packet *request)
-{
-    struct frame *frame = stack_new_frame(stack);
-
-    if (!frame)
-        return;
-
-    struct icmp_header *reply = (struct icmp_header *)(frame->buffer.data + TRANSPORT_OFFSET);
-
-    memcpy(reply, request->payload, request->size);
-    reply->type = ICMP_ECHO_REPLY;
-    reply->checksum = 0;
-    reply->checksum = checksum_finish(checksum_bytes(0, reply, request->size));
-    ipv4_output(stack, frame, &request->flow, IPPROTO_ICMP, request->size);
-    COUNT(stack, icmp_echoes);
-}
-
-void icmp_input(struct stack *stack, const struct packet *packet)
-{
-    const struct icmp_header *header = (const struct icmp_header *)packet->payload;
-
-    if (packet->size < sizeof *header)
-        COUNT(stack, frames_malformed);
-    else if (checksum_finish(checksum_bytes(0, header, packet->size)) != 0)
-        COUNT(stack, frames_bad_checksum);
-    else if (header->type != ICMP_ECHO_REQUEST ||
-             packet->size > stack->ip.mtu - sizeof(struct ipv4_header))
-        COUNT(stack, frames_unsupported);
-    else
-        answer_echo(stack, packet);
-    frame_free(&stack->frames, packet->frame);
 }

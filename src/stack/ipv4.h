@@ -1,4 +1,4 @@
-/* IPv4 (RFC 791, RFC 1122), without fragments, and ICMP echo. */
+/* IPv4 (RFC 791, RFC 1122), without fragments. */
 #pragma once
 
 #include "stack/checksum.h"

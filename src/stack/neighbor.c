@@ -78,7 +78,9 @@ static void ask(struct neighbor *neighbor)
     const struct address_range *sources = route_sources(&stack->ip, neighbor->ip);
 
     neighbor->asked_at = stack->now;
-    if (sources)
+    if (stack->config.hooks->resolve)
+        stack->config.hooks->resolve(stack, neighbor->ip);
+    else if (sources)
         send_arp(stack, ARP_REQUEST, sources->first, neighbor->ip, broadcast);
 }
 
@@ -213,6 +215,20 @@ static void learn(struct stack *stack, in_addr_t ip, const uint8_t *mac, bool wa
     list_splice(&stack->tcp_pending, &neighbor->connections);
 }
 
+void neighbor_update(struct stack *stack, in_addr_t ip, const uint8_t *mac)
+{
+    if (ip_is_unicast(ip))
+        learn(stack, ip, mac, false);
+}
+
+void neighbors_forget(struct stack *stack)
+{
+    stack->path_generation++;
+    for (size_t i = 0; i < (size_t)SETS * WAYS; i++)
+        if (stack->neighbors[i].resolved)
+            stack->neighbors[i] = (struct neighbor){0};
+}
+
 static bool well_formed(const struct frame *frame, const struct arp_packet *packet)
 {
     return frame->buffer.size >= sizeof(struct ether_header) + sizeof *packet &&
@@ -237,7 +253,9 @@ void arp_input(struct stack *stack, struct frame *frame)
 
     const bool for_us = ip_is_local(&stack->ip, packet->target_ip);
 
-    if (for_us && packet->operation == htons(ARP_REQUEST))
+    if (frame->hops == 0 && stack->config.hooks->share)
+        stack->config.hooks->share(stack, frame);
+    if (frame->hops == 0 && for_us && packet->operation == htons(ARP_REQUEST))
         send_arp(stack, ARP_REPLY, packet->target_ip, packet->sender_ip, packet->sender_mac);
     if (ip_is_unicast(packet->sender_ip))
         learn(stack, packet->sender_ip, packet->sender_mac, for_us);

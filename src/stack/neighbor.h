@@ -6,6 +6,12 @@
 struct neighbor *neighbors_new(void);
 void neighbors_free(struct stack *stack);
 
+/* Drops every address that has been learnt. */
+void neighbors_forget(struct stack *stack);
+
+/* What the host has learnt. It is kept only if the stack has asked for it. */
+void neighbor_update(struct stack *stack, in_addr_t ip, const uint8_t *mac);
+
 /* Takes over the frame. */
 void arp_input(struct stack *stack, struct frame *frame);
 

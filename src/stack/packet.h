@@ -9,7 +9,13 @@
 #include "base/buffer.h"
 #include "base/problem.h"
 
-enum { MAC_SIZE = 6, FRAME_CAPACITY = 1536 };
+enum {
+    MAC_SIZE = 6,
+    FRAME_CAPACITY = 1536,
+    MAX_QUEUES = 256,
+    RSS_KEY_USED = 16,
+    RSS_MAX_TABLE = 4096
+};
 
 enum frame_flag {
     FRAME_CHECKSUM_GOOD = 1 << 0, /* received: the TCP or UDP checksum needs no checking */
@@ -22,13 +28,23 @@ enum frame_flag {
 struct frame {
     struct buffer buffer;
     uint8_t *start; /* FRAME_CAPACITY bytes to build a frame in */
-    uint32_t flags;
+    uint16_t flags;
+    uint16_t hops; /* received: how many reactors have passed it on; the driver need not set it */
     uint32_t sequence; /* the stack's, while it holds a segment */
     weft_time arrived; /* the stack's, while it holds a datagram */
 };
 
+/* One reactor's share of the device: one queue or several. */
 struct packet_queue {
     const struct packet_ops *ops;
+    const int *wake_fds; /* one of them turns readable when a frame arrives after `doze` */
+    unsigned wake_fd_count;
+};
+
+enum doze {
+    DOZE_UNTIL_WOKEN, /* by `wake_fds` */
+    DOZE_BLIND,       /* nothing will say when to poll, so the caller guesses */
+    DOZE_NOT_YET,     /* poll once more first */
 };
 
 struct packet_ops {
@@ -38,22 +54,36 @@ struct packet_ops {
     size_t (*transmit)(struct packet_queue *queue, struct frame **frames, size_t count);
     size_t (*allocate)(struct packet_queue *queue, struct frame **frames, size_t count);
     void (*free)(struct packet_queue *queue, struct frame **frames, size_t count);
+    /* Called before sleeping. */
+    enum doze (*doze)(struct packet_queue *queue);
     /* Precondition: the caller holds none of its frames. */
     void (*close)(struct packet_queue *queue);
 };
 
+/* How the device spreads flows: the Toeplitz hash's remainder picks an entry, which is a queue. */
+struct rss {
+    uint8_t key[RSS_KEY_USED]; /* as much of it as an IPv4 flow reaches */
+    unsigned table_size;       /* 0 if any of this is unknown */
+    uint16_t table[RSS_MAX_TABLE];
+};
+
 /* Made once for the process, and read-only from then on. */
 struct packet_device {
-    uint8_t mac[MAC_SIZE];
+    uint8_t mac[MAC_SIZE]; /* this and the MTU: unless they are a shared host's to change */
     uint16_t mtu;
     bool finishes_checksums;
-    bool on_hugepages;
+    unsigned spare_frames; /* for each reactor, beyond what the device's own rings hold */
     unsigned queue_count;
-    unsigned spare_frames; /* for each queue, beyond what the device's own rings hold */
+    uint16_t reactor_of_queue[MAX_QUEUES];
+    struct rss rss;
 
-    /* Called on the thread that will use the queue. */
-    int (*open_queue)(struct packet_device *device, unsigned index, struct packet_queue **out,
+    /* Opens a reactor's queues, on its thread. Not called for one that has none. */
+    int (*open_queue)(struct packet_device *device, unsigned reactor, struct packet_queue **out,
                       struct problem *problem);
     /* Precondition: its queues are closed. */
     void (*close)(struct packet_device *device);
+
+    /* For the ready line, and settled once every queue is open. */
+    _Atomic bool on_hugepages;
+    _Atomic(const char *) mode;
 };

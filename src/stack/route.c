@@ -1,22 +1,39 @@
 /* Route and source selection. Connections keep the result, so a linear search is enough. */
 #include "stack/route.h"
 
-in_addr_t route_next_hop(const struct ip_config *config, in_addr_t ip)
+/* The longest match, and of those the first. */
+static const struct route *best_route(const struct ip_config *config, in_addr_t ip,
+                                      bool even_foreign)
 {
     const struct route *best = NULL;
 
-    if (ip_is_local(config, ip))
-        return ip;
-    if (!ip_is_unicast(ip))
-        return 0;
-    for (const struct route *route = config->routes; route < config->routes + config->route_count;
-         route++)
-        if ((ip & route->mask) == route->network &&
+    for (unsigned i = 0; i < config->route_count && ip_is_unicast(ip); i++) {
+        const struct route *route = &config->routes[i];
+
+        if ((ip & route->mask) == route->network && (even_foreign || !route->foreign) &&
             (!best || ntohl(route->mask) > ntohl(best->mask)))
             best = route;
+    }
+    return best;
+}
+
+in_addr_t route_next_hop(const struct ip_config *config, in_addr_t ip)
+{
+    if (ip_is_local(config, ip))
+        return ip;
+
+    const struct route *best = best_route(config, ip, false);
+
     if (!best)
         return 0;
     return best->gateway ? best->gateway : ip;
+}
+
+bool route_is_preferred(const struct ip_config *config, in_addr_t ip)
+{
+    const struct route *best = best_route(config, ip, true);
+
+    return best && !best->foreign && !config->routes_incomplete;
 }
 
 const struct address_range *route_sources(const struct ip_config *config, in_addr_t next_hop)

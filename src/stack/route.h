@@ -4,7 +4,7 @@
 
 #include "stack/wire.h"
 
-enum { MAX_ADDRESS_RANGES = 32, MAX_ROUTES = 256 };
+enum { MAX_ADDRESS_RANGES = 32, MAX_ROUTES = 1024 };
 
 struct address_range {
     in_addr_t first;
@@ -16,11 +16,13 @@ struct route {
     in_addr_t network;
     in_addr_t mask;
     in_addr_t gateway; /* 0 if the network is on the link */
+    bool foreign;      /* it leaves the host some other way */
 };
 
 struct ip_config {
     uint8_t mac[MAC_SIZE];
     uint16_t mtu;
+    bool routes_incomplete;
     unsigned range_count;
     unsigned route_count;
     struct address_range ranges[MAX_ADDRESS_RANGES];
@@ -50,6 +52,9 @@ static inline bool ip_is_unicast(in_addr_t ip)
 
 /* The neighbour to send to, which is `ip` itself if that is local or on the link, or 0 for none. */
 in_addr_t route_next_hop(const struct ip_config *config, in_addr_t ip);
+
+/* Whether this device is the host's best way there. A reply may take it even if it is not. */
+bool route_is_preferred(const struct ip_config *config, in_addr_t ip);
 
 /* The addresses to send to a neighbour from, or NULL if the host has none. */
 const struct address_range *route_sources(const struct ip_config *config, in_addr_t next_hop);

@@ -36,9 +36,11 @@ SLOW_PATH static void input_looped(struct stack *stack)
 {
     const struct frame_batch batch = stack->looped;
 
+    stack->config.counters->frames_received += batch.count;
     stack->looped.count = 0;
     for (size_t i = 0; i < batch.count; i++) {
         batch.frames[i]->flags = FRAME_CHECKSUM_GOOD | FRAME_LOOPED;
+        batch.frames[i]->hops = 0;
         stack_input(stack, batch.frames[i]);
     }
 }
@@ -58,7 +60,6 @@ void stack_input(struct stack *stack, struct frame *frame)
 {
     const struct ether_header *header = (const struct ether_header *)frame->buffer.data;
 
-    COUNT(stack, frames_received);
     if (unlikely(frame->buffer.size < sizeof *header)) {
         DROP(stack, frame, frames_malformed);
         return;
@@ -75,6 +76,12 @@ void stack_input(struct stack *stack, struct frame *frame)
         DROP(stack, frame, frames_unsupported);
     else
         DROP(stack, frame, frames_not_ours);
+}
+
+void stack_configure(struct stack *stack, const struct ip_config *ip)
+{
+    stack->ip = *ip;
+    neighbors_forget(stack);
 }
 
 void stack_flush(struct stack *stack)

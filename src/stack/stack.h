@@ -23,7 +23,7 @@ struct udp_socket;
 
 struct stack_hooks {
     /* A block for a peer's SYN, on which tcp_init has been called, or NULL. */
-    struct tcp *(*tcp_create)(struct stack *stack);
+    struct tcp *(*tcp_create)(struct stack *stack, struct tcp_listener *listener);
     /* `listener` is NULL for an active open. */
     void (*tcp_established)(struct tcp *tcp, struct tcp_listener *listener);
     /* The next bytes of the stream. The hook adds them to the input queue, or discards the buffer.
@@ -36,6 +36,21 @@ struct stack_hooks {
     void (*tcp_closed)(struct tcp *tcp, int error);
     /* Its queue is no longer empty. */
     void (*udp_readable)(struct udp_socket *socket);
+
+    /* The rest join a stack to its siblings and its host. Each may be NULL. */
+
+    /*
+     * For a datagram, or a segment or ICMP error that matches no connection. Returns whether the
+     * flow is a sibling's, which then has a copy of the frame. `opens` is true for a SYN.
+     */
+    bool (*divert)(struct stack *stack, const struct frame *frame, const struct flow *flow,
+                   uint8_t protocol, bool opens);
+    /* An ARP packet from the wire, which the siblings need too. */
+    void (*share)(struct stack *stack, const struct frame *frame);
+    /* Whether a connect may use the flow: 0, -EAGAIN to try another, or an error to fail with. */
+    int (*tcp_take_flow)(struct tcp *tcp, const struct flow *flow);
+    /* Replaces ARP. The answer comes by neighbor_update. */
+    void (*resolve)(struct stack *stack, in_addr_t ip);
 };
 
 struct stack_config {
@@ -45,6 +60,8 @@ struct stack_config {
     struct hash_key secret;
     unsigned spare_frames;   /* how many the stack may hold, in all its queues */
     uint32_t receive_buffer; /* the most that a connection's input queue is let grow to */
+    uint16_t first_source_port;
+    uint16_t last_source_port;
     bool offload_checksums;
 };
 
@@ -101,16 +118,19 @@ void stack_destroy(struct stack *stack);
 /* Sets the time and runs what is due. Returns whether frames were looped back. */
 bool stack_advance(struct stack *stack, weft_time now);
 
-/* Takes over the frame. */
+/* Takes over the frame, whose `hops` the caller sets. */
 void stack_input(struct stack *stack, struct frame *frame);
+
+/* The host's addresses, routes or MTU have changed. Neighbours are looked up afresh. */
+void stack_configure(struct stack *stack, const struct ip_config *ip);
 
 /* Adds what connections have to send to stack->output, as far as that has room. */
 void stack_flush(struct stack *stack);
 
-/* When the next turn is needed, if no frame arrives. */
-static inline weft_time stack_next_due(const struct stack *stack)
+/* Whether a turn is needed before stack->wheel.next_due, even if no frame arrives. */
+static inline bool stack_has_work(const struct stack *stack)
 {
-    return list_empty(&stack->tcp_pending) && stack->looped.count == 0 ? stack->wheel.next_due : 0;
+    return !list_empty(&stack->tcp_pending) || stack->looped.count > 0 || stack->output.count > 0;
 }
 
 /* The rest is for src/stack. */
@@ -130,6 +150,13 @@ static inline struct frame *stack_new_frame(struct stack *stack)
     if (unlikely(!frame))
         COUNT(stack, frame_shortages);
     return frame;
+}
+
+static inline bool stack_divert(struct stack *stack, const struct frame *frame,
+                                const struct flow *flow, uint8_t protocol, bool opens)
+{
+    return stack->config.hooks->divert &&
+           stack->config.hooks->divert(stack, frame, flow, protocol, opens);
 }
 
 /* Frees a frame and counts why. */

@@ -113,3 +113,16 @@ void tcp_unreachable(struct tcp *tcp)
     else if (!timer_running(&tcp->retransmit))
         tcp_restart_timer(tcp);
 }
+
+void tcp_lower_mtu(struct tcp *tcp, uint16_t mtu)
+{
+    const int headers = sizeof(struct ipv4_header) + sizeof(struct tcp_header);
+    const uint16_t mss = (uint16_t)MAX(mtu - headers, TCP_DEFAULT_MSS);
+
+    if (mss >= tcp->mss || tcp->state < TCP_STATE_ESTABLISHED)
+        return;
+    /* That is not congestion, so all is sent again at once. */
+    tcp->mss = mss;
+    tcp->snd_nxt = tcp->snd_una;
+    tcp_schedule(tcp);
+}

@@ -311,6 +311,11 @@ void tcp_input(struct stack *stack, struct packet *packet)
     };
     struct tcp *tcp = tcp_find(&stack->connections, &segment.flow);
 
+    if (unlikely(!tcp) && stack_divert(stack, packet->frame, &segment.flow, IPPROTO_TCP,
+                                       (segment.flags & (TCP_SYN | TCP_ACK)) == TCP_SYN)) {
+        frame_free(&stack->frames, packet->frame);
+        return;
+    }
     COUNT(stack, tcp_segments_received);
     frame_narrow(segment.frame, packet->payload + header_size, segment.size);
     if (unlikely(!tcp || !is_predicted(tcp, &segment))) {

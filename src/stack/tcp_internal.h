@@ -112,6 +112,9 @@ void tcp_finish(struct tcp *tcp, int error);
 void tcp_enter_time_wait(struct tcp *tcp);
 void tcp_leave_listener(struct tcp *tcp);
 
+/* A router has dropped a segment for being larger than this (RFC 1191). */
+void tcp_lower_mtu(struct tcp *tcp, uint16_t mtu);
+
 /* tcp_open.c */
 
 /* For a segment that matches no connection. */

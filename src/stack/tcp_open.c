@@ -2,8 +2,6 @@
  */
 #include "stack/tcp_internal.h"
 
-enum { FIRST_EPHEMERAL = 1024, EPHEMERAL_COUNT = 65536 - FIRST_EPHEMERAL };
-
 static uint64_t hash_flow(const struct stack *stack, const struct flow *flow)
 {
     return hash_secure(&stack->config.secret, (uint64_t)flow->local_ip << 32 | flow->remote_ip,
@@ -101,7 +99,8 @@ static void open_passively(struct stack *stack, struct tcp_listener *listener,
         return;
     }
 
-    struct tcp *tcp = table_has_room(stack) ? stack->config.hooks->tcp_create(stack) : NULL;
+    struct tcp *tcp =
+        table_has_room(stack) ? stack->config.hooks->tcp_create(stack, listener) : NULL;
 
     if (!tcp)
         return;
@@ -128,24 +127,34 @@ void tcp_input_unknown(struct stack *stack, const struct segment *segment)
         COUNT(stack, tcp_unacceptable);
 }
 
-/* RFC 6056, algorithm 3, over every source address. */
-static bool choose_source(struct stack *stack, const struct address_range *sources,
-                          struct flow *flow)
+static int take_flow(struct tcp *tcp, const struct flow *flow)
 {
-    const uint64_t offset = hash_flow(stack, flow) >> 1;
+    struct stack *stack = tcp->stack;
 
-    for (unsigned tries = 0; tries < EPHEMERAL_COUNT; tries++) {
+    /* The peer's own port could be a connection to itself. */
+    if (flow->local_port == flow->remote_port || tcp_find(&stack->connections, flow) ||
+        port_find(&stack->tcp_listeners, flow->local_ip, flow->local_port))
+        return -EAGAIN;
+    return stack->config.hooks->tcp_take_flow ? stack->config.hooks->tcp_take_flow(tcp, flow) : 0;
+}
+
+/* RFC 6056, algorithm 3, over every source address. */
+static int choose_source(struct tcp *tcp, const struct address_range *sources, struct flow *flow)
+{
+    struct stack *stack = tcp->stack;
+    const unsigned first_port = stack->config.first_source_port;
+    const unsigned port_count = stack->config.last_source_port - first_port + 1;
+    const uint64_t offset = hash_flow(stack, flow) >> 1;
+    int error = -EAGAIN;
+
+    for (unsigned tries = 0; tries < port_count && error == -EAGAIN; tries++) {
         const uint64_t choice = offset + stack->next_ephemeral++;
 
         flow->local_ip = htonl(ntohl(sources->first) + (uint32_t)(choice % sources->count));
-        flow->local_port =
-            htons((uint16_t)(FIRST_EPHEMERAL + choice / sources->count % EPHEMERAL_COUNT));
-        /* The peer's own port would be a connection to itself. */
-        if (flow->local_port != flow->remote_port && !tcp_find(&stack->connections, flow) &&
-            !port_find(&stack->tcp_listeners, flow->local_ip, flow->local_port))
-            return true;
+        flow->local_port = htons((uint16_t)(first_port + choice / sources->count % port_count));
+        error = take_flow(tcp, flow);
     }
-    return false;
+    return error == -EAGAIN ? -EADDRNOTAVAIL : error;
 }
 
 int tcp_connect(struct tcp *tcp, in_addr_t ip, in_port_t port)
@@ -159,10 +168,12 @@ int tcp_connect(struct tcp *tcp, in_addr_t ip, in_port_t port)
         return -ENETUNREACH;
     if (!table_has_room(stack))
         return -ENOBUFS;
-    if (!choose_source(stack, sources, &flow))
-        return -EADDRNOTAVAIL;
-    begin(tcp, &flow, TCP_STATE_SYN_SENT);
-    return 0;
+
+    const int error = choose_source(tcp, sources, &flow);
+
+    if (!error)
+        begin(tcp, &flow, TCP_STATE_SYN_SENT);
+    return error;
 }
 
 void tcp_establish(struct tcp *tcp, const struct segment *segment, uint32_t window)

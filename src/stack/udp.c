@@ -59,6 +59,11 @@ void udp_input(struct stack *stack, struct packet *packet)
         return;
     }
 
+    if (stack_divert(stack, packet->frame, &packet->flow, IPPROTO_UDP, false)) {
+        frame_free(&stack->frames, packet->frame);
+        return;
+    }
+
     struct port_entry *entry =
         port_find(&stack->udp_sockets, packet->flow.local_ip, header->destination);
     struct udp_socket *socket = entry ? container_of(entry, struct udp_socket, entry) : NULL;

@@ -46,7 +46,8 @@ struct ipv4_header {
     in_addr_t destination;
 } WIRE_FORMAT;
 
-enum { ICMP_ECHO_REPLY = 0, ICMP_ECHO_REQUEST = 8 };
+enum { ICMP_ECHO_REPLY = 0, ICMP_UNREACHABLE = 3, ICMP_ECHO_REQUEST = 8 };
+enum { ICMP_NO_PORT = 3, ICMP_TOO_BIG = 4 }; /* codes of ICMP_UNREACHABLE */
 
 /* RFC 792. */
 struct icmp_header {

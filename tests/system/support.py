@@ -25,8 +25,10 @@ CPUS = sorted(os.sched_getaffinity(0))[:2]
 WITHOUT_PRIVILEGES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
 NULL_DEVICE = ["--driver", "dpdk", "--device", "net_null0,no-rx=1", "--ip", f"{rigs.WEFT_IP}/16"]
 KERNEL_DRIVERS = ["io_uring", "epoll"]
-BYPASS_DRIVERS = ["dpdk"]
+# A bypass driver, its device's queues, and its reactors.
+BYPASS_DRIVERS = ["xdp-4q-2r", "dpdk-1q-1r", "dpdk-2q-2r"]
 DRIVERS = KERNEL_DRIVERS + BYPASS_DRIVERS
+EVERY_SHAPE = DRIVERS + ["xdp-1q-1r", "xdp-1q-2r", "xdp-4q-1r", "dpdk-1q-2r", "dpdk-2q-1r"]
 
 os.environ["WEFT_CPUS"] = ",".join(map(str, CPUS))
 os.environ["UBSAN_OPTIONS"] = "halt_on_error=1:print_stacktrace=1"
@@ -51,9 +53,9 @@ def lack_of(feature):
         return None if len(CPUS) == 2 else "needs two CPUs"
     if feature == "dpdk":
         return None if list(BUILD.glob("libweft-dpdk*.so")) else "built without DPDK"
-    if feature == "ebpf":
-        built = "HAVE_EBPF 1" in (BUILD / "config.h").read_text()
-        return lack_of("root") if built else "built without eBPF"
+    if feature in ("ebpf", "xdp"):
+        built = f"HAVE_{feature.upper()} 1" in (BUILD / "config.h").read_text()
+        return lack_of("root") if built else f"built without {feature}"
     if feature == "io_uring":
         refusal = run(TESTS / "scenario", "none", "--driver", "io_uring").stderr
         return "io_uring is blocked here" if "cannot use io_uring" in refusal else None
@@ -121,19 +123,29 @@ class Rig:
         assert "frames_bad_checksum" not in counters and "frames_malformed" not in counters
 
 
+def bypass_rig(stack, driver, queues, reactors):
+    need("root", *(["two CPUs"] if reactors > 1 else []))
+    link = stack.enter_context(rigs.veth(queues))
+    options = ["--driver", driver, "--cpus", ",".join(map(str, CPUS[:reactors])), "--device"]
+    if driver == "xdp":
+        link.weft.run(f"ip address add {rigs.WEFT_IP}/16 dev weft0")
+        options += ["weft0"]
+    else:
+        options += [f"net_af_packet0,iface=weft0,framecnt=4096,qpairs={queues}",
+                    "--ip", f"{rigs.WEFT_IP}/16"]
+    return Rig(options, rigs.WEFT_IP, rigs.PEER_IP, link)
+
+
 @contextmanager
-def rig_for(driver):
+def rig_for(name):
+    driver, *shape = name.split("-")
     need(driver)
     with ExitStack() as stack:
-        if driver in KERNEL_DRIVERS:
+        if shape:
+            rig = bypass_rig(stack, driver, *(int(part[:-1]) for part in shape))
+        else:
             rig = Rig(["--driver", driver],
                       host=stack.enter_context(rigs.Namespace()) if IS_ROOT else None)
-        else:
-            need("root")
-            device = "net_af_packet0,iface=weft0,framecnt=4096"
-            rig = Rig(["--driver", "dpdk", "--device", device, "--ip", f"{rigs.WEFT_IP}/16",
-                       "--cpus", str(CPUS[0])],
-                      rigs.WEFT_IP, rigs.PEER_IP, stack.enter_context(rigs.veth()))
         stack.enter_context(rig.programs)
         yield rig
 

@@ -1,6 +1,7 @@
 """What only Weft's own stack has to get right, against Linux on a veth."""
 
 import socket
+import struct
 import time
 
 import pytest
@@ -21,7 +22,7 @@ def test_ping_is_answered_and_a_closed_port_refuses(rig):
     assert " 3 received" in rig.run("ping", "-c3", "-i0.01", "-s1472", ip).stdout
     with pytest.raises(ConnectionRefusedError):
         rig.connect((ip, port + 1))
-    assert server.stop()["icmp_echoes"] == 3
+    assert server.stop().get("icmp_echoes") == (None if "xdp" in rig.options else 3)
 
 
 def test_a_lossy_link_delivers_every_byte(rig):
@@ -59,11 +60,10 @@ def test_unfinished_checksums_are_counted_and_explained(rig):
 
 def test_malformed_frames_are_counted_and_service_goes_on(rig):
     server, address = rig.serve(HTTPD)
-    mac = bytes.fromhex(rig.link.weft.run("ip -br link show weft0").split()[2].replace(":", ""))
-    with rig.on_peer(), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
-        raw.bind(("peer0", 0))
-        for size in range(1, 101):
-            raw.send(mac + bytes(6) + b"\x08\x00" + b"\x45" * size)
+    with rig.on_peer(), socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP) as raw:
+        for size in range(4, 54):  # the ports, and then a header that says it is 60 bytes long
+            for source in (1000, 2000):
+                raw.sendto(struct.pack("!HH", source, address[1]).ljust(size, b"\xf0"), address)
     with rig.connect(address) as client:
         assert get(client, "/plaintext") == "Hello, World!"
     assert server.stop()["frames_malformed"] == 100

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import DRIVERS, TESTS, receive, receive_all, reset, rig_for
+from support import EVERY_SHAPE, TESTS, receive, receive_all, reset, rig_for
 
 SIZES = {"small": 50 * 20, "bulk": 4 << 20, "pipelined": 50 * 4000, "slow": 1 << 20}
 RESULTS = {"close": "0", "half-close": "0", "shutdown": "4", "reset": "ECONNRESET",
@@ -16,7 +16,7 @@ RESULTS = {"close": "0", "half-close": "0", "shutdown": "4", "reset": "ECONNRESE
 tags = itertools.count()
 
 
-@pytest.fixture(scope="module", params=DRIVERS)
+@pytest.fixture(scope="module", params=EVERY_SHAPE)
 def peer(request):
     with rig_for(request.param) as rig:
         server, address = rig.serve(TESTS / "conformance_peer")

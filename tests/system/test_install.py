@@ -27,7 +27,7 @@ def test_the_minimal_server_builds_and_serves(prefix, flags):
     run("sh", "-c", f"cc -Wall -Werror {ROOT}/examples/minimal.c {flags} -o server", cwd=prefix,
         env={"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}, check=True)
     assert ("libweft" in run("ldd", prefix / "server").stdout) == ("libweft.a" not in flags)
-    for driver in ("epoll", "dpdk"):
+    for driver in ("epoll", "dpdk-1q-1r"):
         with rig_for(driver) as rig:
             rig.start("env", "LD_LIBRARY_PATH=", prefix / "server")
             check_echo(rig.connect((rig.ip, 7000)), 100_000)

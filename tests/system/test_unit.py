@@ -46,11 +46,13 @@ def test_with_four_buffers(name, driver):
     assert ("buffer_shortages=" in log) == (driver == "io_uring")
 
 
+@pytest.mark.parametrize("reactors", [1, 2])
 @pytest.mark.parametrize("name", IN_RUNTIME)
-def test_on_wefts_own_stack(name):
-    need("dpdk")
-    assert "frames_received=" in check(name, *NULL_DEVICE, "--host", rigs.WEFT_IP,
-                                       "--cpus", CPUS[0])
+def test_on_wefts_own_stack(name, reactors):
+    need("dpdk", *(["two CPUs"] if reactors == 2 else []))
+    log = check(name, *NULL_DEVICE, "--host", rigs.WEFT_IP,
+                "--cpus", ",".join(map(str, CPUS[:reactors])))
+    assert "frames_received=" in log and ("handoffs=" in log) == (reactors == 2)
 
 
 def test_asan_sees_into_fibers_exactly_when_it_is_built_in():

@@ -34,7 +34,7 @@ static void free_frames(struct packet_queue *queue, struct frame **frames, size_
         free(frames[i]);
 }
 
-static struct tcp *on_create(struct stack *stack)
+static struct tcp *on_create(struct stack *stack, struct tcp_listener *listener)
 {
     struct peer_conn *conn = calloc(1, sizeof *conn);
 
@@ -110,6 +110,8 @@ struct host *host_new(uint8_t number, uint32_t receive_buffer)
         .secret = {{number, 99}},
         .spare_frames = HOST_SPARE_FRAMES,
         .receive_buffer = receive_buffer,
+        .first_source_port = 1024,
+        .last_source_port = UINT16_MAX,
     };
 
     host->queue.ops = &ops;
@@ -140,7 +142,7 @@ void host_free(struct host *host)
 
 struct peer_conn *host_connect(struct host *host, uint8_t number, uint16_t port)
 {
-    assert_int_equal(tcp_connect(on_create(&host->stack), host_ip(number), htons(port)), 0);
+    assert_int_equal(tcp_connect(on_create(&host->stack, NULL), host_ip(number), htons(port)), 0);
     return host->conn;
 }
 
@@ -151,7 +153,7 @@ void host_input(struct host *host, const void *bytes, size_t size)
     /* At the end of its allocation, so that ASan sees a read past the frame. */
     frame->buffer.data = memcpy(frame->start + FRAME_CAPACITY - size, bytes, size);
     frame->buffer.size = (uint32_t)size;
-    frame->flags = 0;
+    frame->flags = frame->hops = 0;
     stack_input(&host->stack, frame);
 }
 

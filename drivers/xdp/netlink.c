@@ -1,0 +1,223 @@
+/* rtnetlink requests, through libmnl. */
+#include "xdp/netlink.h"
+
+#include <linux/rtnetlink.h>
+#include <net/if_arp.h>
+#include <stdalign.h>
+
+enum { REQUEST_SIZE = 128, REPLY_SIZE = 32768 };
+
+struct request {
+    alignas(struct nlmsghdr) char bytes[REQUEST_SIZE];
+};
+
+struct reading {
+    int ifindex;
+    struct ip_config *ip;
+};
+
+/* Returns the zeroed family header. */
+static void *begin(struct request *request, uint16_t type, uint16_t flags, size_t header_size)
+{
+    struct nlmsghdr *message = mnl_nlmsg_put_header(request->bytes);
+
+    message->nlmsg_type = type;
+    /* Either flag makes the last reply one that says so. */
+    message->nlmsg_flags = NLM_F_REQUEST | (flags == NLM_F_DUMP ? NLM_F_DUMP : flags | NLM_F_ACK);
+    return mnl_nlmsg_put_extra_header(message, header_size);
+}
+
+static struct nlmsghdr *message_of(struct request *request)
+{
+    return (struct nlmsghdr *)request->bytes;
+}
+
+static int exchange(struct mnl_socket *socket, struct request *request, mnl_cb_t on_reply,
+                    void *data)
+{
+    alignas(struct nlmsghdr) char reply[REPLY_SIZE];
+    int result = mnl_socket_sendto(socket, request->bytes, message_of(request)->nlmsg_len) < 0
+                     ? MNL_CB_ERROR
+                     : MNL_CB_OK;
+
+    while (result == MNL_CB_OK) {
+        const ssize_t size = mnl_socket_recvfrom(socket, reply, sizeof reply);
+
+        result = size < 0 ? MNL_CB_ERROR : mnl_cb_run(reply, (size_t)size, 0, 0, on_reply, data);
+    }
+    if (result == MNL_CB_STOP)
+        return 0;
+
+    const int error = -errno;
+
+    /* A dump that a change interrupted goes on, and must not pass for the next reply. */
+    while (recv(mnl_socket_get_fd(socket), reply, sizeof reply, MSG_DONTWAIT) > 0) {
+    }
+    return error;
+}
+
+static const struct nlattr *find_in(const void *attributes, size_t size, uint16_t type)
+{
+    const struct nlattr *attr;
+
+    mnl_attr_for_each_payload (attributes, size)
+        if (mnl_attr_get_type(attr) == type)
+            return attr;
+    return NULL;
+}
+
+static const struct nlattr *find(const struct nlmsghdr *message, size_t header_size, uint16_t type)
+{
+    return find_in(mnl_nlmsg_get_payload_offset(message, header_size),
+                   mnl_nlmsg_get_payload_len(message) - MNL_ALIGN(header_size), type);
+}
+
+static uint32_t word_or_zero(const struct nlattr *attribute)
+{
+    return attribute ? mnl_attr_get_u32(attribute) : 0;
+}
+
+static bool copy_mac(uint8_t mac[MAC_SIZE], const struct nlattr *attribute)
+{
+    if (!attribute || mnl_attr_get_payload_len(attribute) != MAC_SIZE)
+        return false;
+    memcpy(mac, mnl_attr_get_payload(attribute), MAC_SIZE);
+    return true;
+}
+
+static int on_link(const struct nlmsghdr *message, void *data)
+{
+    const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
+    struct ip_config *ip = ((struct reading *)data)->ip;
+
+    ip->mtu = (uint16_t)MIN(word_or_zero(find(message, sizeof *link, IFLA_MTU)), UINT16_MAX);
+    if (link->ifi_type == ARPHRD_ETHER &&
+        copy_mac(ip->mac, find(message, sizeof *link, IFLA_ADDRESS)))
+        return MNL_CB_OK;
+    errno = EMEDIUMTYPE;
+    return MNL_CB_ERROR;
+}
+
+/* Addresses past the limit are not claimed, so the kernel serves them. */
+static int on_address(const struct nlmsghdr *message, void *data)
+{
+    const struct ifaddrmsg *address = mnl_nlmsg_get_payload(message);
+    const struct reading *reading = data;
+    struct ip_config *ip = reading->ip;
+
+    if ((int)address->ifa_index == reading->ifindex && ip->range_count < MAX_ADDRESS_RANGES)
+        ip->ranges[ip->range_count++] =
+            (struct address_range){word_or_zero(find(message, sizeof *address, IFA_LOCAL)), 1,
+                                   prefix_mask(address->ifa_prefixlen)};
+    return MNL_CB_OK;
+}
+
+/* Of several next hops, takes the first on this interface. */
+static void take_multipath(struct route *route, const struct nlattr *hops, int ifindex)
+{
+    const struct rtnexthop *hop = mnl_attr_get_payload(hops);
+
+    for (int left = mnl_attr_get_payload_len(hops); RTNH_OK(hop, left);
+         left -= RTNH_ALIGN(hop->rtnh_len), hop = RTNH_NEXT(hop)) {
+        if (hop->rtnh_ifindex == ifindex) {
+            route->gateway =
+                word_or_zero(find_in(hop + 1, hop->rtnh_len - sizeof *hop, RTA_GATEWAY));
+            route->foreign = false;
+            return;
+        }
+    }
+}
+
+/* The local table is read so that the host's own addresses and broadcasts stay with the kernel. */
+static int on_route(const struct nlmsghdr *message, void *data)
+{
+    const struct rtmsg *header = mnl_nlmsg_get_payload(message);
+    const struct reading *reading = data;
+    const struct nlattr *hops = find(message, sizeof *header, RTA_MULTIPATH);
+    struct ip_config *ip = reading->ip;
+    struct route route = {
+        .network = word_or_zero(find(message, sizeof *header, RTA_DST)),
+        .mask = prefix_mask(header->rtm_dst_len),
+        .gateway = word_or_zero(find(message, sizeof *header, RTA_GATEWAY)),
+        .foreign = header->rtm_type != RTN_UNICAST ||
+                   (int)word_or_zero(find(message, sizeof *header, RTA_OIF)) != reading->ifindex ||
+                   find(message, sizeof *header, RTA_VIA) ||
+                   find(message, sizeof *header, RTA_ENCAP),
+    };
+
+    if (header->rtm_table != RT_TABLE_MAIN && header->rtm_table != RT_TABLE_LOCAL)
+        return MNL_CB_OK;
+    if (hops)
+        take_multipath(&route, hops, reading->ifindex);
+    /* Replies need this interface's routes, so a quarter of the room is kept for them. */
+    if (ip->route_count < (route.foreign ? MAX_ROUTES * 3 / 4 : MAX_ROUTES))
+        ip->routes[ip->route_count++] = route;
+    else
+        ip->routes_incomplete = true;
+    return MNL_CB_OK;
+}
+
+int netlink_read_config(struct mnl_socket *socket, int ifindex, struct ip_config *ip)
+{
+    struct reading reading = {ifindex, ip};
+    struct request request;
+
+    memset(ip, 0, sizeof *ip);
+    ((struct ifinfomsg *)begin(&request, RTM_GETLINK, 0, sizeof(struct ifinfomsg)))->ifi_index =
+        ifindex;
+
+    int error = exchange(socket, &request, on_link, &reading);
+
+    ((struct ifaddrmsg *)begin(&request, RTM_GETADDR, NLM_F_DUMP, sizeof(struct ifaddrmsg)))
+        ->ifa_family = AF_INET;
+    if (!error)
+        error = exchange(socket, &request, on_address, &reading);
+    ((struct rtmsg *)begin(&request, RTM_GETROUTE, NLM_F_DUMP, sizeof(struct rtmsg)))->rtm_family =
+        AF_INET;
+    return error ? error : exchange(socket, &request, on_route, &reading);
+}
+
+struct neighbor_report netlink_parse_neighbor(const struct nlmsghdr *message)
+{
+    const struct ndmsg *header = mnl_nlmsg_get_payload(message);
+    struct neighbor_report report = {.ifindex = header->ndm_ifindex,
+                                     .fixed = header->ndm_state & (NUD_PERMANENT | NUD_NOARP)};
+
+    if (header->ndm_family == AF_INET) {
+        report.ip = word_or_zero(find(message, sizeof *header, NDA_DST));
+        /* The kernel gives an address only while it believes it. */
+        report.known = report.ip && copy_mac(report.mac, find(message, sizeof *header, NDA_LLADDR));
+    }
+    return report;
+}
+
+static int on_neighbor(const struct nlmsghdr *message, void *report)
+{
+    *(struct neighbor_report *)report = netlink_parse_neighbor(message);
+    return MNL_CB_OK;
+}
+
+static void ask_about(struct mnl_socket *socket, struct neighbor_report *report, bool use)
+{
+    struct request request;
+    struct ndmsg *header =
+        begin(&request, use ? RTM_NEWNEIGH : RTM_GETNEIGH, use ? NLM_F_CREATE : 0, sizeof *header);
+
+    *header = (struct ndmsg){
+        .ndm_family = AF_INET, .ndm_ifindex = report->ifindex, .ndm_flags = use ? NTF_USE : 0};
+    mnl_attr_put_u32(message_of(&request), NDA_DST, report->ip);
+    exchange(socket, &request, on_neighbor, report);
+}
+
+bool netlink_use_neighbor(struct mnl_socket *socket, int ifindex, in_addr_t ip,
+                          uint8_t mac[MAC_SIZE])
+{
+    struct neighbor_report report = {.ifindex = ifindex, .ip = ip};
+
+    ask_about(socket, &report, false);
+    /* NTF_USE would make a permanent entry an ordinary one. */
+    if (!report.fixed)
+        ask_about(socket, &report, true);
+    memcpy(mac, report.mac, MAC_SIZE);
+    return report.known;
+}

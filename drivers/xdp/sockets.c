@@ -1,0 +1,154 @@
+/* Making a reactor's UMEM and sockets. This runs on its thread, so the memory is on its node. */
+#include <unistd.h>
+
+#include "xdp/queue.h"
+
+enum { BUSY_POLL_US = 20, BUSY_POLL_BUDGET = 64, BUSY_TRIES = 100, BUSY_PAUSE_US = 10000 };
+
+_Static_assert(XDP_PACKET_HEADROOM + FRAME_CAPACITY <= CHUNK_SIZE, "a frame fits its chunk");
+
+static int refused(const struct xdp_device *device, const struct xdp_queue *queue, int error,
+                   struct problem *problem)
+{
+    if (error == -ENOBUFS)
+        return problem_set(
+            problem, error, "raise the locked-memory limit (ulimit -l), or run with CAP_IPC_LOCK",
+            "cannot lock %zu MiB of frames for each reactor", queue->memory.size / MIB);
+    return problem_set(problem, error, XDP_CAPABILITY_FIX, "cannot open an AF_XDP socket on %s: %s",
+                       device->request.interface, strerror(-error));
+}
+
+static int make_umem(struct xdp_device *device, struct xdp_queue *queue, unsigned socket_count,
+                     struct problem *problem)
+{
+    /* The completion ring holds sent frames too, until they are reclaimed. */
+    const size_t count = XDP_SPARE_FRAMES + 2 * TRANSMIT_RING + (size_t)socket_count * RECEIVE_RING;
+    const struct xsk_umem_config config = {
+        .fill_size = RECEIVE_RING, .comp_size = TRANSMIT_RING, .frame_size = CHUNK_SIZE};
+
+    queue->frames = calloc(count, sizeof *queue->frames);
+    queue->free = calloc(count, sizeof(struct frame *));
+    if (!queue->frames || !queue->free)
+        return problem_no_memory(problem);
+
+    int error =
+        pages_map_file(&queue->memory, count * CHUNK_SIZE, device->request.hugepages, problem);
+
+    if (error)
+        return error;
+    if (!queue->memory.huge)
+        device->packet.on_hugepages = false;
+    for (size_t i = 0; i < count; i++) {
+        queue->frames[i].start = queue->memory.base + i * CHUNK_SIZE + XDP_PACKET_HEADROOM;
+        queue->free[queue->free_count++] = &queue->frames[i];
+    }
+    error = xsk_umem__create(&queue->umem, queue->memory.base, queue->memory.size,
+                             &queue->sockets[0].fill, &queue->sockets[0].completions, &config);
+    return error ? refused(device, queue, error, problem) : 0;
+}
+
+static int bind_socket(const struct xdp_device *device, struct xdp_queue *queue,
+                       struct xdp_socket *socket, unsigned index)
+{
+    /* With neither copy flag, the kernel takes zero-copy where the driver has it. */
+    const struct xsk_socket_config config = {
+        .rx_size = RECEIVE_RING,
+        .tx_size = TRANSMIT_RING,
+        .libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
+        .bind_flags = XDP_USE_NEED_WAKEUP | (device->native ? 0 : XDP_COPY),
+    };
+    int error = -EBUSY;
+
+    /* The kernel frees a queue some time after its last user has gone, as in a restart. */
+    for (unsigned tries = 0; tries < BUSY_TRIES && error == -EBUSY; tries++) {
+        usleep(tries > 0 ? BUSY_PAUSE_US : 0);
+        error = xsk_socket__create_shared(&socket->socket, device->request.interface, index,
+                                          queue->umem, &socket->receive, &socket->transmit,
+                                          &socket->fill, &socket->completions, &config);
+    }
+    return error;
+}
+
+static int prefer_busy_polling(int fd)
+{
+    const int values[][2] = {{SO_PREFER_BUSY_POLL, 1},
+                             {SO_BUSY_POLL, BUSY_POLL_US},
+                             {SO_BUSY_POLL_BUDGET, BUSY_POLL_BUDGET}};
+
+    for (size_t i = 0; i < COUNT_OF(values); i++)
+        if (setsockopt(fd, SOL_SOCKET, values[i][0], &values[i][1], sizeof(int)) < 0)
+            return -errno;
+    return 0;
+}
+
+static const char *mode_of(const struct xdp_device *device, int fd)
+{
+    struct xdp_options options = {0};
+
+    getsockopt(fd, SOL_XDP, XDP_OPTIONS, &options, &(socklen_t){sizeof options});
+    if (options.flags & XDP_OPTIONS_ZEROCOPY)
+        return "native,zero-copy";
+    return device->native ? "native,copy" : "generic,copy";
+}
+
+static int add_socket(struct xdp_device *device, struct xdp_queue *queue, unsigned index,
+                      struct problem *problem)
+{
+    struct xdp_socket *socket = &queue->sockets[queue->count];
+    int error = bind_socket(device, queue, socket, index);
+
+    if (error == -EBUSY)
+        return problem_set(problem, error, "stop the program that has it (ss --xdp -p shows which)",
+                           "queue %u of %s has another AF_XDP socket", index,
+                           device->request.interface);
+    if (error)
+        return refused(device, queue, error, problem);
+    queue->fds[queue->count++] = socket->fd = xsk_socket__fd(socket->socket);
+    xdp_refill(queue, socket);
+    device->packet.mode = mode_of(device, socket->fd);
+    error = queue->busy_poll ? prefer_busy_polling(socket->fd) : 0;
+    if (!error)
+        error = xsk_socket__update_xskmap(socket->socket, program_socket_map(device));
+    return error ? refused(device, queue, error, problem) : 0;
+}
+
+void xdp_close_queue(struct packet_queue *packet)
+{
+    struct xdp_queue *queue = container_of(packet, struct xdp_queue, packet);
+
+    while (queue->count > 0)
+        xsk_socket__delete(queue->sockets[--queue->count].socket);
+    xsk_umem__delete(queue->umem);
+    pages_unmap(&queue->memory);
+    free(queue->frames);
+    free(queue->free);
+    free(queue);
+}
+
+int xdp_open_queue(struct packet_device *packet, unsigned reactor, struct packet_queue **out,
+                   struct problem *problem)
+{
+    struct xdp_device *device = container_of(packet, struct xdp_device, packet);
+    unsigned count = 0;
+
+    for (unsigned index = 0; index < packet->queue_count; index++)
+        count += packet->reactor_of_queue[index] == reactor;
+
+    struct xdp_queue *queue = calloc(1, sizeof *queue + count * sizeof *queue->sockets);
+
+    if (!queue)
+        return problem_no_memory(problem);
+    queue->packet = (struct packet_queue){&xdp_queue_ops, queue->fds, count};
+    queue->busy_poll = device->request.busy_poll;
+
+    int error = make_umem(device, queue, count, problem);
+
+    for (unsigned index = 0; index < packet->queue_count && !error; index++)
+        if (packet->reactor_of_queue[index] == reactor)
+            error = add_socket(device, queue, index, problem);
+    if (error)
+        xdp_close_queue(&queue->packet);
+    else
+        *out = &queue->packet;
+    return error;
+}

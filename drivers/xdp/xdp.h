@@ -1,0 +1,17 @@
+/* The AF_XDP packet driver: Weft's ports on an interface that stays the kernel's. */
+#pragma once
+
+#include "base/pages.h"
+#include "bypass/bypass.h"
+
+struct xdp_request {
+    const char *interface;
+    unsigned reactor_count;
+    const int *reactor_cpus; /* -1 where one is not pinned */
+    enum hugepages hugepages;
+    bool busy_poll;
+};
+
+/* Sets config's device, host and ip. After a failure the interface is as it was. */
+int xdp_open(const struct xdp_request *request, struct bypass_config *config,
+             struct problem *problem);

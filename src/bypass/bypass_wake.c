@@ -1,0 +1,101 @@
+/* What ends a bypass reactor's sleep: a frame, a guess that there may be one, or news of the host.
+ */
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "bypass/driver.h"
+#include "stack/neighbor.h"
+
+/* A poll costs about 10 us when it has to wake the thread, so this keeps an idle core near 1%. */
+#define LONGEST_BACK_OFF WEFT_MILLISECOND
+
+/*
+ * The queue's descriptors sit in an epoll set of their own, each for one shot, and only that set is
+ * watched. So a busy reactor hears nothing of them, and pays nothing for each frame.
+ */
+static int arm(struct bypass_driver *driver, int operation)
+{
+    for (unsigned i = 0; i < driver->queue->wake_fd_count; i++) {
+        struct epoll_event event = {.events = EPOLLIN | EPOLLONESHOT};
+
+        if (epoll_ctl(driver->arrivals.fd, operation, driver->queue->wake_fds[i], &event) < 0)
+            return -errno;
+    }
+    driver->armed = true;
+    return 0;
+}
+
+static void on_arrival(struct watch *watch, uint32_t events)
+{
+    struct epoll_event spent[MAX_QUEUES];
+
+    epoll_wait(watch->fd, spent, MAX_QUEUES, 0);
+    container_of(watch, struct bypass_driver, arrivals)->armed = false;
+}
+
+weft_time bypass_doze(struct poller *poller)
+{
+    struct bypass_driver *driver = container_of(poller, struct bypass_driver, stream.poller);
+    const struct reactor *reactor = driver->stream.net->reactor;
+    const weft_time now = reactor->scheduler.now;
+    const weft_time quiet = now - driver->last_frame;
+    const weft_time due = driver->stack.wheel.next_due;
+    const enum doze doze =
+        stack_has_work(&driver->stack) ? DOZE_BLIND : driver->queue->ops->doze(driver->queue);
+
+    if (doze == DOZE_NOT_YET || driver->stack.looped.count > 0)
+        return now;
+    if (doze == DOZE_UNTIL_WOKEN && (driver->armed || arm(driver, EPOLL_CTL_MOD) == 0))
+        return due;
+    /* The longer the silence, the less a late answer stands out. */
+    return quiet < reactor->spin ? now : MIN(due, now + MIN(quiet / 4, LONGEST_BACK_OFF));
+}
+
+static void on_news(struct watch *watch, uint32_t events)
+{
+    struct stack *stack = &container_of(watch, struct bypass_driver, news)->stack;
+    struct host_news news;
+
+    while (recv(watch->fd, &news, sizeof news, MSG_DONTWAIT) > 0) {
+        if (news.neighbor)
+            neighbor_update(stack, news.neighbor, news.mac);
+        else
+            stack_configure(stack, &news.ip);
+    }
+}
+
+/* A request that finds the channel full is made again by the stack's next probe. */
+void bypass_resolve(struct stack *stack, in_addr_t ip)
+{
+    send(bypass_driver_around(stack)->news.fd, &ip, sizeof ip, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+int bypass_watch(struct bypass_driver *driver)
+{
+    const struct net *net = driver->stream.net;
+    struct stream_driver *kernel = net->drivers[KERNEL];
+
+    driver->arrivals = (struct watch){.fd = epoll_create1(EPOLL_CLOEXEC), .ready = on_arrival};
+
+    int error = driver->arrivals.fd < 0 ? -errno : arm(driver, EPOLL_CTL_ADD);
+
+    if (!error)
+        error = kernel->ops->watch(kernel, &driver->arrivals);
+    if (error || !driver->config->host)
+        return error;
+    driver->news =
+        (struct watch){.fd = driver->config->host->channels[net->reactor->id], .ready = on_news};
+    return kernel->ops->watch(kernel, &driver->news);
+}
+
+void bypass_unwatch(struct bypass_driver *driver)
+{
+    struct stream_driver *kernel = driver->stream.net->drivers[KERNEL];
+
+    if (driver->news.ready)
+        kernel->ops->unwatch(kernel, &driver->news);
+    if (driver->arrivals.ready && driver->arrivals.fd >= 0) {
+        kernel->ops->unwatch(kernel, &driver->arrivals);
+        close(driver->arrivals.fd);
+    }
+}
