@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "http_reply.h"
 
@@ -59,7 +60,7 @@ static int converse(struct reply_reader *reader, weft_conn *conn, weft_time star
     struct tally *tally = reader->tally;
     int result = REPLY_KEEPS_OPEN;
 
-    while (result == REPLY_KEEPS_OPEN) {
+    while (result == REPLY_KEEPS_OPEN && start < reader->end) {
         const weft_time deadline = start + load->timeout;
         const ssize_t written = weft_write(conn, load->requests, load->requests_size, deadline);
         weft_time now = start;
@@ -72,7 +73,7 @@ static int converse(struct reply_reader *reader, weft_conn *conn, weft_time star
                 return result;
             now = weft_now();
             histogram_add(&tally->latency, now - start);
-            tally->replies++;
+            tally->replies += now <= reader->end;
         }
         start = now;
     }
@@ -84,7 +85,7 @@ static int run_client(void *argument)
     struct reply_reader *reader = argument;
     const struct load *load = reader->load;
 
-    while (weft_yield() == 0) {
+    while (weft_yield() == 0 && weft_now() < reader->end) {
         const weft_time start = weft_now();
         weft_conn *conn;
         const int error = weft_connect(&conn, load->address, start + load->timeout);
@@ -95,7 +96,7 @@ static int run_client(void *argument)
             tally_fail(reader->tally, FAILED_CONNECT,
                        WEFT_TEXT("cannot connect to %s: %s", load->address, strerror(-error)));
             weft_sleep(RECONNECT_PAUSE);
-        } else if (converse(reader, conn, start) == REPLY_FAILED) {
+        } else if (converse(reader, conn, start) != REPLY_CLOSES) {
             weft_abort(conn);
         } else {
             /* The side that closes first keeps the TIME-WAIT, and a client would run out of ports.
@@ -121,14 +122,13 @@ int http_drive(const struct load *load, uint64_t connections, struct tally *tall
 
     const weft_time start = weft_now();
 
-    if (!error)
-        weft_sleep(load->duration);
-    tally->elapsed = weft_now() - start;
+    reader.end = error ? start : start + load->duration;
+    weft_sleep(reader.end - start);
+    reader.end = MIN(reader.end, weft_now());
+    tally->elapsed = reader.end - start;
+    /* A request that is still out is waited for, or a server that hung near the end would pass. */
     for (uint64_t i = 0; i < started; i++)
-        weft_cancel(clients[i]);
-    /* After Ctrl-C this fiber is cancelled too, and can only yield until a client has ended. */
-    for (uint64_t i = 0; i < started; i++)
-        while (weft_join(clients[i], NULL, WEFT_FOREVER) < 0)
+        while (weft_join(clients[i], NULL, WEFT_FOREVER) < 0) /* Ctrl-C has cancelled them all */
             weft_yield();
     free(clients);
     return error;

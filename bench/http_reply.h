@@ -6,6 +6,7 @@
 struct reply_reader {
     const struct load *load;
     struct tally *tally;
+    weft_time end; /* of the run */
     /* The last short reply that passed every check. One with the same bytes passes them too. */
     size_t known_size;
     int known_result;

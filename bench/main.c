@@ -4,7 +4,7 @@
 
 #include "load.h"
 
-enum { EXIT_USAGE = 2, MAX_BATCH_BYTES = 1 << 30 };
+enum { EXIT_USAGE = 2, MAX_BODY = 1 << 30, MAX_PIPELINED_BODIES = 256 << 10, MAX_PIPELINE = 1024 };
 
 static struct load load;
 static struct tally *tallies; /* by reactor */
@@ -51,8 +51,11 @@ static int start(void *arg)
 
     if (load.duration == 0 || load.timeout == 0)
         return wrong_usage("--duration and --timeout must be more than 0");
-    if (load.pipeline > MAX_BATCH_BYTES / (load.body_size + 1024))
-        return wrong_usage("--pipeline requests of --size must take under 1 GiB");
+    if (load.body_size > MAX_BODY || load.pipeline > MAX_PIPELINE)
+        return wrong_usage("--size may be at most 1GiB, and --pipeline 1024");
+    /* A batch is written before any reply is read, so a larger one could jam both directions. */
+    if (load.pipeline > 1 && load.pipeline * load.body_size > MAX_PIPELINED_BODIES)
+        return wrong_usage("--pipeline times --size may be at most 256KiB");
     tallies = calloc(weft_reactor_count(), sizeof *tallies);
 
     int error = tallies ? http_prepare(&load) : -ENOMEM;

@@ -2,6 +2,7 @@
  * The epoll driver. Sockets are edge-triggered and registered once. Work that a turn's budget cuts
  * short, and sends, wait on a list for the end of the turn.
  */
+#include <poll.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -109,13 +110,6 @@ static void finish_later(weft_conn *base)
         list_append(&driver_of(base->driver)->unfinished, &conn->link);
 }
 
-static void stop_on(struct epoll_conn *conn, bool *ready, int error)
-{
-    *ready = false;
-    if (error != EAGAIN)
-        conn_failed(&conn->kernel.conn, -error);
-}
-
 static void read_once(struct epoll_driver *driver, struct epoll_conn *conn)
 {
     struct buffer *buffers[READ_BUFFERS];
@@ -145,8 +139,8 @@ static void read_once(struct epoll_driver *driver, struct epoll_conn *conn)
     }
     if (result == 0)
         conn_input_ended(&conn->kernel.conn);
-    else if (result < 0)
-        stop_on(conn, &conn->readable, error);
+    else if (result < 0 && error != EAGAIN)
+        conn_failed(&conn->kernel.conn, -error);
 }
 
 static void send_once(struct epoll_conn *conn)
@@ -161,10 +155,12 @@ static void send_once(struct epoll_conn *conn)
         sent = send(conn->kernel.fd, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL);
     else if (message.msg_iovlen > 1)
         sent = sendmsg(conn->kernel.fd, &message, MSG_NOSIGNAL);
-    if (sent < 0)
-        stop_on(conn, &conn->writable, errno);
-    else
+    if (sent >= 0)
         kernel_sent(&conn->kernel, (size_t)sent);
+    else if (errno == EAGAIN)
+        conn->writable = false;
+    else
+        conn_send_failed(&conn->kernel.conn, -errno);
 }
 
 static void make_progress(struct epoll_driver *driver, struct epoll_conn *conn)
@@ -291,26 +287,16 @@ static struct epoll_driver *driver_polled_by(struct poller *poller)
     return container_of(poller, struct epoll_driver, kernel.stream.poller);
 }
 
-static void fetch_events(struct epoll_driver *driver, weft_time timeout)
-{
-    const struct timespec span = time_to_timespec(timeout);
-    const int count = timeout == 0
-                          ? epoll_wait(driver->fd, driver->events, EVENT_BATCH, 0)
-                          : epoll_pwait2(driver->fd, driver->events, EVENT_BATCH, &span, NULL);
-
-    driver->event_count = MAX(count, 0);
-}
-
 static bool poll_events(struct poller *poller)
 {
     struct epoll_driver *driver = driver_polled_by(poller);
     const struct net *net = driver->kernel.stream.net;
 
-    if (driver->event_count == 0 && net->scheduler->now >= driver->next_poll)
-        fetch_events(driver, 0);
-    if (driver->event_count == 0) {
-        if (net->drivers[BYPASS] && net->scheduler->now >= driver->next_poll)
-            driver->next_poll = net->scheduler->now + SIDE_POLL_INTERVAL;
+    if (net->scheduler->now < driver->next_poll)
+        return false;
+    driver->event_count = epoll_wait(driver->fd, driver->events, EVENT_BATCH, 0);
+    if (driver->event_count <= 0) {
+        driver->next_poll = net->drivers[BYPASS] ? net->scheduler->now + SIDE_POLL_INTERVAL : 0;
         return false;
     }
     for (int i = 0; i < driver->event_count; i++) {
@@ -340,9 +326,14 @@ static weft_time doze(struct poller *poller)
     return list_empty(&driver_polled_by(poller)->unfinished) ? WEFT_FOREVER : 0;
 }
 
+/* epoll_wait counts in milliseconds, and older seccomp profiles refuse epoll_pwait2. */
 static void wait_for_events(struct poller *poller, weft_time timeout)
 {
-    fetch_events(driver_polled_by(poller), timeout);
+    struct epoll_driver *driver = driver_polled_by(poller);
+    const struct timespec span = time_to_timespec(timeout);
+
+    ppoll(&(struct pollfd){driver->fd, POLLIN}, 1, &span, NULL);
+    driver->next_poll = 0;
 }
 
 static void destroy(struct stream_driver *stream)

@@ -12,7 +12,7 @@ static int open_socket(int family, int type)
     return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-/* Removes the file that a process which did not shut down left behind, and no other. */
+/* Removes a socket's file that nothing listens on, and no other. */
 static void remove_stale_socket(const struct endpoint *endpoint)
 {
     struct stat file;
@@ -37,7 +37,7 @@ static int bind_unix(struct kernel_binding *binding, const struct endpoint *endp
     sockets[0] = open_socket(AF_UNIX, SOCK_STREAM);
     if (sockets[0] < 0 || bind(sockets[0], &endpoint->ip.any, sizeof endpoint->local) < 0)
         return -errno;
-    binding->file = endpoint->local;
+    binding->file = *endpoint;
     if (listen(sockets[0], INT_MAX) < 0)
         return -errno;
     for (unsigned i = 1; i < binding->count; i++)
@@ -103,6 +103,13 @@ static int bind_all(struct kernel_binding *binding, const struct bind_request *r
     return bind_ip(binding, request, endpoint->ip);
 }
 
+/* The kernel makes a group of a UDP socket only when a second one joins it. */
+static bool forms_group(const struct bind_request *request, unsigned count)
+{
+    return request->every_reactor && request->endpoint.ip.any.sa_family != AF_UNIX &&
+           (request->type == SOCK_STREAM || count > 1);
+}
+
 int kernel_bind(struct stream_driver *driver, const struct bind_request *request,
                 struct binding **out, struct problem *problem)
 {
@@ -122,7 +129,7 @@ int kernel_bind(struct stream_driver *driver, const struct bind_request *request
 
     if (error)
         bind_failed(request, error, problem);
-    else if (request->every_reactor && request->endpoint.ip.any.sa_family != AF_UNIX)
+    else if (forms_group(request, count))
         error = steering_attach(&binding->steering, steering, group, binding->sockets,
                                 request->type == SOCK_DGRAM, problem);
     if (error)
@@ -139,8 +146,9 @@ void kernel_unbind(struct stream_driver *driver, struct binding *base)
     for (unsigned i = 0; i < binding->count; i++)
         if (binding->sockets[i] >= 0)
             close(binding->sockets[i]);
-    if (binding->file.sun_family == AF_UNIX)
-        unlink(binding->file.sun_path);
+    /* A successor may have taken the path while this process drained. */
+    if (binding->file.local.sun_family == AF_UNIX)
+        remove_stale_socket(&binding->file);
     steering_release(&binding->steering);
     free(binding);
 }

@@ -39,7 +39,7 @@ struct kernel_conn {
 struct kernel_binding {
     struct binding binding;
     struct steering steering;
-    struct sockaddr_un file; /* to remove afterwards, if it is a Unix socket */
+    struct endpoint file; /* to remove afterwards, if it is a Unix socket */
     unsigned count;
     int sockets[]; /* by reactor, or just one. A port takes its own, and leaves -1 */
 };
@@ -101,6 +101,7 @@ bool kernel_finish_connect(struct kernel_conn *conn);
 void kernel_sent(struct kernel_conn *conn, size_t size);
 
 void kernel_close(struct kernel_conn *conn, bool reset);
+size_t kernel_undelivered(weft_conn *conn);
 int kernel_address(weft_conn *conn, bool peer, weft_address *out);
 void socket_reset(int fd);
 int socket_set(int fd, int level, int option, int value);
@@ -140,8 +141,8 @@ void kernel_udp_flush(struct kernel_driver *driver);
 /* The operations that both drivers take as they are. */
 #define KERNEL_SHARED_OPS                                                                          \
     .bind = kernel_bind, .unbind = kernel_unbind, .close_port = kernel_close_port,                 \
-    .address = kernel_address, .udp_open = kernel_udp_open, .udp_receive = kernel_udp_receive,     \
-    .udp_send = kernel_udp_send, .udp_drops = kernel_udp_drops
+    .undelivered = kernel_undelivered, .address = kernel_address, .udp_open = kernel_udp_open,     \
+    .udp_receive = kernel_udp_receive, .udp_send = kernel_udp_send, .udp_drops = kernel_udp_drops
 
 /* The drivers. Each adds itself to `net`, which destroys it. */
 int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);

@@ -1,5 +1,7 @@
 /* The system calls on a connection's socket that are the same under both drivers. */
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "kernel/kernel.h"
@@ -92,6 +94,15 @@ void kernel_close(struct kernel_conn *conn, bool reset)
     else
         close(conn->fd);
     conn_unref(&conn->conn);
+}
+
+size_t kernel_undelivered(weft_conn *conn)
+{
+    int count = 0;
+
+    ioctl(container_of(conn, struct kernel_conn, conn)->fd, SIOCOUTQ, &count);
+    /* The FIN counts as one. */
+    return (size_t)MAX(count - (conn->output_ended && !conn->sending), 0);
 }
 
 int kernel_address(weft_conn *conn, bool peer, weft_address *out)

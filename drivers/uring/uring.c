@@ -71,7 +71,7 @@ static void prepare_queued(struct uring_driver *driver)
     }
 }
 
-void uring_submit(struct uring_driver *driver)
+static void submit(struct uring_driver *driver)
 {
     publish_buffers(driver);
     /* After an error such as EBUSY the entries stay in the ring, and the next turn tries again. */
@@ -101,6 +101,17 @@ static bool kernel_has_events(const struct uring_driver *driver)
            (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW);
 }
 
+void uring_settle(struct uring_driver *driver)
+{
+    submit(driver);
+    /* Each call does a few pieces of deferred work, oldest first, and an operation has at most one.
+     */
+    for (size_t calls = 0; calls < driver->in_flight &&
+                           IO_URING_READ_ONCE(*driver->ring.sq.kflags) & IORING_SQ_TASKRUN;
+         calls++)
+        io_uring_get_events(&driver->ring);
+}
+
 static bool poll_ring(struct poller *poller)
 {
     struct uring_driver *driver = driver_polled_by(poller);
@@ -109,7 +120,7 @@ static bool poll_ring(struct poller *poller)
     unsigned count = 0;
 
     if (kernel_has_events(driver) && io_uring_cq_ready(&driver->ring) == 0)
-        uring_submit(driver);
+        submit(driver);
     io_uring_for_each_cqe (&driver->ring, head, cqe) {
         complete(driver, cqe);
         if (++count == REAP_BATCH)
@@ -129,7 +140,7 @@ static void flush(struct poller *poller)
     struct uring_driver *driver = driver_polled_by(poller);
 
     if (has_submissions(driver))
-        uring_submit(driver);
+        submit(driver);
     kernel_udp_flush(&driver->kernel);
 }
 

@@ -64,8 +64,8 @@ static inline void operation_start(struct uring_driver *driver, struct operation
 /* Returns whether it is in flight, and so has yet to complete. */
 bool operation_cancel(struct uring_driver *driver, struct operation *operation);
 
-/* Submits now, and lets the kernel finish what it can. Completions wait for the next poll. */
-void uring_submit(struct uring_driver *driver);
+/* Submits now, and has the kernel finish all that it can. Completions wait for the next poll. */
+void uring_settle(struct uring_driver *driver);
 
 /* uring_conn.c */
 

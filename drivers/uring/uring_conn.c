@@ -57,7 +57,7 @@ void uring_resume(weft_conn *base)
 
     if (unlikely(base->input.bytes >= CONN_INPUT_LIMIT))
         operation_cancel(driver_of(conn), &conn->receive);
-    else if (!conn->receive.in_flight && !base->input_ended && !base->error && !base->detached)
+    else if (!conn->receive.in_flight && !base->input_ended && !base->detached)
         operation_start(driver_of(conn), &conn->receive);
 }
 
@@ -127,7 +127,7 @@ static void complete_send(struct operation *operation, int result, uint32_t flag
     if (unlikely(base->detached)) {
         close_if_quiet(conn);
     } else if (unlikely(result < 0)) {
-        conn_failed(base, result);
+        conn_send_failed(base, result);
     } else {
         if ((size_t)result < base->output.bytes)
             uring_send(base);

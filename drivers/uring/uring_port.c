@@ -21,7 +21,7 @@ struct uring_watch {
 static void cancel_now(struct uring_driver *driver, struct operation *operation, void *record)
 {
     if (operation_cancel(driver, operation))
-        uring_submit(driver);
+        uring_settle(driver);
     else
         free(record);
 }

@@ -5,6 +5,8 @@
  * Calls that wait return -ETIMEDOUT at the deadline and -ECANCELED in a cancelled fiber, and then
  * have lost no input. They return -EBADF when another fiber closes the connection. Once it breaks
  * (-ECONNRESET, -EPIPE), reads return what had arrived, and then every call returns that error.
+ *
+ * Unix sockets have no reset: where TCP would send one, the peer sees an end of stream.
  */
 #pragma once
 

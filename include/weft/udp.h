@@ -37,9 +37,9 @@ ssize_t weft_udp_read(weft_udp *udp, void *buf, size_t size, weft_datagram *abou
                       weft_time deadline);
 
 /*
- * Copies a datagram to a queue that is sent by the end of the turn, and waits only if that is full.
- * Returns 0, or -EMSGSIZE for one that the driver cannot carry. One that the network refuses later
- * is counted in udp_send_errors.
+ * Copies a datagram to a queue that is sent by the end of the turn, and waits only if that is full,
+ * or to let other fibers run. Returns 0, or -EMSGSIZE for one that the driver cannot carry. One
+ * that the network refuses later is only counted.
  */
 int weft_udp_send(weft_udp *udp, const weft_address *to, const void *data, size_t size,
                   weft_time deadline);

@@ -119,6 +119,7 @@ static const struct stream_ops ops = {
     .send = bypass_send,
     .resume = bypass_resume,
     .close = bypass_close,
+    .undelivered = bypass_undelivered,
     .address = bypass_address,
     .udp_open = bypass_udp_open,
     .udp_receive = bypass_udp_receive,

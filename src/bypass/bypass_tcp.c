@@ -204,6 +204,11 @@ void bypass_close(weft_conn *conn, bool reset)
         tcp_close(tcp_of(conn));
 }
 
+size_t bypass_undelivered(weft_conn *conn)
+{
+    return conn->in_flight;
+}
+
 int bypass_address(weft_conn *conn, bool peer, weft_address *out)
 {
     const struct flow *flow = &tcp_of(conn)->flow;

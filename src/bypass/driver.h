@@ -108,6 +108,7 @@ int bypass_connect(struct stream_driver *stream, const struct endpoint *to, weft
 void bypass_send(weft_conn *conn);
 void bypass_resume(weft_conn *conn);
 void bypass_close(weft_conn *conn, bool reset);
+size_t bypass_undelivered(weft_conn *conn);
 int bypass_address(weft_conn *conn, bool peer, weft_address *out);
 
 /* bypass_udp.c */

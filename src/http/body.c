@@ -26,7 +26,11 @@ static int skip_trailers(struct exchange *exchange, char text[MAX_CHUNK_LINE])
 
         if (error || line.size == 0)
             return error;
-        if (!http_is_field_text(line))
+
+        const char *colon = memchr(line.data, ':', line.size);
+
+        if (!colon || !http_is_token((weft_span){line.data, (size_t)(colon - line.data)}) ||
+            !http_is_field_text(line))
             break;
     }
     return -EBADMSG;

@@ -11,8 +11,15 @@ static const bool token_bytes[256] = {
     ['0' ... '9'] = 1, ['A' ... 'Z'] = 1,  ['^' ... 'z'] = 1, ['|'] = 1, ['~'] = 1,
 };
 
+/* RFC 3986, section 3.2.2, and a port. */
+static const bool host_bytes[256] = {
+    ['!'] = 1, ['$' ... '.'] = 1, ['0' ... ';'] = 1, ['='] = 1, ['A' ... '['] = 1,
+    [']'] = 1, ['_'] = 1,         ['a' ... 'z'] = 1, ['~'] = 1,
+};
+
 /* What the fields say about framing and the connection. */
 struct findings {
+    weft_span authority; /* of an absolute target */
     unsigned hosts;
     bool close;
     bool keep_alive;
@@ -117,7 +124,7 @@ static inline int take_line_end(const char **cursor, const char *end)
 }
 
 /* Section 3.2.2: a server must accept `http://host/path` too. Returns where the path starts. */
-static const char *skip_authority(const char *target, const char *end)
+static const char *skip_authority(weft_span *authority, const char *target, const char *end)
 {
     const char *slashes = memmem(target, (size_t)(end - target), "://", 3);
 
@@ -128,13 +135,15 @@ static const char *skip_authority(const char *target, const char *end)
 
     while (at < end && *at != '/' && *at != '?')
         at++;
+    *authority = (weft_span){slashes + 3, (size_t)(at - slashes - 3)};
     return at;
 }
 
-static inline int split_target(weft_request *request, const char *target, const char *end)
+static inline int split_target(weft_request *request, weft_span *authority, const char *target,
+                               const char *end)
 {
     if (unlikely(*target != '/') && !(*target == '*' && end == target + 1))
-        target = skip_authority(target, end);
+        target = skip_authority(authority, target, end);
     if (unlikely(!target))
         return BAD_REQUEST;
 
@@ -152,7 +161,8 @@ static inline bool is_digit(char c)
     return c >= '0' && c <= '9';
 }
 
-static inline int parse_request_line(struct http_head *head, const char **cursor, const char *end)
+static inline int parse_request_line(struct http_head *head, struct findings *findings,
+                                     const char **cursor, const char *end)
 {
     enum { VERSION_SIZE = sizeof "HTTP/1.1" - 1 };
     const char *method = *cursor;
@@ -170,7 +180,7 @@ static inline int parse_request_line(struct http_head *head, const char **cursor
     if (unlikely(at == end))
         return HTTP_INCOMPLETE;
     if (unlikely(*at != ' ' || at == target ||
-                 split_target(&head->request, target, at) != HTTP_COMPLETE))
+                 split_target(&head->request, &findings->authority, target, at) != HTTP_COMPLETE))
         return BAD_REQUEST;
     at++;
     if (unlikely(end - at < VERSION_SIZE))
@@ -217,11 +227,23 @@ static void note_connection(struct findings *findings, weft_span value)
     }
 }
 
+static inline int note_host(struct findings *findings, weft_http_field *field)
+{
+    bool valid = true;
+
+    findings->hosts++;
+    if (unlikely(findings->authority.data)) /* it overrides the field: section 3.2.2 */
+        field->value = findings->authority;
+    for (size_t i = 0; i < field->value.size; i++)
+        valid &= host_bytes[(uint8_t)field->value.data[i]];
+    return valid ? HTTP_COMPLETE : BAD_REQUEST;
+}
+
 static inline int note_field(struct http_head *head, struct findings *findings, weft_span name,
                              weft_span value)
 {
     if (is_word(name, "host")) {
-        findings->hosts++;
+        return note_host(findings, &head->fields[head->request.field_count - 1]);
     } else if (is_word(name, "connection")) {
         note_connection(findings, value);
     } else if (is_word(name, "content-length")) {
@@ -282,7 +304,7 @@ int http_parse_head(struct http_head *head, const char *text, size_t size)
     head->content_length = 0;
     head->has_length = head->chunked = head->expects_continue = false;
 
-    int result = parse_request_line(head, &at, end);
+    int result = parse_request_line(head, &findings, &at, end);
 
     if (unlikely(result == HTTP_INCOMPLETE && size >= HTTP_MAX_HEAD))
         return 414;
@@ -303,7 +325,20 @@ static int hex_value(char c)
     return lower(c) >= 'a' && lower(c) <= 'f' ? lower(c) - 'a' + 10 : -1;
 }
 
-/* Section 7.1. Extensions are checked for control characters and otherwise ignored. */
+/* They are ignored, but a parser that read on past an open quote would frame the body differently.
+ */
+static bool are_extensions(weft_span text)
+{
+    bool quoted = false;
+
+    for (size_t i = 0; i < text.size; i++) {
+        quoted ^= text.data[i] == '"';
+        i += quoted && text.data[i] == '\\';
+    }
+    return text.size > 0 && text.data[0] == ';' && !quoted && http_is_field_text(text);
+}
+
+/* Section 7.1. */
 bool http_parse_chunk_size(weft_span line, uint64_t *size)
 {
     size_t digits = 0;
@@ -316,7 +351,7 @@ bool http_parse_chunk_size(weft_span line, uint64_t *size)
 
     const weft_span rest = trimmed(line.data + digits, line.data + line.size);
 
-    return digits > 0 && (rest.size == 0 || (rest.data[0] == ';' && http_is_field_text(rest)));
+    return digits > 0 && (digits == line.size || are_extensions(rest));
 }
 
 weft_span weft_http_header(const weft_request *request, const char *name)

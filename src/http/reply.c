@@ -101,18 +101,30 @@ static inline char *put_head(char *at, const struct exchange *exchange, int stat
     return put_text(at, "\r\n\r\n");
 }
 
-/* In pieces, so that the timeout is on progress and not on the whole. */
-static int write_long_body(struct exchange *exchange, const char *body, size_t size)
+/* Waits for as long as the client keeps taking something. */
+static inline int await_room(const struct exchange *exchange)
 {
-    for (size_t done = 0; done < size; done += CONN_OUTPUT_LIMIT) {
-        const ssize_t written =
-            weft_write(exchange->head.request.conn, body + done,
-                       MIN(size - done, CONN_OUTPUT_LIMIT), exchange_deadline(exchange));
+    weft_conn *conn = exchange->head.request.conn;
 
-        if (written < 0)
-            return (int)written;
+    for (;;) {
+        const size_t backlog =
+            likely(conn_unsent(conn) < CONN_OUTPUT_LIMIT) ? 0 : conn_backlog(conn);
+        const int error = conn_await_room(conn, exchange_deadline(exchange));
+
+        if (likely(error != -ETIMEDOUT) || conn_backlog(conn) >= backlog)
+            return error;
     }
-    return 0;
+}
+
+static int write_long_body(const struct exchange *exchange, const char *body, size_t size)
+{
+    ssize_t result = 0;
+
+    for (size_t done = 0; done < size && result >= 0; done += CONN_OUTPUT_LIMIT)
+        if ((result = await_room(exchange)) == 0)
+            result = weft_write(exchange->head.request.conn, body + done,
+                                MIN(size - done, CONN_OUTPUT_LIMIT), 0);
+    return (int)MIN(result, 0);
 }
 
 /* Whether the next request could not be found, or should go elsewhere. */
@@ -142,13 +154,15 @@ int weft_http_reply(weft_request *request, int status, const char *content_type,
     exchange->replied = true;
     if (unlikely(must_close(exchange)))
         exchange->head.keep_alive = false;
+    exchange->reply_error = await_room(exchange);
+    if (unlikely(exchange->reply_error))
+        return exchange->reply_error;
 
-    char *start = (char *)conn_reserve(
-        request->conn, FIXED_HEAD_ROOM + type.size + exchange->added_size + inline_size,
-        exchange_deadline(exchange), &exchange->reply_error);
+    char *start = (char *)conn_reserve(request->conn, FIXED_HEAD_ROOM + type.size +
+                                                          exchange->added_size + inline_size);
 
     if (unlikely(!start))
-        return exchange->reply_error;
+        return exchange->reply_error = -ENOMEM;
 
     char *end = put_head(start, exchange, status, type, size);
 

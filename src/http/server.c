@@ -136,13 +136,18 @@ int weft_http_connection(weft_conn *conn, void *config)
         .idle_timeout = given->idle_timeout ? given->idle_timeout : 60 * WEFT_SECOND,
     };
     exchange.head.request.conn = conn;
+
+    /* The old deadline stands unless a request is served. */
+    weft_time idle_deadline = MIN(conn->timer.deadline, exchange_deadline(&exchange));
+
     while (has_request(conn)) {
         const int outcome = serve_request(&exchange);
 
         if (outcome != GO_ON)
             return outcome;
+        idle_deadline = exchange_deadline(&exchange);
     }
-    return weft_idle(conn, exchange_deadline(&exchange));
+    return weft_idle(conn, idle_deadline);
 }
 
 int weft_http_serve(const char *address, weft_http_handler *handler, void *arg)

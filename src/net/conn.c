@@ -92,15 +92,41 @@ void conn_sent(weft_conn *conn)
 
 void conn_failed(weft_conn *conn, int error)
 {
+    conn->input_ended = true;
+    announce_input(conn);
+    conn_send_failed(conn, error);
+}
+
+void conn_send_failed(weft_conn *conn, int error)
+{
     /* -ETIMEDOUT means that a deadline passed, and invites a retry. */
     if (error == -ETIMEDOUT && !conn->connecting)
         error = -ECONNABORTED;
     if (!conn->error)
         conn->error = error;
-    announce_input(conn);
     wake_all(&conn->writers);
     if (conn->closed)
         conn_continue_closing(conn);
+}
+
+size_t conn_backlog(weft_conn *conn)
+{
+    return conn->detached ? 0 : conn_unsent(conn) + conn->driver->ops->undelivered(conn);
+}
+
+/* A Unix socket whose backlog is full refuses at once, and nothing says when it has room. */
+static int begin_connect(struct stream_driver *driver, const struct endpoint *to, weft_conn **out,
+                         weft_time deadline)
+{
+    int error;
+
+    while ((error = driver->ops->connect(driver, to, out)) == -EAGAIN) {
+        if (weft_now() >= deadline)
+            return -ETIMEDOUT;
+        if (weft_sleep(WEFT_MILLISECOND) < 0)
+            return -ECANCELED;
+    }
+    return error;
 }
 
 int weft_connect(weft_conn **out, const char *address, weft_time deadline)
@@ -115,7 +141,7 @@ int weft_connect(weft_conn **out, const char *address, weft_time deadline)
         to.ip.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 
     struct stream_driver *driver = net->drivers[route_to(net, &to.ip, to.path)];
-    int error = driver ? driver->ops->connect(driver, &to, &conn) : -ENETUNREACH;
+    int error = driver ? begin_connect(driver, &to, &conn, deadline) : -ENETUNREACH;
 
     if (error)
         return error;

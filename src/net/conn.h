@@ -21,7 +21,7 @@ struct weft_conn {
     int error;
     uint32_t references;
     bool connecting;
-    bool input_ended;
+    bool input_ended; /* cleanly, unless there is an error */
     bool input_moved; /* input came, ended or was taken since the handler was called */
     bool throttled;   /* the driver may have stopped receiving */
     bool output_ended;
@@ -44,7 +44,8 @@ struct weft_conn {
 
     struct timer timer; /* the idle deadline, and then the bounds on closing */
     void (*destroy_state)(void *state);
-    weft_time linger_end;
+    weft_time progress_at; /* when closing began, or the peer was last seen to take more */
+    size_t backlog_seen;
     struct list link; /* in its listener's `conns`, or the net's */
 };
 
@@ -79,11 +80,21 @@ static inline int conn_status(const weft_conn *conn)
 int conn_wait(weft_conn *conn, struct list *queue, weft_time deadline);
 
 /*
- * Room for `size` bytes, at most 64 KiB, to write in place and then conn_commit. NULL, with *error,
- * where weft_write would fail.
+ * Room for `size` bytes, at most 64 KiB, to write in place and then conn_commit. NULL without
+ * memory. Precondition: conn_await_room has just succeeded.
  */
-uint8_t *conn_reserve(weft_conn *conn, size_t size, weft_time deadline, int *error);
+static inline uint8_t *conn_reserve(weft_conn *conn, size_t size)
+{
+    return queue_reserve(&conn->output, &conn->net->heap, size);
+}
+
 void conn_commit(weft_conn *conn, size_t size);
+
+/* Waits as a write does, and writes nothing. */
+int conn_await_room(weft_conn *conn, weft_time deadline);
+
+/* Bytes written that the peer has not acknowledged. The kernel wakes no writer for a small drop. */
+size_t conn_backlog(weft_conn *conn);
 
 void conn_end_output(weft_conn *conn);
 void conn_drop_input(weft_conn *conn, size_t size);

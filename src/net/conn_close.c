@@ -1,11 +1,12 @@
 /*
- * Closing, which needs no fiber: flush, send FIN, then discard input for a while. Closing a socket
- * with input still arriving would reset it, and the reset could overtake the last reply.
+ * Closing, which needs no fiber: flush, send FIN, then discard input until the peer has it all and
+ * has gone quiet. Closing a socket with input still arriving would reset it, and the reset could
+ * overtake the last reply.
  */
 #include "fiber/wait.h"
 #include "net/listener.h"
 
-#define FLUSH_STALL_LIMIT (60 * WEFT_SECOND) /* without progress, when nobody gave a deadline */
+#define STALL_LIMIT (60 * WEFT_SECOND) /* without progress, when nobody gave a deadline */
 #define LINGER_SILENCE (2 * WEFT_SECOND)
 #define LINGER_SILENCE_AT_SHUTDOWN (200 * WEFT_MILLISECOND)
 #define LINGER_LIMIT (30 * WEFT_SECOND)
@@ -32,23 +33,26 @@ void conn_break(weft_conn *conn, int error)
     conn_unref(conn);
 }
 
-void conn_give_up(weft_conn *conn)
+static void reset_undelivered(weft_conn *conn)
 {
-    if (conn->sending) {
-        conn->net->scheduler->counters.close_timeouts++;
-        conn_break(conn, -ECONNABORTED);
-    } else {
-        detach(conn, false);
-    }
+    conn->net->scheduler->counters.close_timeouts++;
+    conn_break(conn, -ECONNABORTED);
 }
 
-static weft_time linger_deadline(weft_conn *conn, weft_time now)
+void conn_give_up(weft_conn *conn)
 {
-    const bool stopping = conn->net->reactor->stopping;
+    if (conn->sending)
+        reset_undelivered(conn);
+    else
+        detach(conn, false);
+}
 
-    if (conn->linger_end == 0)
-        conn->linger_end = now + LINGER_LIMIT;
-    return MIN(now + (stopping ? LINGER_SILENCE_AT_SHUTDOWN : LINGER_SILENCE), conn->linger_end);
+static weft_time silence_deadline(const weft_conn *conn)
+{
+    const struct reactor *reactor = conn->net->reactor;
+
+    return reactor->scheduler.now +
+           (reactor->stopping ? LINGER_SILENCE_AT_SHUTDOWN : LINGER_SILENCE);
 }
 
 void conn_continue_closing(weft_conn *conn)
@@ -57,14 +61,33 @@ void conn_continue_closing(weft_conn *conn)
 
     if (conn->detached)
         return;
-    if (conn->error)
+    if (conn->error) {
         detach(conn, true);
-    else if (!conn->sending && conn->input_ended)
+    } else if (!conn->sending && conn->input_ended) {
         detach(conn, false);
-    else if (!conn->sending)
-        timer_set(&scheduler->wheel, &conn->timer, linger_deadline(conn, scheduler->now));
-    else if (conn->released)
-        timer_set(&scheduler->wheel, &conn->timer, scheduler->now + FLUSH_STALL_LIMIT);
+    } else if (!conn->sending || conn->released) { /* else weft_close waits, by its own deadline */
+        if (!timer_running(&conn->timer))
+            conn->progress_at = scheduler->now;
+        /* Input puts the timer off, but only so far. */
+        if (scheduler->now - conn->progress_at < LINGER_LIMIT)
+            timer_set(&scheduler->wheel, &conn->timer, silence_deadline(conn));
+    }
+}
+
+static void check_delivery(weft_conn *conn)
+{
+    struct scheduler *scheduler = conn->net->scheduler;
+    const size_t backlog = conn_backlog(conn);
+
+    if (backlog != conn->backlog_seen)
+        conn->progress_at = scheduler->now;
+    conn->backlog_seen = backlog;
+    if (backlog == 0)
+        detach(conn, false);
+    else if (scheduler->now - conn->progress_at < STALL_LIMIT)
+        timer_set(&scheduler->wheel, &conn->timer, silence_deadline(conn));
+    else
+        reset_undelivered(conn);
 }
 
 void conn_on_timer(struct timer *timer)
@@ -74,7 +97,7 @@ void conn_on_timer(struct timer *timer)
     if (conn->idle)
         conn_release(conn, false);
     else if (conn->closed)
-        conn_give_up(conn);
+        check_delivery(conn);
 }
 
 static void begin_closing(weft_conn *conn, bool reset)

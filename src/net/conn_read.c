@@ -29,13 +29,13 @@ void conn_drop_input(weft_conn *conn, size_t size)
 static inline int await_input(weft_conn *conn, size_t size, weft_time deadline)
 {
     while (conn->input.bytes < size) {
-        int error = conn_status(conn);
-
-        if (unlikely(error))
-            return error;
+        if (unlikely(conn->closed || (conn->input_ended && conn->error)))
+            return conn_status(conn);
         if (unlikely(conn->input_ended))
             return conn->input.bytes == 0 ? 0 : -ENODATA;
-        error = conn_wait(conn, &conn->readers, deadline);
+
+        const int error = conn_wait(conn, &conn->readers, deadline);
+
         if (unlikely(error))
             return error;
     }
@@ -84,7 +84,13 @@ ssize_t weft_read_exact(weft_conn *conn, void *buf, size_t size, weft_time deadl
 
         if (ready <= 0)
             return done == 0 ? ready : put_back(conn, buf, done, ready);
+
+        /* Until the read succeeds nothing counts as taken, or an idle handler would be called
+         * again. */
+        const bool moved = conn->input_moved;
+
         done += take_input(conn, (char *)buf + done, size - done);
+        conn->input_moved = moved || done == size;
     }
     return (ssize_t)size;
 }

@@ -102,17 +102,9 @@ ssize_t weft_writev(weft_conn *conn, const struct iovec *parts, size_t count, we
     return write_parts(conn, parts, count, deadline);
 }
 
-uint8_t *conn_reserve(weft_conn *conn, size_t size, weft_time deadline, int *error)
+int conn_await_room(weft_conn *conn, weft_time deadline)
 {
-    *error = await_room(conn, false, deadline);
-    if (unlikely(*error))
-        return NULL;
-
-    uint8_t *room = queue_reserve(&conn->output, &conn->net->heap, size);
-
-    if (unlikely(!room))
-        *error = -ENOMEM;
-    return room;
+    return await_room(conn, false, deadline);
 }
 
 void conn_commit(weft_conn *conn, size_t size)

@@ -24,13 +24,13 @@ void listener_forget(weft_listener *listener)
 /* Returns whether the connection stays open. */
 static inline bool keep_for_later(weft_conn *conn)
 {
-    const bool over = conn->input_ended || conn->error;
+    const bool over = conn->input_ended;
 
     if (conn->input_moved && (conn->input.bytes > 0 || over)) {
         listener_schedule(conn);
         return true;
     }
-    conn->idle = !over && !conn->listener->stopped;
+    conn->idle = !over && !conn->error && !conn->listener->stopped;
     return conn->idle;
 }
 

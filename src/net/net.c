@@ -32,6 +32,23 @@ void net_drain(struct net *net)
     servers_wake(net);
 }
 
+static void reset_accepted_in(struct list *conns)
+{
+    list_for_each (node, conns) {
+        weft_conn *conn = container_of(node, weft_conn, link);
+
+        if (conn->accepted && !conn->closed)
+            conn_break(conn, -ECONNABORTED);
+    }
+}
+
+void net_reset_accepted(struct net *net)
+{
+    reset_accepted_in(&net->conns);
+    list_for_each (node, &net->listeners)
+        reset_accepted_in(&container_of(node, weft_listener, link)->conns);
+}
+
 void net_close_all(struct net *net)
 {
     struct list open;

@@ -36,6 +36,9 @@ void net_add_driver(struct net *net, unsigned kind, struct stream_driver *driver
 /* Stops accepting, and closes idle connections. Over when net->serving is 0. */
 void net_drain(struct net *net);
 
+/* Resets the accepted connections that are still open, so that none ends as if it were complete. */
+void net_reset_accepted(struct net *net);
+
 /* Closes all that the program left open. Over when net_is_quiet. Precondition: no fiber is live. */
 void net_close_all(struct net *net);
 bool net_is_quiet(struct net *net);

@@ -179,7 +179,11 @@ int weft_server_wait(weft_server *server)
     struct net *net = server->home;
 
     net_check_owner(net, __func__);
-    weft_self()->spared = true;
+
+    struct weft_fiber *self = weft_self();
+    const bool was_spared = self->spared;
+
+    self->spared = true;
     if (!server->stopped && !net->reactor->stopping) {
         if (net->servers_starting == 0)
             net->announce_ready(&server->bound.address);
@@ -189,6 +193,7 @@ int weft_server_wait(weft_server *server)
     const bool cancelled = server->cancelled;
     const int result = server_close(server);
 
+    self->spared = was_spared || net->reactor->stopping;
     return cancelled ? -ECANCELED : result;
 }
 

@@ -79,6 +79,8 @@ struct stream_ops {
     void (*resume)(weft_conn *conn);
     /* The last call. Unless `reset`, all has been sent, and is still to be delivered. */
     void (*close)(weft_conn *conn, bool reset);
+    /* How many of the bytes that it has sent the peer has yet to acknowledge. */
+    size_t (*undelivered)(weft_conn *conn);
     int (*address)(weft_conn *conn, bool peer, weft_address *out);
 
     /* Reports with udp_ready, whenever a receive or send that could do nothing may now succeed. */
@@ -114,5 +116,8 @@ void conn_input_ended(weft_conn *conn);
 /* After the driver has dropped bytes from conn->output, or changed conn->in_flight. */
 void conn_sent(weft_conn *conn);
 void conn_failed(weft_conn *conn, int error);
+
+/* The driver goes on receiving, so that readers get what had arrived before they get the error. */
+void conn_send_failed(weft_conn *conn, int error);
 
 void udp_ready(weft_udp *udp);

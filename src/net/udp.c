@@ -3,9 +3,9 @@
 
 #include "fiber/wait.h"
 
-/* Under a flood a receive never has to wait, so it gives the rest of the reactor a turn by count.
+/* A busy socket may never have to wait, so it gives the rest of the reactor a turn by count.
  */
-enum { RECEIVED_BETWEEN_YIELDS = 128 };
+enum { MOVED_BETWEEN_YIELDS = 256 };
 
 int udp_open(weft_udp **out, struct net *net, const struct bound *bound, bool served)
 {
@@ -84,7 +84,7 @@ void weft_udp_close(weft_udp *udp)
 static int udp_wait(weft_udp *udp, bool only_yield, weft_time deadline)
 {
     udp->references++;
-    udp->received_unyielded = 0;
+    udp->moved_unyielded = 0;
 
     const int error =
         only_yield ? weft_yield() : wait_on(udp->net->scheduler, &udp->waiters, deadline);
@@ -95,6 +95,11 @@ static int udp_wait(weft_udp *udp, bool only_yield, weft_time deadline)
     }
     udp->references--;
     return error;
+}
+
+static int take_turns(weft_udp *udp)
+{
+    return udp->moved_unyielded >= MOVED_BETWEEN_YIELDS ? udp_wait(udp, true, 0) : 0;
 }
 
 static size_t receive_ready(weft_udp *udp, weft_datagram *batch, size_t count)
@@ -117,7 +122,7 @@ ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count, weft
     if (count == 0)
         return -EINVAL;
 
-    int error = udp->received_unyielded >= RECEIVED_BETWEEN_YIELDS ? udp_wait(udp, true, 0) : 0;
+    int error = take_turns(udp);
 
     while (!error) {
         if (udp->stopped)
@@ -126,7 +131,7 @@ ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count, weft
         const size_t found = receive_ready(udp, batch, MIN(count, WEFT_UDP_BATCH));
 
         if (found > 0) {
-            udp->received_unyielded += found;
+            udp->moved_unyielded += found;
             udp->net->scheduler->counters.udp_received += found;
             return (ssize_t)found;
         }
@@ -168,12 +173,14 @@ static int send_from(weft_udp *udp, const weft_address *from, const weft_address
                      const void *data, size_t size, weft_time deadline)
 {
     struct port *port = port_towards(udp, from, to);
-    int error;
+    int error = take_turns(udp);
 
-    while ((error = port->driver->ops->udp_send(port, from, to, data, size)) == -EAGAIN) {
-        error = udp_wait(udp, false, deadline);
-        if (error)
+    while (!error) {
+        udp->moved_unyielded++;
+        error = port->driver->ops->udp_send(port, from, to, data, size);
+        if (error != -EAGAIN)
             break;
+        error = udp_wait(udp, false, deadline);
     }
     return error;
 }

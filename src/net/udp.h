@@ -9,7 +9,7 @@ struct weft_udp {
     unsigned first_asked; /* the drivers take turns, so that neither starves the other */
     struct list waiters;
     unsigned references;
-    size_t received_unyielded;
+    size_t moved_unyielded;
     bool served;
     bool stopped;
     bool closed;

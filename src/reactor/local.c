@@ -64,7 +64,11 @@ void *weft_local_get(const weft_local *local)
 
 void locals_tear_down(struct reactor *reactor)
 {
-    for (unsigned index = MAX_LOCALS; index-- > 0;)
-        if (reactor->local_states[index])
-            tear_down(&reactor->group->locals[index]);
+    for (unsigned index = MAX_LOCALS; index-- > 0;) {
+        const struct weft_local *local = &reactor->group->locals[index];
+
+        /* The memory stays until the reactor is freed, since another's teardown may call here. */
+        if (reactor->local_states[index] && local->teardown)
+            local->teardown(reactor->local_states[index], local->arg);
+    }
 }

@@ -95,6 +95,8 @@ struct reactor *reactor_new(struct reactor_group *group, unsigned id, const stru
 
 void reactor_free(struct reactor *reactor)
 {
+    for (unsigned index = 0; index < MAX_LOCALS; index++)
+        free(reactor->local_states[index]);
     mailbox_destroy(&reactor->mailbox);
     scheduler_destroy(&reactor->scheduler);
     free(reactor);

@@ -100,7 +100,10 @@ static void shut_down(struct runtime *runtime)
     lead(runtime, PHASE_CANCELLING, at_least_grace(deadline));
     lead_or_exit(runtime, PHASE_FINISHING, weft_after(GRACE));
     lead_or_exit(runtime, PHASE_TEARING_DOWN, at_least_grace(deadline));
-    lead(runtime, PHASE_FLUSHING, at_least_grace(deadline));
+    lead_or_exit(runtime, PHASE_SWEEPING, weft_after(GRACE));
+    if (lead(runtime, PHASE_FLUSHING, at_least_grace(deadline)))
+        weft_log(WEFT_WARNING,
+                 "--drain ran out before every peer had taken what was written to it");
 }
 
 static int start_workers(struct runtime *runtime, struct problem *problem)

@@ -12,9 +12,12 @@ static int run_program(void *argument)
     return 0;
 }
 
-static int tear_down(void *reactor)
+static int tear_down(void *argument)
 {
-    locals_tear_down(reactor);
+    struct worker *worker = argument;
+
+    locals_tear_down(worker->reactor);
+    worker->tearing_down = false;
     return 0;
 }
 
@@ -33,12 +36,19 @@ static void begin_phase(struct worker *worker, enum phase phase)
         net_drain(&worker->net);
         break;
     case PHASE_CANCELLING:
+        /* With no fiber left, no reply is under way, and what was written is still delivered. */
+        if (!scheduler_finished(&reactor->scheduler)) {
+            scheduler_cancel_all(&reactor->scheduler, false);
+            net_reset_accepted(&worker->net);
+        }
+        break;
     case PHASE_FINISHING:
-        scheduler_cancel_all(&reactor->scheduler, phase == PHASE_FINISHING);
+    case PHASE_SWEEPING:
+        scheduler_cancel_all(&reactor->scheduler, true);
         break;
     case PHASE_TEARING_DOWN:
         reactor->scheduler.cancelling = false;
-        weft_spawn(NULL, tear_down, reactor);
+        worker->tearing_down = weft_spawn(NULL, tear_down, worker) == 0;
         break;
     case PHASE_FLUSHING:
         net_close_all(&worker->net);
@@ -52,13 +62,15 @@ static bool has_settled(struct worker *worker, enum phase phase)
 {
     switch (phase) {
     case PHASE_DRAINING:
-        return worker->net.serving == 0;
+        return worker->net.serving == 0 || scheduler_finished(&worker->reactor->scheduler);
     case PHASE_CANCELLING:
     case PHASE_FINISHING:
-    case PHASE_TEARING_DOWN:
+    case PHASE_SWEEPING:
         return scheduler_finished(&worker->reactor->scheduler) && worker->reactor->calls_out == 0;
+    case PHASE_TEARING_DOWN:
+        return !worker->tearing_down;
     case PHASE_FLUSHING:
-        return net_is_quiet(&worker->net);
+        return net_is_quiet(&worker->net) && scheduler_finished(&worker->reactor->scheduler);
     default:
         return true;
     }

@@ -18,6 +18,7 @@ enum phase {
     PHASE_CANCELLING,   /* fibers are cancelled, but for those that were waiting on a server */
     PHASE_FINISHING,    /* those are too */
     PHASE_TEARING_DOWN, /* per-reactor state */
+    PHASE_SWEEPING,     /* fibers that a teardown started are cancelled */
     PHASE_FLUSHING,     /* what is still open closes, and written data is delivered */
     PHASE_EXITING,
 };
@@ -42,6 +43,7 @@ struct worker {
     struct reactor *reactor; /* freed by the main thread, since other workers send to it */
     pthread_t thread;
     _Atomic enum phase settled;
+    bool tearing_down;
     int error; /* with `problem`, if it could not open */
     struct problem problem;
     struct net net;

@@ -8,6 +8,7 @@ enum { SETS = 1024, WAYS = 4, MAX_PROBES = 5, FRAMES_PER_NEIGHBOR = 64 };
 /* Doubles with each probe: a lost request costs little, and an absent host fails in 3.1 s. */
 #define FIRST_PROBE_WAIT (100 * WEFT_MILLISECOND)
 #define DOUBT_INTERVAL WEFT_SECOND
+#define RECHECK_INTERVAL (60 * WEFT_SECOND) /* RFC 1122, section 2.3.2.1 */
 
 static const uint8_t broadcast[MAC_SIZE] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 
@@ -15,6 +16,7 @@ struct neighbor {
     in_addr_t ip; /* 0 in an unused entry */
     uint8_t mac[MAC_SIZE];
     bool resolved;
+    bool is_gateway;
     uint8_t probes;
     weft_time used_at;
     weft_time asked_at;
@@ -115,24 +117,39 @@ static void probe(struct timer *timer)
     release_frames(neighbor);
     while (!list_empty(&neighbor->connections))
         tcp_unreachable(list_pop(&neighbor->connections, struct tcp, pending_link));
-    neighbor->ip = 0;
-    neighbor->used_at = 0;
+    *neighbor = (struct neighbor){0};
 }
 
-/* Takes the least recently used entry that nothing waits for, if there is one. */
+/*
+ * Takes the least recently used entry that nothing waits for. Absent hosts can neither fill a set
+ * nor push a gateway out, since every other network depends on it.
+ */
 static struct neighbor *add(struct stack *stack, in_addr_t ip)
 {
     struct neighbor *set = set_of(stack, ip);
     struct neighbor *victim = NULL;
+    unsigned unresolved = 0;
 
-    for (struct neighbor *entry = set; entry < set + WAYS; entry++)
-        if ((!entry->ip || entry->resolved) && (!victim || entry->used_at < victim->used_at))
+    for (struct neighbor *entry = set; entry < set + WAYS; entry++) {
+        if (entry->ip && !entry->resolved)
+            unresolved++;
+        else if (!entry->is_gateway && (!victim || entry->used_at < victim->used_at))
             victim = entry;
+    }
+
+    const bool is_gateway = route_has_gateway(&stack->ip, ip);
+
+    if (unresolved >= WAYS - 1 && !is_gateway)
+        victim = NULL;
     if (!victim || victim->ip)
         COUNT(stack, neighbor_overflows);
     if (!victim)
         return NULL;
-    *victim = (struct neighbor){.ip = ip, .used_at = stack->now, .stack = stack};
+    *victim = (struct neighbor){.ip = ip,
+                                .is_gateway = is_gateway,
+                                .used_at = stack->now,
+                                .asked_at = stack->now,
+                                .stack = stack};
     timer_init(&victim->timer, probe);
     list_init(&victim->connections);
     return victim;
@@ -144,8 +161,13 @@ static struct neighbor *find_or_ask(struct stack *stack, in_addr_t ip)
 
     if (!neighbor && (neighbor = add(stack, ip)))
         probe(&neighbor->timer);
-    if (neighbor)
-        neighbor->used_at = stack->now;
+    if (!neighbor)
+        return NULL;
+    neighbor->used_at = stack->now;
+    /* The caller may hold the frame that the output's last slot is for. */
+    if (stack->now - neighbor->asked_at > RECHECK_INTERVAL &&
+        stack->output.count + 1 < STACK_OUTPUT_FRAMES)
+        ask(neighbor);
     return neighbor;
 }
 
@@ -161,7 +183,7 @@ const uint8_t *neighbor_resolve(struct stack *stack, in_addr_t ip, struct tcp *t
     if (neighbor)
         list_append(&neighbor->connections, &tcp->pending_link);
     else
-        tcp_unreachable(tcp);
+        tcp_retry_later(tcp);
     return NULL;
 }
 

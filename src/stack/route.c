@@ -36,6 +36,14 @@ bool route_is_preferred(const struct ip_config *config, in_addr_t ip)
     return best && !best->foreign && !config->routes_incomplete;
 }
 
+bool route_has_gateway(const struct ip_config *config, in_addr_t gateway)
+{
+    for (unsigned i = 0; i < config->route_count; i++)
+        if (config->routes[i].gateway == gateway)
+            return true;
+    return false;
+}
+
 const struct address_range *route_sources(const struct ip_config *config, in_addr_t next_hop)
 {
     for (unsigned i = 0; i < config->range_count; i++)

@@ -56,5 +56,7 @@ in_addr_t route_next_hop(const struct ip_config *config, in_addr_t ip);
 /* Whether this device is the host's best way there. A reply may take it even if it is not. */
 bool route_is_preferred(const struct ip_config *config, in_addr_t ip);
 
+bool route_has_gateway(const struct ip_config *config, in_addr_t gateway);
+
 /* The addresses to send to a neighbour from, or NULL if the host has none. */
 const struct address_range *route_sources(const struct ip_config *config, in_addr_t next_hop);

@@ -110,7 +110,13 @@ void tcp_unreachable(struct tcp *tcp)
      */
     if (tcp->state < TCP_STATE_ESTABLISHED)
         tcp_finish(tcp, -EHOSTUNREACH);
-    else if (!timer_running(&tcp->retransmit))
+    else
+        tcp_retry_later(tcp);
+}
+
+void tcp_retry_later(struct tcp *tcp)
+{
+    if (!timer_running(&tcp->retransmit))
         tcp_restart_timer(tcp);
 }
 

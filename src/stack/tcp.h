@@ -134,5 +134,8 @@ bool tcp_output(struct tcp *tcp);
 /* Its neighbour does not answer. */
 void tcp_unreachable(struct tcp *tcp);
 
+/* It cannot send now, and nothing will say when it can. */
+void tcp_retry_later(struct tcp *tcp);
+
 /* Closes it without a word to the peer. */
 void tcp_forget(struct tcp *tcp);

@@ -18,7 +18,7 @@ static inline bool take_new_ack(struct tcp *tcp, uint32_t ack)
     congestion_on_ack(tcp, acked);
 
     /* RFC 6298, sections 5.2 and 5.3. */
-    tcp->backoff = tcp->timeouts = 0;
+    tcp->timeouts = 0;
     if (ack == tcp->snd_max)
         timer_pause(&tcp->retransmit);
     else
@@ -73,14 +73,17 @@ static bool acceptable(const struct tcp *tcp, const struct segment *segment)
  */
 static void take_reset(struct tcp *tcp, const struct segment *segment)
 {
-    if (tcp->state == TCP_STATE_TIME_WAIT) /* RFC 1337 */
-        return;
+
     if (segment->sequence != tcp->rcv_nxt) {
         reject(tcp);
         return;
     }
     COUNT(tcp->stack, tcp_resets_received);
-    tcp_finish(tcp, tcp->state == TCP_STATE_SYN_RECEIVED ? -ECONNREFUSED : -ECONNRESET);
+    /* RFC 1337 would ignore it, but it is how a peer whose new SYN was not taken gets through. */
+    if (tcp->state == TCP_STATE_TIME_WAIT)
+        tcp_finish(tcp, 0);
+    else
+        tcp_finish(tcp, tcp->state == TCP_STATE_SYN_RECEIVED ? -ECONNREFUSED : -ECONNRESET);
 }
 
 /* RFC 5681, section 2. */
@@ -205,6 +208,11 @@ static void take_stream(struct tcp *tcp, struct segment *segment)
         tcp_owe_ack(tcp);
         if (tcp->state == TCP_STATE_TIME_WAIT && segment->flags & TCP_FIN)
             tcp_enter_time_wait(tcp);
+        return;
+    }
+    /* Section 3.6.1: nobody will read it, and the peer must not think that it was delivered. */
+    if (tcp->orphaned && after(segment->sequence + segment->size, tcp->rcv_nxt)) {
+        tcp_abort(tcp);
         return;
     }
     trim(tcp, segment);

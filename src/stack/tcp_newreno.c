@@ -74,7 +74,7 @@ void congestion_on_duplicate_ack(struct tcp *tcp)
 
 void congestion_on_timeout(struct tcp *tcp)
 {
-    if (tcp->backoff == 0 && !tcp->recovering)
+    if (tcp->timeouts == 1 && !tcp->recovering)
         halve_threshold(tcp);
     tcp->cwnd = tcp->mss;
     tcp->recover = tcp->snd_max;

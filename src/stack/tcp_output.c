@@ -84,19 +84,23 @@ static inline void transmit(struct tcp *tcp, struct frame *frame, struct outgoin
     tcp->ack_owed = false;
 }
 
-/* Section 3.8.6.2.2: the edge moves only by a useful amount, or the peer would send scraps. */
-static inline void open_window(struct tcp *tcp)
+static inline uint16_t window_field(const struct tcp *tcp)
+{
+    return (uint16_t)(tcp_receive_window(tcp) >> tcp->receive_shift);
+}
+
+/*
+ * For a segment that is being sent, since the edge must be one that the peer has seen. It moves
+ * only by a useful amount, or the peer would send scraps (section 3.8.6.2.2).
+ */
+static inline uint16_t open_window(struct tcp *tcp)
 {
     const uint32_t units = MIN(tcp_free_space(tcp) >> tcp->receive_shift, UINT16_MAX);
     const uint32_t offer = units << tcp->receive_shift;
 
     if (offer >= tcp_receive_window(tcp) + MIN(tcp->stack->config.receive_buffer / 2, tcp->mss))
         tcp->rcv_edge = tcp->rcv_nxt + offer;
-}
-
-static inline uint16_t window_field(const struct tcp *tcp)
-{
-    return (uint16_t)(tcp_receive_window(tcp) >> tcp->receive_shift);
+    return window_field(tcp);
 }
 
 /* For a segment with no text: the latest number that is still inside the peer's window. */
@@ -104,10 +108,7 @@ static uint32_t bare_sequence(const struct tcp *tcp)
 {
     const uint32_t sent = tcp->snd_max - tcp->snd_una;
 
-    /* A FIN, like a SYN, may have been taken without any window. */
-    if (tcp->state < TCP_STATE_ESTABLISHED || *tcp->in_flight <= tcp->snd_wnd)
-        return tcp->snd_max;
-    return tcp->snd_una + MIN(sent, tcp->snd_wnd);
+    return tcp->snd_una + (tcp->state < TCP_STATE_ESTABLISHED ? sent : MIN(sent, tcp->snd_wnd));
 }
 
 static bool send_ack(struct tcp *tcp, uint32_t sequence)
@@ -115,9 +116,11 @@ static bool send_ack(struct tcp *tcp, uint32_t sequence)
     struct frame *frame = stack_new_frame(tcp->stack);
 
     if (frame)
-        transmit(
-            tcp, frame,
-            (struct outgoing){.sequence = sequence, .window = window_field(tcp), .flags = TCP_ACK});
+        transmit(tcp, frame,
+                 (struct outgoing){.sequence = sequence,
+                                   .window = tcp->duplicate_acks_owed > 0 ? window_field(tcp)
+                                                                          : open_window(tcp),
+                                   .flags = TCP_ACK});
     return frame;
 }
 
@@ -180,7 +183,7 @@ static inline bool send_text(struct tcp *tcp, struct cursor *cursor, uint32_t of
              (struct outgoing){
                  .sequence = sequence,
                  .body_size = size,
-                 .window = window_field(tcp),
+                 .window = open_window(tcp),
                  .flags = TCP_ACK | (last && size > 0 ? TCP_PSH : 0) | (fin ? TCP_FIN : 0),
              });
     note_sent(tcp, sequence, sequence + size + fin);
@@ -296,7 +299,6 @@ bool tcp_output(struct tcp *tcp)
     bool done =
         likely(!(tcp->duplicate_acks_owed | tcp->probe_owed | tcp->resend_first)) || send_owed(tcp);
 
-    open_window(tcp);
     done = done && send_queue(tcp) && (!tcp->ack_owed || send_ack(tcp, bare_sequence(tcp)));
     if (tcp->snd_max != sent_before)
         tcp->stack->config.hooks->tcp_sent(tcp);

@@ -29,6 +29,7 @@ void tcp_measure_rtt(struct tcp *tcp)
     }
     tcp->rto_us = tcp->srtt_us + MAX(4 * tcp->rttvar_us, MIN_VARIANCE_US);
     tcp->timed_at = 0;
+    tcp->backoff = 0; /* only now, or a path that has slowed would never be measured */
 }
 
 static unsigned retries_allowed(const struct tcp *tcp)

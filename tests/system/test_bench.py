@@ -1,7 +1,9 @@
 """weft-bench: that it counts right, checks what it gets, and says when there is no result."""
 
 import json
+import signal
 import socket
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -45,6 +47,14 @@ def test_latency_includes_the_servers_delay(server):
 def test_wrong_replies_are_not_a_rate(server, path, options, cause):
     done = run(*BENCH, server[1] + path, *options)
     assert (done.returncode, done.stdout) == (1, "") and cause in errors_in(done)[0]["msg"]
+
+
+def test_a_server_that_hangs_near_the_end_is_not_a_clean_run(server):
+    with Program([*BENCH, server[1] + "/json", "--duration", "1s", "--timeout", "1s"]) as bench:
+        bench.line(msg="ready")
+        time.sleep(0.3)
+        server[0].process.send_signal(signal.SIGSTOP)
+        assert "no reply" in bench.line(level="error")["first"]
 
 
 def test_a_target_that_refuses_is_not_a_rate():

@@ -2,14 +2,15 @@
 
 import os
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
 
-from support import (BUILD, DRIVERS, KERNEL_DRIVERS, check_echo, need, port_of, receive, reset,
-                     rig_for)
-from tools.program import wait_for
+from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_echo, get, need, port_of,
+                     read_reply, receive, reset, rig_for)
+from tools.program import Program, wait_for
 
 ECHO = BUILD / "weft-echo"
 
@@ -118,3 +119,35 @@ def test_descriptors_come_back_however_clients_leave(kernel):
             assert receive(client, 2) == b"ab"
         reset(client) if number % 2 else client.close()
     wait_for(lambda: descriptors() == before, "the descriptors")
+
+
+def test_a_draining_server_leaves_its_successors_unix_socket_alone(kernel, tmp_path):
+    path = tmp_path / "httpd"
+    old = kernel.start(HTTPD, "--listen", f"unix:{path}")
+    with socket.socket(socket.AF_UNIX) as busy:
+        busy.connect(str(path))
+        get(busy, "/json")
+        busy.sendall(b"GET /json HTTP/1.1\r\n")
+        time.sleep(0.05)
+        old.process.terminate()
+        wait_for(lambda: kernel.run("nc", "-zU", path).returncode, "the listener to close")
+        kernel.start(HTTPD, "--listen", f"unix:{path}")
+    assert old.process.wait(20) == 0 and path.exists()
+
+
+def test_late_input_does_not_destroy_a_reply_that_is_still_on_its_way(rig):
+    _, address = rig.serve(HTTPD)
+    with rig.socket() as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.connect(address)
+        client.sendall(b"PUT /echo HTTP/1.0\r\nContent-Length: 40000\r\n\r\n" + bytes(40000))
+        time.sleep(2.3)  # longer than a close waits for a peer that has everything
+        client.sendall(b"\r\n")
+        assert read_reply(client)[1] == bytes(40000)
+
+
+def test_udp_on_one_reactor_needs_no_steering():
+    need("ebpf")
+    with Program([ECHO, "--listen", "127.0.0.1:0", "--cpus", str(CPUS[0]),
+                  "--require-ebpf"]) as server:
+        assert server.line(msg="ready")["steering"] == "ebpf"

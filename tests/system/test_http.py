@@ -5,6 +5,7 @@ import random
 import re
 import socket
 import time
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 import pytest
@@ -88,6 +89,7 @@ REFUSALS = {
     "two framings": (400, POST + b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n"),
     "long chunk": (400, CHUNKED + b"1\r\nab\r\n"),
     "bare line feed in chunks": (400, CHUNKED + b"1\na\n"),
+    "request as trailers": (400, CHUNKED + b"0\r\nGET /json HTTP/1.1\r\nHost: a\r\n\r\n"),
     "stalled head": (408, POST),
     "large body": (413, POST + b"Content-Length: 5000000\r\n\r\n" + bytes(500_000)),
     "large chunk": (413, CHUNKED + b"500000\r\n"),
@@ -122,3 +124,23 @@ def test_a_handler_cannot_split_a_reply_or_a_log_line():
             client.sendall(b"GET /silent HTTP/1.1\r\nHost: a\r\n\r\n")
             assert read_reply(client)[0].startswith("HTTP/1.1 500 ")
         assert r'text="two\u000alines \"quoted\" level=error"' + "\n" in server.log()
+
+
+@pytest.mark.parametrize("driver", ["io_uring", "epoll", "dpdk-1q-1r"])
+def test_the_idle_timeout_spares_a_slow_reader_and_not_a_sender_of_blank_lines(driver):
+    with rig_for(driver) as rig, rig.socket() as reader:
+        _, address = rig.serve(HTTPD, "--idle-timeout", "500ms")
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        reader.connect(address)
+        reader.sendall(POST + b"Connection: close\r\nContent-Length: 9000000\r\n\r\n"
+                       + bytes(9_000_000))
+        with rig.connect(address) as idler:
+            idler.settimeout(0.04)
+            received = ends = 0
+            for _ in range(30):
+                received += len(reader.recv(8192))
+                time.sleep(0.04 if ends else 0)
+                with suppress(TimeoutError):
+                    idler.sendall(b"\n")
+                    ends += idler.recv(1) == b""
+        assert ends > 0 and received + len(receive_all(reader)) > 9_000_000

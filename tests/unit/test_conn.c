@@ -217,6 +217,59 @@ TEST(closing_a_listener_wakes_its_waiter_and_frees_the_port_at_once)
     weft_listener_close(listener);
 }
 
+TEST(ports_are_free_at_once_however_much_else_is_ready)
+{
+    char texts[2][WEFT_ADDRESS_TEXT_SIZE];
+    struct pair pairs[200];
+    weft_listener *listener;
+    weft_udp *udp;
+
+    assert_int_equal(weft_listen(&listener, any_port), 0);
+    assert_int_equal(weft_udp_open(&udp, any_port), 0);
+    weft_address_format(weft_listener_address(listener), texts[0]);
+    weft_address_format(weft_udp_address(udp), texts[1]);
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        pairs[i] = pair_through(listener);
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; i < COUNT_OF(pairs); i++)
+            say(pairs[i].client, "a");
+        round ? weft_udp_close(udp) : weft_listener_close(listener);
+        assert_int_equal(round ? weft_udp_open(&udp, texts[1]) : weft_listen(&listener, texts[0]),
+                         0);
+        for (size_t i = 0; i < COUNT_OF(pairs); i++)
+            hear(pairs[i].server, "a");
+    }
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        pair_abort(pairs[i]);
+    weft_listener_close(listener);
+    weft_udp_close(udp);
+}
+
+TEST(a_send_error_does_not_overtake_what_had_arrived)
+{
+    const struct pair pair = pair_open();
+    size_t size = 0;
+    ssize_t result;
+
+    while (weft_write(pair.client, sent + size, 50000, weft_after(50 * WEFT_MILLISECOND)) > 0)
+        size += 50000;
+    weft_abort(pair.client);
+    while (weft_write(pair.server, "a", 1, SOON) > 0)
+        weft_sleep(WEFT_MILLISECOND);
+
+    const size_t queued = weft_available(pair.server);
+
+    for (size = 0; (result = weft_read(pair.server, received + size, 100000, SOON)) > 0;)
+        size += (size_t)result;
+    /* A kernel holds more than the runtime had taken from it, and Weft's own stack nothing. */
+    assert_true(weft_counter("frames_received") > 0 ? size == queued : size > queued);
+    pattern_check(received, 0, size);
+    weft_sleep(WEFT_MILLISECOND);
+    assert_int_equal(weft_read(pair.server, received, 1, SOON), result);
+    assert_true(result == -ECONNRESET || result == -EPIPE);
+    weft_abort(pair.server);
+}
+
 TEST(a_connection_never_gets_what_was_meant_for_the_one_before)
 {
     weft_listener *listener;
@@ -301,6 +354,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(large_writes_of_two_fibers_do_not_interleave),
         cmocka_unit_test(close_wakes_a_reader_and_ends_the_stream),
         cmocka_unit_test(closing_a_listener_wakes_its_waiter_and_frees_the_port_at_once),
+        cmocka_unit_test(ports_are_free_at_once_however_much_else_is_ready),
+        cmocka_unit_test(a_send_error_does_not_overtake_what_had_arrived),
         cmocka_unit_test(a_connection_never_gets_what_was_meant_for_the_one_before),
         cmocka_unit_test(short_timeouts_lose_no_connection_and_no_byte),
     };

@@ -45,10 +45,12 @@ TEST(every_prefix_is_incomplete)
 
 TEST(an_absolute_target_gives_its_path)
 {
-    const char *text = "GET http://example:80?q HTTP/1.0\r\nConnection: Keep-Alive\r\n\r\n";
+    const char *text =
+        "GET http://example:80?q HTTP/1.0\r\nHost: b\r\nConnection: Keep-Alive\r\n\r\n";
 
     assert_int_equal(http_parse_head(&head, text, strlen(text)), HTTP_COMPLETE);
     assert_true(weft_span_is(head.request.path, "/") && weft_span_is(head.request.query, "q"));
+    assert_true(weft_span_is(weft_http_header(&head.request, "Host"), "example:80"));
     assert_true(head.keep_alive);
 }
 
@@ -59,6 +61,7 @@ TEST(doubtful_requests_are_refused)
         const char *text;
     } cases[] = {
         {400, "GET / HTTP/1.1\r\n\r\n"},
+        {400, "GET / HTTP/1.1\r\nHost: a/b@c\r\n\r\n"},
         {400, GET "Host: b\r\n\r\n"},
         {400, GET "Name : value\r\n\r\n"},
         {400, GET "Name: a\r\n folded\r\n\r\n"},
@@ -121,7 +124,8 @@ TEST(a_damaged_request_never_yields_a_line_break_in_a_field)
 
 TEST(chunk_sizes_are_strict_hexadecimal)
 {
-    const char *wrong[] = {"", " 1", "0x1", "-1", "1 2", "1;a\rb", "fffffffffffffffff"};
+    const char *wrong[] = {
+        "", " 1", "0x1", "-1", "1 2", "0 ", "1;a=\"x", "1;a\rb", "fffffffffffffffff"};
     uint64_t size;
 
     assert_true(http_parse_chunk_size(span_of("0aF ;name=value"), &size));

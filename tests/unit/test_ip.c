@@ -143,6 +143,24 @@ TEST(other_networks_go_through_the_gateway_wherever_it_moves)
     assert_int_equal(send_udp(htonl(INADDR_LOOPBACK), 1), -ENETUNREACH);
 }
 
+TEST(absent_hosts_do_not_push_out_the_gateway_which_is_checked_each_minute)
+{
+    host->stack.ip.routes[0].mask = prefix_mask(16);
+    host_input(host, frame, build_arp(frame, 254, ARP_REPLY, 1));
+    for (uint32_t i = 0; i < 20000; i++)
+        for (send_udp(htonl(0x0a000100 + i), 1); host_output(host, frame);)
+            assert_int_equal(frame[0], 0xff);
+    assert_int_equal(send_udp(htonl(0xc0000201), 1), 0);
+    expect_ipv4(254, IPPROTO_UDP);
+
+    for (unsigned i = 0; i < 61; i++)
+        for (stack_advance(&host->stack, host->stack.now + WEFT_SECOND); host_output(host, frame);)
+            assert_int_equal(frame[0], 0xff);
+    assert_int_equal(send_udp(htonl(0xc0000201), 1), 0);
+    expect_arp(ARP_REQUEST, 254);
+    expect_ipv4(254, IPPROTO_UDP);
+}
+
 TEST(a_full_socket_drops_the_newest_and_counts)
 {
     struct flow flow;
@@ -223,6 +241,7 @@ int main(void)
         CASE(a_ping_is_answered_once_its_sender_is_known),
         CASE(an_absent_neighbor_fails_in_bounded_time_and_holds_nobody_up),
         CASE(other_networks_go_through_the_gateway_wherever_it_moves),
+        CASE(absent_hosts_do_not_push_out_the_gateway_which_is_checked_each_minute),
         CASE(a_full_socket_drops_the_newest_and_counts),
         CASE(every_cut_and_every_flipped_bit_is_dropped_and_counted),
         CASE(noise_behind_valid_checksums_does_no_harm),

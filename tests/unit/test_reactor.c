@@ -121,8 +121,19 @@ static int set_up(void *own, void *fail_on)
     return weft_sleep(WEFT_MILLISECOND);
 }
 
+static int sleep_for_ever(void *argument)
+{
+    return weft_sleep(WEFT_FOREVER);
+}
+
+static int leave_a_fiber(void *argument)
+{
+    return weft_spawn(NULL, sleep_for_ever, NULL);
+}
+
 static void tear_down(void *own, void *argument)
 {
+    assert_int_equal(weft_call_on_all(leave_a_fiber, NULL, NULL, SOON), 0);
     assert_int_equal(*(unsigned *)own, 100 + weft_reactor_id());
     assert_int_equal(weft_sleep(WEFT_MILLISECOND), 0);
     live_states--;

@@ -90,6 +90,28 @@ TEST(an_idle_connection_closes_at_its_deadline)
     stop(server);
 }
 
+static int await_too_much(weft_conn *conn, void *argument)
+{
+    static char buffer[MIB];
+
+    calls++;
+    assert_true(weft_read_exact(conn, buffer, sizeof buffer, 0) < 0);
+    return weft_idle(conn, WEFT_FOREVER);
+}
+
+TEST(a_read_that_takes_nothing_does_not_wake_an_idle_handler)
+{
+    static const char zeroes[200000];
+    weft_server *server = serve(await_too_much, NULL);
+    weft_conn *conn = connect_to(weft_server_address(server));
+
+    weft_write(conn, zeroes, sizeof zeroes, SOON);
+    weft_sleep(200 * WEFT_MILLISECOND);
+    assert_in_range(calls, 1, sizeof zeroes / 1000);
+    weft_abort(conn);
+    stop(server);
+}
+
 static int close_and_go_on(weft_conn *conn, void *argument)
 {
     say(conn, "bye");
@@ -225,6 +247,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(idle_connections_hold_no_fiber_and_keep_their_state),
         cmocka_unit_test(an_idle_connection_closes_at_its_deadline),
+        cmocka_unit_test(a_read_that_takes_nothing_does_not_wake_an_idle_handler),
         cmocka_unit_test(a_handler_keeps_its_handle_after_closing),
         cmocka_unit_test(a_stopped_server_lets_its_handlers_finish),
         cmocka_unit_test(a_cancelled_server_resets_its_connections),

@@ -236,7 +236,6 @@ TEST(closing_first_ends_in_time_wait)
     SEND(ACK | FIN, 1, 7);
     EXPECT(ACK, 7, 2);
     pass(50 * WEFT_SECOND);
-    SEND(RST, 2);
     SEND(ACK | FIN, 1, 7);
     EXPECT(ACK, 7, 2);
     pass(59 * WEFT_SECOND);
@@ -277,6 +276,41 @@ TEST(both_ends_close_at_once_and_a_later_syn_reopens)
     EXPECT(ACK, 2, 2);
     SEND(SYN, 100);
     EXPECT(SYN | ACK, 0, 101);
+}
+
+TEST(a_client_whose_new_syn_is_too_low_resets_time_wait_and_gets_in)
+{
+    struct peer_conn *conn = establish();
+
+    tcp_shutdown(&conn->tcp);
+    EXPECT(ACK | FIN, 1, 1);
+    SEND(ACK | FIN, 1, 2);
+    EXPECT(ACK, 2, 2);
+    SEND(SYN, (uint32_t)-1000);
+    EXPECT(ACK, 2, 2);
+    SEND(RST, 2);
+    assert_true(conn->closed && conn->error == 0);
+    SEND(SYN, (uint32_t)-1000);
+    EXPECT(SYN | ACK, 0, (uint32_t)-999);
+}
+
+TEST(an_orphan_resets_when_it_is_sent_more)
+{
+    tcp_close(&establish()->tcp);
+    EXPECT(ACK | FIN, 1, 1);
+    SEND(ACK, 1, 2, 10);
+    EXPECT(RST | ACK, 2, 1);
+}
+
+TEST(acks_stay_inside_a_closed_window_that_has_not_taken_the_fin)
+{
+    struct peer_conn *conn = establish();
+
+    SEND(ACK, 1, 1, .window = CLOSED_WINDOW);
+    tcp_shutdown(&conn->tcp);
+    EXPECT(ACK | FIN, 1, 1);
+    SEND(ACK, 1, 1, 10, CLOSED_WINDOW);
+    EXPECT(ACK, 1, 11);
 }
 
 TEST(an_orphan_does_not_wait_for_ever)
@@ -370,6 +404,18 @@ TEST(a_window_that_reopens_is_announced_unasked)
     SEND(ACK, BUFFER + 1, 1, 1);
     EXPECT(ACK, 1, BUFFER + 1, .window = CLOSED_WINDOW);
     conn_read_pattern(conn, BUFFER);
+    EXPECT(ACK, 1, BUFFER + 1, .window = BUFFER);
+}
+
+TEST(a_window_counts_as_open_only_once_a_segment_has_said_so)
+{
+    struct peer_conn *conn = establish();
+
+    fill_window();
+    queue_drop(&conn->input, conn->read = 5000);
+    SEND(ACK, BUFFER + 1, 1, .window = 1234);
+    SILENCE();
+    conn_read_pattern(conn, BUFFER - 5000);
     EXPECT(ACK, 1, BUFFER + 1, .window = BUFFER);
 }
 
@@ -475,6 +521,53 @@ TEST(the_timeout_follows_the_round_trip)
     EXPECT(ACK | PSH, 1, 1, 1);
 }
 
+TEST(the_timeout_catches_up_with_a_path_that_has_slowed)
+{
+    struct peer_conn *conn = establish();
+
+    for (uint32_t sent = 1; sent <= 50; sent++) {
+        conn_write_pattern(conn, 1);
+        for (unsigned step = 0; step < 5; step++, pass(100 * WEFT_MILLISECOND))
+            while (host_output(host, (uint8_t[FRAME_CAPACITY]){0})) {
+            }
+        SEND(ACK, 1, 1 + sent);
+    }
+    assert_in_range(host->counters.tcp_retransmit_timeouts, 1, 3);
+}
+
+static void send_icmp_error(uint8_t code, uint32_t seq, uint32_t mtu)
+{
+    uint8_t frame[FRAME_CAPACITY] = {0};
+    struct icmp_header *header = (struct icmp_header *)(frame + TRANSPORT_OFFSET);
+    struct ipv4_header *sent = (struct ipv4_header *)(header + 1);
+    const size_t size = sizeof *header + sizeof *sent + 8;
+
+    *header = (struct icmp_header){ICMP_UNREACHABLE, code, 0, htonl(mtu)};
+    *sent = (struct ipv4_header){IPV4_PLAIN, .protocol = IPPROTO_TCP, .source = host_ip(1),
+                                 .destination = host_ip(2)};
+    *(struct tcp_header *)(sent + 1) =
+        (struct tcp_header){htons(host_port), htons(PEER_PORT), htonl(host_isn + seq)};
+    header->checksum = htons((uint16_t)~plain_sum(0, header, size));
+    host_input(host, frame, build_ipv4(frame, 254, IPPROTO_ICMP, size));
+}
+
+TEST(icmp_errors_count_only_for_what_is_in_flight)
+{
+    conn_write_pattern(establish(), MSS);
+    EXPECT(ACK | PSH, 1, 1, MSS);
+    send_icmp_error(ICMP_TOO_BIG, 1 + MSS, 640);
+    send_icmp_error(ICMP_NO_PORT, 1, 0);
+    SILENCE();
+    send_icmp_error(ICMP_TOO_BIG, 1, 640);
+    EXPECT(ACK, 1, 1, 600);
+    EXPECT(ACK | PSH, 601, 1, 400);
+
+    host_connect(host, 2, PEER_PORT);
+    EXPECT(SYN);
+    send_icmp_error(ICMP_NO_PORT, 0, 0);
+    assert_int_equal(host->conn->error, -ECONNREFUSED);
+}
+
 TEST(three_duplicates_resend_and_a_partial_ack_resends_again)
 {
     struct peer_conn *conn = establish();
@@ -538,6 +631,9 @@ int main(void)
         CASE(closing_first_ends_in_time_wait),
         CASE(closing_second_ends_at_the_last_ack),
         CASE(both_ends_close_at_once_and_a_later_syn_reopens),
+        CASE(a_client_whose_new_syn_is_too_low_resets_time_wait_and_gets_in),
+        CASE(an_orphan_resets_when_it_is_sent_more),
+        CASE(acks_stay_inside_a_closed_window_that_has_not_taken_the_fin),
         CASE(an_orphan_does_not_wait_for_ever),
         CASE(only_an_exact_reset_is_believed),
         CASE(abort_drops_the_queue_and_resets),
@@ -545,6 +641,7 @@ int main(void)
         CASE(overlapping_pieces_are_put_together_and_each_draws_a_duplicate),
         CASE(a_gap_that_is_never_filled_gives_its_frames_back),
         CASE(a_window_that_reopens_is_announced_unasked),
+        CASE(a_window_counts_as_open_only_once_a_segment_has_said_so),
         CASE(a_fin_gets_through_a_closed_window),
         CASE(probes_back_off_and_go_on_while_they_are_answered),
         CASE(a_window_that_shrinks_over_data_in_flight_is_probed),
@@ -552,6 +649,8 @@ int main(void)
         CASE(slow_start_doubles_from_ten_segments),
         CASE(a_timeout_resends_one_segment_backs_off_and_gives_up),
         CASE(the_timeout_follows_the_round_trip),
+        CASE(the_timeout_catches_up_with_a_path_that_has_slowed),
+        CASE(icmp_errors_count_only_for_what_is_in_flight),
         CASE(three_duplicates_resend_and_a_partial_ack_resends_again),
         CASE(random_segments_break_no_invariant),
     };

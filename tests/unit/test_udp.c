@@ -77,6 +77,26 @@ TEST(overload_keeps_order_and_counts_every_drop)
     weft_udp_close(receiver);
 }
 
+static int send_until_cancelled(void *udp)
+{
+    int error;
+
+    while (!(error = weft_udp_send(udp, weft_udp_address(udp), "a", 1, SOON))) {
+    }
+    return error;
+}
+
+TEST(a_sender_that_never_has_to_wait_still_shares_the_reactor)
+{
+    weft_udp *udp = open_socket();
+    weft_fiber *sender = spawn(send_until_cancelled, udp);
+
+    weft_sleep(WEFT_MILLISECOND);
+    weft_cancel(sender);
+    assert_int_equal(join(sender), -ECANCELED);
+    weft_udp_close(udp);
+}
+
 static int receive_one(void *udp)
 {
     return (int)weft_udp_read(udp, &(char){0}, 1, NULL, SOON);
@@ -143,6 +163,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_datagram_tells_where_and_when_and_whether_it_was_cut),
         cmocka_unit_test(overload_keeps_order_and_counts_every_drop),
+        cmocka_unit_test(a_sender_that_never_has_to_wait_still_shares_the_reactor),
         cmocka_unit_test(close_wakes_a_receiver_and_frees_the_port_at_once),
         cmocka_unit_test(every_reactor_serves_and_a_flow_keeps_its_owner),
     };
