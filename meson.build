@@ -101,6 +101,7 @@ foreach name, sources : programs
     install_rpath: get_option('prefix') / get_option('libdir'),
     install: true)
 endforeach
+executable('bare-loop', 'bench/bare_loop.c')
 executable('minimal', 'examples/minimal.c', dependencies: weft_dep)
 
 subdir('tests')

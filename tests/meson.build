@@ -10,6 +10,7 @@ unit_tests = {
   'queue': [],
   'text': [],
   'http_parser': [],
+  'owner': [],
   'ip': 'unit/host.c',
   'tcp': 'unit/host.c',
   'tcp_transfer': 'unit/host.c',

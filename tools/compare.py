@@ -85,6 +85,13 @@ def weft(options: list[str], run: Run) -> Iterator[Program]:
         server.stop()
 
 
+@contextmanager
+def bare_loop(run: Run) -> Iterator[Program]:
+    with Program(["taskset", "-c", SERVER_CPU, BUILD / "bare-loop", str(PORT)]) as server:
+        wait_for(is_listening, "the bare loop")
+        yield server
+
+
 def weft_on_memif(run: Run) -> AbstractContextManager[Program]:
     return weft(rigs.memif("server", run.scratch / "memif", rigs.WEFT_IP), run)
 
@@ -124,9 +131,26 @@ def measure(server: Server, load: Load, run: Run) -> Result:
 
 
 def on_loopback(load: Load) -> dict[str, Load]:
-    servers: dict[str, Server] = {"nginx": nginx}
+    servers: dict[str, Server] = {"nginx": nginx, "bare loop": bare_loop}
     servers |= {driver: partial(weft, ["--driver", driver]) for driver in ("io_uring", "epoll")}
     return {name: partial(measure, server, load) for name, server in servers.items()}
+
+
+def across_veth(server: Server, load: Load, run: Run, steered: bool = False) -> Result:
+    """If `steered`, the kernel's receive work for the server is done on the server's core."""
+    with rigs.veth() as link:
+        link.weft.run(f"ip address add {rigs.WEFT_IP}/16 dev weft0")
+        if steered:
+            link.weft.run("unshare --mount sh -c 'mount -t sysfs sysfs /sys && echo "
+                          f"{1 << int(SERVER_CPU):x} >/sys/class/net/weft0/queues/rx-0/rps_cpus'")
+        with link.weft.entered(), server(run), link.peer.entered():
+            return load(run)
+
+
+def on_veth(load: Load) -> dict[str, Load]:
+    return {"nginx, with RPS": partial(across_veth, nginx, load, steered=True),
+            "nginx": partial(across_veth, nginx, load),
+            "xdp": partial(across_veth, partial(weft, rigs.xdp("weft0")), load)}
 
 
 @dataclass(frozen=True)
@@ -144,6 +168,10 @@ BENCHMARKS = {
                            on_loopback(partial(wrk, 128, 16))),
     "latency": Benchmark("Median microseconds, 1 connection",
                          on_loopback(partial(wrk, 1, 1)), "median_us"),
+    "veth-wrk": Benchmark("Requests a second on a veth, 128 connections, from wrk",
+                          on_veth(partial(wrk, 128, 1, host=rigs.WEFT_IP))),
+    "veth-xdp": Benchmark("Requests a second on a veth, 128 connections, from weft-bench on AF_XDP",
+                          on_veth(partial(weft_bench, rigs.xdp("peer0")))),
 }
 
 
@@ -161,14 +189,21 @@ def compare(benchmark: Benchmark, rounds: int, run: Run) -> None:
 
 def measure_idle(run: Run) -> None:
     print("\nPercent of a core, idle after load, with 100 connections open")
-    for driver in ("io_uring", "epoll"):
-        with weft(["--driver", driver], run) as server, ExitStack() as clients:
-            wrk(128, 1, run)
+    drivers = {"io_uring": ["--driver", "io_uring"], "epoll": ["--driver", "epoll"],
+               "xdp": rigs.xdp("weft0"), "dpdk": rigs.af_packet("weft0", 1)}
+    for name, options in drivers.items():
+        with rigs.veth() as link, ExitStack() as stack:
+            if name != "dpdk":
+                link.weft.run(f"ip address add {rigs.WEFT_IP}/16 dev weft0")
+            stack.enter_context(link.weft.entered())
+            server = stack.enter_context(weft(options, run))
+            stack.enter_context(link.peer.entered())
+            wrk(128, 1, run, rigs.WEFT_IP)
             for _ in range(100):
-                clients.enter_context(socket.create_connection(("127.0.0.1", PORT)))
+                stack.enter_context(socket.create_connection((rigs.WEFT_IP, PORT)))
             before = server.cpu_seconds()
             time.sleep(run.seconds)
-            print(f"  {driver:16}{(server.cpu_seconds() - before) / run.seconds * 100:12.3f}")
+            print(f"  {name:16}{(server.cpu_seconds() - before) / run.seconds * 100:12.3f}")
 
 
 def main() -> None:
@@ -180,11 +215,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(names):
         parser.error(f"no benchmark is named {', '.join(unknown)}")
+    if os.geteuid() != 0:
+        parser.error("it needs root, to make its networks and reserve hugepages")
 
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as rig:
-        if os.geteuid() == 0:
-            rig.enter_context(rig.enter_context(rigs.Namespace()).entered())
-            rig.enter_context(rigs.free_hugepages(128))
+    with (tempfile.TemporaryDirectory() as scratch, rigs.free_hugepages(128),
+          rigs.Namespace() as host, host.entered()):
         run = Run(arguments.seconds, Path(scratch))
         for name in arguments.names or names:
             if name == "idle":

@@ -105,3 +105,13 @@ def memif(role: str, socket: Path, ip: str) -> list[str]:
     """Options for one end of a shared-memory link."""
     device = f"net_memif0,role={role},socket={socket},socket-abstract=no"
     return ["--driver", "dpdk", "--device", device, "--ip", f"{ip}/16"]
+
+
+def af_packet(interface: str, queues: int) -> list[str]:
+    """Options for DPDK, with WEFT_IP, on a kernel interface that has no address itself."""
+    device = f"net_af_packet0,iface={interface},framecnt=4096,qpairs={queues}"
+    return ["--driver", "dpdk", "--device", device, "--ip", f"{WEFT_IP}/16"]
+
+
+def xdp(interface: str) -> list[str]:
+    return ["--driver", "xdp", "--device", interface]

@@ -268,7 +268,7 @@ void arp_input(struct stack *stack, struct frame *frame)
         DROP(stack, frame, frames_malformed);
         return;
     }
-    if (memcmp(packet->sender_mac, stack->ip.mac, MAC_SIZE) == 0) {
+    if (ip_is_local(&stack->ip, packet->sender_ip)) {
         DROP(stack, frame, frames_not_ours);
         return;
     }

@@ -162,7 +162,8 @@ static inline bool stack_divert(struct stack *stack, const struct frame *frame,
 /* Frees a frame and counts why. */
 #define DROP(stack, frame, counter) (COUNT(stack, counter), frame_free(&(stack)->frames, (frame)))
 
-/* Fills in the Ethernet header and queues the frame. Precondition: the output has room. */
+/* Fills in the Ethernet header and queues the frame. It loops back if `to` is stack->ip.mac itself,
+ * not just equal: a tap's two ends share an address. Precondition: the output has room. */
 static inline void ether_output(struct stack *stack, struct frame *frame, const uint8_t *to,
                                 uint16_t type)
 {
@@ -172,7 +173,7 @@ static inline void ether_output(struct stack *stack, struct frame *frame, const 
     memcpy(header->destination, to, MAC_SIZE);
     memcpy(header->source, stack->ip.mac, MAC_SIZE);
     header->type = htons(type);
-    if (unlikely(memcmp(to, stack->ip.mac, MAC_SIZE) == 0))
+    if (unlikely(to == stack->ip.mac))
         batch = &stack->looped;
     batch->frames[batch->count++] = frame;
 }

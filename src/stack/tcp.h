@@ -52,6 +52,7 @@ struct tcp {
 
     uint32_t path_generation; /* the stack's, when `next_mac` was looked up */
     uint8_t next_mac[MAC_SIZE];
+    bool to_self;
 
     /* What tcp_output has to do. */
     bool ack_owed;

@@ -80,7 +80,8 @@ static inline void transmit(struct tcp *tcp, struct frame *frame, struct outgoin
     segment.ack = tcp->rcv_nxt;
     write_header(tcp->stack, frame, &tcp->flow, &segment);
     ipv4_wrap(frame, &tcp->flow, IPPROTO_TCP, sizeof(struct tcp_header) + segment.body_size);
-    ether_output(tcp->stack, frame, tcp->next_mac, ETHER_TYPE_IPV4);
+    ether_output(tcp->stack, frame, unlikely(tcp->to_self) ? tcp->stack->ip.mac : tcp->next_mac,
+                 ETHER_TYPE_IPV4);
     tcp->ack_owed = false;
 }
 
@@ -268,6 +269,7 @@ SLOW_PATH static bool find_path(struct tcp *tcp)
     if (!mac)
         return false;
     memcpy(tcp->next_mac, mac, MAC_SIZE);
+    tcp->to_self = mac == stack->ip.mac;
     tcp->mss = MIN(tcp->mss, tcp_own_mss(stack));
     tcp->path_generation = stack->path_generation;
     return true;

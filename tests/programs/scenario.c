@@ -159,6 +159,49 @@ static int reply_carelessly(weft_request *request, void *argument)
                : weft_http_reply(request, 200, NULL, text, strlen(text));
 }
 
+#define PEER "198.18.0.2:9"
+
+/* The first datagram waits for ARP. After it come 20 bursts of 1,000, more than there are frames.
+ */
+static int send_bursts(void *argument)
+{
+    weft_address peer;
+    weft_udp *udp;
+    int error = weft_udp_open(&udp, ":0");
+
+    weft_address_parse(&peer, PEER);
+    for (uint32_t number = 0; number <= 20000 && !error; number++) {
+        error = weft_udp_send(udp, &peer, &number, sizeof number, WEFT_FOREVER);
+        if (number % 1000 == 0)
+            weft_sleep((number == 0 ? 200 : 20) * WEFT_MILLISECOND);
+    }
+    return error;
+}
+
+static int connect_many(void *argument)
+{
+    weft_conn *conn;
+    int error = 0;
+
+    for (int i = 0; i < 1000 && !error; i++)
+        error = weft_connect(&conn, PEER, WEFT_FOREVER);
+    return error;
+}
+
+/* The last reactor goes first, since it is the one that may have no queue. */
+static int run_and_stay(int (*function)(void *), unsigned reactors)
+{
+    int result = 0;
+
+    weft_ready();
+    for (unsigned i = 1; i <= reactors && result == 0; i++)
+        weft_call_on(weft_reactor_count() - i, function, NULL, &result, WEFT_FOREVER);
+    if (result < 0)
+        return result;
+    weft_log(WEFT_INFO, "done");
+    return weft_sleep(WEFT_FOREVER);
+}
+
 static int hang(void)
 {
     weft_ready();
@@ -179,6 +222,10 @@ static int start(void *argument)
         return weft_http_serve("127.0.0.1:0", reply_carelessly, NULL);
     if (strcmp(name, "stop-during-flood") == 0)
         return stop_during_flood();
+    if (strcmp(name, "burst") == 0)
+        return run_and_stay(send_bursts, 1);
+    if (strcmp(name, "connect-many") == 0)
+        return run_and_stay(connect_many, weft_reactor_count());
     if (strcmp(name, "order") == 0)
         return show_order();
     return strcmp(name, "hang") == 0 ? hang() : -EINVAL;

@@ -44,6 +44,12 @@ def errors_in(done):
     return [line for line in parse_log(done.stderr) if line["level"] == "error"]
 
 
+def check_one_message(done, status, cause, fix=""):
+    assert done.returncode == status and len(done.stderr.splitlines()) == 1, done.stderr
+    message = errors_in(done)[0]
+    assert cause in message["msg"] and fix in message["fix"]
+
+
 @cache
 def lack_of(feature):
     """Why this machine or build cannot offer the feature, or None."""
@@ -126,13 +132,10 @@ class Rig:
 def bypass_rig(stack, driver, queues, reactors):
     need("root", *(["two CPUs"] if reactors > 1 else []))
     link = stack.enter_context(rigs.veth(queues))
-    options = ["--driver", driver, "--cpus", ",".join(map(str, CPUS[:reactors])), "--device"]
+    options = ["--cpus", ",".join(map(str, CPUS[:reactors]))]
     if driver == "xdp":
         link.weft.run(f"ip address add {rigs.WEFT_IP}/16 dev weft0")
-        options += ["weft0"]
-    else:
-        options += [f"net_af_packet0,iface=weft0,framecnt=4096,qpairs={queues}",
-                    "--ip", f"{rigs.WEFT_IP}/16"]
+    options += rigs.xdp("weft0") if driver == "xdp" else rigs.af_packet("weft0", queues)
     return Rig(options, rigs.WEFT_IP, rigs.PEER_IP, link)
 
 

@@ -5,19 +5,13 @@ import socket
 
 import pytest
 
-from support import (BUILD, CPUS, HTTPD, NULL_DEVICE, ROOT, TESTS, WITHOUT_PRIVILEGES, errors_in,
-                     get, need, port_of, run)
+from support import (BUILD, CPUS, HTTPD, NULL_DEVICE, ROOT, TESTS, WITHOUT_PRIVILEGES,
+                     check_one_message, get, need, port_of, run)
 from tools import rigs
 from tools.program import Program
 
 ANY_PORT = ["--listen", "127.0.0.1:0"]
 DPDK = ["--driver", "dpdk", "--ip", "198.18.0.1/16", "--cpus", CPUS[0]]
-
-
-def check_one_message(done, status, cause, fix=""):
-    assert done.returncode == status and len(done.stderr.splitlines()) == 1, done.stderr
-    message = errors_in(done)[0]
-    assert cause in message["msg"] and fix in message["fix"]
 
 
 @pytest.mark.parametrize("options, cause", [
@@ -58,7 +52,7 @@ def test_by_default_there_is_a_reactor_for_each_cpu_of_the_mask():
         assert server.line(msg="ready")["reactors"] == "1"
 
 
-@pytest.mark.parametrize("program", ["weft-httpd", "weft-echo", "weft-bench"])
+@pytest.mark.parametrize("program", ["weft-httpd", "weft-echo", "weft-proxy", "weft-bench"])
 def test_the_reference_page_is_what_help_prints(program):
     page = (ROOT / "docs/options.md").read_text()
     own, common = run(BUILD / program, "--help").stdout.split("\nOptions of every Weft program:\n")

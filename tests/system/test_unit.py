@@ -14,7 +14,7 @@ def check(name, *options, prefix=()):
     return done.stderr
 
 
-@pytest.mark.parametrize("name", ["timer", "queue", "text", "http_parser", "ip", "tcp",
+@pytest.mark.parametrize("name", ["timer", "queue", "text", "http_parser", "owner", "ip", "tcp",
                                   "tcp_transfer", "fiber"])
 def test_part(name):
     check(name)

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <weft/weft.h>
 
+#include "base/topology.h"
 #include "runtime/cpus.h"
 #include "support.h"
 
@@ -126,6 +127,35 @@ TEST(the_tightest_quota_up_the_hierarchy_counts)
     nftw(root, remove_entry, 8, FTW_DEPTH);
 }
 
+TEST(queues_are_matched_to_cpus_by_their_interrupts_names)
+{
+    const char *irqs[][2] = {{"eth0-TxRx-0\n", "7\n"},
+                             {"mlx5_comp1@pci:0000:3b:00.0\n", "3-4\n"},
+                             {"virtio1-input.3\n", "12\n"},
+                             {"virtio1-output.2\n", "5\n"},
+                             {"mlx5_async2@pci:0000:3b:00.0\n", "5\n"},
+                             {"eth0-TxRx-9\n", "5\n"}};
+    const int expected[] = {7, 3, -1, 12};
+    char root[] = "/tmp/weft-topology-XXXXXX";
+    char list[16];
+    int cpus[4];
+
+    REQUIRE(mkdtemp(root));
+    for (size_t i = 0; i < COUNT_OF(irqs); i++) {
+        put_file(root, WEFT_TEXT("sys/class/net/eth0/device/msi_irqs/%zu", 40 + i), "msix\n");
+        put_file(root, WEFT_TEXT("sys/kernel/irq/%zu/actions", 40 + i), irqs[i][0]);
+        put_file(root, WEFT_TEXT("proc/irq/%zu/effective_affinity_list", 40 + i), irqs[i][1]);
+    }
+    topology_queue_cpus(root, "eth0", cpus, COUNT_OF(cpus));
+    assert_memory_equal(cpus, expected, sizeof cpus);
+
+    put_file(root, "sys/bus/pci/devices/0000:3b:00.0/local_cpulist", "0-7,16-23\n");
+    assert_true(topology_local_cpus(root, "3b:00.0,rxq_cqe_comp_en=0", list, sizeof list));
+    assert_string_equal(list, "0-7,16-23");
+    assert_false(topology_local_cpus(root, "eth0", list, sizeof list));
+    nftw(root, remove_entry, 8, FTW_DEPTH);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -134,6 +164,7 @@ int main(void)
         cmocka_unit_test(addresses_come_back_in_plain_form),
         cmocka_unit_test(cpu_lists_take_ranges_and_spaces),
         cmocka_unit_test(the_tightest_quota_up_the_hierarchy_counts),
+        cmocka_unit_test(queues_are_matched_to_cpus_by_their_interrupts_names),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,49 @@
+"""What depends on the DPDK device: offloads, receive interrupts, and sleeping."""
+
+import json
+import time
+
+import pytest
+
+from support import BUILD, CPUS, HTTPD, NULL_DEVICE, Rig, check_echo, need, run
+from tools import rigs
+from tools.program import Program
+
+
+def test_a_device_that_finishes_and_checks_checksums():
+    need("dpdk", "root")
+    rig = Rig(["--driver", "dpdk", "--device", "net_tap0,iface=tap0", "--ip", f"{rigs.WEFT_IP}/16",
+               "--cpus", str(CPUS[0])], rigs.WEFT_IP)
+    with rig.programs:
+        server, address = rig.serve(BUILD / "weft-echo")
+        run("ip", "address", "add", f"{rigs.PEER_IP}/16", "dev", "tap0", check=True)
+        check_echo(rig.connect(address), 1 << 20)
+        assert run("nc", "-u", "-w1", *address, input="datagram").stdout == "datagram"
+        assert server.stop()["tcp_segments_sent"] > 700
+
+
+def test_receive_interrupts_wake_a_sleeping_reactor(tmp_path):
+    need("dpdk", "root", "two CPUs")
+    path = tmp_path / "vhost"
+    with rigs.free_hugepages(80), Program([
+            HTTPD, "--listen", f"{rigs.WEFT_IP}:80", "--cpus", str(CPUS[0]), "--driver", "dpdk",
+            "--device", f"net_vhost0,iface={path}", "--ip", f"{rigs.WEFT_IP}/16"]) as server:
+        server.line(msg="ready")
+        done = run(BUILD / "weft-bench", "http", f"http://{rigs.WEFT_IP}/sleep?ms=20", "--json",
+                   "--connections", "1", "--duration", "1s", "--cpus", CPUS[1], "--driver", "dpdk",
+                   "--device", f"net_virtio_user0,path={path}", "--ip", f"{rigs.PEER_IP}/16")
+        assert done.returncode == 0, done.stderr + server.log()
+    requests = json.loads(done.stdout)["requests"]
+    sleeps = int(done.stderr.split("sleeps=")[1].split()[0])
+    # Backing off would take twenty or more sleeps for each wait of 20 ms.
+    assert "mode=interrupts" in done.stderr and requests > 5 and sleeps < 10 * requests
+
+
+@pytest.mark.parametrize("spin, sleeps", [("100us", True), ("forever", False)])
+def test_without_interrupts_it_backs_off_unless_told_to_spin(spin, sleeps):
+    need("dpdk")
+    with Program([HTTPD, "--listen", "bypass::80", "--cpus", str(CPUS[0]), "--spin", spin,
+                  *NULL_DEVICE]) as server:
+        assert server.line(msg="ready")["mode"] == "polling"
+        time.sleep(0.2)
+        assert ("sleeps" in server.stop()) == sleeps

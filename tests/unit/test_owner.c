@@ -1,0 +1,106 @@
+/* Which reactor owns a flow, and which polls a queue. */
+#include <arpa/inet.h>
+
+#include "bypass/owner.h"
+#include "support.h"
+
+/* The key and the vectors of Microsoft's RSS verification suite. */
+static const uint8_t key[RSS_KEY_USED] = {0x6d, 0x5a, 0x56, 0xda, 0x25, 0x5b, 0x0e, 0xc2,
+                                          0x41, 0x67, 0x25, 0x3d, 0x43, 0xa3, 0x8f, 0xb0};
+
+static struct packet_device device;
+static struct owner_map map;
+
+/* The table spreads over the first `used` queues. A size of 0 is a device without RSS. */
+static void describe(unsigned queues, unsigned used, unsigned table_size, unsigned reactors)
+{
+    device = (struct packet_device){.queue_count = queues, .rss.table_size = table_size};
+    memcpy(device.rss.key, key, sizeof key);
+    for (unsigned i = 0; i < table_size; i++)
+        device.rss.table[i] = (uint16_t)(i % used);
+    for (unsigned queue = 0; queue < queues; queue++)
+        device.reactor_of_queue[queue] = (uint16_t)(queue % reactors);
+    owner_map_init(&map, &device, reactors);
+}
+
+TEST(the_hash_is_the_one_that_devices_compute)
+{
+    describe(2, 2, 128, 2);
+    assert_int_equal(
+        owner_hash(&map, &(struct flow){inet_addr("161.142.100.80"), inet_addr("66.9.149.187"),
+                                        htons(1766), htons(2794)}),
+        0x51ccc178);
+    assert_int_equal(
+        owner_hash(&map, &(struct flow){inet_addr("65.69.140.83"), inet_addr("199.92.111.2"),
+                                        htons(4739), htons(14230)}),
+        0xc626b0ea);
+}
+
+static unsigned entries_at_home(void)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < device.rss.table_size; i++)
+        count += map.reactors[i] == device.reactor_of_queue[device.rss.table[i]];
+    return count;
+}
+
+static void expect_even_shares(unsigned reactors)
+{
+    unsigned shares[64] = {0};
+
+    for (unsigned i = 0; i < map.table_size; i++)
+        shares[map.reactors[i]]++;
+    for (unsigned reactor = 0; reactor < reactors; reactor++)
+        assert_in_range(shares[reactor], map.table_size / reactors, map.table_size / reactors + 1);
+}
+
+TEST(owners_follow_rss_when_it_gives_every_reactor_flows)
+{
+    describe(7, 7, 128, 3);
+    assert_true(map.follows_rss);
+    assert_int_equal(entries_at_home(), 128);
+}
+
+TEST(otherwise_shares_are_even_and_as_many_stay_at_home_as_can)
+{
+    describe(2, 2, 128, 8);
+    assert_false(map.follows_rss);
+    expect_even_shares(8);
+    assert_int_equal(entries_at_home(), 2 * 128 / 8);
+
+    describe(4, 1, 512, 3);
+    expect_even_shares(3);
+    describe(4, 4, 0, 5);
+    expect_even_shares(5);
+    describe(2, 4, 128, 2); /* its table names queues that it does not have */
+    assert_false(map.follows_rss);
+    expect_even_shares(2);
+}
+
+TEST(a_queue_goes_to_the_reactor_on_its_cpu_unless_that_has_its_share)
+{
+    const int reactor_cpus[] = {4, 5, 6};
+    const int queue_cpus[] = {6, 6, 6, 0, -1, 4};
+    const uint16_t expected[] = {2, 2, 1, 0, 1, 0};
+
+    device.queue_count = COUNT_OF(queue_cpus);
+    assign_queues(&device, queue_cpus, reactor_cpus, COUNT_OF(reactor_cpus));
+    assert_memory_equal(device.reactor_of_queue, expected, sizeof expected);
+
+    device.queue_count = 1;
+    assign_queues(&device, queue_cpus, reactor_cpus, COUNT_OF(reactor_cpus));
+    assert_int_equal(device.reactor_of_queue[0], 2);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_hash_is_the_one_that_devices_compute),
+        cmocka_unit_test(owners_follow_rss_when_it_gives_every_reactor_flows),
+        cmocka_unit_test(otherwise_shares_are_even_and_as_many_stay_at_home_as_can),
+        cmocka_unit_test(a_queue_goes_to_the_reactor_on_its_cpu_unless_that_has_its_share),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
