@@ -54,3 +54,11 @@ def test_each_header_stands_alone_in_strict_c(prefix):
         done = run("cc", "-std=c11", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", "-xc", "-",
                    "-I", prefix / "include", input=f"#include <weft/{header.name}>\n")
         assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/http.md"])
+def test_the_code_in_the_docs_builds(prefix, page):
+    code = re.search(r"```c\n(.*?)```", (ROOT / page).read_text(), re.S)[1]
+    done = run("sh", "-c", "cc -Wall -Werror -xc - $(pkg-config --cflags --libs weft)", input=code,
+               cwd=prefix, env={"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")})
+    assert done.returncode == 0, done.stderr

@@ -1,6 +1,7 @@
 """Options, the choice of driver, and each way that starting can fail."""
 
 import errno
+import re
 import socket
 
 import pytest
@@ -129,3 +130,9 @@ def test_dpdk_leaves_the_callers_affinity_alone():
 
 def test_only_the_dpdk_module_links_dpdk():
     assert "librte" not in run("ldd", HTTPD).stdout
+
+
+def test_every_counter_is_in_the_docs():
+    counters = re.findall(r"^ +X\((\w+)\)", (ROOT / "src/base/counters.h").read_text(), re.M)
+    page = (ROOT / "docs/limits.md").read_text()
+    assert counters and [name for name in counters if f"`{name}`" not in page] == []
