@@ -5,6 +5,7 @@ if not cmocka.found() or not seccomp.found()
   subdir_done()
 endif
 
+libm = cc.find_library('m')
 unit_tests = {
   'timer': [],
   'queue': [],
@@ -24,7 +25,7 @@ foreach name, support : unit_tests
   executable('test_' + name, 'unit/test_' + name + '.c', support,
     include_directories: private_includes,
     link_with: internal,
-    dependencies: [cmocka, cc.find_library('m')])
+    dependencies: [cmocka, libm])
 endforeach
 
 foreach name : ['conformance_peer', 'scenario']

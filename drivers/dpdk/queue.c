@@ -178,11 +178,11 @@ int dpdk_open_queue(struct packet_device *packet, unsigned reactor, struct packe
         return problem_no_memory(problem);
     *queue =
         (struct dpdk_queue){{&ops, queue->interrupt_fds}, device->pools[reactor], device->port};
-    for (uint16_t index = 0; index < packet->queue_count; index++) {
+    for (unsigned index = 0; index < packet->queue_count; index++) {
         if (packet->reactor_of_queue[index] != reactor)
             continue;
         queue->interrupt_fds[queue->count] = device->interrupt_fds[index];
-        queue->indexes[queue->count++] = index;
+        queue->indexes[queue->count++] = (uint16_t)index;
     }
     queue->packet.wake_fd_count = device->interrupts ? queue->count : 0;
     *out = &queue->packet;

@@ -21,13 +21,12 @@ void owner_map_init(struct owner_map *map, const struct packet_device *device,
 /* The hash that a device computes for a packet that arrives on the flow. */
 static inline uint32_t owner_hash(const struct owner_map *map, const struct flow *flow)
 {
-    const struct flow inbound = {flow->remote_ip, flow->local_ip, flow->remote_port,
-                                 flow->local_port};
-    const uint8_t *bytes = (const uint8_t *)&inbound;
+    const uint32_t words[] = {ntohl(flow->remote_ip), ntohl(flow->local_ip),
+                              (uint32_t)ntohs(flow->remote_port) << 16 | ntohs(flow->local_port)};
     uint32_t hash = 0;
 
     for (unsigned i = 0; i < FLOW_BYTES; i++)
-        hash ^= map->toeplitz[i][bytes[i]];
+        hash ^= map->toeplitz[i][words[i / 4] >> (24 - i % 4 * 8) & 0xff];
     return hash;
 }
 
