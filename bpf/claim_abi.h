@@ -13,7 +13,14 @@ enum claim_protocol { CLAIM_TCP, CLAIM_UDP };
 #define CLAIM_ADDRESS(word) ((__u32)((word) >> 32))
 #define CLAIM_COUNT(word) ((__u32)(word))
 
+/* An outgoing connection claims only its own flow: the host's NAT may use the same port for others.
+ */
+#define CLAIM_FLOW(local_ip, remote_ip, remote_port)                                               \
+    ((__u64)(remote_ip) << 32 | (__u32)(remote_port) << 16 | (__u16)((local_ip) ^ (local_ip) >> 16))
+
 struct claims {
-    __u32 addresses[CLAIM_MAX_ADDRESSES]; /* the interface's, and then zeroes */
+    __u32 addresses[CLAIM_MAX_ADDRESSES]; /* the interface's; 0 in a free slot */
     __u64 ports[2][65536];
+    __u64 flows[65536]; /* by local port; 0 for none */
+    __u32 stray_queue;  /* 1 more than a queue that had Weft's packets and no socket */
 };

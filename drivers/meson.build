@@ -17,6 +17,7 @@ endif
 
 if have_xdp
   library_sources += files(
+    'xdp/claims.c',
     'xdp/device.c',
     'xdp/follower.c',
     'xdp/netlink.c',

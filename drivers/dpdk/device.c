@@ -147,7 +147,7 @@ static int start(struct dpdk_device *device, const struct dpdk_request *request)
     for (uint16_t queue = 0; queue < device->packet.queue_count && device->interrupts; queue++) {
         device->interrupt_fds[queue] = rte_eth_dev_rx_intr_ctl_q_get_fd(device->port, queue);
         device->interrupts = device->interrupt_fds[queue] >= 0 &&
-                             rte_eth_dev_rx_intr_disable(device->port, queue) == 0;
+                             rte_eth_dev_rx_intr_disable(device->port, queue) != -ENOTSUP;
     }
     device->packet.mode = device->interrupts ? "interrupts" : "polling";
     if (device->packet.queue_count > 1)

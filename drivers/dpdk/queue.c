@@ -26,14 +26,19 @@ static struct dpdk_queue *queue_of(struct packet_queue *packet)
 
 static bool set_interrupts(struct dpdk_queue *queue, bool on)
 {
+    /* Some drivers change one mask for all queues, unguarded. Only a reactor that idles comes here.
+     */
+    static rte_spinlock_t lock = RTE_SPINLOCK_INITIALIZER;
     bool done = true;
 
+    rte_spinlock_lock(&lock);
     for (unsigned i = 0; i < queue->count; i++) {
         if (on)
             eventfd_read(queue->interrupt_fds[i], &(eventfd_t){0});
         done &= (on ? rte_eth_dev_rx_intr_enable
                     : rte_eth_dev_rx_intr_disable)(queue->port, queue->indexes[i]) == 0;
     }
+    rte_spinlock_unlock(&lock);
     queue->interrupts_on = on;
     return done;
 }
@@ -51,6 +56,8 @@ static enum doze doze(struct packet_queue *packet)
         queue->about_to_sleep = false;
         return DOZE_UNTIL_WOKEN;
     }
+    if (queue->interrupts_on) /* for mlx5, this is what takes the last event */
+        set_interrupts(queue, false);
     queue->about_to_sleep = set_interrupts(queue, true);
     return queue->about_to_sleep ? DOZE_NOT_YET : DOZE_BLIND;
 }

@@ -7,7 +7,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/topology.h"
 
 enum { TOEPLITZ = 1 << 0, MAX_KEY_SIZE = 256 };
@@ -65,19 +64,6 @@ static int read_queues(struct xdp_device *device, struct problem *problem)
     return 0;
 }
 
-static int read_port_range(struct shared_host *host, struct problem *problem)
-{
-    static const char *const path = "/proc/sys/net/ipv4/ip_local_port_range";
-    char text[32];
-    char *last;
-
-    if (!file_read(path, text, sizeof text))
-        return problem_set(problem, -ENOENT, "mount /proc", "cannot read %s", path);
-    host->first_source_port = (uint16_t)strtoul(text, &last, 10);
-    host->last_source_port = (uint16_t)strtoul(last, NULL, 10);
-    return 0;
-}
-
 static void close_device(struct packet_device *packet)
 {
     struct xdp_device *device = container_of(packet, struct xdp_device, packet);
@@ -125,11 +111,12 @@ int xdp_open(const struct xdp_request *request, struct bypass_config *config,
     int error = program_load(device, problem);
 
     if (!error)
+        error = claims_init(device, problem);
+    if (!error)
         error = follower_start(device, &config->ip, problem);
     if (!error)
         error = check_interface(request->interface, &config->ip, problem);
-    if (!error)
-        error = read_port_range(&device->host, problem);
+
     if (!error)
         error = program_attach(device, problem);
     if (!error)

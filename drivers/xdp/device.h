@@ -1,6 +1,7 @@
-/* What the parts of the AF_XDP driver share. The device is read-only once it is open. */
+/* What the parts of the AF_XDP driver share. Once the device is open, only its claims change. */
 #pragma once
 
+#include "claim_abi.h"
 #include "xdp/xdp.h"
 
 #define XDP_CAPABILITY_FIX                                                                         \
@@ -17,6 +18,10 @@ struct xdp_device {
     int link; /* the program's attachment, which ends when this closes; or -1 */
     bool native;
     struct follower *follower;
+
+    struct claims *claims;
+    _Atomic unsigned flow_count;
+    bool reserved_ports[UINT16_MAX + 1];
 };
 
 /* program.c */
@@ -25,7 +30,12 @@ int program_load(struct xdp_device *device, struct problem *problem);
 int program_attach(struct xdp_device *device, struct problem *problem);
 void program_unload(struct xdp_device *device);
 int program_socket_map(const struct xdp_device *device);
-void program_set_addresses(struct xdp_device *device, const struct ip_config *ip);
+
+/* claims.c */
+
+/* Sets device->host, but for its channels. */
+int claims_init(struct xdp_device *device, struct problem *problem);
+void claims_set_addresses(struct claims *claims, const struct ip_config *ip);
 
 /* follower.c */
 

@@ -16,6 +16,8 @@
 /* Changes come in bursts, and reading all the routes again for each would be wasted. */
 #define SETTLING_TIME (10 * WEFT_MILLISECOND)
 
+enum { STRAY_CHECK_MS = 1000 };
+
 struct follower {
     struct xdp_device *device;
     struct mnl_socket *requests;
@@ -24,6 +26,8 @@ struct follower {
     bool running;
     weft_time reread_at; /* WEFT_FOREVER unless something has changed */
     bool events_lost;
+    bool gone; /* the interface is */
+    weft_time next_stray_log;
     struct host_news told; /* the configuration that the reactors have */
     unsigned channel_count;
     int reactor_ends[CPU_SETSIZE];
@@ -49,8 +53,7 @@ static int read_config(struct follower *follower, struct ip_config *ip)
 
     for (unsigned tries = 0; tries < 10 && error == -EINTR; tries++)
         error = netlink_read_config(follower->requests, follower->device->ifindex, ip);
-    if (!error)
-        program_set_addresses(follower->device, ip);
+
     return error;
 }
 
@@ -61,13 +64,14 @@ static void reread(struct follower *follower)
     const int error = read_config(follower, &news.ip);
 
     follower->reread_at = error == -EINTR ? weft_after(SETTLING_TIME) : WEFT_FOREVER;
-    if (error == -ENODEV && follower->told.ip.mtu > 0) {
+    if (error == -ENODEV && !follower->gone) {
         weft_log(WEFT_ERROR, WEFT_TEXT("%s has gone, and only kernel sockets are served now", name),
                  "fix", "restart once it is back");
-        follower->told.ip = (struct ip_config){0};
-    }
-    if (error)
+        follower->gone = true;
+        news.ip.mtu = follower->told.ip.mtu;
+    } else if (error) {
         return;
+    }
     if (news.ip.mtu > XDP_MAX_MTU) {
         weft_log(WEFT_WARNING, WEFT_TEXT("%s now has an MTU of %u, and Weft keeps to %d", name,
                                          news.ip.mtu, XDP_MAX_MTU));
@@ -80,6 +84,7 @@ static void reread(struct follower *follower)
     follower->events_lost = false;
     memcpy(&follower->told, &news, sizeof news);
     tell_all(follower, &news);
+    claims_set_addresses(follower->device->claims, &news.ip);
 }
 
 static void reread_soon(struct follower *follower)
@@ -132,6 +137,19 @@ static bool answer(struct follower *follower, unsigned reactor)
     return true;
 }
 
+/* No event tells of a change in the number of queues, so the program leaves a mark. */
+static void check_for_strays(struct follower *follower)
+{
+    const struct xdp_device *device = follower->device;
+    const unsigned stray = __atomic_exchange_n(&device->claims->stray_queue, 0, __ATOMIC_RELAXED);
+
+    if (stray > 0 && log_is_due(&follower->next_stray_log, weft_now()))
+        weft_log(WEFT_ERROR,
+                 WEFT_TEXT("connections stall on queue %u of %s, which has no socket", stray - 1,
+                           device->request.interface),
+                 "fix", "put the number of queues back with ethtool -L, or restart");
+}
+
 static void *follow(void *argument)
 {
     struct follower *follower = argument;
@@ -143,7 +161,8 @@ static void *follow(void *argument)
     pthread_setname_np(pthread_self(), "weft-netlink");
     for (;;) {
         poll(follower->waits, count + 1,
-             follower->reread_at == WEFT_FOREVER ? -1 : (int)(SETTLING_TIME / WEFT_MILLISECOND));
+             follower->reread_at == WEFT_FOREVER ? STRAY_CHECK_MS
+                                                 : (int)(SETTLING_TIME / WEFT_MILLISECOND));
         if (follower->waits[count].revents)
             take_events(follower);
         for (unsigned reactor = 0; reactor < count; reactor++)
@@ -151,6 +170,7 @@ static void *follow(void *argument)
                 return NULL;
         if (weft_now() >= follower->reread_at)
             reread(follower);
+        check_for_strays(follower);
     }
 }
 
@@ -188,6 +208,7 @@ int follower_start(struct xdp_device *device, struct ip_config *ip, struct probl
     if (!error)
         error = read_config(follower, &follower->told.ip);
     *ip = follower->told.ip;
+    claims_set_addresses(device->claims, ip);
     if (!error)
         error = -pthread_create(&follower->thread, NULL, follow, follower);
     follower->running = !error;

@@ -112,9 +112,19 @@ static int on_address(const struct nlmsghdr *message, void *data)
     return MNL_CB_OK;
 }
 
-/* Of several next hops, takes the first on this interface. */
-static void take_multipath(struct route *route, const struct nlattr *hops, int ifindex)
+/* Returns whether it leaves by this interface. Of several next hops, takes the first that does. */
+static bool read_next_hop(struct route *route, const struct nlmsghdr *message, int ifindex)
 {
+    const size_t size = sizeof(struct rtmsg);
+    const struct nlattr *hops = find(message, size, RTA_MULTIPATH);
+
+    if (find(message, size, RTA_VIA) || find(message, size, RTA_ENCAP))
+        return false;
+    if (!hops) {
+        route->gateway = word_or_zero(find(message, size, RTA_GATEWAY));
+        return (int)word_or_zero(find(message, size, RTA_OIF)) == ifindex;
+    }
+
     const struct rtnexthop *hop = mnl_attr_get_payload(hops);
 
     for (int left = mnl_attr_get_payload_len(hops); RTNH_OK(hop, left);
@@ -122,10 +132,10 @@ static void take_multipath(struct route *route, const struct nlattr *hops, int i
         if (hop->rtnh_ifindex == ifindex) {
             route->gateway =
                 word_or_zero(find_in(hop + 1, hop->rtnh_len - sizeof *hop, RTA_GATEWAY));
-            route->foreign = false;
-            return;
+            return true;
         }
     }
+    return false;
 }
 
 /* The local table is read so that the host's own addresses and broadcasts stay with the kernel. */
@@ -133,24 +143,28 @@ static int on_route(const struct nlmsghdr *message, void *data)
 {
     const struct rtmsg *header = mnl_nlmsg_get_payload(message);
     const struct reading *reading = data;
-    const struct nlattr *hops = find(message, sizeof *header, RTA_MULTIPATH);
+    const bool by_policy =
+        header->rtm_table != RT_TABLE_MAIN && header->rtm_table != RT_TABLE_LOCAL;
     struct ip_config *ip = reading->ip;
     struct route route = {
         .network = word_or_zero(find(message, sizeof *header, RTA_DST)),
         .mask = prefix_mask(header->rtm_dst_len),
-        .gateway = word_or_zero(find(message, sizeof *header, RTA_GATEWAY)),
-        .foreign = header->rtm_type != RTN_UNICAST ||
-                   (int)word_or_zero(find(message, sizeof *header, RTA_OIF)) != reading->ifindex ||
-                   find(message, sizeof *header, RTA_VIA) ||
-                   find(message, sizeof *header, RTA_ENCAP),
+        .source = word_or_zero(find(message, sizeof *header, RTA_PREFSRC)),
+        .kind = ROUTE_FOREIGN,
     };
 
-    if (header->rtm_table != RT_TABLE_MAIN && header->rtm_table != RT_TABLE_LOCAL)
+    if (header->rtm_type == RTN_UNICAST && read_next_hop(&route, message, reading->ifindex))
+        route.kind = by_policy ? ROUTE_BY_POLICY : ROUTE_OWN;
+    else if (by_policy)
         return MNL_CB_OK;
-    if (hops)
-        take_multipath(&route, hops, reading->ifindex);
+    else if (header->rtm_type == RTN_BLACKHOLE || header->rtm_type == RTN_UNREACHABLE ||
+             header->rtm_type == RTN_PROHIBIT)
+        route.kind = ROUTE_BLOCKED;
+
     /* Replies need this interface's routes, so a quarter of the room is kept for them. */
-    if (ip->route_count < (route.foreign ? MAX_ROUTES * 3 / 4 : MAX_ROUTES))
+    if (ip->route_count < (route.kind == ROUTE_FOREIGN || route.kind == ROUTE_BLOCKED
+                               ? MAX_ROUTES * 3 / 4
+                               : MAX_ROUTES))
         ip->routes[ip->route_count++] = route;
     else
         ip->routes_incomplete = true;
@@ -180,8 +194,11 @@ int netlink_read_config(struct mnl_socket *socket, int ifindex, struct ip_config
 struct neighbor_report netlink_parse_neighbor(const struct nlmsghdr *message)
 {
     const struct ndmsg *header = mnl_nlmsg_get_payload(message);
-    struct neighbor_report report = {.ifindex = header->ndm_ifindex,
-                                     .fixed = header->ndm_state & (NUD_PERMANENT | NUD_NOARP)};
+    struct neighbor_report report = {
+        .ifindex = header->ndm_ifindex,
+        .fixed = header->ndm_state & (NUD_PERMANENT | NUD_NOARP) ||
+                 header->ndm_flags & NTF_EXT_LEARNED ||
+                 word_or_zero(find(message, sizeof *header, NDA_FLAGS_EXT)) & NTF_EXT_MANAGED};
 
     if (header->ndm_family == AF_INET) {
         report.ip = word_or_zero(find(message, sizeof *header, NDA_DST));
@@ -215,7 +232,7 @@ bool netlink_use_neighbor(struct mnl_socket *socket, int ifindex, in_addr_t ip,
     struct neighbor_report report = {.ifindex = ifindex, .ip = ip};
 
     ask_about(socket, &report, false);
-    /* NTF_USE would make a permanent entry an ordinary one. */
+    /* NTF_USE would make such an entry an ordinary one. */
     if (!report.fixed)
         ask_about(socket, &report, true);
     memcpy(mac, report.mac, MAC_SIZE);

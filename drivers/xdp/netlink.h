@@ -16,7 +16,7 @@ struct neighbor_report {
     int ifindex;
     in_addr_t ip;
     bool known; /* `mac` is */
-    bool fixed; /* by the administrator, or because the link has no ARP */
+    bool fixed; /* permanent, or kept by something other than ARP on demand */
     uint8_t mac[MAC_SIZE];
 };
 

@@ -1,4 +1,4 @@
-/* Loading bpf/claim.bpf.c, attaching it, and telling it what is Weft's. */
+/* Loading bpf/claim.bpf.c, and attaching it. */
 #include <bpf/bpf.h>
 #include <linux/if_link.h>
 #include <unistd.h>
@@ -13,44 +13,6 @@
 _Static_assert(CLAIM_MAX_ADDRESSES == MAX_ADDRESS_RANGES && CLAIM_MAX_QUEUES == MAX_QUEUES,
                "the program has room for what the device may have");
 
-static __u64 *word_for(struct shared_host *host, int type, in_port_t port)
-{
-    const struct xdp_device *device = container_of(host, struct xdp_device, host);
-
-    return &device->program->bss->claims
-                .ports[type == SOCK_STREAM ? CLAIM_TCP : CLAIM_UDP][ntohs(port)];
-}
-
-/* Claims on one port for different addresses widen to all of them, until the last has gone. */
-static void claim(struct shared_host *host, int type, const struct sockaddr_in *address)
-{
-    __u64 *word = word_for(host, type, address->sin_port);
-    __u64 before = __atomic_load_n(word, __ATOMIC_RELAXED);
-    __u64 after;
-
-    do {
-        const bool agrees =
-            CLAIM_COUNT(before) == 0 || CLAIM_ADDRESS(before) == address->sin_addr.s_addr;
-
-        after = (__u64)(agrees ? address->sin_addr.s_addr : INADDR_ANY) << 32 |
-                (CLAIM_COUNT(before) + 1);
-    } while (!__atomic_compare_exchange_n(word, &before, after, true, __ATOMIC_SEQ_CST,
-                                          __ATOMIC_RELAXED));
-}
-
-static void release(struct shared_host *host, int type, in_port_t port)
-{
-    __atomic_fetch_sub(word_for(host, type, port), 1, __ATOMIC_SEQ_CST);
-}
-
-void program_set_addresses(struct xdp_device *device, const struct ip_config *ip)
-{
-    volatile __u32 *addresses = device->program->bss->claims.addresses;
-
-    for (unsigned i = 0; i < CLAIM_MAX_ADDRESSES; i++)
-        addresses[i] = i < ip->range_count ? ip->ranges[i].first : 0;
-}
-
 int program_socket_map(const struct xdp_device *device)
 {
     return bpf_map__fd(device->program->maps.sockets);
@@ -61,13 +23,12 @@ int program_load(struct xdp_device *device, struct problem *problem)
     /* A failure is reported in one line, here or by the caller. */
     libbpf_set_print(NULL);
     libxdp_set_print(NULL);
-    device->host.claim = claim;
-    device->host.release = release;
     device->program = claim_bpf__open_and_load();
-    if (device->program)
-        return 0;
-    return problem_set(problem, -errno, XDP_CAPABILITY_FIX, "cannot load the XDP program: %s",
-                       strerror(errno));
+    if (!device->program)
+        return problem_set(problem, -errno, XDP_CAPABILITY_FIX, "cannot load the XDP program: %s",
+                           strerror(errno));
+    device->claims = &device->program->bss->claims;
+    return 0;
 }
 
 /* The kernel never lets a link replace a program, whoever attached that. */

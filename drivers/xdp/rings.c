@@ -66,7 +66,9 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
 void xdp_refill(struct xdp_queue *queue, struct xdp_socket *socket)
 {
     const uint32_t room = xsk_prod_nb_free(&socket->fill, REFILL_BATCH);
-    const uint32_t count = (uint32_t)MIN(room, queue->free_count);
+    /* Full receive rings hold frames too, and must not leave none to answer with. */
+    const uint32_t count =
+        (uint32_t)MIN(room, queue->free_count - MIN(queue->free_count, TRANSMIT_RING));
     uint32_t first = 0;
 
     if (room < REFILL_BATCH || xsk_ring_prod__reserve(&socket->fill, count, &first) == 0)

@@ -20,6 +20,18 @@ SLOW_PATH static void hint_at_checksums(struct bypass_driver *driver)
                  "if the peer is on a veth or a tap, run ethtool -K DEVICE tx off on its end");
 }
 
+SLOW_PATH static void hint_at_routes(struct bypass_driver *driver)
+{
+    const struct scheduler *scheduler = driver->stream.net->scheduler;
+
+    driver->unroutable_seen = scheduler->counters.frames_unroutable;
+    if (log_is_due(&driver->next_route_hint, scheduler->now))
+        weft_log(WEFT_WARNING,
+                 "dropping frames that have no route through the device, or no neighbour", "fix",
+                 driver->config->host ? "give the interface a route to the peer"
+                                      : "check --ip and --gateway");
+}
+
 static bool poll_device(struct poller *poller)
 {
     struct bypass_driver *driver = driver_polled_by(poller);
@@ -68,6 +80,8 @@ static void flush(struct poller *poller)
     bypass_transmit(driver);
     if (unlikely(!list_empty(&driver->udp_blocked)))
         bypass_udp_unblock(driver);
+    if (unlikely(driver->stack.config.counters->frames_unroutable != driver->unroutable_seen))
+        hint_at_routes(driver);
 }
 
 static bool delivering(struct stream_driver *stream)
@@ -86,21 +100,16 @@ static void close_port(struct port *port)
 }
 
 /* A peer that still waits for data must not be left to time out. */
-static void reset_undelivered(struct bypass_driver *driver)
+static void stop_delivering(struct stream_driver *stream)
 {
-    enum { ATTEMPTS = 1000 };
-
-    list_for_each (node, &driver->stack.tcp_delivering)
+    list_for_each (node, &bypass_driver_of(stream)->stack.tcp_delivering)
         tcp_abort(container_of(node, struct tcp, link));
-    for (unsigned i = 0; i < ATTEMPTS && stack_has_work(&driver->stack); i++)
-        flush(&driver->stream.poller);
 }
 
 static void destroy(struct stream_driver *stream)
 {
     struct bypass_driver *driver = bypass_driver_of(stream);
 
-    reset_undelivered(driver);
     bypass_unwatch(driver);
     stack_destroy(&driver->stack);
     driver->queue->ops->close(driver->queue);
@@ -126,6 +135,7 @@ static const struct stream_ops ops = {
     .udp_send = bypass_udp_send,
     .udp_drops = bypass_udp_drops,
     .delivering = delivering,
+    .stop_delivering = stop_delivering,
     .destroy = destroy,
 };
 

@@ -1,6 +1,4 @@
 /* Connections on the bypass driver. The stack's block and the weft_conn are one allocation. */
-#include <unistd.h>
-
 #include "bypass/driver.h"
 
 struct bypass_conn {
@@ -38,16 +36,16 @@ static void listener_unref(struct bypass_listener *port)
     free(port);
 }
 
+/* Also on entering TIME-WAIT, which would use up the descriptors. The kernel answers a late FIN. */
 static void give_port_back(struct tcp *tcp)
 {
     struct bypass_conn *conn = container_of(tcp, struct bypass_conn, tcp);
+    struct shared_host *host = bypass_driver_around(tcp->stack)->config->host;
 
     if (conn->origin)
         listener_unref(conn->origin);
-    if (conn->holder >= 0) {
-        release_port(bypass_driver_around(tcp->stack), SOCK_STREAM, tcp->flow.local_port);
-        close(conn->holder);
-    }
+    if (conn->holder >= 0)
+        host->release_flow(host, &tcp->flow, conn->holder);
     conn->origin = NULL;
     conn->holder = -1;
 }
@@ -73,21 +71,18 @@ static struct tcp *on_create(struct stack *stack, struct tcp_listener *listener)
 static int on_take_flow(struct tcp *tcp, const struct flow *flow)
 {
     const struct bypass_driver *driver = bypass_driver_around(tcp->stack);
-    weft_address source = address_v4(flow->local_ip, flow->local_port);
+    struct shared_host *host = driver->config->host;
 
     if (owner_of(&driver->config->owners, flow) != driver->stream.net->reactor->id ||
         *port_use(driver, SOCK_STREAM, flow->local_port) & PORT_BOUND)
         return -EAGAIN;
-    if (!driver->config->host)
+    if (!host)
         return 0;
 
-    const int holder = hold_address(SOCK_STREAM, &source.v4);
+    const int holder = host->take_flow(host, flow);
 
-    if (holder < 0)
-        return holder == -EADDRINUSE ? -EAGAIN : holder;
-    container_of(tcp, struct bypass_conn, tcp)->holder = holder;
-    claim_address(driver, SOCK_STREAM, &source.v4);
-    return 0;
+    container_of(tcp, struct bypass_conn, tcp)->holder = MAX(holder, -1);
+    return MIN(holder, 0);
 }
 
 static void on_established(struct tcp *tcp, struct tcp_listener *listener)
@@ -106,10 +101,6 @@ static void on_received(struct tcp *tcp, struct buffer *buffer)
 
 static void on_input_ended(struct tcp *tcp)
 {
-    /* A minute of TIME-WAIT would use up the descriptors. If the FIN comes again, the kernel
-     * answers. */
-    if (tcp->state == TCP_STATE_TIME_WAIT)
-        give_port_back(tcp);
     conn_input_ended(conn_of(tcp));
 }
 
@@ -134,6 +125,7 @@ const struct stack_hooks bypass_tcp_hooks = {
     .tcp_sent = on_sent,
     .tcp_closed = on_closed,
     .tcp_take_flow = on_take_flow,
+    .tcp_time_wait = give_port_back,
 };
 
 static void close_listener(struct bypass_port *base)

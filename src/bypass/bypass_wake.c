@@ -40,8 +40,10 @@ weft_time bypass_doze(struct poller *poller)
     const weft_time now = reactor->scheduler.now;
     const weft_time quiet = now - driver->last_frame;
     const weft_time due = driver->stack.wheel.next_due;
-    const enum doze doze =
-        stack_has_work(&driver->stack) ? DOZE_BLIND : driver->queue->ops->doze(driver->queue);
+    /* Shutdown waits for parcels to be read, and nothing says when they have been. */
+    const bool waiting =
+        stack_has_work(&driver->stack) || (reactor->stopping && courier_busy(driver->courier));
+    const enum doze doze = waiting ? DOZE_BLIND : driver->queue->ops->doze(driver->queue);
 
     if (doze == DOZE_NOT_YET || driver->stack.looped.count > 0)
         return now;

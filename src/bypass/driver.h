@@ -19,6 +19,8 @@ struct bypass_driver {
     struct list udp_blocked; /* ports whose send found no frame */
     uint64_t bad_checksums_seen;
     weft_time next_checksum_hint;
+    uint64_t unroutable_seen;
+    weft_time next_route_hint;
     struct stack stack;
 };
 
@@ -73,10 +75,6 @@ static inline void release_port(const struct bypass_driver *driver, int type, in
     if (driver->config->host)
         driver->config->host->release(driver->config->host, type, port);
 }
-
-/* Where the host is shared: keeps the kernel from handing the address out. Returns a socket or an
- * error. */
-int hold_address(int type, struct sockaddr_in *address);
 
 /* bypass_steer.c */
 

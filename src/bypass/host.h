@@ -23,4 +23,13 @@ struct shared_host {
     /* Packets to the address come to Weft while it has more claims than releases. */
     void (*claim)(struct shared_host *host, int type, const struct sockaddr_in *address);
     void (*release)(struct shared_host *host, int type, in_port_t port);
+
+    /* For an outgoing connection. Returns a socket that holds its port, -EAGAIN, or another error.
+     */
+    int (*take_flow)(struct shared_host *host, const struct flow *flow);
+    void (*release_flow)(struct shared_host *host, const struct flow *flow, int holder);
 };
+
+/* Keeps the kernel from handing the address out, and fills in a port of 0. Returns a socket or an
+ * error. */
+int hold_address(int type, struct sockaddr_in *address);

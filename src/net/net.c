@@ -81,6 +81,8 @@ void net_abort_all(struct net *net)
 {
     while (!list_empty(&net->conns))
         conn_give_up(list_first(&net->conns, weft_conn, link));
+    if (net->drivers[BYPASS])
+        net->drivers[BYPASS]->ops->stop_delivering(net->drivers[BYPASS]);
 }
 
 void net_destroy(struct net *net)

@@ -43,7 +43,7 @@ void net_reset_accepted(struct net *net);
 void net_close_all(struct net *net);
 bool net_is_quiet(struct net *net);
 
-/* Resets what is still being flushed. */
+/* Resets what is still being flushed. Over when net_is_quiet. */
 void net_abort_all(struct net *net);
 
 /* Precondition: every reactor's ports are closed. */

@@ -93,8 +93,9 @@ struct stream_ops {
                     const void *data, size_t size);
     uint64_t (*udp_drops)(struct port *port);
 
-    /* If not NULL: whether closed connections are still being delivered. */
+    /* Bypass only: whether closed connections are still being delivered, and resetting those. */
     bool (*delivering)(struct stream_driver *driver);
+    void (*stop_delivering)(struct stream_driver *driver);
     void (*destroy)(struct stream_driver *driver);
 };
 

@@ -104,6 +104,7 @@ static void shut_down(struct runtime *runtime)
     if (lead(runtime, PHASE_FLUSHING, at_least_grace(deadline)))
         weft_log(WEFT_WARNING,
                  "--drain ran out before every peer had taken what was written to it");
+    lead(runtime, PHASE_ABORTING, weft_after(GRACE));
 }
 
 static int start_workers(struct runtime *runtime, struct problem *problem)

@@ -53,6 +53,9 @@ static void begin_phase(struct worker *worker, enum phase phase)
     case PHASE_FLUSHING:
         net_close_all(&worker->net);
         break;
+    case PHASE_ABORTING:
+        net_abort_all(&worker->net);
+        break;
     default:
         break;
     }
@@ -70,6 +73,7 @@ static bool has_settled(struct worker *worker, enum phase phase)
     case PHASE_TEARING_DOWN:
         return !worker->tearing_down;
     case PHASE_FLUSHING:
+    case PHASE_ABORTING:
         return net_is_quiet(&worker->net) && scheduler_finished(&worker->reactor->scheduler);
     default:
         return true;

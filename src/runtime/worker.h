@@ -20,6 +20,7 @@ enum phase {
     PHASE_TEARING_DOWN, /* per-reactor state */
     PHASE_SWEEPING,     /* fibers that a teardown started are cancelled */
     PHASE_FLUSHING,     /* what is still open closes, and written data is delivered */
+    PHASE_ABORTING,     /* the rest is reset, while a reactor with no queue can still send */
     PHASE_EXITING,
 };
 

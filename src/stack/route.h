@@ -12,11 +12,19 @@ struct address_range {
     in_addr_t mask;
 };
 
+enum route_kind {
+    ROUTE_OWN = 0,
+    ROUTE_FOREIGN,   /* leaves the host some other way */
+    ROUTE_BY_POLICY, /* through this device, if a rule says so: good for replies */
+    ROUTE_BLOCKED,
+};
+
 struct route {
     in_addr_t network;
     in_addr_t mask;
     in_addr_t gateway; /* 0 if the network is on the link */
-    bool foreign;      /* it leaves the host some other way */
+    in_addr_t source;  /* 0 if it prefers none */
+    enum route_kind kind;
 };
 
 struct ip_config {
@@ -58,5 +66,5 @@ bool route_is_preferred(const struct ip_config *config, in_addr_t ip);
 
 bool route_has_gateway(const struct ip_config *config, in_addr_t gateway);
 
-/* The addresses to send to a neighbour from, or NULL if the host has none. */
-const struct address_range *route_sources(const struct ip_config *config, in_addr_t next_hop);
+/* The addresses to send there from, or NULL if the host has none. */
+const struct address_range *route_sources(const struct ip_config *config, in_addr_t ip);

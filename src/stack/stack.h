@@ -49,6 +49,8 @@ struct stack_hooks {
     void (*share)(struct stack *stack, const struct frame *frame);
     /* Whether a connect may use the flow: 0, -EAGAIN to try another, or an error to fail with. */
     int (*tcp_take_flow)(struct tcp *tcp, const struct flow *flow);
+    /* It has entered TIME-WAIT. */
+    void (*tcp_time_wait)(struct tcp *tcp);
     /* Replaces ARP. The answer comes by neighbor_update. */
     void (*resolve)(struct stack *stack, in_addr_t ip);
 };

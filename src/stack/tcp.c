@@ -102,6 +102,8 @@ void tcp_enter_time_wait(struct tcp *tcp)
     list_append(&stack->tcp_time_wait, &tcp->link);
     timer_cancel(&tcp->retransmit);
     timer_set(&stack->wheel, &tcp->lifetime, stack->now + TCP_TIME_WAIT_LENGTH);
+    if (stack->config.hooks->tcp_time_wait)
+        stack->config.hooks->tcp_time_wait(tcp);
 }
 
 void tcp_unreachable(struct tcp *tcp)

@@ -161,7 +161,7 @@ int tcp_connect(struct tcp *tcp, in_addr_t ip, in_port_t port)
 {
     struct stack *stack = tcp->stack;
     const in_addr_t next_hop = route_next_hop(&stack->ip, ip);
-    const struct address_range *sources = route_sources(&stack->ip, next_hop);
+    const struct address_range *sources = route_sources(&stack->ip, ip);
     struct flow flow = {.remote_ip = ip, .remote_port = port};
 
     if (!next_hop || !sources)

@@ -107,7 +107,7 @@ int udp_send(struct stack *stack, struct flow flow, const void *data, size_t siz
     if (!next_hop || stack->ip.range_count == 0)
         return -ENETUNREACH;
     if (!flow.local_ip)
-        flow.local_ip = route_sources(&stack->ip, next_hop)->first;
+        flow.local_ip = route_sources(&stack->ip, flow.remote_ip)->first;
 
     struct frame *frame = stack_new_frame(stack);
 

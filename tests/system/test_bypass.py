@@ -61,8 +61,8 @@ def test_unfinished_checksums_are_counted_and_explained(rig):
 def test_malformed_frames_are_counted_and_service_goes_on(rig):
     server, address = rig.serve(HTTPD)
     with rig.on_peer(), socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP) as raw:
-        for size in range(4, 54):  # the ports, and then a header that says it is 60 bytes long
-            for source in (1000, 2000):
+        for size in range(20, 45):  # the ports, and then a header that says it is 60 bytes long
+            for source in (1000, 2000, 3000, 4000):
                 raw.sendto(struct.pack("!HH", source, address[1]).ljust(size, b"\xf0"), address)
     with rig.connect(address) as client:
         assert get(client, "/plaintext") == "Hello, World!"

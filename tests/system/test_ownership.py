@@ -105,7 +105,7 @@ def test_an_icmp_error_reaches_the_reactor_that_connected(rig):
     server, address = rig.serve(TESTS / "conformance_peer")
     rig.link.peer.run("nft add table ip wall", "nft 'add chain ip wall in { type filter hook "
                       "input priority 0; tcp dport 80 reject with icmp host-unreachable; }'",
-                      "sysctl net.ipv4.icmp_ratelimit=0")
+                      "echo 0 >/proc/sys/net/ipv4/icmp_ratelimit")
     for _ in range(20):
         with rig.connect(address) as control, pytest.raises(ConnectionResetError):
             control.sendall(f"dial {rig.peer_ip}:80\n".encode())
@@ -125,3 +125,18 @@ def test_what_is_not_routed_through_the_device_goes_by_the_kernel(rig, upstream)
         with rig.connect(address) as client, listener.accept()[0] as accepted:
             client.sendall(b"across")
             assert receive(accepted, 6) == b"across"
+
+
+def test_every_reactor_resets_what_it_could_not_deliver_by_the_end(rig):
+    server, address = rig.serve(BUILD / "weft-echo", "--drain", "0")
+    with ExitStack() as stack:
+        clients = [stack.enter_context(rig.socket()) for _ in range(12)]
+        for client in clients:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            client.connect(address)
+            client.sendall(bytes(50_000))
+            assert client.recv(1)
+        server.stop()
+        for client in clients:
+            with pytest.raises(ConnectionResetError):
+                receive_all(client)

@@ -5,12 +5,12 @@ import json
 import mmap
 import socket
 import struct
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from support import (BUILD, HTTPD, TESTS, check_echo, check_one_message, get, need, port_of,
-                     receive, rig_for, run)
+                     read_reply, receive, rig_for, run)
 from tools import rigs
 from tools.program import wait_for
 
@@ -102,10 +102,14 @@ def test_a_connect_holds_its_port_until_it_ends(rig):
 
     with connection:
         assert 32768 <= source[1] <= 60999 and not is_free()
+        # Other flows to that port, such as the host's NAT makes, are still the kernel's.
+        with pytest.raises(ConnectionRefusedError):
+            rig.connect(source)
         connection.sendall(b"slow close 0 1\n")
         assert connection.recv(1) == b""
     wait_for(is_free, "the port")
     check_kernel_traffic(rig, *source)
+    assert "tcp_resets_sent" not in server.stop()
 
 
 def test_a_fragmented_datagram_arrives_by_the_kernel_socket(rig):
@@ -134,11 +138,86 @@ def test_it_follows_addresses_routes_the_mtu_and_the_link(rig):
     wait_for(lambda: mss_from_afar() == 1160, "the new route and MTU")
 
 
-def test_a_permanent_neighbor_stays_permanent(rig):
+@pytest.mark.parametrize("kind", ["nud permanent", "nud stale extern_learn"])
+def test_a_neighbor_that_is_not_arps_to_change_is_left_alone(rig, kind):
     mac = json.loads(rig.link.peer.run("ip -json link show peer0"))[0]["address"]
-    rig.link.weft.run(f"ip neighbor add {rig.peer_ip} lladdr {mac} dev weft0 nud permanent")
+    rig.link.weft.run(f"ip neighbor add {rig.peer_ip} lladdr {mac} dev weft0 {kind}")
     assert is_served_by_bypass(rig, rig.serve(HTTPD)[1])
-    assert "PERMANENT" in rig.link.weft.run("ip neighbor")
+    assert kind.split()[-1] in rig.link.weft.run("ip neighbor").lower()
+
+
+def connect_from_afar(rig, address):
+    rig.link.peer.run("ip address add 192.0.2.9 dev lo")
+    client = rig.socket()
+    client.bind(("192.0.2.9", 0))
+    client.setblocking(False)
+    client.connect_ex(address)
+    client.settimeout(20)
+    return client
+
+
+def test_a_reply_takes_a_route_from_a_policy_table(rig):
+    rig.link.weft.run(f"ip route add default via {rig.peer_ip} table 100",
+                      f"ip rule add from {rig.ip} table 100")
+    with connect_from_afar(rig, rig.serve(HTTPD)[1]) as client:
+        assert get(client, "/plaintext") == "Hello, World!"
+
+
+def test_a_blackhole_is_honoured_and_explained(rig):
+    rig.link.weft.run(f"ip route add default via {rig.peer_ip}", "ip route add blackhole 192.0.2.9")
+    server, address = rig.serve(HTTPD)
+    with connect_from_afar(rig, address):
+        assert "no route" in server.line(level="warning")["msg"]
+    assert "tcp_segments_sent" not in server.stop()
+
+
+def test_a_predecessors_connections_stay_with_the_kernel(rig):
+    with rig.on_weft(), socket.create_server((rig.ip, 8080)) as old:
+        client, accepted = rig.connect((rig.ip, 8080)), old.accept()[0]
+    rig.start(HTTPD, "--listen", f"{rig.ip}:8080")
+    with client, accepted:
+        client.sendall(b"still here")
+        accepted.settimeout(20)
+        assert receive(accepted, 10) == b"still here"
+    assert is_served_by_bypass(rig, (rig.ip, 8080))
+
+
+def test_a_queue_added_later_is_reported_and_resets_nothing(rig):
+    rig.link.peer.run("ethtool -L peer0 tx 1")
+    rig.link.weft.run("ethtool -L weft0 rx 1")
+    server, address = rig.serve(HTTPD)
+    with ExitStack() as stack:
+        clients = [stack.enter_context(rig.connect(address)) for _ in range(20)]
+        rig.link.weft.run("ethtool -L weft0 rx 4")
+        rig.link.peer.run("ethtool -L peer0 tx 4")
+        for client in clients:
+            client.sendall(b"GET /json HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert "ethtool -L" in server.line(level="error")["fix"]
+        rig.link.peer.run("ethtool -L peer0 tx 1")
+        assert all(b"Hello" in read_reply(client)[1] for client in clients)
+
+
+def test_connects_keep_to_the_hosts_sources_and_ports(rig):
+    rig.link.weft.run("ip address add 198.18.0.7/16 dev weft0",
+                      f"ip route add {rig.peer_ip} dev weft0 src 198.18.0.7",
+                      "echo 40000 40099 >/proc/sys/net/ipv4/ip_local_port_range",
+                      "echo 40000,40010-40019 >/proc/sys/net/ipv4/ip_local_reserved_ports")
+    with rig.on_peer(), socket.create_server((rig.peer_ip, 9), backlog=200) as listener:
+        listener.settimeout(20)
+        rig.start(TESTS / "scenario", "connect-many", "--drain", "0").process.wait(20)
+        sources = [listener.accept()[1] for _ in range(30)]
+    assert {ip for ip, _ in sources} == {"198.18.0.7"}
+    assert {port for _, port in sources} <= {*range(40001, 40010), *range(40020, 40100)}
+
+
+def test_once_the_interface_is_gone_connects_go_by_the_kernel(rig):
+    server = rig.start(BUILD / "weft-proxy", "--listen", ":8000", "--upstream", f"{rig.peer_ip}:80")
+    rig.link.weft.run("ip link delete weft0", f"ip address add {rig.peer_ip} dev lo")
+    assert "weft0 has gone" in server.line(level="error")["msg"]
+    with rig.on_weft(), socket.create_server((rig.peer_ip, 80)) as upstream:
+        upstream.settimeout(20)
+        with socket.create_connection(("127.0.0.1", 8000)), upstream.accept()[0] as accepted:
+            assert accepted.getsockname() == (rig.peer_ip, 80)
 
 
 def test_a_device_without_native_xdp_gets_generic_mode(rig):

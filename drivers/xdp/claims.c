@@ -1,0 +1,134 @@
+/* Telling the XDP program what is Weft's. Its memory is mapped here, and any reactor writes it. */
+#include <unistd.h>
+
+#include "base/file.h"
+#include "xdp/device.h"
+
+static struct xdp_device *device_of(struct shared_host *host)
+{
+    return container_of(host, struct xdp_device, host);
+}
+
+static __u64 *word_for(struct shared_host *host, int type, in_port_t port)
+{
+    return &device_of(host)
+                ->claims->ports[type == SOCK_STREAM ? CLAIM_TCP : CLAIM_UDP][ntohs(port)];
+}
+
+/* Claims on one port for different addresses widen to all of them, until the last has gone. */
+static void claim(struct shared_host *host, int type, const struct sockaddr_in *address)
+{
+    __u64 *word = word_for(host, type, address->sin_port);
+    __u64 before = __atomic_load_n(word, __ATOMIC_RELAXED);
+    __u64 after;
+
+    do {
+        const bool agrees =
+            CLAIM_COUNT(before) == 0 || CLAIM_ADDRESS(before) == address->sin_addr.s_addr;
+
+        after = (__u64)(agrees ? address->sin_addr.s_addr : INADDR_ANY) << 32 |
+                (CLAIM_COUNT(before) + 1);
+    } while (!__atomic_compare_exchange_n(word, &before, after, true, __ATOMIC_SEQ_CST,
+                                          __ATOMIC_RELAXED));
+}
+
+static void release(struct shared_host *host, int type, in_port_t port)
+{
+    __atomic_fetch_sub(word_for(host, type, port), 1, __ATOMIC_SEQ_CST);
+}
+
+static int take_flow(struct shared_host *host, const struct flow *flow)
+{
+    struct xdp_device *device = device_of(host);
+    const unsigned port = ntohs(flow->local_port);
+    const unsigned range = host->last_source_port - host->first_source_port + 1U;
+    __u64 *word = &device->claims->flows[port];
+    weft_address source = address_v4(flow->local_ip, flow->local_port);
+
+    /* A held port is lost to the kernel for every destination, so it keeps a quarter of them. */
+    if (device->flow_count >= range - range / 4)
+        return -EADDRNOTAVAIL;
+    if (device->reserved_ports[port] || __atomic_load_n(word, __ATOMIC_RELAXED))
+        return -EAGAIN;
+
+    const int holder = hold_address(SOCK_STREAM, &source.v4);
+
+    if (holder < 0)
+        return holder == -EADDRINUSE ? -EAGAIN : holder;
+    /* Another reactor may have taken the port on another address. */
+    if (!__sync_bool_compare_and_swap(
+            word, 0, CLAIM_FLOW(flow->local_ip, flow->remote_ip, flow->remote_port))) {
+        close(holder);
+        return -EAGAIN;
+    }
+    device->flow_count++;
+    return holder;
+}
+
+static void release_flow(struct shared_host *host, const struct flow *flow, int holder)
+{
+    __atomic_store_n(&device_of(host)->claims->flows[ntohs(flow->local_port)], 0, __ATOMIC_SEQ_CST);
+    device_of(host)->flow_count--;
+    close(holder);
+}
+
+static volatile __u32 *slot_with(struct claims *claims, in_addr_t address)
+{
+    for (unsigned i = 0; i < CLAIM_MAX_ADDRESSES; i++)
+        if (claims->addresses[i] == address)
+            return &claims->addresses[i];
+    return NULL;
+}
+
+/* An address keeps its slot, or the program could miss it while it moved. */
+void claims_set_addresses(struct claims *claims, const struct ip_config *ip)
+{
+    for (unsigned i = 0; i < CLAIM_MAX_ADDRESSES; i++)
+        if (!ip_is_local(ip, claims->addresses[i]))
+            claims->addresses[i] = 0;
+    for (unsigned i = 0; i < ip->range_count; i++) {
+        volatile __u32 *slot = slot_with(claims, ip->ranges[i].first) ? NULL : slot_with(claims, 0);
+
+        if (slot)
+            *slot = ip->ranges[i].first;
+    }
+}
+
+/* A list such as 8080,9000-9100. */
+static void read_reserved_ports(struct xdp_device *device)
+{
+    char text[4096] = "";
+    char *at = text;
+
+    file_read("/proc/sys/net/ipv4/ip_local_reserved_ports", text, sizeof text);
+    do {
+        unsigned long port = strtoul(at, &at, 10);
+        const unsigned long last = *at == '-' ? strtoul(at + 1, &at, 10) : port;
+
+        while (port <= MIN(last, UINT16_MAX))
+            device->reserved_ports[port++] = true;
+    } while (*at++ == ',');
+}
+
+int claims_init(struct xdp_device *device, struct problem *problem)
+{
+    static const char *const path = "/proc/sys/net/ipv4/ip_local_port_range";
+    char text[32];
+    char *last;
+
+    if (!file_read(path, text, sizeof text))
+        return problem_set(problem, -ENOENT, "mount /proc", "cannot read %s", path);
+
+    const uint16_t first = (uint16_t)strtoul(text, &last, 10);
+
+    device->host = (struct shared_host){
+        .first_source_port = first,
+        .last_source_port = (uint16_t)strtoul(last, NULL, 10),
+        .claim = claim,
+        .release = release,
+        .take_flow = take_flow,
+        .release_flow = release_flow,
+    };
+    read_reserved_ports(device);
+    return 0;
+}
