@@ -27,4 +27,4 @@ if have_xdp
   )
 endif
 
-dpdk_sources = files('dpdk/device.c', 'dpdk/eal.c', 'dpdk/queue.c')
+dpdk_sources = files('dpdk/device.c', 'dpdk/eal.c', 'dpdk/gate.c', 'dpdk/queue.c')

@@ -152,6 +152,9 @@ static int start(struct dpdk_device *device, const struct dpdk_request *request)
     device->packet.mode = device->interrupts ? "interrupts" : "polling";
     if (device->packet.queue_count > 1)
         learn_rss(device, &info);
+    if (strcmp(info.driver_name, "net_memif") == 0 &&
+        !(device->gate = gate_new(device->port, device->pool_count)))
+        return -errno;
     return 0;
 }
 
@@ -159,6 +162,7 @@ static void close_device(struct packet_device *packet)
 {
     struct dpdk_device *device = container_of(packet, struct dpdk_device, packet);
 
+    gate_free(device->gate);
     rte_eth_dev_stop(device->port);
     rte_eth_dev_close(device->port);
     for (unsigned i = 0; i < device->pool_count; i++)

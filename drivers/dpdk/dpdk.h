@@ -3,6 +3,7 @@
 
 #include <rte_ethdev.h>
 
+#include "dpdk/gate.h"
 #include "dpdk/module.h"
 
 /* A frame lives in its mbuf's private area, which follows the mbuf. */
@@ -19,6 +20,7 @@ static inline struct rte_mbuf *mbuf_of(struct frame *frame)
 struct dpdk_device {
     struct packet_device packet;
     uint16_t port;
+    struct gate *gate; /* for memif; else NULL */
     bool interrupts;
     int interrupt_fds[MAX_QUEUES];
     unsigned pool_count;

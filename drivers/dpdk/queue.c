@@ -10,6 +10,8 @@ enum { BURST = 64 };
 struct dpdk_queue {
     struct packet_queue packet;
     struct rte_mempool *pool;
+    struct gate *gate;
+    unsigned reactor;
     uint16_t port;
     uint16_t count;
     uint16_t next; /* to receive from */
@@ -66,13 +68,15 @@ static size_t receive(struct packet_queue *packet, struct frame **frames, size_t
 {
     struct dpdk_queue *queue = queue_of(packet);
     struct rte_mbuf *mbufs[BURST];
+    const bool open = gate_enter(queue->gate, queue->reactor);
     uint16_t received = 0;
 
-    for (unsigned tried = 0; tried < queue->count && received == 0; tried++) {
+    for (unsigned tried = 0; open && tried < queue->count && received == 0; tried++) {
         received = rte_eth_rx_burst(queue->port, queue->indexes[queue->next], mbufs,
                                     (uint16_t)MIN(count, BURST));
         queue->next = queue->next + 1 < queue->count ? queue->next + 1 : 0;
     }
+    gate_leave(queue->gate, queue->reactor);
     if (unlikely(queue->interrupts_on) && received > 0) {
         set_interrupts(queue, false);
         queue->about_to_sleep = false;
@@ -119,9 +123,10 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
 {
     const struct dpdk_queue *queue = queue_of(packet);
     struct rte_mbuf *mbufs[BURST];
+    const bool open = gate_enter(queue->gate, queue->reactor);
     size_t taken = 0;
 
-    while (taken < count) {
+    while (open && taken < count) {
         const uint16_t burst = (uint16_t)MIN(count - taken, BURST);
 
         for (uint16_t i = 0; i < burst; i++)
@@ -133,6 +138,7 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
         if (sent < burst)
             break;
     }
+    gate_leave(queue->gate, queue->reactor);
     return taken;
 }
 
@@ -183,8 +189,8 @@ int dpdk_open_queue(struct packet_device *packet, unsigned reactor, struct packe
 
     if (!queue)
         return problem_no_memory(problem);
-    *queue =
-        (struct dpdk_queue){{&ops, queue->interrupt_fds}, device->pools[reactor], device->port};
+    *queue = (struct dpdk_queue){
+        {&ops, queue->interrupt_fds}, device->pools[reactor], device->gate, reactor, device->port};
     for (unsigned index = 0; index < packet->queue_count; index++) {
         if (packet->reactor_of_queue[index] != reactor)
             continue;

@@ -8,7 +8,7 @@ enum {
     TCP_DEFAULT_MSS = 536, /* RFC 9293, section 3.7.1 */
     TCP_MIN_MSS = 48,      /* a smaller one would let a peer make every byte cost a frame */
     TCP_MAX_SHIFT = 14,    /* RFC 7323, section 2.3 */
-    TCP_BACKLOG = 4096,
+    TCP_BACKLOG = 16384,
     TCP_MAX_CONNECTIONS = 4 << 20,
     TCP_MAX_TIME_WAIT = 32768,
 };

@@ -47,3 +47,19 @@ def test_without_interrupts_it_backs_off_unless_told_to_spin(spin, sleeps):
         assert server.line(msg="ready")["mode"] == "polling"
         time.sleep(0.2)
         assert ("sleeps" in server.stop()) == sleeps
+
+
+def test_a_memif_peer_that_dies_under_load_does_not_take_the_server_with_it(tmp_path):
+    need("dpdk", "two CPUs")
+    link = tmp_path / "memif"
+    with Program([HTTPD, "--listen", f"{rigs.WEFT_IP}:80", "--cpus", str(CPUS[0]), "--drain", "0",
+                  *rigs.memif("server", link, rigs.WEFT_IP)]) as server:
+        server.line(msg="ready")
+        for _ in range(50):
+            with Program([BUILD / "weft-bench", "http", f"{rigs.WEFT_IP}/json",
+                          "--cpus", str(CPUS[1]),
+                          *rigs.memif("client", link, rigs.PEER_IP)]) as client:
+                client.line(msg="ready")
+                time.sleep(0.05)
+            time.sleep(0.03)  # the server takes one peer at a time
+        assert server.stop()["http_requests"] > 0

@@ -154,13 +154,13 @@ TEST(the_syn_ack_is_repeated_and_a_wrong_ack_refused)
 
 TEST(unfinished_handshakes_leave_the_backlog)
 {
-    for (uint16_t port = 10000; port < 15000; port++)
+    for (uint16_t port = 10000; port < 27000; port++)
         SEND(SYN, .source = port);
-    assert_int_equal(host->listener.half_open_count, 4096);
-    assert_int_equal(host->counters.tcp_backlog_overflows, 5000 - 4096);
+    assert_int_equal(host->listener.half_open_count, 16384);
+    assert_int_equal(host->counters.tcp_backlog_overflows, 17000 - 16384);
     for (uint16_t port = 10000; port < 11000; port++)
         SEND(RST, 1, .source = port);
-    assert_int_equal(host->listener.half_open_count, 3096);
+    assert_int_equal(host->listener.half_open_count, 15384);
     ignore_for(40);
     assert_int_equal(host->listener.half_open_count, 0);
     assert_int_equal(host->stack.connections.count, 0);
