@@ -15,6 +15,8 @@ add_project_arguments(
   '-Wno-unused-parameter', # callbacks have fixed signatures
   '-Wno-missing-field-initializers',
   '-Wno-format-nonliteral',
+  # A wait's record is on the stack, and GCC cannot see that waking takes it out of its queue.
+  cc.get_supported_arguments('-Wno-dangling-pointer'),
   language: 'c')
 
 public_includes = include_directories('include')
