@@ -1,4 +1,5 @@
-/* A log-linear histogram of nanoseconds: each value is kept to within 1%. Zeroed memory is empty.
+/*
+ * A log-linear histogram of nanoseconds: each value is kept to within 1%. Zeroed memory is empty.
  */
 #pragma once
 

@@ -99,7 +99,8 @@ static int run_client(void *argument)
         } else if (converse(reader, conn, start) != REPLY_CLOSES) {
             weft_abort(conn);
         } else {
-            /* The side that closes first keeps the TIME-WAIT, and a client would run out of ports.
+            /*
+             * The side that closes first keeps the TIME-WAIT, and a client would run out of ports.
              */
             weft_read(conn, &(char){0}, 1, start + load->timeout);
             weft_close(conn, start + load->timeout);

@@ -1,4 +1,5 @@
-/* A reply is good if its status is 2xx, it is framed correctly, and its body is the expected one.
+/*
+ * A reply is good if its status is 2xx, it is framed correctly, and its body is the expected one.
  */
 #include "http_reply.h"
 

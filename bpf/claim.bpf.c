@@ -64,8 +64,10 @@ static __always_inline int is_own_port(enum claim_protocol protocol, __u32 addre
     return 0;
 }
 
-/* From before the port was claimed: a predecessor's that is draining, or Weft's own kernel
- * listener's. */
+/*
+ * From before the port was claimed: a predecessor's that is draining, or Weft's own kernel
+ * listener's.
+ */
 static __always_inline int kernel_has_connection(struct xdp_md *packet, const struct iphdr *ip,
                                                  const struct tcphdr *tcp)
 {
@@ -119,7 +121,8 @@ static __always_inline enum verdict judge(struct xdp_md *packet, const void *dat
     const void *payload = (const __u32 *)ip + ip->ihl;
     const struct ports *ports = payload;
 
-    /* Even a first fragment, or the kernel would put the segment together and answer with a reset.
+    /*
+     * Even a first fragment, or the kernel would put the segment together and answer with a reset.
      */
     if (ip->protocol == IPPROTO_TCP)
         return payload + sizeof(struct tcphdr) <= end ? judge_tcp(packet, ip, payload) : KERNELS;

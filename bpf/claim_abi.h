@@ -8,12 +8,15 @@
 
 enum claim_protocol { CLAIM_TCP, CLAIM_UDP };
 
-/* A port's word has the address in its upper half, or 0 for each of the interface's, and in its
- * lower half how many claims there are. */
+/*
+ * A port's word has the address in its upper half, or 0 for each of the interface's, and in its
+ * lower half how many claims there are.
+ */
 #define CLAIM_ADDRESS(word) ((__u32)((word) >> 32))
 #define CLAIM_COUNT(word) ((__u32)(word))
 
-/* An outgoing connection claims only its own flow: the host's NAT may use the same port for others.
+/*
+ * An outgoing connection claims only its own flow: the host's NAT may use the same port for others.
  */
 #define CLAIM_FLOW(local_ip, remote_ip, remote_port)                                               \
     ((__u64)(remote_ip) << 32 | (__u32)(remote_port) << 16 | (__u16)((local_ip) ^ (local_ip) >> 16))

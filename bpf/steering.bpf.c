@@ -1,4 +1,5 @@
-/* Picks, for a new connection or a datagram, which reactor's socket of a reuseport group gets it.
+/*
+ * Picks, for a new connection or a datagram, which reactor's socket of a reuseport group gets it.
  */
 #include <linux/bpf.h>
 #include <linux/if_ether.h>

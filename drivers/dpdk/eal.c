@@ -8,8 +8,10 @@
 
 enum { MAX_ARGUMENTS = 128 };
 
-/* Without hugepages the EAL cannot grow, and the number of queues is not known yet. Only what is
- * used takes memory. */
+/*
+ * Without hugepages the EAL cannot grow, and the number of queues is not known yet. Only what is
+ * used takes memory.
+ */
 #define SPARE_ADDRESS_SPACE (512 * MIB)
 
 /* DPDK's log during start-up. Its first lines name the cause, and the rest follow from them. */

@@ -28,7 +28,8 @@ static struct dpdk_queue *queue_of(struct packet_queue *packet)
 
 static bool set_interrupts(struct dpdk_queue *queue, bool on)
 {
-    /* Some drivers change one mask for all queues, unguarded. Only a reactor that idles comes here.
+    /*
+     * Some drivers change one mask for all queues, unguarded. Only a reactor that idles comes here.
      */
     static rte_spinlock_t lock = RTE_SPINLOCK_INITIALIZER;
     bool done = true;
@@ -45,7 +46,8 @@ static bool set_interrupts(struct dpdk_queue *queue, bool on)
     return done;
 }
 
-/* A frame that came just before the interrupt was turned on raises none, so one more poll is due.
+/*
+ * A frame that came just before the interrupt was turned on raises none, so one more poll is due.
  */
 static enum doze doze(struct packet_queue *packet)
 {
@@ -94,8 +96,10 @@ static size_t receive(struct packet_queue *packet, struct frame **frames, size_t
         }
         frame->buffer.data = rte_pktmbuf_mtod(mbuf, uint8_t *);
         frame->buffer.size = mbuf->data_len;
-        /* Both GOOD and NONE have this bit. NONE is a virtual device's word that the data is
-         * intact. */
+        /*
+         * Both GOOD and NONE have this bit. NONE is a virtual device's word that the data is
+         * intact.
+         */
         frame->flags = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD ? FRAME_CHECKSUM_GOOD : 0;
     }
     return received;

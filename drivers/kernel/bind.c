@@ -72,8 +72,10 @@ static int bind_ip(struct kernel_binding *binding, const struct bind_request *re
         if (fd < 0)
             return -errno;
         set_options(fd, family, request->type, request->endpoint.wildcard);
-        /* The first socket shares only once it is bound, so it cannot join another instance's
-         * group. */
+        /*
+         * The first socket shares only once it is bound, so it cannot join another instance's
+         * group.
+         */
         socket_set(fd, SOL_SOCKET, SO_REUSEPORT, i > 0);
         if (bind(fd, &address.any, address_size(&address.any)) < 0)
             return -errno;

@@ -8,8 +8,10 @@ enum {
     REAP_BATCH = 512,
 };
 
-/* The kernel does a completion's work only when this thread asks, and sets a flag when there is
- * some. */
+/*
+ * The kernel does a completion's work only when this thread asks, and sets a flag when there is
+ * some.
+ */
 #define RING_FLAGS                                                                                 \
     (IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_TASKRUN_FLAG |         \
      IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE)
@@ -104,7 +106,8 @@ static bool kernel_has_events(const struct uring_driver *driver)
 void uring_settle(struct uring_driver *driver)
 {
     submit(driver);
-    /* Each call does a few pieces of deferred work, oldest first, and an operation has at most one.
+    /*
+     * Each call does a few pieces of deferred work, oldest first, and an operation has at most one.
      */
     for (size_t calls = 0; calls < driver->in_flight &&
                            IO_URING_READ_ONCE(*driver->ring.sq.kflags) & IORING_SQ_TASKRUN;

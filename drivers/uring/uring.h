@@ -31,8 +31,10 @@ struct operation;
 
 struct operation_kind {
     void (*prepare)(struct operation *operation, struct io_uring_sqe *sqe);
-    /* `flags` has IORING_CQE_F_MORE if it goes on. Otherwise the record may be used again, or
-     * freed. */
+    /*
+     * `flags` has IORING_CQE_F_MORE if it goes on. Otherwise the record may be used again, or
+     * freed.
+     */
     void (*complete)(struct operation *operation, int result, uint32_t flags);
 };
 

@@ -1,4 +1,5 @@
-/* Listeners and watches on io_uring. Each is one multishot operation, freed by its last completion.
+/*
+ * Listeners and watches on io_uring. Each is one multishot operation, freed by its last completion.
  */
 #include <poll.h>
 #include <unistd.h>

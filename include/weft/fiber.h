@@ -1,4 +1,5 @@
-/* Fibers. A fiber stays on the reactor that spawned it, and only that reactor may use its handle.
+/*
+ * Fibers. A fiber stays on the reactor that spawned it, and only that reactor may use its handle.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* An HTTP/1.1 server, with keep-alive, pipelining and request bodies. docs/http.md has its limits.
+/*
+ * An HTTP/1.1 server, with keep-alive, pipelining and request bodies. docs/http.md has its limits.
  */
 #pragma once
 

@@ -14,8 +14,10 @@ typedef enum weft_log_level { WEFT_INFO, WEFT_WARNING, WEFT_ERROR } weft_log_lev
 /* Formats a value of up to 255 bytes, which lives until the end of the enclosing block. */
 #define WEFT_TEXT(...) weft_format((char[256]){0}, 256, __VA_ARGS__)
 
-/* `fields` holds keys and values in turn, and ends with a NULL key. A NULL value is left out. A
- * line is cut at 4 KiB. */
+/*
+ * `fields` holds keys and values in turn, and ends with a NULL key. A NULL value is left out. A
+ * line is cut at 4 KiB.
+ */
 void weft_log_fields(weft_log_level level, const char *const *fields);
 
 /* snprintf that returns `text`. */

@@ -6,6 +6,7 @@
 /* The CPU that takes each receive queue's interrupts, or -1 where that cannot be told. */
 void topology_queue_cpus(const char *root, const char *interface, int *cpus, unsigned count);
 
-/* The list of CPUs on the NUMA node of an interface or a PCI address. Returns whether it has one.
+/*
+ * The list of CPUs on the NUMA node of an interface or a PCI address. Returns whether it has one.
  */
 bool topology_local_cpus(const char *root, const char *device, char *list, int size);

@@ -8,8 +8,10 @@ static struct bypass_driver *driver_polled_by(struct poller *poller)
     return container_of(poller, struct bypass_driver, stream.poller);
 }
 
-/* A peer on a virtual link leaves checksums to hardware that is not there, and nothing else shows
- * it. */
+/*
+ * A peer on a virtual link leaves checksums to hardware that is not there, and nothing else shows
+ * it.
+ */
 SLOW_PATH static void hint_at_checksums(struct bypass_driver *driver)
 {
     const struct scheduler *scheduler = driver->stream.net->scheduler;

@@ -24,12 +24,15 @@ struct shared_host {
     void (*claim)(struct shared_host *host, int type, const struct sockaddr_in *address);
     void (*release)(struct shared_host *host, int type, in_port_t port);
 
-    /* For an outgoing connection. Returns a socket that holds its port, -EAGAIN, or another error.
+    /*
+     * For an outgoing connection. Returns a socket that holds its port, -EAGAIN, or another error.
      */
     int (*take_flow)(struct shared_host *host, const struct flow *flow);
     void (*release_flow)(struct shared_host *host, const struct flow *flow, int holder);
 };
 
-/* Keeps the kernel from handing the address out, and fills in a port of 0. Returns a socket or an
- * error. */
+/*
+ * Keeps the kernel from handing the address out, and fills in a port of 0. Returns a socket or an
+ * error.
+ */
 int hold_address(int type, struct sockaddr_in *address);

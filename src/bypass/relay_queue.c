@@ -1,4 +1,5 @@
-/* The queue of a reactor that the device has none for. Its frames leave by way of another reactor.
+/*
+ * The queue of a reactor that the device has none for. Its frames leave by way of another reactor.
  */
 #include "bypass/driver.h"
 

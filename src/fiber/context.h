@@ -17,7 +17,8 @@ struct context {
 #endif
 };
 
-/* Lays out a stack, so that switching to the result calls entry(argument), which must not return.
+/*
+ * Lays out a stack, so that switching to the result calls entry(argument), which must not return.
  */
 void *context_frame(void *stack_top, void (*entry)(void *), void *argument);
 

@@ -1,10 +1,12 @@
-/* Who runs next. Control passes from fiber to fiber, and back to the loop when the budget is spent.
+/*
+ * Who runs next. Control passes from fiber to fiber, and back to the loop when the budget is spent.
  */
 #include "fiber/scheduler.h"
 
 #include <assert.h>
 
-/* Switches a turn beyond those owed when it began: lets a short exchange finish before the flush.
+/*
+ * Switches a turn beyond those owed when it began: lets a short exchange finish before the flush.
  */
 enum { EXTRA_SWITCHES = 32 };
 

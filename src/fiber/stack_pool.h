@@ -23,7 +23,8 @@ struct stack_pool {
 /* Maps one more free stack. Returns 0 or -ENOMEM. */
 int stack_pool_grow(struct stack_pool *pool, struct problem *problem);
 
-/* Gives back the memory of some stacks unused since the last call. Returns whether to call again.
+/*
+ * Gives back the memory of some stacks unused since the last call. Returns whether to call again.
  */
 bool stack_pool_trim(struct stack_pool *pool);
 

@@ -31,7 +31,7 @@
     \operation d14, d15, [sp, #144]
     .endm
 
-/* void context_jump(void **from, void *to). Both stacks have one layout, so the CFI holds for both. */
+/* void context_jump(void **from, void *to). The stacks have one layout, so one CFI serves. */
 function context_jump
     sub sp, sp, #176
     .cfi_adjust_cfa_offset 176

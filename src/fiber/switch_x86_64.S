@@ -18,7 +18,7 @@
     .size \name, . - \name
     .endm
 
-/* void context_jump(void **from, void *to). Both stacks have one layout, so the CFI holds for both. */
+/* void context_jump(void **from, void *to). The stacks have one layout, so one CFI serves. */
 function context_jump
     .irp register, rbp, rbx, r12, r13, r14, r15
     push %\register

@@ -89,7 +89,8 @@ bool http_equal_ignoring_case(weft_span a, weft_span b)
     return true;
 }
 
-/* For text with no control character, against lower-case letters and hyphens, one bit is the case.
+/*
+ * For text with no control character, against lower-case letters and hyphens, one bit is the case.
  */
 static inline bool is_word(weft_span text, const char *word)
 {
@@ -325,7 +326,8 @@ static int hex_value(char c)
     return lower(c) >= 'a' && lower(c) <= 'f' ? lower(c) - 'a' + 10 : -1;
 }
 
-/* They are ignored, but a parser that read on past an open quote would frame the body differently.
+/*
+ * They are ignored, but a parser that read on past an open quote would frame the body differently.
  */
 static bool are_extensions(weft_span text)
 {

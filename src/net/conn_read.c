@@ -85,8 +85,10 @@ ssize_t weft_read_exact(weft_conn *conn, void *buf, size_t size, weft_time deadl
         if (ready <= 0)
             return done == 0 ? ready : put_back(conn, buf, done, ready);
 
-        /* Until the read succeeds nothing counts as taken, or an idle handler would be called
-         * again. */
+        /*
+         * Until the read succeeds nothing counts as taken, or an idle handler would be called
+         * again.
+         */
         const bool moved = conn->input_moved;
 
         done += take_input(conn, (char *)buf + done, size - done);

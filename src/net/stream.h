@@ -19,7 +19,8 @@ struct stream_driver {
     struct slab conns;     /* of the driver's own struct, which begins with a weft_conn */
 };
 
-/* A reserved address. The driver allocates it, inside a struct of its own, and frees it in unbind.
+/*
+ * A reserved address. The driver allocates it, inside a struct of its own, and frees it in unbind.
  */
 struct binding {
     weft_address address; /* with the port that was chosen, if the request had 0 */
@@ -48,13 +49,16 @@ struct watch {
 };
 
 struct stream_ops {
-    /* Kernel only. After unwatch, `ready` is not called, and a close releases the socket at once.
+    /*
+     * Kernel only. After unwatch, `ready` is not called, and a close releases the socket at once.
      */
     int (*watch)(struct stream_driver *driver, struct watch *watch);
     void (*unwatch)(struct stream_driver *driver, struct watch *watch);
 
-    /* Bypass only: whether the address is one of the driver's own, and whether it has a route
-     * there. */
+    /*
+     * Bypass only: whether the address is one of the driver's own, and whether it has a route
+     * there.
+     */
     bool (*owns)(struct stream_driver *driver, const weft_address *address);
     bool (*reaches)(struct stream_driver *driver, const weft_address *address);
 

@@ -3,7 +3,8 @@
 
 #include "fiber/wait.h"
 
-/* A busy socket may never have to wait, so it gives the rest of the reactor a turn by count.
+/*
+ * A busy socket may never have to wait, so it gives the rest of the reactor a turn by count.
  */
 enum { MOVED_BETWEEN_YIELDS = 256 };
 

@@ -17,7 +17,8 @@ struct poller {
     bool (*poll)(struct poller *poller);
     /* Sends what this turn queued. */
     void (*flush)(struct poller *poller);
-    /* Called before sleeping. Returns when the next poll is due, if no event asks for one sooner.
+    /*
+     * Called before sleeping. Returns when the next poll is due, if no event asks for one sooner.
      */
     weft_time (*doze)(struct poller *poller);
     /* Sleeps until an event, the doorbell or the timeout. Only the first poller is asked. */

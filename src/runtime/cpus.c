@@ -44,7 +44,8 @@ const char *cpus_parse(const char *text, void *target)
     return text[-1] == '\0' ? NULL : expected;
 }
 
-/* Version 2 has both numbers in one file, and version 1 a file for each. No limit reads as 0 or -1.
+/*
+ * Version 2 has both numbers in one file, and version 1 a file for each. No limit reads as 0 or -1.
  */
 static unsigned quota_in(const char *directory)
 {
@@ -93,7 +94,8 @@ unsigned cpus_quota(const char *root)
 
     if (!file)
         return 0;
-    /* Each line is id:controllers:path. Version 1 mounts a hierarchy under its controllers' names.
+    /*
+     * Each line is id:controllers:path. Version 1 mounts a hierarchy under its controllers' names.
      */
     while (fgets(line, sizeof line, file)) {
         char *rest = line;

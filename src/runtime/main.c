@@ -159,7 +159,8 @@ static void join_workers(struct runtime *runtime, struct counters *totals)
     free(runtime->crew.group.reactors);
 }
 
-/* Each connection is a descriptor, and the usual soft limit of 1,024 is only for select()'s sake.
+/*
+ * Each connection is a descriptor, and the usual soft limit of 1,024 is only for select()'s sake.
  */
 static void raise_file_limit(void)
 {

@@ -19,6 +19,7 @@ int options_read(int argc, char **argv, const weft_program *program, const weft_
 
 void option_texts_free(struct option_texts *texts);
 
-/* The position of `text` in `names`, in any case and with `-` for `_`, or -1. NULL ends the list.
+/*
+ * The position of `text` in `names`, in any case and with `-` for `_`, or -1. NULL ends the list.
  */
 int option_choose(const char *text, const char *const *names);

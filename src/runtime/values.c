@@ -12,7 +12,8 @@ struct unit {
     double scale;
 };
 
-/* A number that is not negative, with perhaps a space and a unit. `units` ends with a scale of 0.
+/*
+ * A number that is not negative, with perhaps a space and a unit. `units` ends with a scale of 0.
  */
 static bool parse_quantity(const char *text, const struct unit *units, double *value)
 {

@@ -55,6 +55,8 @@ struct worker {
 int worker_init(struct worker *worker, struct crew *crew, unsigned id, int cpu,
                 struct problem *problem);
 
-/* Starts the thread, in PHASE_OPENING. Precondition: every reactor exists, since it may send to
- * any. */
+/*
+ * Starts the thread, in PHASE_OPENING. Precondition: every reactor exists, since it may send to
+ * any.
+ */
 int worker_start(struct worker *worker, struct problem *problem);

@@ -1,4 +1,5 @@
-/* The frames that one stack has to hand. One just received is the next to be sent, while it is hot.
+/*
+ * The frames that one stack has to hand. One just received is the next to be sent, while it is hot.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* A host's IPv4 addresses and routes. A stack keeps its own copy. Addresses are in network order.
+/*
+ * A host's IPv4 addresses and routes. A stack keeps its own copy. Addresses are in network order.
  */
 #pragma once
 

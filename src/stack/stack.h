@@ -26,7 +26,8 @@ struct stack_hooks {
     struct tcp *(*tcp_create)(struct stack *stack, struct tcp_listener *listener);
     /* `listener` is NULL for an active open. */
     void (*tcp_established)(struct tcp *tcp, struct tcp_listener *listener);
-    /* The next bytes of the stream. The hook adds them to the input queue, or discards the buffer.
+    /*
+     * The next bytes of the stream. The hook adds them to the input queue, or discards the buffer.
      */
     void (*tcp_received)(struct tcp *tcp, struct buffer *buffer);
     void (*tcp_input_ended)(struct tcp *tcp);
@@ -84,7 +85,8 @@ struct tcp_table {
 struct stack {
     struct stack_config config;
     weft_time now;
-    /* Changes with any route or neighbour's address, which makes connections look theirs up again.
+    /*
+     * Changes with any route or neighbour's address, which makes connections look theirs up again.
      */
     uint32_t path_generation;
 
@@ -164,8 +166,10 @@ static inline bool stack_divert(struct stack *stack, const struct frame *frame,
 /* Frees a frame and counts why. */
 #define DROP(stack, frame, counter) (COUNT(stack, counter), frame_free(&(stack)->frames, (frame)))
 
-/* Fills in the Ethernet header and queues the frame. It loops back if `to` is stack->ip.mac itself,
- * not just equal: a tap's two ends share an address. Precondition: the output has room. */
+/*
+ * Fills in the Ethernet header and queues the frame. It loops back if `to` is stack->ip.mac itself,
+ * not just equal: a tap's two ends share an address. Precondition: the output has room.
+ */
 static inline void ether_output(struct stack *stack, struct frame *frame, const uint8_t *to,
                                 uint16_t type)
 {

@@ -27,7 +27,8 @@ void tcp_init(struct tcp *tcp, struct stack *stack, const struct queue *input, s
 
 void tcp_consumed(struct tcp *tcp)
 {
-    /* The peer may be waiting for this, and need not probe. A small gain can ride on other traffic.
+    /*
+     * The peer may be waiting for this, and need not probe. A small gain can ride on other traffic.
      */
     if (tcp_receiving(tcp) && tcp_free_space(tcp) > 2 * tcp_receive_window(tcp))
         tcp_owe_ack(tcp);
@@ -108,7 +109,8 @@ void tcp_enter_time_wait(struct tcp *tcp)
 
 void tcp_unreachable(struct tcp *tcp)
 {
-    /* For an open connection this is a soft error (RFC 1122, section 4.2.3.9), so it tries again.
+    /*
+     * For an open connection this is a soft error (RFC 1122, section 4.2.3.9), so it tries again.
      */
     if (tcp->state < TCP_STATE_ESTABLISHED)
         tcp_finish(tcp, -EHOSTUNREACH);

@@ -1,4 +1,5 @@
-/* Segments for connections that have seen a SYN. The steps are those of RFC 9293, section 3.10.7.4.
+/*
+ * Segments for connections that have seen a SYN. The steps are those of RFC 9293, section 3.10.7.4.
  */
 #include "stack/tcp_internal.h"
 
@@ -69,7 +70,8 @@ static bool acceptable(const struct tcp *tcp, const struct segment *segment)
            !after(segment->sequence, tcp->rcv_nxt + tcp_receive_window(tcp));
 }
 
-/* Second, with RFC 5961, section 3.2: only the exact number resets, and a near miss is challenged.
+/*
+ * Second, with RFC 5961, section 3.2: only the exact number resets, and a near miss is challenged.
  */
 static void take_reset(struct tcp *tcp, const struct segment *segment)
 {

@@ -1,4 +1,5 @@
-/* Opening: listeners, the choice of a port, and the handshake (RFC 9293, sections 3.5 and 3.10.7).
+/*
+ * Opening: listeners, the choice of a port, and the handshake (RFC 9293, sections 3.5 and 3.10.7).
  */
 #include "stack/tcp_internal.h"
 
@@ -20,7 +21,8 @@ static uint8_t shift_for(uint32_t buffer)
 static void begin(struct tcp *tcp, const struct flow *flow, enum tcp_state state)
 {
     struct stack *stack = tcp->stack;
-    /* RFC 6528. The clock ticks every 64 ns, to stay ahead of a fast earlier use of the same ports.
+    /*
+     * RFC 6528. The clock ticks every 64 ns, to stay ahead of a fast earlier use of the same ports.
      */
     const uint32_t initial = (uint32_t)(hash_flow(stack, flow) + ((uint64_t)stack->now >> 6));
 

@@ -1,4 +1,5 @@
-/* The connection table: chains under a keyed hash, with at least two buckets for each connection.
+/*
+ * The connection table: chains under a keyed hash, with at least two buckets for each connection.
  */
 #include "stack/tcp_internal.h"
 

@@ -161,7 +161,8 @@ static int reply_carelessly(weft_request *request, void *argument)
 
 #define PEER "198.18.0.2:9"
 
-/* The first datagram waits for ARP. After it come 20 bursts of 1,000, more than there are frames.
+/*
+ * The first datagram waits for ARP. After it come 20 bursts of 1,000, more than there are frames.
  */
 static int send_bursts(void *argument)
 {

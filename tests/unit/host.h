@@ -1,4 +1,5 @@
-/* A stack on a bench: frames from malloc, a clock that the test moves, and a user that takes notes.
+/*
+ * A stack on a bench: frames from malloc, a clock that the test moves, and a user that takes notes.
  */
 #pragma once
 
