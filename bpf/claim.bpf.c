@@ -136,12 +136,17 @@ static __always_inline enum verdict judge(struct xdp_md *packet, const void *dat
     return KERNELS;
 }
 
+/* The verifier turns the context's 32-bit fields into pointers. */
+static __always_inline const void *pointer_from(long field)
+{
+    return (const void *)field; /* NOLINT(performance-no-int-to-ptr) */
+}
+
 SEC("xdp")
 int weft_claim(struct xdp_md *packet)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the verifier turns these fields into pointers */
     const enum verdict verdict =
-        judge(packet, (const void *)(long)packet->data, (const void *)(long)packet->data_end);
+        judge(packet, pointer_from(packet->data), pointer_from(packet->data_end));
 
     if (verdict == KERNELS)
         return XDP_PASS;
