@@ -186,6 +186,8 @@ static int connect_many(void *argument)
 
     for (int i = 0; i < 1000 && !error; i++)
         error = weft_connect(&conn, PEER, WEFT_FOREVER);
+    weft_log(WEFT_INFO, "connected", "timeouts",
+             WEFT_TEXT("%ld", (long)weft_counter("tcp_retransmit_timeouts")));
     return error;
 }
 

@@ -97,8 +97,8 @@ def test_each_reactor_connects_with_empty_caches_and_no_retry(rig):
         program = rig.start(TESTS / "scenario", "connect-many")
         program.line(msg="done")
         assert len({listener.accept()[1] for _ in range(2000)}) == 2000
-    counters = program.stop()
-    assert counters["connected"] == 2000 and "tcp_retransmit_timeouts" not in counters
+    assert program.log().count("msg=connected timeouts=0\n") == 2
+    assert program.stop()["connected"] == 2000
 
 
 def test_an_icmp_error_reaches_the_reactor_that_connected(rig):
