@@ -5,8 +5,10 @@ library_sources = files(
   'base/date.c',
   'base/hash.c',
   'base/log.c',
+  'base/monitor.c',
   'base/pages.c',
   'base/slab.c',
+  'base/thread.c',
   'base/timer.c',
   'base/topology.c',
   'fiber/fiber.c',
@@ -87,10 +89,6 @@ library_sources = files(
   'bypass/frames_input.c',
   'bypass/owner.c',
   'bypass/relay_queue.c',
-  'http/body.c',
-  'http/parser.c',
-  'http/reply.c',
-  'http/server.c',
   'runtime/addresses.c',
   'runtime/cpus.c',
   'runtime/drivers.c',
@@ -105,3 +103,4 @@ library_sources = files(
   'runtime/worker.c',
   'fiber/switch_' + host_machine.cpu_family() + '.S',
 )
+subdir('http')

@@ -57,7 +57,7 @@ def describe_machine() -> dict[str, str]:
         listed = subprocess.run(["dpkg-query", "-W", *PEER_PACKAGES], capture_output=True,
                                 text=True)
         facts |= dict(re.findall(r"(.+)\t(.+)", listed.stdout))
-    go = BUILD / "peer-go"
+    go = BUILD / "go-httpd"
     if go.exists() and (version := re.search(rb"go(1\.\d+\.\d+)", go.read_bytes())):
         facts["go"] = version[1].decode()
     return facts

@@ -94,7 +94,7 @@ def configured_peer(command: list[str], template: str, link: Link) -> Iterator[P
 
 nginx: Server = partial(configured_peer, ["nginx", "-e", "stderr"], NGINX_CONFIG)
 h2o: Server = partial(configured_peer, ["h2o"], H2O_CONFIG)
-go: Server = partial(peer, [BUILD / "peer-go", PORT])
+go: Server = partial(peer, [BUILD / "go-httpd", PORT])
 
 
 def libuv(protocol: str) -> Server:

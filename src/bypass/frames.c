@@ -123,7 +123,7 @@ static int wait_in(weft_frames *frames, struct list *queue, weft_time deadline)
     frames->references++;
 
     const int error = deadline == 0 ? yield_to_loop(frames->scheduler)
-                                    : wait_on(frames->scheduler, queue, deadline);
+                                    : wait_on(frames->scheduler, "the device", queue, deadline);
 
     frames->calls_this_turn = 0;
     frames->references--;

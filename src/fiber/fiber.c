@@ -117,7 +117,7 @@ int weft_join(weft_fiber *fiber, int *result, weft_time deadline)
         return -EDEADLK;
     fiber_check_joinable(fiber, __func__);
     if (fiber->state != FIBER_ENDED) {
-        const int error = wait_on(fiber->scheduler, &fiber->joiners, deadline);
+        const int error = wait_on(fiber->scheduler, "a join", &fiber->joiners, deadline);
 
         if (error)
             return error;

@@ -23,6 +23,7 @@ struct weft_fiber {
     struct weft_fiber *next_ready;
     struct scheduler *scheduler;
     struct clause *clauses; /* what it waits for */
+    const char *waits_for;
     int wake_result;
     enum fiber_state state;
     bool cancelled;

@@ -102,10 +102,10 @@ int weft_scope_run(int (*body)(weft_scope *scope, void *arg), void *arg, weft_ti
 
     /* A fiber outside the scope may add a child between the last one's end and this wake-up. */
     while (!error && !list_empty(&scope.children))
-        error = wait_on(scope.scheduler, &scope.parent, deadline);
+        error = wait_on(scope.scheduler, "its scope", &scope.parent, deadline);
     if (error)
         end_with(&scope, error);
     while (!list_empty(&scope.children))
-        wait_shielded(scope.scheduler, &scope.parent);
+        wait_shielded(scope.scheduler, "its scope", &scope.parent);
     return scope.result;
 }

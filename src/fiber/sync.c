@@ -30,7 +30,7 @@ int weft_semaphore_acquire(weft_semaphore *semaphore, weft_time deadline)
     struct list *queue = queue_of(&semaphore->waiters, __func__);
 
     if (semaphore->count == 0)
-        return wait_on(current_scheduler, queue, deadline);
+        return wait_on(current_scheduler, "a semaphore", queue, deadline);
     semaphore->count--;
     return 0;
 }
@@ -48,7 +48,7 @@ int weft_mutex_lock(weft_mutex *mutex, weft_time deadline)
     if (mutex->holder == current_scheduler->running)
         return -EDEADLK;
     if (mutex->holder)
-        return wait_on(current_scheduler, queue, deadline);
+        return wait_on(current_scheduler, "a mutex", queue, deadline);
     mutex->holder = current_scheduler->running;
     return 0;
 }
@@ -67,13 +67,13 @@ int weft_cond_wait(weft_cond *cond, weft_mutex *mutex, weft_time deadline)
     struct list *queue = queue_of(&cond->waiters, __func__);
 
     if (!mutex)
-        return wait_on(current_scheduler, queue, deadline);
+        return wait_on(current_scheduler, "a condition", queue, deadline);
     weft_mutex_unlock(mutex);
 
-    const int error = wait_on(current_scheduler, queue, deadline);
+    const int error = wait_on(current_scheduler, "a condition", queue, deadline);
 
     if (mutex->holder)
-        wait_shielded(current_scheduler, queue_of(&mutex->waiters, __func__));
+        wait_shielded(current_scheduler, "a mutex", queue_of(&mutex->waiters, __func__));
     mutex->holder = current_scheduler->running;
     return error;
 }
@@ -108,5 +108,5 @@ int weft_wait_group_wait(weft_wait_group *group, weft_time deadline)
 {
     struct list *queue = queue_of(&group->waiters, __func__);
 
-    return group->count == 0 ? 0 : wait_on(current_scheduler, queue, deadline);
+    return group->count == 0 ? 0 : wait_on(current_scheduler, "a wait group", queue, deadline);
 }

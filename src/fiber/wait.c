@@ -8,7 +8,7 @@ static inline void withdraw_clauses(struct weft_fiber *fiber)
     fiber->clauses = NULL;
 }
 
-int wait_park(struct scheduler *scheduler, weft_time deadline)
+int wait_park(struct scheduler *scheduler, const char *what, weft_time deadline)
 {
     struct weft_fiber *self = scheduler->running;
 
@@ -21,6 +21,7 @@ int wait_park(struct scheduler *scheduler, weft_time deadline)
     /* A deadline that has passed still parks for a turn, so that a polling loop lets input in. */
     timer_set(&scheduler->wheel, &self->timeout, deadline);
     self->state = FIBER_PARKED;
+    self->waits_for = what;
     scheduler_suspend(scheduler);
     return self->wake_result;
 }
@@ -39,13 +40,13 @@ void wait_time_out(struct timer *timeout)
     wait_finish(container_of(timeout, struct weft_fiber, timeout), -ETIMEDOUT);
 }
 
-void wait_shielded(struct scheduler *scheduler, struct list *queue)
+void wait_shielded(struct scheduler *scheduler, const char *what, struct list *queue)
 {
     struct weft_fiber *self = scheduler->running;
     const bool was_shielded = self->shielded;
 
     self->shielded = true;
-    wait_on(scheduler, queue, WEFT_FOREVER);
+    wait_on(scheduler, what, queue, WEFT_FOREVER);
     self->shielded = was_shielded;
 }
 
@@ -68,7 +69,7 @@ weft_time weft_after(weft_time duration)
 
 int weft_sleep(weft_time duration)
 {
-    const int result = wait_park(scheduler_for(__func__), weft_after(duration));
+    const int result = wait_park(scheduler_for(__func__), "a sleep", weft_after(duration));
 
     return result == -ETIMEDOUT ? 0 : result;
 }

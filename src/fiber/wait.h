@@ -26,8 +26,11 @@ static inline void wait_add(struct scheduler *scheduler, struct clause *clause, 
     list_append(queue, &clause->link);
 }
 
-/* Returns the winning clause's result, -ETIMEDOUT or -ECANCELED. No clause is left in its queue. */
-int wait_park(struct scheduler *scheduler, weft_time deadline);
+/*
+ * Returns the winning clause's result, -ETIMEDOUT or -ECANCELED. No clause is left in its queue.
+ * `what` is for a dump, where it follows the words "waits for".
+ */
+int wait_park(struct scheduler *scheduler, const char *what, weft_time deadline);
 
 /* Ends a parked fiber's wait. */
 void wait_finish(struct weft_fiber *fiber, int result);
@@ -35,17 +38,18 @@ void wait_finish(struct weft_fiber *fiber, int result);
 void wait_time_out(struct timer *timeout);
 
 /* Waits on one queue. Returns 0, -ETIMEDOUT or -ECANCELED. */
-static inline int wait_on(struct scheduler *scheduler, struct list *queue, weft_time deadline)
+static inline int wait_on(struct scheduler *scheduler, const char *what, struct list *queue,
+                          weft_time deadline)
 {
     struct clause clause;
 
     wait_add(scheduler, &clause, queue, 0);
     /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): waking takes it out of the queue */
-    return wait_park(scheduler, deadline);
+    return wait_park(scheduler, what, deadline);
 }
 
 /* Waits on one queue for as long as it takes, even in a cancelled fiber. */
-void wait_shielded(struct scheduler *scheduler, struct list *queue);
+void wait_shielded(struct scheduler *scheduler, const char *what, struct list *queue);
 
 /* Returns the fiber that it woke, or NULL. */
 static inline struct weft_fiber *wake_one(struct list *queue)

@@ -24,12 +24,12 @@ void conn_free(weft_conn *conn)
     slab_free(&conn->driver->conns, conn);
 }
 
-int conn_wait(weft_conn *conn, struct list *queue, weft_time deadline)
+int conn_wait(weft_conn *conn, const char *what, struct list *queue, weft_time deadline)
 {
     /* Another fiber may close it between the wake-up and this fiber's turn. */
     conn->references++;
 
-    const int error = wait_on(conn->net->scheduler, queue, deadline);
+    const int error = wait_on(conn->net->scheduler, what, queue, deadline);
     const bool closed = conn->closed;
 
     conn_unref(conn);
@@ -147,7 +147,7 @@ static int connect_to(struct net *net, const struct endpoint *to, weft_conn **ou
     conn->references++;
     conn->connecting = true;
     list_append(&net->conns, &conn->link);
-    error = wait_on(net->scheduler, &conn->writers, deadline);
+    error = wait_on(net->scheduler, "a handshake", &conn->writers, deadline);
     if (conn->connecting) {
         error = error ? error : conn->error;
         conn_release(conn, true);

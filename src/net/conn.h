@@ -79,7 +79,7 @@ static inline int conn_status(const weft_conn *conn)
 }
 
 /* Waits on one of its queues. After an error the connection may be gone. */
-int conn_wait(weft_conn *conn, struct list *queue, weft_time deadline);
+int conn_wait(weft_conn *conn, const char *what, struct list *queue, weft_time deadline);
 
 /*
  * Room for `size` bytes, at most 64 KiB, to write in place and then conn_commit. NULL without

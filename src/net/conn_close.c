@@ -157,7 +157,7 @@ int weft_close(weft_conn *conn, weft_time deadline)
     conn->references++;
     begin_closing(conn, false);
     while (had_output && conn->sending && !conn->error && !error)
-        error = wait_on(conn->net->scheduler, &conn->writers, deadline);
+        error = wait_on(conn->net->scheduler, "a close", &conn->writers, deadline);
     if (error && conn->sending)
         conn_break(conn, -ECONNABORTED);
     else

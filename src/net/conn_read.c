@@ -34,7 +34,7 @@ static inline int await_input(weft_conn *conn, size_t size, weft_time deadline)
         if (unlikely(conn->input_ended))
             return conn->input.bytes == 0 ? 0 : -ENODATA;
 
-        const int error = conn_wait(conn, &conn->readers, deadline);
+        const int error = conn_wait(conn, "input", &conn->readers, deadline);
 
         if (unlikely(error))
             return error;

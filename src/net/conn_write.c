@@ -30,7 +30,7 @@ static inline int await_room(weft_conn *conn, bool own_turn, weft_time deadline)
         if (likely(conn_unsent(conn) < CONN_OUTPUT_LIMIT && (own_turn || !conn->writing)))
             return 0;
         conn->net->scheduler->counters.output_waits++;
-        error = conn_wait(conn, &conn->writers, deadline);
+        error = conn_wait(conn, "room to write", &conn->writers, deadline);
         if (error)
             return error;
     }
@@ -117,7 +117,7 @@ int weft_flush(weft_conn *conn, weft_time deadline)
 {
     net_check_owner(conn->net, __func__);
     while (conn->sending && !conn_status(conn)) {
-        const int error = conn_wait(conn, &conn->writers, deadline);
+        const int error = conn_wait(conn, "a flush", &conn->writers, deadline);
 
         if (error)
             return error;

@@ -182,7 +182,7 @@ void listener_drain(weft_listener *listener, bool cancel)
             weft_abort(conn);
     }
     while (listener->conn_count > 0)
-        wait_shielded(listener->net->scheduler, &listener->waiters);
+        wait_shielded(listener->net->scheduler, "the last handler", &listener->waiters);
 }
 
 static void listener_unref(weft_listener *listener)
@@ -223,7 +223,8 @@ int weft_accept(weft_listener *listener, weft_conn **out, weft_time deadline)
     net_check_owner(listener->net, __func__);
     listener->references++;
     while (list_empty(&listener->conns) && !listener->stopped && !error)
-        error = wait_on(listener->net->scheduler, &listener->waiters, deadline);
+        error = wait_on(listener->net->scheduler, "a connection to accept", &listener->waiters,
+                        deadline);
     if (listener->stopped)
         error = listener->closed ? -EBADF : -ESHUTDOWN;
     if (!error) {

@@ -122,7 +122,7 @@ static int await_any(const struct selection *selection, weft_time deadline)
     }
     for_each_chan(selection, chan_unlock);
 
-    const int error = wait_park(scheduler, wake_at);
+    const int error = wait_park(scheduler, "a select", wake_at);
     const int chosen = decision_settle(&decision);
 
     for_each_chan(selection, chan_lock);

@@ -91,7 +91,7 @@ static int close_shard(void *argument)
         udp_stop(shard->udp);
         if (server->cancelled)
             weft_cancel(shard->udp_fiber);
-        wait_shielded(&reactor->scheduler, &shard->udp_waiter);
+        wait_shielded(&reactor->scheduler, "a UDP handler", &shard->udp_waiter);
     }
     if (shard->udp)
         weft_udp_close(shard->udp);
@@ -187,7 +187,8 @@ int weft_server_wait(weft_server *server)
     if (!server->stopped && !net->reactor->stopping) {
         if (net->servers_starting == 0)
             net->announce_ready(&server->bound.address);
-        server->cancelled = wait_on(net->scheduler, &server->waiter, WEFT_FOREVER) < 0;
+        server->cancelled =
+            wait_on(net->scheduler, "its server to stop", &server->waiter, WEFT_FOREVER) < 0;
     }
 
     const bool cancelled = server->cancelled;

@@ -88,8 +88,9 @@ static int udp_wait(weft_udp *udp, bool only_yield, weft_time deadline)
     udp->references++;
     udp->moved_unyielded = 0;
 
-    const int error =
-        only_yield ? weft_yield() : wait_on(udp->net->scheduler, &udp->waiters, deadline);
+    const int error = only_yield
+                          ? weft_yield()
+                          : wait_on(udp->net->scheduler, "a UDP socket", &udp->waiters, deadline);
 
     if (udp->closed) {
         udp_unref(udp);

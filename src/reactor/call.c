@@ -92,7 +92,9 @@ static struct call *call_begin(struct reactor *origin, unsigned target, int (*fu
 
 static int call_end(struct reactor *origin, struct call *call, int *result, weft_time deadline)
 {
-    const int error = call->answered ? 0 : wait_on(&origin->scheduler, &call->waiter, deadline);
+    const int error = call->answered
+                          ? 0
+                          : wait_on(&origin->scheduler, "another reactor", &call->waiter, deadline);
 
     if (error && leave_pending(call, CALL_WITHDRAWN)) {
         /* One that never left is freed now, so that calls to a stuck reactor do not pile up. */
@@ -103,7 +105,7 @@ static int call_end(struct reactor *origin, struct call *call, int *result, weft
         return error;
     }
     if (!call->answered)
-        wait_shielded(&origin->scheduler, &call->waiter);
+        wait_shielded(&origin->scheduler, "another reactor", &call->waiter);
     if (result)
         *result = call->result;
     call_free(origin, call);

@@ -98,7 +98,7 @@ int decision_settle(struct decision *decision)
     if (decide(decision, WITHDRAWN))
         return WITHDRAWN;
     /* Another reactor has just chosen, and its word is on the way. */
-    wait_shielded(&decision->reactor->scheduler, &decision->waiter);
+    wait_shielded(&decision->reactor->scheduler, "a channel", &decision->waiter);
     return decision->chosen;
 }
 
@@ -151,7 +151,7 @@ static inline int wait_in(weft_chan *chan, struct list *offers, void *item, stru
     list_append(offers, &offer.link);
     chan_unlock(chan);
 
-    const int error = wait_on(&reactor->scheduler, &decision.waiter, deadline);
+    const int error = wait_on(&reactor->scheduler, "a channel", &decision.waiter, deadline);
 
     if (decision_settle(&decision) != WITHDRAWN)
         return decision.result;

@@ -52,6 +52,35 @@ void mailbox_alert(struct mailbox *mailbox)
         eventfd_write(mailbox->doorbell, 1);
 }
 
+void mailbox_post(struct mailbox *mailbox, struct message *message)
+{
+    struct list *newest = atomic_load_explicit(&mailbox->posted, memory_order_relaxed);
+
+    do
+        message->link.next = newest;
+    while (!atomic_compare_exchange_weak(&mailbox->posted, &newest, &message->link));
+    /* Whoever found it empty alerts for all that follow, until the owner takes them. */
+    if (!newest)
+        mailbox_alert(mailbox);
+}
+
+static void deliver_posted(struct reactor *reactor)
+{
+    struct list in_order;
+
+    list_init(&in_order);
+    for (struct list *node = atomic_exchange(&reactor->mailbox.posted, NULL), *older; node;
+         node = older) {
+        older = node->next;
+        list_prepend(&in_order, node);
+    }
+    while (!list_empty(&in_order)) {
+        struct message *message = list_pop(&in_order, struct message, link);
+
+        message->deliver(message, reactor);
+    }
+}
+
 static bool open_ring(struct outbox *outbox, _Atomic(struct ring *) *inbox)
 {
     outbox->ring = aligned_alloc(CACHE_LINE, sizeof *outbox->ring);
@@ -98,6 +127,8 @@ void mailbox_deliver(struct reactor *reactor)
 
     /* Cleared before the rings are read, so that what is published meanwhile sets it again. */
     atomic_exchange(&mailbox->has_mail, false);
+    if (mailbox->posted)
+        deliver_posted(reactor);
     for (unsigned sender = 0; sender < mailbox->peers; sender++) {
         struct ring *ring = mailbox->inboxes[sender];
         const uint32_t count = ring ? ring_take(ring, batch) : 0;

@@ -25,6 +25,7 @@ struct mailbox {
     /* Other threads use this line. */
     alignas(CACHE_LINE) _Atomic bool has_mail;
     _Atomic bool sleeping;
+    _Atomic(struct list *) posted;   /* by threads that are not reactors, newest first */
     int doorbell;                    /* an eventfd, watched for edges and never read */
     _Atomic(struct ring *) *inboxes; /* by sender, which sets its own; freed by this mailbox */
 
@@ -40,6 +41,9 @@ void mailbox_destroy(struct mailbox *mailbox);
 
 /* Cannot fail: a message that finds the ring full waits at the sender. Order is kept. */
 void mailbox_send(struct reactor *from, unsigned to, struct message *message);
+
+/* The same from a thread that is not a reactor. It never blocks. Each thread's order is kept. */
+void mailbox_post(struct mailbox *mailbox, struct message *message);
 
 void mailbox_flush(struct reactor *reactor);
 void mailbox_deliver(struct reactor *reactor);

@@ -3,6 +3,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/monitor.h"
+#include "base/thread.h"
 #include "runtime/worker.h"
 
 enum { EXIT_USAGE = 2 };
@@ -163,6 +165,23 @@ static void raise_file_limit(void)
     setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+static int start_monitor(const struct placement *placement, struct problem *problem)
+{
+    cpu_set_t taken;
+
+    CPU_ZERO(&taken);
+    for (unsigned i = 0; i < placement->count && placement->pinned; i++)
+        CPU_SET((size_t)placement->cpus[i], &taken);
+    thread_set_aside_cpus(&taken);
+
+    const int error = monitor_start();
+
+    if (!error)
+        return 0;
+    return problem_set(problem, error, "raise the limit on threads", "cannot start the monitor: %s",
+                       strerror(-error));
+}
+
 static int exit_status(int result, uint64_t errors_before)
 {
     if (result >= 0)
@@ -182,6 +201,11 @@ static int run(struct runtime *runtime)
 
     raise_file_limit();
     if (!error)
+        error = start_monitor(&runtime->placement, &problem);
+
+    const bool monitored = !error;
+
+    if (!error)
         error =
             drivers_prepare(&runtime->drivers, &runtime->settings, &runtime->placement, &problem);
     if (!error)
@@ -195,6 +219,8 @@ static int run(struct runtime *runtime)
         shut_down(runtime);
     }
     join_workers(runtime, &totals);
+    if (monitored)
+        monitor_stop();
     drivers_release(&runtime->drivers);
     if (atomic_flag_test_and_set(&runtime->announced))
         counters_log(&totals, "stopped");

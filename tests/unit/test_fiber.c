@@ -81,7 +81,7 @@ static int wait_on_both(void *argument)
 
     wait_add(current_scheduler, &clauses[0], &queues[0], 10);
     wait_add(current_scheduler, &clauses[1], &queues[1], 11);
-    return wait_park(current_scheduler, SOON);
+    return wait_park(current_scheduler, "either", SOON);
 }
 
 TEST(the_first_clause_to_fire_wins_and_withdraws_the_rest)

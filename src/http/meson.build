@@ -1,0 +1,6 @@
+library_sources += files(
+  'body.c',
+  'parser.c',
+  'reply.c',
+  'server.c',
+)
