@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cache, partial
 
 from tools import charts, goodput, idle, links, loads, servers, sharing, testpmd
+from tools.benchmark import Benchmark, one
 from tools.links import MakeLink
 from tools.loads import Load, weft_bench, wrk
 from tools.rounds import Comparison, Contender, Figures
@@ -48,16 +48,6 @@ WEFT = on_every_driver(servers.httpd)
 ON_VETH: dict[str, Setup] = {"nginx, with RPS": (partial(links.veth, steered=True), servers.nginx),
                              "nginx": (links.veth, servers.nginx), XDP: WEFT[XDP]}
 ON_CURVES = PEERS | {name: setup for name, setup in WEFT.items() if name != "epoll"}
-
-
-@dataclass(frozen=True)
-class Benchmark:
-    comparisons: Iterable[Comparison]
-    chart: charts.Chart | None = None
-
-
-def one(comparison: Comparison) -> Benchmark:
-    return Benchmark([comparison])
 
 
 def loaded(setup: Setup, load: Load) -> Contender:
