@@ -1,5 +1,6 @@
 /*
- * An HTTP/1.1 server, with keep-alive, pipelining and request bodies. docs/http.md has its limits.
+ * An HTTP/1.1 server: routes, streamed bodies, upgrades and static files. docs/http.md has its
+ * limits. A call here that waits for the client does so for at most the server's `idle_timeout`.
  */
 #pragma once
 
@@ -35,8 +36,9 @@ typedef struct weft_request {
 } weft_request;
 
 /*
- * Runs as a fiber. Its result is not used, so it can return that of whichever call it ends on. If
- * it has not replied, the client gets 500, or the status that its unreadable body deserves.
+ * Runs as a fiber, and can return the result of whichever call it ends on. If it has not replied,
+ * the client gets 500, or the status that its unreadable body deserves. If it has begun a streamed
+ * reply, a negative result resets the connection, so that a part never passes for the whole.
  */
 typedef int weft_http_handler(weft_request *request, void *arg);
 
@@ -79,5 +81,31 @@ int weft_http_add_header(weft_request *request, const char *name, const char *va
  */
 int weft_http_reply(weft_request *request, int status, const char *content_type, const void *body,
                     size_t size);
+
+#define WEFT_HTTP_UNKNOWN_LENGTH UINT64_MAX
+
+/*
+ * Queues the head of a streamed reply, whose body follows by weft_http_write and ends when the
+ * handler returns. One of unknown length is sent in chunks, or to HTTP/1.0 until a close. One that
+ * falls short of its length resets the connection. Waits and returns as weft_http_reply does.
+ */
+int weft_http_begin(weft_request *request, int status, const char *content_type, uint64_t length);
+
+/*
+ * Copies more of the body to the queue that is sent by the end of the turn, and waits as weft_write
+ * does. One fiber at a time may write, while another reads the request. Where a reply has no body,
+ * as to HEAD, the bytes are dropped. Returns 0, -EINVAL before weft_http_begin, -EMSGSIZE past the
+ * length, or the connection's error.
+ */
+int weft_http_write(weft_request *request, const void *data, size_t size);
+
+/* Whether the client has closed or reset its side of the connection. Does not wait. */
+bool weft_http_client_left(const weft_request *request);
+
+/*
+ * From now until it returns, the handler is cancelled if the client leaves: whatever it waits for
+ * returns -ECANCELED, and the connection is reset. Returns 0 or -ENOMEM, and does not wait.
+ */
+int weft_http_cancel_on_leave(weft_request *request);
 
 WEFT_END_API
