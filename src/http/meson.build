@@ -1,5 +1,6 @@
 library_sources += files(
   'body.c',
+  'framing.c',
   'parser.c',
   'reply.c',
   'server.c',

@@ -26,6 +26,7 @@ struct findings {
     unsigned hosts;
     bool close;
     bool keep_alive;
+    bool upgrade;
 };
 
 typedef uint8_t bytes __attribute__((vector_size(16)));
@@ -212,6 +213,7 @@ static inline int parse_request_line(struct http_head *head, struct findings *fi
     if (unlikely(*at != ' ' || at == target ||
                  split_target(&head->request, &findings->authority, target, at) != HTTP_COMPLETE))
         return BAD_REQUEST;
+    head->target = (weft_span){target, (size_t)(at - target)};
     at++;
     if (unlikely(end - at < VERSION_SIZE))
         return memchr(at, '\n', (size_t)(end - at)) ? BAD_REQUEST : HTTP_INCOMPLETE;
@@ -253,6 +255,7 @@ static void note_connection(struct findings *findings, weft_span value)
 
         findings->close |= is_word(option, "close");
         findings->keep_alive |= is_word(option, "keep-alive");
+        findings->upgrade |= is_word(option, "upgrade");
         at = comma ? comma + 1 : end;
     }
 }
@@ -317,6 +320,7 @@ static inline int parse_field(struct http_head *head, struct findings *findings,
 static inline int conclude(struct http_head *head, const struct findings *findings)
 {
     head->keep_alive = !findings->close && (!head->old_version || findings->keep_alive);
+    head->wants_upgrade = findings->upgrade && !head->old_version;
     if (unlikely(findings->hosts > 1 || (findings->hosts == 0 && !head->old_version)))
         return BAD_REQUEST;
     if (unlikely(head->chunked && (head->has_length || head->old_version)))
@@ -349,7 +353,7 @@ int http_parse_head(struct http_head *head, const char *text, size_t size)
     return conclude(head, &findings);
 }
 
-static int hex_value(char c)
+int http_hex_value(char c)
 {
     if (is_digit(c))
         return c - '0';
@@ -375,10 +379,10 @@ bool http_parse_chunk_size(weft_span line, uint64_t *size)
 {
     size_t digits = 0;
 
-    for (*size = 0; digits < line.size && hex_value(line.data[digits]) >= 0; digits++) {
+    for (*size = 0; digits < line.size && http_hex_value(line.data[digits]) >= 0; digits++) {
         if (*size > UINT64_MAX >> 8)
             return false;
-        *size = *size << 4 | (uint64_t)hex_value(line.data[digits]);
+        *size = *size << 4 | (uint64_t)http_hex_value(line.data[digits]);
     }
 
     const weft_span rest = trimmed(line.data + digits, line.data + line.size);
@@ -386,12 +390,75 @@ bool http_parse_chunk_size(weft_span line, uint64_t *size)
     return digits > 0 && (digits == line.size || are_extensions(rest));
 }
 
-weft_span weft_http_header(const weft_request *request, const char *name)
+ssize_t http_parse_trailers(weft_http_field *fields, size_t *count, weft_span text)
+{
+    const char *end = text.data + MIN(text.size, HTTP_MAX_HEAD);
+
+    *count = 0;
+    for (const char *at = text.data;;) {
+        const char *colon = skip_token(at, end);
+        const char *line_end = skip_field_text(at, end);
+
+        if (end - line_end < 2 && (line_end == end || *line_end == '\r'))
+            return text.size < HTTP_MAX_HEAD ? 0 : -EBADMSG;
+        if (*line_end != '\r' || line_end[1] != '\n')
+            return -EBADMSG;
+        if (line_end == at)
+            return at + 2 - text.data;
+        if (*colon != ':' || colon == at || *count == HTTP_MAX_FIELDS)
+            return -EBADMSG;
+        fields[(*count)++] =
+            (weft_http_field){{at, (size_t)(colon - at)}, trimmed(colon + 1, line_end)};
+        at = line_end + 2;
+    }
+}
+
+bool http_list_next(weft_span *rest, weft_span *item)
+{
+    while (rest->size > 0) {
+        const char *end = rest->data + rest->size;
+        const char *comma = memchr(rest->data, ',', rest->size);
+
+        *item = trimmed(rest->data, comma ? comma : end);
+        *rest = comma ? (weft_span){comma + 1, (size_t)(end - comma - 1)} : (weft_span){end, 0};
+        if (item->size > 0)
+            return true;
+    }
+    return false;
+}
+
+bool http_list_has(weft_span list, weft_span wanted)
+{
+    for (weft_span item; http_list_next(&list, &item);)
+        if (http_equal_ignoring_case(item, wanted))
+            return true;
+    return false;
+}
+
+bool http_parse_decimal(weft_span text, uint64_t *number)
+{
+    uint64_t sum = 0;
+
+    for (size_t i = 0; i < text.size; i++) {
+        if (!is_digit(text.data[i]))
+            return false;
+        sum = sum >= UINT64_MAX / 10 ? UINT64_MAX : sum * 10 + (uint64_t)(text.data[i] - '0');
+    }
+    *number = sum;
+    return text.size > 0;
+}
+
+weft_span http_find_field(const weft_http_field *fields, size_t count, const char *name)
 {
     const weft_span wanted = span_of(name);
 
-    for (size_t i = 0; i < request->field_count; i++)
-        if (http_equal_ignoring_case(request->fields[i].name, wanted))
-            return request->fields[i].value;
+    for (size_t i = 0; i < count; i++)
+        if (http_equal_ignoring_case(fields[i].name, wanted))
+            return fields[i].value;
     return (weft_span){0};
+}
+
+weft_span weft_http_header(const weft_request *request, const char *name)
+{
+    return http_find_field(request->fields, request->field_count, name);
 }

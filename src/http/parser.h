@@ -1,4 +1,4 @@
-/* Parses a request's head where it lies (RFC 9112). Does no I/O and keeps no state. */
+/* Parses a message's head where it lies (RFC 9112). Does no I/O and keeps no state. */
 #pragma once
 
 #include <weft/http.h>
@@ -19,11 +19,34 @@ struct http_head {
     bool old_version; /* HTTP/1.0 */
     bool keep_alive;
     bool expects_continue;
+    bool wants_upgrade; /* by its Connection field, in HTTP/1.1 */
+    weft_span target;   /* as sent */
     weft_http_field fields[HTTP_MAX_FIELDS];
 };
 
 /* Fills in all of `head` but request.conn. It points into `text`. */
 int http_parse_head(struct http_head *head, const char *text, size_t size);
+
+/*
+ * Parses a trailer section, with its blank line, into at most HTTP_MAX_FIELDS `fields`. Returns its
+ * size, 0 if it is not all there, or -EBADMSG.
+ */
+ssize_t http_parse_trailers(weft_http_field *fields, size_t *count, weft_span text);
+
+/* The value of the first field with that name, in any letter case. Its `data` is NULL if none. */
+weft_span http_find_field(const weft_http_field *fields, size_t count, const char *name);
+
+/* Takes the next item of a comma-separated list, trimmed. Empty ones are passed over. */
+bool http_list_next(weft_span *rest, weft_span *item);
+
+/* Digits alone. A number too large for *number is UINT64_MAX. */
+bool http_parse_decimal(weft_span text, uint64_t *number);
+
+/* -1 for what is not a hexadecimal digit. */
+int http_hex_value(char c);
+
+/* Whether a comma-separated list has the item, in any letter case. */
+bool http_list_has(weft_span list, weft_span wanted);
 
 /* The size in a chunk's first line, given without its CRLF. Returns whether the line is valid. */
 bool http_parse_chunk_size(weft_span line, uint64_t *size);

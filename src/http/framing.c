@@ -1,0 +1,208 @@
+/* Unlike a head's, the lines round chunks must end in CRLF: parsers disagree on anything else. */
+#include "http/framing.h"
+
+#include <stdlib.h>
+
+static ssize_t decode_chunk_end(struct http_reader *reader, weft_span text)
+{
+    if (memcmp(text.data, "\r\n", MIN(text.size, 2)) != 0)
+        return -EBADMSG;
+    if (text.size < 2)
+        return 0;
+    reader->next = NEXT_CHUNK_SIZE;
+    return 2;
+}
+
+static ssize_t decode_chunk_size(struct http_reader *reader, weft_span text)
+{
+    const char *end = memchr(text.data, '\n', MIN(text.size, HTTP_MAX_CHUNK_LINE));
+    uint64_t size;
+
+    if (!end)
+        return text.size < HTTP_MAX_CHUNK_LINE ? 0 : -EBADMSG;
+    if (end == text.data || end[-1] != '\r' ||
+        !http_parse_chunk_size((weft_span){text.data, (size_t)(end - text.data) - 1}, &size))
+        return -EBADMSG;
+    if (size > reader->allowance)
+        return -EMSGSIZE;
+    reader->allowance -= size;
+    reader->left = size;
+    reader->next = size > 0 ? NEXT_CHUNK_END : NEXT_TRAILERS;
+    return end + 1 - text.data;
+}
+
+static ssize_t decode_trailers(struct http_reader *reader, weft_span text)
+{
+    weft_http_field fields[HTTP_MAX_FIELDS];
+    size_t count;
+    const ssize_t size = http_parse_trailers(fields, &count, text);
+
+    if (size <= 0)
+        return size;
+    if (count > 0) {
+        struct http_trailers *kept = malloc(sizeof *kept + count * sizeof *fields + (size_t)size);
+
+        if (!kept)
+            return -ENOMEM;
+        text = (weft_span){memcpy(kept->fields + count, text.data, (size_t)size), (size_t)size};
+        http_parse_trailers(kept->fields, &kept->count, text);
+        reader->trailers = kept;
+    }
+    reader->next = NEXT_NOTHING;
+    return size;
+}
+
+ssize_t http_reader_decode(struct http_reader *reader, weft_span text)
+{
+    switch (reader->next) {
+    case NEXT_CHUNK_END:
+        return decode_chunk_end(reader, text);
+    case NEXT_CHUNK_SIZE:
+        return decode_chunk_size(reader, text);
+    default:
+        return decode_trailers(reader, text);
+    }
+}
+
+/* Returns 0 once content is next, or the body has ended. */
+static int pass_framing(struct http_reader *reader, weft_conn *conn, weft_time deadline)
+{
+    weft_span input = {0};
+
+    while (reader->left == 0 && reader->next != NEXT_NOTHING) {
+        ssize_t size = http_peek_more(conn, &input, deadline);
+
+        if (size <= 0)
+            return size == 0 ? -ENODATA : (int)size;
+        size = http_reader_decode(reader, input);
+        if (size < 0)
+            return (int)size;
+        if (size > 0) {
+            weft_consume(conn, (size_t)size);
+            input.size = 0;
+        }
+    }
+    return 0;
+}
+
+static int note_end_of_stream(struct http_reader *reader)
+{
+    if (reader->next != NEXT_CLOSE)
+        return -ENODATA;
+    *reader = (struct http_reader){0};
+    return 0;
+}
+
+ssize_t http_reader_peek(struct http_reader *reader, weft_conn *conn, const void **data,
+                         weft_time deadline)
+{
+    const int error = pass_framing(reader, conn, deadline);
+
+    if (error || reader->left == 0)
+        return error;
+
+    const ssize_t size = weft_peek(conn, data, 1, deadline);
+
+    if (size <= 0)
+        return size == 0 ? note_end_of_stream(reader) : size;
+    return (ssize_t)MIN((uint64_t)size, reader->left);
+}
+
+ssize_t http_reader_read(struct http_reader *reader, weft_conn *conn, void *buf, size_t size,
+                         weft_time deadline)
+{
+    const int error = pass_framing(reader, conn, deadline);
+
+    if (error || reader->left == 0)
+        return error;
+
+    const ssize_t count = weft_read(conn, buf, MIN(size, reader->left), deadline);
+
+    if (count <= 0)
+        return count == 0 ? note_end_of_stream(reader) : count;
+    reader->left -= (uint64_t)count;
+    return count;
+}
+
+/* Memory follows what has arrived, not what the peer has promised. */
+ssize_t http_reader_collect(struct http_reader *reader, weft_conn *conn,
+                            struct http_collection *collection, uint64_t limit, weft_time deadline)
+{
+    const void *data = NULL;
+    const ssize_t size = http_reader_peek(reader, conn, &data, deadline);
+
+    if (size <= 0)
+        return size;
+
+    const size_t total = collection->size + (size_t)size;
+
+    if (total > limit)
+        return -EMSGSIZE;
+    if (total >= collection->capacity) {
+        const size_t capacity = MAX(2 * collection->capacity, total + 1);
+        char *larger = realloc(collection->data, capacity);
+
+        if (!larger)
+            return -ENOMEM;
+        collection->data = larger;
+        collection->capacity = capacity;
+    }
+    *(char *)mempcpy(collection->data + collection->size, data, (size_t)size) = '\0';
+    collection->size = total;
+    http_reader_consume(reader, conn, (size_t)size);
+    return size;
+}
+
+weft_span http_reader_trailer(const struct http_reader *reader, const char *name)
+{
+    const struct http_trailers *trailers = reader->trailers;
+
+    return trailers ? http_find_field(trailers->fields, trailers->count, name) : (weft_span){0};
+}
+
+static int write_around(weft_conn *conn, weft_span before, weft_span middle, weft_span after,
+                        weft_time deadline)
+{
+    const struct iovec parts[] = {{(void *)before.data, before.size},
+                                  {(void *)middle.data, middle.size},
+                                  {(void *)after.data, after.size}};
+    const ssize_t written = weft_writev(conn, parts, COUNT_OF(parts), deadline);
+
+    return (int)MIN(written, 0);
+}
+
+static int write_chunk(weft_conn *conn, weft_span content, weft_time deadline)
+{
+    char line[2 * sizeof content.size + 2];
+    char *start = memcpy(line + sizeof line - 2, (char[]){'\r', '\n'}, 2);
+
+    for (size_t rest = content.size; rest > 0; rest /= 16)
+        *--start = "0123456789abcdef"[rest % 16];
+    return write_around(conn, (weft_span){start, (size_t)(line + sizeof line - start)}, content,
+                        span_of("\r\n"), deadline);
+}
+
+int http_writer_write(struct http_writer *writer, weft_conn *conn, const void *data, size_t size,
+                      weft_time deadline)
+{
+    if (size == 0) /* as a chunk, it would end the body */
+        return 0;
+    if (writer->framing == HTTP_BY_CHUNKS)
+        return write_chunk(conn, (weft_span){data, size}, deadline);
+    if (writer->framing == HTTP_BY_LENGTH && size > writer->left)
+        return -EMSGSIZE;
+
+    const ssize_t written = weft_write(conn, data, size, deadline);
+
+    if (written > 0 && writer->framing == HTTP_BY_LENGTH)
+        writer->left -= size;
+    return (int)MIN(written, 0);
+}
+
+int http_writer_end(struct http_writer *writer, weft_conn *conn, weft_span trailers,
+                    weft_time deadline)
+{
+    if (writer->framing == HTTP_BY_CHUNKS)
+        return write_around(conn, span_of("0"), trailers, span_of("\r\n\r\n"), deadline);
+    return writer->framing == HTTP_BY_LENGTH && writer->left > 0 ? -ENODATA : 0;
+}
