@@ -1,0 +1,1 @@
+# The connection pool and the HTTP client.
