@@ -1,0 +1,110 @@
+/*
+ * TLS 1.2 and 1.3. A handshake secures a connection in place: the handle stays the same, and every
+ * call on it then reads and writes plain text. docs/tls.md has the limits.
+ *
+ * The peer's close_notify is the end of stream. A stream that is cut without one breaks the
+ * connection with -ECONNRESET, and a bad record or a fatal alert with -EPROTO.
+ */
+#pragma once
+
+#include <weft/server.h>
+
+WEFT_BEGIN_API
+
+/* The certificates and settings of a server or a client. Every reactor may use the same one. */
+typedef struct weft_tls weft_tls;
+
+/* PEM or DER files. With no `key_file`, the key is in the certificate's file. */
+typedef struct weft_tls_identity {
+    const char *certificate_file; /* the certificate and its intermediates */
+    const char *key_file;
+} weft_tls_identity;
+
+typedef enum weft_tls_verify {
+    /* A client checks the server. A server demands a certificate if it has a `ca_file`. */
+    WEFT_TLS_VERIFY_DEFAULT,
+    /* For a server with a `ca_file`: a client may show no certificate, but not a bad one. */
+    WEFT_TLS_VERIFY_IF_SHOWN,
+    /* Anyone on the path can then pose as the peer. */
+    WEFT_TLS_VERIFY_NOTHING,
+} weft_tls_verify;
+
+/* A server needs an `identity`. Anything else that is 0 is the default. */
+typedef struct weft_tls_config {
+    weft_tls_identity identity;
+    /* A server's others, at most 255. The name that a client asks for (SNI) picks among all. */
+    const weft_tls_identity *more_identities;
+    size_t more_identity_count;
+    const char *ca_file; /* who may sign the peer's certificate; for a client, the system's list */
+    weft_tls_verify verify;
+    const char *protocols;       /* for ALPN, best first: "h2, http/1.1" */
+    const char *ciphers;         /* OpenSSL's names; a version with none in the list is off */
+    weft_time handshake_timeout; /* 10 s */
+    weft_time reload_interval;   /* how often to see whether the files have changed; never */
+} weft_tls_config;
+
+/*
+ * Copy the config, which for a client may be NULL, and wait while the task pool reads its files.
+ * Return 0, after which the caller must free *out. Otherwise they log the file and the cause, and
+ * return the file's error (-ENOENT, -EACCES), -EINVAL, -ENOMEM or -ECANCELED.
+ */
+int weft_tls_server_new(weft_tls **out, const weft_tls_config *config);
+int weft_tls_client_new(weft_tls **out, const weft_tls_config *config);
+
+/*
+ * Reads the files again, for later handshakes, and waits and returns as above. After a failure the
+ * old certificates stay in use.
+ */
+int weft_tls_reload(weft_tls *tls);
+
+/*
+ * Connections that have begun their handshake are not affected. With a `reload_interval`, call it
+ * on the reactor that made `tls`: it waits for a reload that is under way. `tls` may be NULL.
+ */
+void weft_tls_free(weft_tls *tls);
+
+/* Serves as weft_serve does, and calls the handler only after the handshake. */
+int weft_tls_serve(const char *address, weft_tls *tls, weft_handler *handler, void *arg);
+
+typedef struct weft_tls_service {
+    weft_tls *tls;
+    weft_handler *handler;
+    void *arg;
+} weft_tls_service;
+
+/* The same as a handler, for weft_server_start or weft_attend. `service` must outlive its calls. */
+int weft_tls_connection(weft_conn *conn, void *service);
+
+/*
+ * Wait for the handshake, as the server or as the client, until the deadline or the config's
+ * timeout. No other fiber may read or write meanwhile. `host` is the name or IP address that the
+ * server's certificate must have, with no port.
+ *
+ * They return 0, -EKEYREJECTED for a certificate that fails its checks, -EPROTO, -ETIMEDOUT,
+ * -EINVAL or the connection's error. After a failure the connection is closed, and the handle freed
+ * as by weft_close; *why, if `why` is not NULL, is then static text that gives the cause.
+ */
+int weft_tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time deadline);
+int weft_tls_start(weft_conn *conn, weft_tls *tls, const char *host, const char **why,
+                   weft_time deadline);
+
+/* weft_connect, and weft_tls_start with the address's host. The caller must close or abort *out. */
+int weft_tls_connect(weft_conn **out, weft_tls *tls, const char *address, const char **why,
+                     weft_time deadline);
+
+/* The pointers are valid as long as the connection's handle. Each is NULL if there is none. */
+typedef struct weft_tls_info {
+    const char *version; /* "TLSv1.3" */
+    const char *cipher;
+    const char *protocol;     /* that ALPN chose */
+    const char *server_name;  /* that the client asked for */
+    const char *peer_subject; /* of a certificate that passed its checks: "CN=billing,O=Shop" */
+    const struct x509_st *peer_certificate; /* the same one, as OpenSSL's X509 */
+    const char *failure;                    /* why TLS broke the connection */
+    bool resumed;
+} weft_tls_info;
+
+/* Returns 0, -ENOPROTOOPT for a plain connection, or -ENOMEM. */
+int weft_tls_describe(weft_conn *conn, weft_tls_info *out);
+
+WEFT_END_API
