@@ -1,0 +1,81 @@
+/*
+ * Files, with calls that park the fiber and never the reactor. What the kernel has cached is done
+ * at once. The rest goes to io_uring where the reactor has a ring, and otherwise to the task pool,
+ * whose refusals are then returned too. Other errors are the system call's: a full disk is -ENOSPC.
+ *
+ * A deadline or a cancel withdraws work that has not begun. The kernel is lent the caller's buffer,
+ * so work that has begun is waited for. Fibers of any reactors may use one file at the same time.
+ */
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <weft/conn.h>
+
+WEFT_BEGIN_API
+
+typedef struct weft_file weft_file;
+
+typedef struct weft_file_info {
+    uint64_t size;
+    int64_t modified_ns; /* since 1970 */
+    uint64_t inode;
+    mode_t mode; /* for S_ISREG and the like */
+} weft_file_info;
+
+/* As an offset: the file's own position, which the call advances. */
+#define WEFT_FILE_POSITION ((int64_t)-1)
+
+/*
+ * Waits for open(2), whose `flags` and `mode` these are. O_CLOEXEC is added, and so is O_NONBLOCK,
+ * so that a FIFO cannot hold the call up. The caller must close *out.
+ */
+int weft_file_open(weft_file **out, const char *path, int flags, mode_t mode, weft_time deadline);
+
+/*
+ * The same for a path relative to `root`, which was opened with O_DIRECTORY. Returns -EXDEV for a
+ * path or a symbolic link that is absolute or leads out of it. Opening a cached path on a local
+ * file system for reading does not wait, and neither does closing that file.
+ */
+int weft_file_open_beneath(weft_file **out, const weft_file *root, const char *path, int flags,
+                           mode_t mode, weft_time deadline);
+
+/* Waits for `size` bytes at `offset`. Returns their count, which is less only at the file's end. */
+ssize_t weft_file_read(const weft_file *file, void *buf, size_t size, int64_t offset,
+                       weft_time deadline);
+
+/* Waits until the kernel has all of it. Returns `size`, or an error, after which it may have some.
+ */
+ssize_t weft_file_write(const weft_file *file, const void *buf, size_t size, int64_t offset,
+                        weft_time deadline);
+
+/* Waits until what was written is on the device, as fsync(2) does. */
+int weft_file_sync(const weft_file *file, weft_time deadline);
+
+/* Does not wait. On a network file system it gives what this host last heard. */
+int weft_file_stat(const weft_file *file, weft_file_info *out);
+
+/* Waits for the same about a path. It follows symbolic links. */
+int weft_path_stat(const char *path, weft_file_info *out, weft_time deadline);
+
+/*
+ * Writes `size` bytes of the file, from `offset`, to a connection: after what was written before,
+ * and with no other fiber's write in between. Waits for the disk and as weft_write does, and
+ * returns `size`, or -ENODATA if the file ends first. A failure after the first byte resets the
+ * connection. A long range goes to a kernel socket uncopied, so the peer may see later changes to
+ * those bytes.
+ */
+ssize_t weft_file_send(const weft_file *file, weft_conn *conn, int64_t offset, size_t size,
+                       weft_time deadline);
+
+/* The descriptor, which stays the file's: for weft_poll, or for other system calls on the pool. */
+int weft_file_descriptor(const weft_file *file);
+
+/*
+ * Waits for close(2), even in a cancelled fiber, and frees the file whatever that returns.
+ * Precondition: no call on it is under way. A file that was opened only for reading may also be
+ * closed outside a fiber, as in a destructor or after weft_run.
+ */
+int weft_file_close(weft_file *file);
+
+WEFT_END_API
