@@ -11,6 +11,29 @@
 #define CONN_INPUT_LIMIT (2 * WEFT_PEEK_MAX)
 #define CONN_OUTPUT_LIMIT (256 * KIB)
 
+/*
+ * What stands between the program's bytes and the wire's, as TLS does. With one, `input` holds what
+ * it has decoded, and `output` what it has encoded. It is freed with the program's handle.
+ */
+struct layer {
+    const struct layer_ops *ops;
+    struct queue written; /* not yet encoded; it is by the end of the turn */
+};
+
+/* None waits. Each may break the connection. */
+struct layer_ops {
+    /* Takes over a driver's buffers, and returns whether `input` has grown. */
+    bool (*receive)(weft_conn *conn, struct buffer *first);
+    /* The wire's stream has ended before the layer's. */
+    void (*cut)(weft_conn *conn);
+    int (*write)(weft_conn *conn, const void *data, size_t size);
+    /* `written` has grown. */
+    void (*commit)(weft_conn *conn);
+    /* Encodes all of `written` now, and with `last` the end of the stream. */
+    void (*flush)(weft_conn *conn, bool last);
+    void (*destroy)(weft_conn *conn);
+};
+
 struct weft_conn {
     struct net *net;
     struct stream_driver *driver;
@@ -42,6 +65,7 @@ struct weft_conn {
     struct weft_listener *listener;
     struct weft_fiber *handler; /* while that runs */
     struct buffer *retired;     /* no longer in `input`, but perhaps still peeked at */
+    struct layer *layer;        /* or NULL */
     void *state;
 
     struct timer timer; /* the idle deadline, and then the bounds on closing */
@@ -81,16 +105,32 @@ static inline int conn_status(const weft_conn *conn)
 /* Waits on one of its queues. After an error the connection may be gone. */
 int conn_wait(weft_conn *conn, const char *what, struct list *queue, weft_time deadline);
 
+/* Where the program's bytes go. */
+static inline struct queue *conn_written(weft_conn *conn)
+{
+    return unlikely(conn->layer) ? &conn->layer->written : &conn->output;
+}
+
 /*
  * Room for `size` bytes, at most 64 KiB, to write in place and then conn_commit. NULL without
  * memory. Precondition: conn_await_room has just succeeded.
  */
 static inline uint8_t *conn_reserve(weft_conn *conn, size_t size)
 {
-    return queue_reserve(&conn->output, &conn->net->heap, size);
+    return queue_reserve(conn_written(conn), &conn->net->heap, size);
 }
 
 void conn_commit(weft_conn *conn, size_t size);
+
+/* Has the driver send `output`, which has grown. */
+void conn_send(weft_conn *conn);
+
+/* Leaves nothing in the layer, if there is one, that the driver has not been given. */
+static inline void conn_flush_layer(weft_conn *conn, bool last)
+{
+    if (unlikely(conn->layer))
+        conn->layer->ops->flush(conn, last);
+}
 
 /* Waits as a write does, and writes nothing. */
 int conn_await_room(weft_conn *conn, weft_time deadline);
@@ -109,6 +149,9 @@ void conn_continue_closing(weft_conn *conn);
 
 /* Stops waiting for the peer of a closed connection. */
 void conn_give_up(weft_conn *conn);
+
+/* As weft_close, but it does not wait. */
+void conn_close_in_background(weft_conn *conn);
 
 /* Gives up the program's handle, and closes in the background. */
 void conn_release(weft_conn *conn, bool reset);

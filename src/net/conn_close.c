@@ -111,7 +111,7 @@ static void begin_closing(weft_conn *conn, bool reset)
     }
     if (reset)
         conn_break(conn, -ECONNABORTED);
-    else if (conn->sending || conn->writing ||
+    else if (conn->sending || conn->writing || conn->layer ||
              !conn->input_ended) /* else the driver's close says it */
         conn_end_output(conn);
     conn_continue_closing(conn);
@@ -133,6 +133,8 @@ void conn_release(weft_conn *conn, bool reset)
         list_append(&net->conns, &conn->link);
     begin_closing(conn, reset);
     weft_set_state(conn, NULL, NULL);
+    if (conn->layer)
+        conn->layer->ops->destroy(conn);
     conn_unref(conn);
 }
 
@@ -150,6 +152,7 @@ int weft_close(weft_conn *conn, weft_time deadline)
     net_check_owner(conn->net, __func__);
     if (conn->closed)
         return -EBADF;
+    conn_flush_layer(conn, false);
 
     const bool had_output = conn_unsent(conn) > 0;
 
@@ -166,6 +169,12 @@ int weft_close(weft_conn *conn, weft_time deadline)
         let_go(conn);
     conn_unref(conn);
     return error;
+}
+
+void conn_close_in_background(weft_conn *conn)
+{
+    begin_closing(conn, false);
+    let_go(conn);
 }
 
 void weft_abort(weft_conn *conn)

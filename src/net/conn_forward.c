@@ -17,8 +17,8 @@ static ssize_t move_input(weft_conn *from, weft_conn *to)
 
         /* A buffer must not outlive its driver. */
         if (size >= WORTH_MOVING && from->driver == to->driver) {
-            queue_push(&to->output, queue_shift(&from->input));
-        } else if (queue_append(&to->output, &to->net->heap, head->data, size)) {
+            queue_push(conn_written(to), queue_shift(&from->input));
+        } else if (queue_append(conn_written(to), &to->net->heap, head->data, size)) {
             queue_drop(&from->input, size);
         } else {
             conn_break(to, -ENOMEM);
