@@ -56,6 +56,11 @@ void conn_received(weft_conn *conn, struct buffer *first)
     const bool wanted = likely(!conn->closed && !conn->detached);
     bool keeping = wanted;
 
+    if (unlikely(conn->layer) && wanted) {
+        if (!conn->layer->ops->receive(conn, first))
+            return;
+        first = NULL;
+    }
     for (struct buffer *buffer = first, *next; buffer; buffer = next) {
         next = buffer->next;
         if (likely(keeping))
@@ -79,6 +84,8 @@ void conn_received(weft_conn *conn, struct buffer *first)
 
 void conn_input_ended(weft_conn *conn)
 {
+    if (unlikely(conn->layer) && !conn->input_ended && !conn->closed)
+        conn->layer->ops->cut(conn);
     conn->input_ended = true;
     announce_input(conn);
     if (conn->closed && !conn->sending)
