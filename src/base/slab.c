@@ -1,4 +1,4 @@
-/* A slab's blocks. Under ASan there are none, so that it sees every object. */
+/* A slab's blocks. With freelists off there are none. */
 #include "base/slab.h"
 
 #include <stdalign.h>
@@ -16,11 +16,14 @@ struct block {
     uint32_t cut; /* the rest have never been touched */
 };
 
+bool slab_freelists = !WITH_ASAN;
+
 void slab_init(struct slab *slab, size_t object_size)
 {
     *slab = (struct slab){
-        .room = WITH_ASAN ? 0 : RECENT_OBJECTS,
+        .room = slab_freelists ? RECENT_OBJECTS : 0,
         .object_size = (uint32_t)roundup(object_size, CACHE_LINE),
+        .uses_malloc = !slab_freelists,
     };
     list_init(&slab->blocks);
 }
@@ -54,8 +57,8 @@ static bool add_block(struct slab *slab)
 
 void *slab_alloc_slowly(struct slab *slab)
 {
-    if (WITH_ASAN)
-        return aligned_alloc(CACHE_LINE, slab->object_size);
+    if (slab->uses_malloc)
+        return malloc(slab->object_size);
     if ((list_empty(&slab->blocks) ||
          is_full(slab, list_first(&slab->blocks, struct block, link))) &&
         !add_block(slab))
@@ -94,7 +97,7 @@ static void return_to_block(struct slab *slab, void *object)
 /* All of the recent ones go back, or the first few hundred of a million would each pin a block. */
 void slab_free_slowly(struct slab *slab, void *object)
 {
-    if (WITH_ASAN) {
+    if (slab->uses_malloc) {
         free(object);
         return;
     }

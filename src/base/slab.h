@@ -13,9 +13,17 @@ struct slab {
     void *recent;
     uint32_t room; /* how many more objects `recent` takes */
     uint32_t object_size;
+    bool uses_malloc;
     struct list blocks; /* those with room come first */
     unsigned empty_blocks;
 };
+
+/*
+ * Slabs that are made while freelists are off pass each object to malloc and free, where a
+ * sanitizer or a heap profiler sees it. They start on, except under ASan. Set before any reactor
+ * starts.
+ */
+extern bool slab_freelists;
 
 /* `object_size` is at most 256 KiB. */
 void slab_init(struct slab *slab, size_t object_size);
@@ -26,7 +34,7 @@ void slab_destroy(struct slab *slab);
 void *slab_alloc_slowly(struct slab *slab);
 void slab_free_slowly(struct slab *slab, void *object);
 
-/* Returns uninitialised memory that starts a cache line, or NULL. */
+/* Returns uninitialised memory, or NULL. From a freelist, it starts a cache line. */
 static inline void *slab_alloc(struct slab *slab)
 {
     void **object = slab->recent;
