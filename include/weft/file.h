@@ -68,6 +68,13 @@ int weft_path_stat(const char *path, weft_file_info *out, weft_time deadline);
 ssize_t weft_file_send(const weft_file *file, weft_conn *conn, int64_t offset, size_t size,
                        weft_time deadline);
 
+/*
+ * The same for a peer of any speed: in place of a deadline, it fails with -ETIMEDOUT once the peer
+ * has taken nothing, or the disk has given nothing, for `patience`.
+ */
+ssize_t weft_file_stream(const weft_file *file, weft_conn *conn, int64_t offset, size_t size,
+                         weft_time patience);
+
 /* The descriptor, which stays the file's: for weft_poll, or for other system calls on the pool. */
 int weft_file_descriptor(const weft_file *file);
 

@@ -1,4 +1,8 @@
-/* Logging: one logfmt line on standard error. Values are escaped, so any text is safe in one. */
+/*
+ * Logging: one logfmt line on standard error. Values are escaped, so any text is safe in one. Any
+ * thread may log, and while the runtime runs, none waits: what standard error will not take at once
+ * is queued, and past 1 MiB is dropped. A later line says how many were.
+ */
 #pragma once
 
 #include <weft/api.h>
@@ -19,6 +23,16 @@ typedef enum weft_log_level { WEFT_INFO, WEFT_WARNING, WEFT_ERROR } weft_log_lev
  * line is cut at 4 KiB.
  */
 void weft_log_fields(weft_log_level level, const char *const *fields);
+
+/*
+ * Blocks the thread until what is queued has been written, or nothing has been for a second. It is
+ * for a program that calls _exit or exec, and is safe in a signal handler. A return from weft_run,
+ * exit, abort and a crash do it themselves.
+ */
+void weft_log_flush(void);
+
+/* How many lines the process has lost to a full queue or a failed write. */
+uint64_t weft_log_drops(void);
 
 /* snprintf that returns `text`. */
 const char *weft_format(char *text, size_t size, const char *format, ...)

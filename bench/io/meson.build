@@ -1,0 +1,1 @@
+# Cached file reads, on Weft and on libuv.

@@ -1,0 +1,1 @@
+# libcurl, driven from fibers.

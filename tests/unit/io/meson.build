@@ -1,0 +1,1 @@
+# tests/system/test_unit_io.py runs these.
