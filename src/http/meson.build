@@ -4,4 +4,5 @@ library_sources += files(
   'parser.c',
   'reply.c',
   'server.c',
+  'syntax.c',
 )

@@ -7,8 +7,7 @@
 
 enum { HTTP_MAX_FIELDS = 100, HTTP_MAX_HEAD = 32 * 1024 };
 
-/* Any other result is the status to refuse the request with. */
-enum { HTTP_COMPLETE = 0, HTTP_INCOMPLETE = 1 };
+enum { HTTP_COMPLETE = 0, HTTP_INCOMPLETE = 1, HTTP_FOLDED = 2 };
 
 struct http_head {
     weft_request request;
@@ -16,6 +15,7 @@ struct http_head {
     uint64_t content_length;
     bool has_length;
     bool chunked;
+    bool is_head;
     bool old_version; /* HTTP/1.0 */
     bool keep_alive;
     bool expects_continue;
@@ -24,8 +24,32 @@ struct http_head {
     weft_http_field fields[HTTP_MAX_FIELDS];
 };
 
-/* Fills in all of `head` but request.conn. It points into `text`. */
+/*
+ * Fills in all of `head` but request.conn. It points into `text`. Returns HTTP_COMPLETE,
+ * HTTP_INCOMPLETE, or the status to refuse the request with.
+ */
 int http_parse_head(struct http_head *head, const char *text, size_t size);
+
+struct http_reply_head {
+    int status;
+    weft_span reason;
+    size_t size; /* up to and including the blank line */
+    uint64_t content_length;
+    bool has_length;
+    bool chunked;
+    bool old_version;
+    bool keep_alive;
+    size_t field_count;
+    weft_http_field fields[HTTP_MAX_FIELDS];
+};
+
+/*
+ * Returns HTTP_COMPLETE, HTTP_INCOMPLETE, -EBADMSG or -EMSGSIZE. After HTTP_FOLDED only the size is
+ * known: the caller passes that much to http_unfold, and parses it again.
+ */
+int http_parse_reply_head(struct http_reply_head *head, const char *text, size_t size);
+
+void http_unfold(char *head, size_t size);
 
 /*
  * Parses a trailer section, with its blank line, into at most HTTP_MAX_FIELDS `fields`. Returns its
@@ -52,6 +76,9 @@ bool http_list_has(weft_span list, weft_span wanted);
 bool http_parse_chunk_size(weft_span line, uint64_t *size);
 
 bool http_is_token(weft_span text);
+
+/* Whether it has only the bytes of a host and its port. */
+bool http_is_host(weft_span text);
 
 /* Whether it has no control character but tabs, as a field's value must. */
 bool http_is_field_text(weft_span text);
