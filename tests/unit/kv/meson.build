@@ -1,0 +1,1 @@
+# weft-kv's cmocka programs
