@@ -10,7 +10,7 @@ import (
 
 func main() {
 	if len(os.Args) != 2 {
-		log.Fatal("usage: peer-go PORT")
+		log.Fatal("usage: go-httpd PORT")
 	}
 	http.HandleFunc("/plaintext", func(reply http.ResponseWriter, _ *http.Request) {
 		reply.Header().Set("Content-Type", "text/plain")

@@ -23,7 +23,7 @@ typedef struct weft_semaphore {
 int weft_semaphore_acquire(weft_semaphore *semaphore, weft_time deadline);
 void weft_semaphore_release(weft_semaphore *semaphore);
 
-/* Needed only round code that waits, since nothing else runs between waits. */
+/* Needed only round calls that can wait, since nothing else runs between those. */
 typedef struct weft_mutex {
     const void *holder;
     weft_waiters waiters;

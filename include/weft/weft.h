@@ -4,9 +4,12 @@
 #include <weft/address.h>
 #include <weft/chan.h>
 #include <weft/conn.h>
+#include <weft/continuation.h>
 #include <weft/fiber.h>
 #include <weft/frames.h>
+#include <weft/group.h>
 #include <weft/log.h>
+#include <weft/overload.h>
 #include <weft/program.h>
 #include <weft/reactor.h>
 #include <weft/scope.h>

@@ -46,3 +46,9 @@ HOT_PATH void prefetch_range(const void *start, size_t size)
 #else
 #define WITH_ASAN 0
 #endif
+
+#if defined(__SANITIZE_THREAD__) || COMPILER_HAS(thread_sanitizer)
+#define WITH_TSAN 1
+#else
+#define WITH_TSAN 0
+#endif

@@ -5,6 +5,12 @@
 
 #define FOR_EACH_COUNTER(X)                                                                        \
     X(sleeps)                                                                                      \
+    X(slices_used)                                                                                 \
+    X(stalls)                                                                                      \
+    X(expired)                                                                                     \
+    X(shed)                                                                                        \
+    X(spawns_refused)                                                                              \
+    X(connections_refused)                                                                         \
     X(stack_shortages)                                                                             \
     X(mailbox_full)                                                                                \
     X(accepted)                                                                                    \
@@ -27,6 +33,14 @@
     X(multicast_overflows)                                                                         \
     X(http_requests)                                                                               \
     X(http_refusals)                                                                               \
+    X(upstream_connects)                                                                           \
+    X(upstream_reuses)                                                                             \
+    X(upstream_waits)                                                                              \
+    X(upstream_refusals)                                                                           \
+    X(upstream_expiries)                                                                           \
+    X(upstream_ejections)                                                                          \
+    X(http_client_requests)                                                                        \
+    X(http_client_retries)                                                                         \
     X(frames_received)                                                                             \
     X(frames_sent)                                                                                 \
     X(frames_malformed)                                                                            \

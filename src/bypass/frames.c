@@ -110,7 +110,7 @@ void bypass_close_frames(struct bypass_driver *driver)
 /* A timer could take a whole tick, and a plain yield may come straight back. */
 static int yield_to_loop(struct scheduler *scheduler)
 {
-    scheduler->switches_left = 0;
+    scheduler_end_turns(scheduler);
 
     const int error = weft_yield();
 

@@ -6,6 +6,8 @@
 #if WITH_ASAN
 #include <sanitizer/asan_interface.h>
 #include <sanitizer/common_interface_defs.h>
+#elif WITH_TSAN
+#include <sanitizer/tsan_interface.h>
 #endif
 
 struct context {
@@ -14,6 +16,9 @@ struct context {
     const void *stack_bottom;
     size_t stack_size;
     struct context *resumed_from;
+#elif WITH_TSAN
+    void *shadow;
+    void *ended; /* the shadow of the context that left for this one for good */
 #endif
 };
 
@@ -53,6 +58,31 @@ static inline void context_switch(struct context *from, struct context *to, bool
     __sanitizer_start_switch_fiber(for_good ? NULL : &fake_stack, to->stack_bottom, to->stack_size);
     context_jump(&from->saved, to->saved);
     context_arrive(from, fake_stack);
+}
+
+#elif WITH_TSAN
+
+static inline void context_init(struct context *context, char *bottom, char *top,
+                                void (*entry)(void *), void *argument)
+{
+    *context = (struct context){context_frame(top, entry, argument), __tsan_create_fiber(0)};
+}
+
+static inline void context_arrive(struct context *context, void *fake_stack)
+{
+    if (context->ended)
+        __tsan_destroy_fiber(context->ended);
+}
+
+static inline void context_switch(struct context *from, struct context *to, bool for_good)
+{
+    void *const saved = to->saved;
+
+    from->shadow = __tsan_get_current_fiber();
+    to->ended = for_good ? from->shadow : NULL;
+    __tsan_switch_to_fiber(to->shadow, 0);
+    context_jump(&from->saved, saved);
+    context_arrive(from, NULL);
 }
 
 #else

@@ -1,8 +1,17 @@
 /* A fiber's life: spawn, end, join, cancel. */
+#include "fiber/internal.h"
 #include "fiber/wait.h"
 
 /* Stacks that weft_spawn leaves for jobs, so that connections are still served when it fails. */
 enum { STACKS_FOR_JOBS = 8 };
+
+SLOW_PATH static int run_unless_late(struct weft_fiber *self)
+{
+    if (scheduler_read_clock(self->scheduler) <= self->start_by)
+        return self->function(self->argument);
+    self->scheduler->counters.expired++;
+    return -ETIMEDOUT;
+}
 
 static void run(void *argument)
 {
@@ -10,23 +19,28 @@ static void run(void *argument)
     struct scheduler *scheduler = self->scheduler;
 
     context_arrive(&self->context, NULL);
-    self->result = self->function(self->argument);
+    self->result =
+        unlikely(self->start_by) ? run_unless_late(self) : self->function(self->argument);
+    if (unlikely(self->values))
+        keys_destroy_values(self);
     self->state = FIBER_ENDED;
     scheduler->live--;
-    timer_cancel(&self->timeout);
-    wake_all(&self->joiners);
+    timer_unfile(&self->timeout);
+    wake_one(&self->joiners);
     /* Nothing can take the stack from the pool before this fiber has left it. */
     if (self->detached)
         fiber_free(self);
-    scheduler_leave(scheduler);
+    switch_away(scheduler, true);
+    __builtin_unreachable();
 }
 
-SLOW_PATH static bool stock_stacks(struct scheduler *scheduler, size_t wanted)
+SLOW_PATH static bool stock_stacks(struct scheduler *scheduler, struct stack_pool *pool,
+                                   size_t wanted)
 {
     struct problem problem;
 
-    while (scheduler->stacks.count < wanted) {
-        if (stack_pool_grow(&scheduler->stacks, &problem) == 0)
+    while (pool->count < wanted) {
+        if (stack_pool_grow(pool, &problem) == 0)
             continue;
         scheduler->counters.stack_shortages++;
         if (log_is_due(&scheduler->next_shortage_log, scheduler->now))
@@ -36,26 +50,31 @@ SLOW_PATH static bool stock_stacks(struct scheduler *scheduler, size_t wanted)
     return true;
 }
 
-/* Stack tops are page-aligned. Staggering them keeps many fibers from sharing a few cache sets. */
-static struct weft_fiber *record_in(char *stack)
+static inline bool have_stacks(struct scheduler *scheduler, struct stack_pool *pool, size_t wanted)
 {
-    const size_t stagger = (uintptr_t)stack / (STACK_SIZE + STACK_GUARD_SIZE) % 32 * CACHE_LINE;
-
-    return (void *)(stack + STACK_SIZE - stagger - roundup(sizeof(struct weft_fiber), CACHE_LINE));
+    return likely(pool->count >= wanted) || stock_stacks(scheduler, pool, wanted);
 }
 
-struct weft_fiber *fiber_create(struct scheduler *scheduler, int (*function)(void *),
-                                void *argument, size_t spare)
+/* Stack tops are page-aligned. Staggering them keeps many fibers from sharing a few cache sets. */
+static inline struct weft_fiber *record_in(char *stack, size_t size)
 {
-    if (unlikely(scheduler->stacks.count <= spare) && !stock_stacks(scheduler, spare + 1))
-        return NULL;
+    const size_t stagger = (uintptr_t)stack / STACK_GUARD_SIZE % 32 * CACHE_LINE;
 
-    char *stack = stack_pool_take(&scheduler->stacks);
-    struct weft_fiber *fiber = record_in(stack);
+    return (void *)(stack + size - stagger - roundup(sizeof(struct weft_fiber), CACHE_LINE));
+}
 
+/* Precondition: the pool has a stack. */
+HOT_PATH struct weft_fiber *create(struct scheduler *scheduler, struct stack_pool *pool,
+                                   int (*function)(void *), void *argument)
+{
+    char *stack = stack_pool_take(pool);
+    struct weft_fiber *fiber = record_in(stack, pool->size);
+
+    fiber->queue = scheduler->running->queue;
     fiber->scheduler = scheduler;
     fiber->clauses = NULL;
     fiber->state = FIBER_RUNNABLE;
+    fiber->callback_depth = 0;
     fiber->cancelled = scheduler->cancelling;
     fiber->shielded = false;
     fiber->spared = scheduler->running->spared;
@@ -64,6 +83,10 @@ struct weft_fiber *fiber_create(struct scheduler *scheduler, int (*function)(voi
     fiber->argument = argument;
     fiber->name = "unnamed";
     fiber->id = ++scheduler->last_id;
+    fiber->spawned_at = NULL;
+    fiber->start_by = 0;
+    fiber->values = NULL;
+    fiber->pool = pool;
     fiber->stack = stack;
     timer_init(&fiber->timeout, wait_time_out);
     list_init(&fiber->joiners);
@@ -73,42 +96,88 @@ struct weft_fiber *fiber_create(struct scheduler *scheduler, int (*function)(voi
     return fiber;
 }
 
-void fiber_free(struct weft_fiber *fiber)
+struct weft_fiber *fiber_create_runner(struct scheduler *scheduler, int (*function)(void *))
 {
-    struct scheduler *scheduler = fiber->scheduler;
+    struct stack_pool *pool = &scheduler->stacks[USUAL_STACK_POOL];
 
-    fiber->detached = true; /* so that a second join is caught, until the stack is used again */
-    list_remove(&fiber->link);
-    stack_pool_give(&scheduler->stacks, fiber->stack);
-    scheduler->out_of_stacks = false;
+    return have_stacks(scheduler, pool, 1) ? create(scheduler, pool, function, NULL) : NULL;
 }
 
-static void check_owner(const struct weft_fiber *fiber, const char *call)
+void fiber_free(struct weft_fiber *fiber)
 {
-    if (unlikely(fiber->scheduler != current_scheduler))
-        log_misuse(call, "was given a fiber of another reactor");
+    fiber->detached = true; /* so that a second join is caught, until the stack is used again */
+    list_remove(&fiber->link);
+    stack_pool_give(fiber->pool, fiber->stack);
+    fiber->scheduler->out_of_stacks = false;
 }
 
 void fiber_check_joinable(const struct weft_fiber *fiber, const char *call)
 {
-    check_owner(fiber, call);
+    fiber_check_owner(fiber, call);
     if (unlikely(fiber->detached || !list_empty(&fiber->joiners)))
         log_misuse(call, "was given a fiber that is detached or already joined");
 }
 
-int weft_spawn(weft_fiber **out, int (*fn)(void *), void *arg)
+static inline unsigned pool_index(size_t size)
 {
-    struct scheduler *scheduler = scheduler_for(__func__);
-    struct weft_fiber *fiber = fiber_create(scheduler, fn, arg, STACKS_FOR_JOBS);
+    if (size <= SMALLEST_STACK)
+        return size ? 0 : USUAL_STACK_POOL;
+    return 64 - (unsigned)__builtin_clzll((size - 1) / SMALLEST_STACK);
+}
 
-    if (unlikely(!fiber))
+HOT_PATH int spawn(weft_fiber **out, int (*function)(void *), void *argument,
+                   const weft_spawn_options *options, const void *spawned_at)
+{
+    struct scheduler *scheduler = scheduler_for("weft_spawn");
+
+    if (options->stack_size > LARGEST_STACK)
+        return -EINVAL;
+    if (unlikely(scheduler_is_at_fiber_limit(scheduler))) {
+        scheduler->counters.spawns_refused++;
+        return -EAGAIN;
+    }
+
+    struct run_queue *queue =
+        options->group ? group_queue(scheduler, options->group) : scheduler->running->queue;
+    struct stack_pool *pool = &scheduler->stacks[pool_index(options->stack_size)];
+    struct stack_pool *for_jobs = &scheduler->stacks[USUAL_STACK_POOL];
+
+    if (options->group && !queue)
+        return -ENOSPC;
+    if (!have_stacks(scheduler, for_jobs, STACKS_FOR_JOBS + 1) ||
+        (pool != for_jobs && !have_stacks(scheduler, pool, 1)))
         return -ENOMEM;
+
+    struct weft_fiber *fiber = create(scheduler, pool, function, argument);
+
+    fiber->queue = queue;
+    fiber->spawned_at = spawned_at;
+    fiber->start_by = options->start_by;
+    if (options->name)
+        fiber->name = options->name;
     if (out) {
         fiber->detached = false;
         *out = fiber;
     }
     scheduler_make_ready(scheduler, fiber);
     return 0;
+}
+
+int weft_spawn(weft_fiber **out, int (*fn)(void *), void *arg)
+{
+    return spawn(out, fn, arg, &(weft_spawn_options){0}, __builtin_return_address(0));
+}
+
+int fiber_spawn(weft_fiber **out, int (*function)(void *), void *argument,
+                const weft_spawn_options *options, const void *spawned_at)
+{
+    return spawn(out, function, argument, options, spawned_at);
+}
+
+int weft_spawn_with(weft_fiber **out, int (*fn)(void *), void *arg,
+                    const weft_spawn_options *options)
+{
+    return fiber_spawn(out, fn, arg, options, __builtin_return_address(0));
 }
 
 int weft_join(weft_fiber *fiber, int *result, weft_time deadline)
@@ -138,7 +207,7 @@ void weft_detach(weft_fiber *fiber)
 
 void weft_cancel(weft_fiber *fiber)
 {
-    check_owner(fiber, __func__);
+    fiber_check_owner(fiber, __func__);
     fiber->cancelled = true;
     if (fiber->state == FIBER_PARKED && !fiber->shielded)
         wait_finish(fiber, -ECANCELED);
@@ -151,6 +220,11 @@ weft_fiber *weft_self(void)
 
 void weft_set_name(weft_fiber *fiber, const char *name)
 {
-    check_owner(fiber, __func__);
+    fiber_check_owner(fiber, __func__);
     fiber->name = name;
+}
+
+size_t weft_fiber_count(void)
+{
+    return scheduler_for(__func__)->live;
 }

@@ -30,7 +30,9 @@ static void on_fault(int number, siginfo_t *info, void *context)
         /* The log's one lock is stderr's, which the thread that holds it may take again. */
         weft_log(WEFT_ERROR, "stack overflow", "fiber", fiber->name, "id",
                  WEFT_TEXT("%" PRIu64, fiber->id), "fix",
-                 "a fiber has 256 KiB of stack: recurse less, or move large arrays to the heap");
+                 WEFT_TEXT("it has %zu KiB of stack: recurse less, move large arrays to the heap, "
+                           "or set stack_size in weft_spawn_with",
+                           fiber->pool->size / KIB));
     } else if (previous.sa_flags & SA_SIGINFO) {
         previous.sa_sigaction(number, info, context);
         return;

@@ -1,14 +1,10 @@
 /*
- * Who runs next. Control passes from fiber to fiber, and back to the loop when the budget is spent.
+ * Who runs next. The loop picks a group, and control then passes from fiber to fiber until they are
+ * done or the slice is. Within the default group, continuations, jobs and fibers go oldest first.
  */
-#include "fiber/scheduler.h"
-
 #include <assert.h>
 
-/*
- * Switches a turn beyond those owed when it began: lets a short exchange finish before the flush.
- */
-enum { EXTRA_SWITCHES = 32 };
+#include "fiber/internal.h"
 
 #define TRIM_INTERVAL (100 * WEFT_MILLISECOND)
 
@@ -17,8 +13,11 @@ __thread struct scheduler *current_scheduler;
 static void trim_stacks(struct timer *timer)
 {
     struct scheduler *scheduler = container_of(timer, struct scheduler, trim);
+    bool again = scheduler->out_of_stacks;
 
-    if (stack_pool_trim(&scheduler->stacks) || scheduler->out_of_stacks)
+    for (unsigned i = 0; i < STACK_SIZES; i++)
+        again |= stack_pool_trim(&scheduler->stacks[i]);
+    if (again)
         timer_set(&scheduler->wheel, timer, scheduler->now + TRIM_INTERVAL);
     /* Another reactor may have given mappings back. */
     scheduler->out_of_stacks = false;
@@ -28,13 +27,23 @@ void scheduler_init(struct scheduler *scheduler, const struct clock *clock)
 {
     *scheduler = (struct scheduler){
         .running = &scheduler->loop,
-        .ready_end = &scheduler->ready,
+        .turns = &scheduler->no_turns,
+        .slice = {.stride = 1, .length = DEFAULT_SLICE, .turn_began = WEFT_FOREVER},
         .clock = clock,
-        .loop = {.scheduler = scheduler, .name = "loop"},
+        .loop = {.queue = scheduler->queues,
+                 .scheduler = scheduler,
+                 .callback_depth = 1,
+                 .name = "loop"},
     };
+    list_init(&scheduler->no_turns);
     list_init(&scheduler->jobs);
-    list_init(&scheduler->jobs_due);
+    list_init(&scheduler->batch);
+    list_init(&scheduler->continuations);
     list_init(&scheduler->fibers);
+    list_init(&scheduler->free_slots);
+    group_queue(scheduler, NULL);
+    for (unsigned i = 0; i < STACK_SIZES; i++)
+        scheduler->stacks[i].size = SMALLEST_STACK << i;
     wheel_init(&scheduler->wheel, scheduler_read_clock(scheduler));
     timer_init(&scheduler->trim, trim_stacks);
 }
@@ -44,88 +53,140 @@ void scheduler_destroy(struct scheduler *scheduler)
     assert(scheduler->live == 0);
     while (!list_empty(&scheduler->fibers))
         fiber_free(list_first(&scheduler->fibers, struct weft_fiber, link));
-    stack_pool_destroy(&scheduler->stacks);
+    for (unsigned i = 0; i < STACK_SIZES; i++)
+        stack_pool_destroy(&scheduler->stacks[i]);
+    continuations_free(scheduler);
 }
 
-static inline struct weft_fiber *pick_next(struct scheduler *scheduler)
+static inline weft_time first_posted_at(const struct list *jobs)
 {
-    struct weft_fiber *next = scheduler->ready;
-
-    if (!next || scheduler->switches_left == 0)
-        return &scheduler->loop;
-    scheduler->switches_left--;
-    scheduler->ready_count--;
-    scheduler->ready = next->next_ready;
-    if (!scheduler->ready)
-        scheduler->ready_end = &scheduler->ready;
-    return next;
+    return list_empty(jobs) ? WEFT_FOREVER : list_first(jobs, struct job, link)->posted_at;
 }
 
-static inline void switch_to(struct scheduler *scheduler, struct weft_fiber *next, bool for_good)
+/*
+ * Whether the first of these may start. New work waits for older fibers, or it would be let in
+ * faster than they finish.
+ */
+static inline bool is_next(const struct scheduler *scheduler, const struct list *jobs)
 {
-    struct weft_fiber *self = scheduler->running;
-    const int own_errno = *scheduler->thread_errno;
+    const struct list *fibers = &scheduler->queues[0].fibers;
 
-    if (next == self)
+    return !list_empty(jobs) && !scheduler->slice.over &&
+           (list_empty(fibers) ||
+            first_posted_at(jobs) <= list_first(fibers, struct weft_fiber, turn)->since);
+}
+
+/* Each batch leaves what it posts to the next, so one that posts itself cannot hold up the loop. */
+static inline struct job *next_in_batch(struct scheduler *scheduler)
+{
+    if (slice_count_call(scheduler))
+        slice_check(scheduler);
+    return list_empty(&scheduler->batch) || scheduler->slice.over
+               ? NULL
+               : list_pop(&scheduler->batch, struct job, link);
+}
+
+static inline void put_back_batch(struct scheduler *scheduler, struct list *jobs)
+{
+    if (likely(list_empty(&scheduler->batch)))
         return;
-    scheduler->running = next;
-    context_switch(&self->context, &next->context, for_good);
-    *scheduler->thread_errno = own_errno;
+    list_splice(&scheduler->batch, jobs);
+    list_splice(jobs, &scheduler->batch);
 }
 
-void scheduler_suspend(struct scheduler *scheduler)
+static void run_continuations(struct scheduler *scheduler)
 {
-    switch_to(scheduler, pick_next(scheduler), false);
-}
-
-void scheduler_leave(struct scheduler *scheduler)
-{
-    switch_to(scheduler, pick_next(scheduler), true);
-    __builtin_unreachable();
+    list_splice(&scheduler->batch, &scheduler->continuations);
+    for (struct job *job = list_pop(&scheduler->batch, struct job, link); job;
+         job = next_in_batch(scheduler))
+        job->run(job);
+    put_back_batch(scheduler, &scheduler->continuations);
 }
 
 static int run_jobs(void *argument)
 {
-    struct scheduler *scheduler = argument;
+    struct scheduler *scheduler = current_scheduler;
     struct weft_fiber *self = scheduler->running;
+    struct job *job = list_pop(&scheduler->batch, struct job, link);
 
-    while (!list_empty(&scheduler->jobs_due)) {
-        struct job *job = list_pop(&scheduler->jobs_due, struct job, link);
-
+    do {
         self->cancelled = scheduler->cancelling;
         self->spared = false;
+        self->since = job->posted_at;
         job->run(job);
-    }
+        if (unlikely(self->values))
+            keys_destroy_values(self);
+    } while (likely(scheduler->runner == self) && (job = next_in_batch(scheduler)));
     return 0;
 }
 
 /* A job that waits keeps its fiber and comes back here, and the rest get another. */
 static void start_jobs(struct scheduler *scheduler)
 {
-    if (list_empty(&scheduler->jobs) || scheduler->out_of_stacks)
-        return;
-    list_splice(&scheduler->jobs_due, &scheduler->jobs);
-    scheduler->switches_left = 0;
-    while (!list_empty(&scheduler->jobs_due)) {
-        struct weft_fiber *runner = fiber_create(scheduler, run_jobs, scheduler, 0);
-
-        if (!runner) {
+    list_splice(&scheduler->batch, &scheduler->jobs);
+    while (!list_empty(&scheduler->batch) && !scheduler->slice.over) {
+        scheduler->runner = fiber_create_runner(scheduler, run_jobs);
+        if (unlikely(!scheduler->runner)) {
             scheduler->out_of_stacks = true;
-            list_splice(&scheduler->jobs_due, &scheduler->jobs);
-            list_splice(&scheduler->jobs, &scheduler->jobs_due);
-            return;
+            break;
         }
-        switch_to(scheduler, runner, false);
+        switch_to(scheduler, scheduler->runner, false);
     }
+    scheduler->runner = NULL;
+    put_back_batch(scheduler, &scheduler->jobs);
+}
+
+static inline void start_new_work(struct scheduler *scheduler)
+{
+    if (unlikely(is_next(scheduler, &scheduler->continuations)) &&
+        (scheduler->out_of_stacks ||
+         first_posted_at(&scheduler->continuations) <= first_posted_at(&scheduler->jobs)))
+        run_continuations(scheduler);
+    if (is_next(scheduler, &scheduler->jobs) && !scheduler->out_of_stacks)
+        start_jobs(scheduler);
+}
+
+static inline void run_fibers(struct scheduler *scheduler, struct run_queue *queue)
+{
+    if (list_empty(&queue->fibers) || scheduler->slice.over)
+        return;
+    scheduler->turns = &queue->fibers;
+    switch_to(scheduler, take_turn(scheduler), false);
+    scheduler_end_turns(scheduler);
+}
+
+static void run_group(struct scheduler *scheduler, struct run_queue *queue)
+{
+    slice_begin(scheduler);
+    if (queue == scheduler->queues)
+        start_new_work(scheduler);
+    run_fibers(scheduler, queue);
+    /* What those have posted, so that its output makes this turn's flush. */
+    if (queue == scheduler->queues)
+        start_new_work(scheduler);
+}
+
+/* One group a turn, so that what it wrote is sent at once. Urgent ones get every other turn at
+ * most. */
+SLOW_PATH static void share_turn(struct scheduler *scheduler)
+{
+    struct run_queue *queue = group_pick(scheduler, !scheduler->ran_urgent);
+
+    if (!queue)
+        queue = group_pick(scheduler, scheduler->ran_urgent);
+    scheduler->ran_urgent = queue->urgent;
+    scheduler_read_clock(scheduler);
+    run_group(scheduler, queue);
+    group_charge(queue, scheduler_read_clock(scheduler) - scheduler->slice.began);
 }
 
 void scheduler_run(struct scheduler *scheduler)
 {
     scheduler->thread_errno = &errno;
-    start_jobs(scheduler);
-    scheduler->switches_left = scheduler->ready_count + EXTRA_SWITCHES;
-    scheduler_suspend(scheduler);
-    start_jobs(scheduler); /* what those have posted, so that its output makes this turn's flush */
+    if (likely(scheduler->queue_count == 1))
+        run_group(scheduler, scheduler->queues);
+    else
+        share_turn(scheduler);
     if (!timer_running(&scheduler->trim))
         timer_set(&scheduler->wheel, &scheduler->trim, scheduler->now + TRIM_INTERVAL);
 }
@@ -139,4 +200,5 @@ void scheduler_cancel_all(struct scheduler *scheduler, bool even_spared)
         if (even_spared || !fiber->spared)
             weft_cancel(fiber);
     }
+    continuations_discard_scheduled(scheduler);
 }

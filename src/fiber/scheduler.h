@@ -1,12 +1,15 @@
 /*
- * One reactor's fibers, timers and clock. Only that reactor's thread touches any of it.
+ * One reactor's fibers, timers and clock. Only that reactor's thread touches any of it, but for the
+ * two fields of `slice` that the monitor uses.
  *
  * A fiber's record lives at the top of its own stack. A detached fiber frees both as it ends, and
  * any other is freed by its joiner.
  */
 #pragma once
 
+#include <stdatomic.h>
 #include <weft/fiber.h>
+#include <weft/overload.h>
 
 #include "base/clock.h"
 #include "base/counters.h"
@@ -16,16 +19,23 @@
 #include "fiber/context.h"
 #include "fiber/stack_pool.h"
 
+enum { MAX_GROUPS = 16 };
+
+#define DEFAULT_SLICE WEFT_MILLISECOND
+
 enum fiber_state { FIBER_RUNNABLE, FIBER_PARKED, FIBER_ENDED };
 
 struct weft_fiber {
     struct context context;
-    struct weft_fiber *next_ready;
+    struct list turn; /* in its run queue; meaningless unless it is runnable and not running */
+    struct run_queue *queue;
     struct scheduler *scheduler;
     struct clause *clauses; /* what it waits for */
     const char *waits_for;
+    weft_time since; /* when it parked, or became runnable */
     int wake_result;
     enum fiber_state state;
+    uint32_t callback_depth; /* of code that must not wait */
     bool cancelled;
     bool shielded; /* its waits ignore a cancel for now */
     bool spared;   /* shutdown lets it clean up, with what it starts, after draining */
@@ -37,6 +47,10 @@ struct weft_fiber {
     int result;
     const char *name;
     uint64_t id;
+    const void *spawned_at; /* a return address; NULL if it runs jobs */
+    weft_time start_by;
+    struct key_value *values;
+    struct stack_pool *pool;
     char *stack;
     struct list joiners;
     struct list link; /* in the scheduler's `fibers` */
@@ -49,28 +63,56 @@ struct weft_fiber {
 struct job {
     struct list link;
     void (*run)(struct job *job);
+    weft_time posted_at;
+};
+
+/* One group's runnable fibers, first in, first out. */
+struct run_queue {
+    struct list fibers;
+    bool urgent;
+    const weft_group *group;
+    weft_time used;
+    uint64_t pass; /* how far it is ahead of its share. See group.c */
+};
+
+/* How long the loop lets work run before it polls again. See slice.h. */
+struct slice {
+    _Atomic int calls_left; /* before the clock is read. The monitor may clear it */
+    int stride;             /* what that starts from */
+    bool over;
+    weft_time length;
+    weft_time began;
+    weft_time checked_at;
+    _Atomic weft_time turn_began; /* for the monitor; WEFT_FOREVER while the reactor sleeps */
 };
 
 struct scheduler {
     struct weft_fiber *running;
-    struct weft_fiber *ready; /* first in, first out */
-    struct weft_fiber **ready_end;
-    size_t ready_count;
-    size_t switches_left; /* before control returns to the reactor's loop */
+    struct list *turns; /* where the next switch looks: a run queue, or `no_turns` for the loop */
     int *thread_errno;
     weft_time now;
+    struct slice slice;
     const struct clock *clock;
-    struct list jobs;     /* for the next scheduler_run */
-    struct list jobs_due; /* for this one */
-    bool out_of_stacks;   /* jobs are waiting for a fiber to end */
-    bool cancelling;      /* new fibers start out cancelled */
+    struct list no_turns;
+    struct list jobs;
+    struct list continuations; /* jobs that run on the loop's stack */
+    struct list batch;         /* those of either that are being run */
+    struct weft_fiber *runner; /* the fiber that may take jobs from it */
+    bool out_of_stacks;        /* jobs are waiting for a fiber to end */
+    bool cancelling;           /* new fibers start out cancelled */
+    bool ran_urgent;           /* in the last turn */
+    unsigned queue_count;
+    weft_limits limits;
+    struct run_queue queues[MAX_GROUPS]; /* the first is the default group's */
 
     struct weft_fiber loop; /* stands for the thread's own stack */
     struct list fibers;
     size_t live; /* fibers that have not ended */
     uint64_t last_id;
     uint64_t random_state;
-    struct stack_pool stacks;
+    struct stack_pool stacks[STACK_SIZES];
+    struct slot_block *slot_blocks; /* continuations' records */
+    struct list free_slots;
     struct timer trim;
     weft_time next_shortage_log;
     struct counters counters;
@@ -88,46 +130,91 @@ static inline struct scheduler *scheduler_for(const char *call)
     return current_scheduler;
 }
 
+/* The running fiber, for a public function that makes no sense in a callback. */
+static inline struct weft_fiber *fiber_for(const char *call)
+{
+    struct weft_fiber *self = scheduler_for(call)->running;
+
+    if (unlikely(self->callback_depth))
+        log_misuse(call, "was called outside a fiber, in a continuation or a destructor");
+    return self;
+}
+
 void scheduler_init(struct scheduler *scheduler, const struct clock *clock);
 
 /* Precondition: no fiber is live. Frees those that nobody joined. */
 void scheduler_destroy(struct scheduler *scheduler);
 
-/* Runs the jobs and fibers that are ready, and a bounded number that they make ready. */
+/* Runs what is ready, and what that makes ready, for up to a slice. Precondition: it has work. */
 void scheduler_run(struct scheduler *scheduler);
 
-/* Cancels every live fiber, or every one that is not spared. */
+/* Cancels every live fiber, or every one that is not spared, and discards what is scheduled. */
 void scheduler_cancel_all(struct scheduler *scheduler, bool even_spared);
-
-/* Runs other fibers until the caller is made ready. */
-void scheduler_suspend(struct scheduler *scheduler);
 
 static inline weft_time scheduler_read_clock(struct scheduler *scheduler)
 {
     return scheduler->now = scheduler->clock->read(scheduler->clock);
 }
 
+/* Jobs and continuations belong to the default group. */
+static inline bool queue_has_work(const struct scheduler *scheduler, const struct run_queue *queue)
+{
+    return !list_empty(&queue->fibers) ||
+           (queue == scheduler->queues &&
+            (!list_empty(&scheduler->continuations) ||
+             (!list_empty(&scheduler->jobs) && !scheduler->out_of_stacks)));
+}
+
 static inline bool scheduler_has_work(const struct scheduler *scheduler)
 {
-    return scheduler->ready || (!list_empty(&scheduler->jobs) && !scheduler->out_of_stacks);
+    if (queue_has_work(scheduler, scheduler->queues))
+        return true;
+    for (unsigned i = 1; unlikely(i < scheduler->queue_count); i++)
+        if (!list_empty(&scheduler->queues[i].fibers))
+            return true;
+    return false;
 }
 
 /* Whether every fiber and job has ended. */
 static inline bool scheduler_finished(const struct scheduler *scheduler)
 {
-    return scheduler->live == 0 && list_empty(&scheduler->jobs);
+    return scheduler->live == 0 && list_empty(&scheduler->jobs) &&
+           list_empty(&scheduler->continuations);
 }
+
+static inline bool scheduler_is_at_fiber_limit(const struct scheduler *scheduler)
+{
+    return scheduler->live > scheduler->limits.max_fibers - 1; /* which wraps for no limit */
+}
+
+/* Spares a request the call to weft_should_shed. */
+static inline bool scheduler_may_shed(const struct scheduler *scheduler)
+{
+    return unlikely((uint64_t)scheduler->limits.shed_after | scheduler->limits.max_fibers);
+}
+
+/* The next switch goes to the loop. */
+static inline void scheduler_end_turns(struct scheduler *scheduler)
+{
+    scheduler->turns = &scheduler->no_turns;
+}
+
+/* An urgent fiber is runnable, so ordinary work yields at its next call. */
+void scheduler_make_way(struct scheduler *scheduler);
 
 static inline void scheduler_make_ready(struct scheduler *scheduler, struct weft_fiber *fiber)
 {
-    fiber->next_ready = NULL;
-    *scheduler->ready_end = fiber;
-    scheduler->ready_end = &fiber->next_ready;
-    scheduler->ready_count++;
+    struct run_queue *queue = fiber->queue;
+
+    fiber->since = scheduler->now;
+    list_append(&queue->fibers, &fiber->turn);
+    if (unlikely(queue->urgent))
+        scheduler_make_way(scheduler);
 }
 
 static inline void scheduler_post(struct scheduler *scheduler, struct job *job)
 {
+    job->posted_at = scheduler->now;
     list_append(&scheduler->jobs, &job->link);
 }
 
@@ -141,10 +228,6 @@ static inline uint32_t scheduler_random_below(struct scheduler *scheduler, uint3
 /* Aborts, in the name of `call`, unless the caller may join the fiber. */
 void fiber_check_joinable(const struct weft_fiber *fiber, const char *call);
 
-/* Between scheduler.c and fiber.c. */
-
-/* A detached fiber that is in no queue, or NULL if that would leave fewer than `spare` stacks. */
-struct weft_fiber *fiber_create(struct scheduler *scheduler, int (*function)(void *),
-                                void *argument, size_t spare);
-void fiber_free(struct weft_fiber *fiber);
-_Noreturn void scheduler_leave(struct scheduler *scheduler);
+/* weft_spawn_with, for a public function that a dump should show as called from `spawned_at`. */
+int fiber_spawn(weft_fiber **out, int (*function)(void *), void *argument,
+                const weft_spawn_options *options, const void *spawned_at);

@@ -55,9 +55,8 @@ static int run_child(void *argument)
     return 0;
 }
 
-int weft_scope_spawn(weft_scope *scope, int (*fn)(void *), void *arg)
+static int spawn_child(weft_scope *scope, int (*fn)(void *), void *arg, const void *spawned_at)
 {
-    check_owner(scope, __func__);
 
     struct child *child = malloc(sizeof *child);
 
@@ -65,7 +64,8 @@ int weft_scope_spawn(weft_scope *scope, int (*fn)(void *), void *arg)
         return -ENOMEM;
     *child = (struct child){.scope = scope, .function = fn, .argument = arg};
 
-    const int error = weft_spawn(&child->fiber, run_child, child);
+    const int error =
+        fiber_spawn(&child->fiber, run_child, child, &(weft_spawn_options){0}, spawned_at);
 
     if (error) {
         free(child);
@@ -76,6 +76,12 @@ int weft_scope_spawn(weft_scope *scope, int (*fn)(void *), void *arg)
     if (scope->cancelled)
         weft_cancel(child->fiber);
     return 0;
+}
+
+int weft_scope_spawn(weft_scope *scope, int (*fn)(void *), void *arg)
+{
+    check_owner(scope, __func__);
+    return spawn_child(scope, fn, arg, __builtin_return_address(0));
 }
 
 void weft_scope_cancel(weft_scope *scope)
@@ -93,12 +99,12 @@ static int run_body(void *argument)
 
 int weft_scope_run(int (*body)(weft_scope *scope, void *arg), void *arg, weft_time deadline)
 {
-    weft_scope scope = {.scheduler = scheduler_for(__func__), .body = body, .arg = arg};
+    weft_scope scope = {.scheduler = fiber_for(__func__)->scheduler, .body = body, .arg = arg};
 
     list_init(&scope.children);
     list_init(&scope.parent);
 
-    int error = weft_scope_spawn(&scope, run_body, &scope);
+    int error = spawn_child(&scope, run_body, &scope, __builtin_return_address(0));
 
     /* A fiber outside the scope may add a child between the last one's end and this wake-up. */
     while (!error && !list_empty(&scope.children))

@@ -10,12 +10,11 @@
 #include "base/kernel_compat.h"
 
 enum {
-    ALWAYS_WARM = 64,     /* stacks that a trim leaves alone */
     TRIM_BATCH = 256,     /* bounds the pause that a trim makes */
     SPARE_MAPPINGS = 2048 /* left for malloc and libraries, so that the process can carry on */
 };
 
-#define MAPPING_SIZE (STACK_GUARD_SIZE + STACK_SIZE)
+#define ALWAYS_WARM (16 * MIB) /* of stacks that a trim leaves alone */
 
 /* Mappings that the process's stacks take where each guard is one. Not on a request's path. */
 static _Atomic long guard_mappings;
@@ -61,7 +60,7 @@ static int install_guard(struct stack_pool *pool, char *mapping, struct problem 
 
 static void unmap(struct stack_pool *pool, char *stack)
 {
-    munmap(stack - STACK_GUARD_SIZE, MAPPING_SIZE);
+    munmap(stack - STACK_GUARD_SIZE, STACK_GUARD_SIZE + pool->size);
     pool->mapped--;
     if (pool->guards_are_mappings)
         guard_mappings -= 2;
@@ -70,7 +69,7 @@ static void unmap(struct stack_pool *pool, char *stack)
 int stack_pool_grow(struct stack_pool *pool, struct problem *problem)
 {
     if (pool->mapped == pool->capacity) {
-        const size_t capacity = MAX(2 * pool->capacity, ALWAYS_WARM);
+        const size_t capacity = MAX(2 * pool->capacity, 64);
         char **larger = reallocarray(pool->free, capacity, sizeof *larger);
 
         if (!larger)
@@ -79,7 +78,7 @@ int stack_pool_grow(struct stack_pool *pool, struct problem *problem)
         pool->capacity = capacity;
     }
 
-    char *mapping = mmap(NULL, MAPPING_SIZE, PROT_READ | PROT_WRITE,
+    char *mapping = mmap(NULL, STACK_GUARD_SIZE + pool->size, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
 
     if (mapping == MAP_FAILED)
@@ -88,7 +87,7 @@ int stack_pool_grow(struct stack_pool *pool, struct problem *problem)
     const int error = install_guard(pool, mapping, problem);
 
     if (error) {
-        munmap(mapping, MAPPING_SIZE);
+        munmap(mapping, STACK_GUARD_SIZE + pool->size);
         return error;
     }
     pool->mapped++;
@@ -98,7 +97,8 @@ int stack_pool_grow(struct stack_pool *pool, struct problem *problem)
 
 bool stack_pool_trim(struct stack_pool *pool)
 {
-    const size_t unused = pool->fewest > ALWAYS_WARM ? pool->fewest - ALWAYS_WARM : 0;
+    const size_t warm = ALWAYS_WARM / pool->size;
+    const size_t unused = pool->fewest > warm ? pool->fewest - warm : 0;
 
     if (pool->guards_are_mappings) {
         /* Mappings are what is scarce, and other reactors may want them. */
@@ -112,10 +112,10 @@ bool stack_pool_trim(struct stack_pool *pool)
         /* Unmapping would cut the one mapping that all stacks share into many. */
         pool->cold = MIN(pool->cold, pool->fewest);
         for (size_t i = 0; i < TRIM_BATCH && pool->cold < unused; i++)
-            madvise(pool->free[pool->cold++], STACK_SIZE, MADV_DONTNEED);
+            madvise(pool->free[pool->cold++], pool->size, MADV_DONTNEED);
     }
     pool->fewest = pool->count;
-    return pool->count > pool->cold + ALWAYS_WARM;
+    return pool->count > pool->cold + warm;
 }
 
 void stack_pool_destroy(struct stack_pool *pool)

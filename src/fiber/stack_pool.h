@@ -1,16 +1,21 @@
 /*
- * One reactor's fiber stacks. Each is reserved large, committed by touch, and has a guard below it.
- * The one freed last is used first, so that it is still in the cache.
+ * One reactor's fiber stacks of one size. Each is reserved large, committed by touch, and has a
+ * guard below it. The one freed last is used first, so that it is still in the cache.
  */
 #pragma once
 
 #include "base/compiler.h"
 #include "base/problem.h"
 
-#define STACK_SIZE (256 * KIB)
+/* There is a pool for each power of two. */
+enum { STACK_SIZES = 13, USUAL_STACK_POOL = 4 };
+
+#define SMALLEST_STACK (16 * KIB)
+#define LARGEST_STACK (SMALLEST_STACK << (STACK_SIZES - 1))
 #define STACK_GUARD_SIZE (64 * KIB)
 
 struct stack_pool {
+    size_t size;
     char **free;     /* each stack's lowest usable byte, oldest first */
     size_t count;    /* of `free` */
     size_t cold;     /* the first so many have given their memory back */

@@ -1,6 +1,7 @@
 /* Semaphores, mutexes, conditions and wait groups. What is let go passes straight to a waiter. */
 #include <weft/sync.h>
 
+#include "fiber/slice.h"
 #include "fiber/wait.h"
 
 /* What a weft_waiters holds. */
@@ -32,6 +33,7 @@ int weft_semaphore_acquire(weft_semaphore *semaphore, weft_time deadline)
     if (semaphore->count == 0)
         return wait_on(current_scheduler, "a semaphore", queue, deadline);
     semaphore->count--;
+    slice_checkpoint(current_scheduler);
     return 0;
 }
 
@@ -50,6 +52,7 @@ int weft_mutex_lock(weft_mutex *mutex, weft_time deadline)
     if (mutex->holder)
         return wait_on(current_scheduler, "a mutex", queue, deadline);
     mutex->holder = current_scheduler->running;
+    slice_checkpoint(current_scheduler);
     return 0;
 }
 

@@ -1,6 +1,8 @@
 /* Parking and waking, and the public calls that need nothing more. */
 #include "fiber/wait.h"
 
+#include "fiber/internal.h"
+
 static inline void withdraw_clauses(struct weft_fiber *fiber)
 {
     for (struct clause *clause = fiber->clauses; clause; clause = clause->sibling)
@@ -8,21 +10,30 @@ static inline void withdraw_clauses(struct weft_fiber *fiber)
     fiber->clauses = NULL;
 }
 
+/* A callback may try a call with a deadline that has passed, and no other. */
+SLOW_PATH static int refuse_to_park(struct weft_fiber *self, const char *what, weft_time deadline)
+{
+    withdraw_clauses(self);
+    if (!self->callback_depth)
+        return -ECANCELED;
+    if (deadline > scheduler_read_clock(self->scheduler))
+        log_misuse(WEFT_TEXT("a wait for %s", what),
+                   "was begun outside a fiber, in a continuation or a destructor");
+    return -ETIMEDOUT;
+}
+
 int wait_park(struct scheduler *scheduler, const char *what, weft_time deadline)
 {
     struct weft_fiber *self = scheduler->running;
 
-    if (unlikely(self == &scheduler->loop))
-        log_misuse("a call that waits", "was made outside a fiber, such as in a destructor");
-    if (unlikely(fiber_must_stop(self))) {
-        withdraw_clauses(self);
-        return -ECANCELED;
-    }
+    if (unlikely(self->callback_depth || fiber_must_stop(self)))
+        return refuse_to_park(self, what, deadline);
     /* A deadline that has passed still parks for a turn, so that a polling loop lets input in. */
     timer_set(&scheduler->wheel, &self->timeout, deadline);
     self->state = FIBER_PARKED;
     self->waits_for = what;
-    scheduler_suspend(scheduler);
+    self->since = scheduler->now;
+    switch_away(scheduler, false);
     return self->wake_result;
 }
 
@@ -69,19 +80,7 @@ weft_time weft_after(weft_time duration)
 
 int weft_sleep(weft_time duration)
 {
-    const int result = wait_park(scheduler_for(__func__), "a sleep", weft_after(duration));
+    const int result = wait_park(fiber_for(__func__)->scheduler, "a sleep", weft_after(duration));
 
     return result == -ETIMEDOUT ? 0 : result;
-}
-
-int weft_yield(void)
-{
-    struct scheduler *scheduler = scheduler_for(__func__);
-    struct weft_fiber *self = scheduler->running;
-
-    if (unlikely(self == &scheduler->loop))
-        log_misuse(__func__, "was called outside a fiber");
-    scheduler_make_ready(scheduler, self);
-    scheduler_suspend(scheduler);
-    return fiber_must_stop(self) ? -ECANCELED : 0;
 }

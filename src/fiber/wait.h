@@ -90,3 +90,9 @@ static inline bool fiber_must_stop(const struct weft_fiber *fiber)
 {
     return fiber->cancelled && !fiber->shielded;
 }
+
+/* What a call that only lets others run returns. */
+static inline int fiber_status(const struct weft_fiber *fiber)
+{
+    return unlikely(fiber_must_stop(fiber)) ? -ECANCELED : 0;
+}

@@ -1,4 +1,5 @@
 /* The ways to read. */
+#include "net/checkpoint.h"
 #include "net/stream.h"
 
 SLOW_PATH static void release_retired(weft_conn *conn)
@@ -28,6 +29,8 @@ void conn_drop_input(weft_conn *conn, size_t size)
 /* Returns 1 once `size` bytes are queued, 0 at a clean end of stream, or an error. */
 static inline int await_input(weft_conn *conn, size_t size, weft_time deadline)
 {
+    if (conn->input.bytes >= size && conn_checkpoint(conn) < 0)
+        return -EBADF;
     while (conn->input.bytes < size) {
         if (unlikely(conn->closed || (conn->input_ended && conn->error)))
             return conn_status(conn);

@@ -2,6 +2,7 @@
 #include <limits.h>
 
 #include "fiber/wait.h"
+#include "net/checkpoint.h"
 #include "net/stream.h"
 
 static inline void start_sending(weft_conn *conn)
@@ -87,6 +88,9 @@ static inline ssize_t write_parts(weft_conn *conn, const struct iovec *parts, si
     else
         for (size_t i = 0; i < count && !error; i++)
             error = enqueue(conn, parts[i].iov_base, parts[i].iov_len);
+    /* Afterwards, so that writes are queued in the order that they were made. */
+    if (!error)
+        error = conn_checkpoint(conn);
     return error ? error : (ssize_t)total;
 }
 

@@ -81,6 +81,13 @@ static void begin_serving(weft_conn *conn, weft_handler *handler, void *arg)
     listener_schedule(conn);
 }
 
+static inline bool is_overloaded(const struct net *net)
+{
+    const uint64_t limit = net->scheduler->limits.max_connections;
+
+    return (limit && net->serving > limit) || scheduler_is_at_fiber_limit(net->scheduler);
+}
+
 void listener_accepted(weft_listener *listener, weft_conn *conn)
 {
     struct net *net = listener->net;
@@ -91,7 +98,10 @@ void listener_accepted(weft_listener *listener, weft_conn *conn)
     net->serving++;
     net->scheduler->counters.accepted++;
 
-    if (listener->handler) {
+    if (unlikely(is_overloaded(net))) {
+        net->scheduler->counters.connections_refused++;
+        conn_release(conn, true);
+    } else if (listener->handler) {
         begin_serving(conn, listener->handler, listener->arg);
     } else if (listener->conn_count <= ACCEPT_QUEUE_LIMIT) {
         wake_all(&listener->waiters);

@@ -4,6 +4,7 @@
  */
 #include <stdlib.h>
 
+#include "fiber/slice.h"
 #include "net/conn.h"
 #include "reactor/chan.h"
 
@@ -157,6 +158,7 @@ int weft_select(weft_case *cases, size_t count, weft_time deadline)
     if (count > WEFT_SELECT_MAX || !prepare(&selection))
         return -EINVAL;
     hold_conns(&selection, true);
+    slice_checkpoint(&selection.reactor->scheduler);
     for_each_chan(&selection, chan_lock);
     while ((result = attempt_all(&selection)) == -EAGAIN &&
            (result = await_any(&selection, deadline)) == -EAGAIN) {

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fiber/slice.h"
+
 int weft_chan_new(weft_chan **out, size_t item_size, size_t capacity)
 {
     const struct reactor *reactor = reactor_for(__func__);
@@ -172,6 +174,7 @@ int weft_chan_send(weft_chan *chan, const void *item, weft_time deadline)
     if (result == -EAGAIN)
         return wait_in(chan, &chan->senders, (void *)item, reactor, deadline);
     chan_unlock(chan);
+    slice_checkpoint(&reactor->scheduler);
     return result;
 }
 
@@ -186,6 +189,7 @@ int weft_chan_recv(weft_chan *chan, void *item, weft_time deadline)
     if (result == -EAGAIN)
         return wait_in(chan, &chan->receivers, item, reactor, deadline);
     chan_unlock(chan);
+    slice_checkpoint(&reactor->scheduler);
     return result;
 }
 

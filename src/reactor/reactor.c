@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fiber/slice.h"
+
 /* Nobody says when a full ring has room again, so its sender looks this often. */
 #define FULL_RING_RETRY (50 * WEFT_MICROSECOND)
 
@@ -13,6 +15,7 @@ void reactor_turn(struct reactor *reactor)
     const weft_time now = scheduler_read_clock(scheduler);
     bool busy = false;
 
+    slice_note_turn(scheduler);
     for (unsigned i = 0; i < reactor->poller_count; i++)
         busy |= reactor->pollers[i]->poll(reactor->pollers[i]);
     if (atomic_load_explicit(&reactor->mailbox.has_mail, memory_order_relaxed)) {
@@ -63,6 +66,7 @@ void reactor_rest(struct reactor *reactor)
         return;
     if (mailbox_doze(&reactor->mailbox)) {
         scheduler->counters.sleeps++;
+        slice_note_sleep(scheduler);
         reactor->pollers[0]->wait(reactor->pollers[0], due - scheduler->now);
         reactor->worth_spinning =
             scheduler_read_clock(scheduler) - reactor->last_busy < reactor->spin;

@@ -193,7 +193,7 @@ static int wait_deep_down(void *depth)
 
 TEST(stacks_are_used_again_after_a_cancel_deep_down)
 {
-    const size_t mapped = current_scheduler->stacks.mapped;
+    const size_t mapped = current_scheduler->stacks[USUAL_STACK_POOL].mapped;
 
     for (int i = 0; i < 10000; i++) {
         weft_fiber *fiber = spawn(wait_deep_down, &(int){i % 100});
@@ -202,7 +202,7 @@ TEST(stacks_are_used_again_after_a_cancel_deep_down)
         weft_cancel(fiber);
         assert_int_equal(join(fiber), -ECANCELED);
     }
-    assert_int_equal(current_scheduler->stacks.mapped, mapped);
+    assert_int_equal(current_scheduler->stacks[USUAL_STACK_POOL].mapped, mapped);
 }
 
 static int count_and_end(void *counter)
@@ -213,7 +213,7 @@ static int count_and_end(void *counter)
 
 TEST(a_burst_of_detached_fibers_gives_its_memory_back)
 {
-    const struct stack_pool *stacks = &current_scheduler->stacks;
+    const struct stack_pool *stacks = &current_scheduler->stacks[USUAL_STACK_POOL];
     _Atomic int ended = 0;
 
     for (int i = 0; i < 600; i++)

@@ -1,0 +1,33 @@
+/* Overload control: what a reactor refuses, so that what it accepts is still served in time. */
+#pragma once
+
+#include <weft/conn.h>
+
+WEFT_BEGIN_API
+
+/* Each is for one reactor, and 0 is no limit. The options of the same names set them at start. */
+typedef struct weft_limits {
+    uint64_t max_connections; /* accepted and open. More are reset */
+    uint64_t max_fibers;      /* at it, weft_spawn gives -EAGAIN and new connections are reset */
+    weft_time shed_after;     /* in the run queue. See weft_should_shed */
+    /* If not NULL, it has the last word on each weft_should_shed that would be true. It must not
+     * wait. */
+    bool (*on_shed)(weft_conn *conn, weft_time waited, void *arg);
+    void *arg;
+} weft_limits;
+
+/* This reactor's. */
+weft_limits weft_get_limits(void);
+
+/* Sets them on every reactor, and waits for that. Returns 0, -EINVAL for a negative time, or
+ * -ENOMEM. */
+int weft_set_limits(const weft_limits *limits);
+
+/*
+ * Whether a handler should refuse the request that it is about to start on, as cheaply as its
+ * protocol allows: it has waited longer than `shed_after` for the core, or there are more than
+ * `max_fibers`. The HTTP server asks for each request, and answers 503.
+ */
+bool weft_should_shed(weft_conn *conn);
+
+WEFT_END_API
