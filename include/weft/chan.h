@@ -30,11 +30,12 @@ void weft_chan_free(weft_chan *chan);
 
 #define WEFT_SELECT_MAX 64
 
-/* One thing to wait for. Set one of the first five; a case with none is never chosen. */
+/* One thing to wait for. Set one of the first six; a case with none is never chosen. */
 typedef struct weft_case {
     weft_chan *send;     /* sends *item */
     weft_chan *recv;     /* receives into *item */
     weft_conn *readable; /* until a read would not wait. It takes nothing */
+    weft_conn *writable; /* until a write of up to 256 KiB would not wait */
     weft_fiber *join;    /* joins it, and frees it */
     weft_time at;        /* until this time */
     void *item;

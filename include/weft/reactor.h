@@ -21,6 +21,10 @@ int weft_call_on(unsigned reactor, int (*fn)(void *), void *arg, int *result, we
  */
 int weft_call_on_all(int (*fn)(void *), void *arg, int *result, weft_time deadline);
 
+/* The same on the `count` reactors that are listed, with the first result in the list's order. */
+int weft_call_on_each(const unsigned *reactors, size_t count, int (*fn)(void *), void *arg,
+                      int *result, weft_time deadline);
+
 /* State of which each reactor has its own copy. */
 typedef struct weft_local weft_local;
 

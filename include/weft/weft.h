@@ -8,6 +8,7 @@
 #include <weft/fiber.h>
 #include <weft/frames.h>
 #include <weft/group.h>
+#include <weft/hash.h>
 #include <weft/log.h>
 #include <weft/overload.h>
 #include <weft/program.h>

@@ -21,6 +21,11 @@ static weft_chan *chan_of(const weft_case *one)
     return one->send ? one->send : one->recv;
 }
 
+static weft_conn *conn_of(const weft_case *one)
+{
+    return one->readable ? one->readable : one->writable;
+}
+
 static int by_address(const void *a, const void *b)
 {
     const uintptr_t first = (uintptr_t) * (weft_chan *const *)a;
@@ -41,10 +46,12 @@ static bool prepare(struct selection *selection)
     selection->chan_count = 0;
     for (const weft_case *one = selection->cases; one < selection->cases + selection->count;
          one++) {
-        if (!!one->send + !!one->recv + !!one->readable + !!one->join + !!one->at > 1)
+        if (!!one->send + !!one->recv + !!one->readable + !!one->writable + !!one->join +
+                !!one->at >
+            1)
             return false;
-        if (one->readable)
-            net_check_owner(one->readable->net, "weft_select");
+        if (conn_of(one))
+            net_check_owner(conn_of(one)->net, "weft_select");
         if (one->join)
             fiber_check_joinable(one->join, "weft_select");
         if (chan_of(one) && chan_of(one)->shared)
@@ -54,10 +61,18 @@ static bool prepare(struct selection *selection)
     return true;
 }
 
+static bool conn_is_ready(const weft_case *one, const weft_conn *conn)
+{
+    if (one->readable)
+        return conn->input.bytes > 0 || conn->input_ended;
+    return conn->error || conn->output_ended ||
+           (conn_unsent(conn) < CONN_OUTPUT_LIMIT && !conn->writing);
+}
+
 /* Does the case if it is ready, and returns whether it was. */
 static bool attempt(weft_case *one, weft_time now)
 {
-    const weft_conn *conn = one->readable;
+    const weft_conn *conn = conn_of(one);
     int result = -EAGAIN;
 
     if (one->join && one->join->state == FIBER_ENDED)
@@ -68,7 +83,7 @@ static bool attempt(weft_case *one, weft_time now)
         result = chan_try_recv(one->recv, one->item);
     else if (conn && conn->closed)
         result = -EBADF;
-    else if (conn ? conn->input.bytes > 0 || conn->input_ended : one->at && one->at <= now)
+    else if (conn ? conn_is_ready(one, conn) : one->at && one->at <= now)
         result = 0;
     if (result != -EAGAIN)
         one->result = result;
@@ -117,6 +132,8 @@ static int await_any(const struct selection *selection, weft_time deadline)
         } else if (one->readable || one->join) {
             wait_add(scheduler, &clauses[i],
                      one->join ? &one->join->joiners : &one->readable->readers, 0);
+        } else if (one->writable) {
+            wait_add(scheduler, &clauses[i], &one->writable->writers, 0);
         } else if (one->at) {
             wake_at = MIN(wake_at, one->at);
         }
@@ -140,10 +157,10 @@ static void hold_conns(const struct selection *selection, bool hold)
 {
     for (const weft_case *one = selection->cases; one < selection->cases + selection->count;
          one++) {
-        if (one->readable && hold)
-            one->readable->references++;
-        else if (one->readable)
-            conn_unref(one->readable);
+        if (conn_of(one) && hold)
+            conn_of(one)->references++;
+        else if (conn_of(one))
+            conn_unref(conn_of(one));
     }
 }
 

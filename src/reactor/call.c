@@ -124,16 +124,16 @@ int weft_call_on(unsigned reactor, int (*fn)(void *), void *arg, int *result, we
     return call ? call_end(origin, call, result, deadline) : -ENOMEM;
 }
 
-int weft_call_on_all(int (*fn)(void *), void *arg, int *result, weft_time deadline)
+/* With no list of `reactors`, it calls the first `count`. */
+static int call_on_several(struct reactor *origin, const unsigned *reactors, size_t count,
+                           int (*fn)(void *), void *arg, int *result, weft_time deadline)
 {
-    struct reactor *origin = reactor_for(__func__);
-    const unsigned count = origin->group->count;
-    struct call *calls[count];
+    struct call *calls[count + 1];
     int first_error = 0;
     int first_result = 0;
 
     for (unsigned i = 0; i < count; i++)
-        calls[i] = call_begin(origin, i, fn, arg);
+        calls[i] = call_begin(origin, reactors ? reactors[i] : i, fn, arg);
     for (unsigned i = 0; i < count; i++) {
         int own_result = 0;
         const int error = calls[i] ? call_end(origin, calls[i], &own_result, deadline) : -ENOMEM;
@@ -144,6 +144,24 @@ int weft_call_on_all(int (*fn)(void *), void *arg, int *result, weft_time deadli
     if (result)
         *result = first_result;
     return first_error;
+}
+
+int weft_call_on_all(int (*fn)(void *), void *arg, int *result, weft_time deadline)
+{
+    struct reactor *origin = reactor_for(__func__);
+
+    return call_on_several(origin, NULL, origin->group->count, fn, arg, result, deadline);
+}
+
+int weft_call_on_each(const unsigned *reactors, size_t count, int (*fn)(void *), void *arg,
+                      int *result, weft_time deadline)
+{
+    struct reactor *origin = reactor_for(__func__);
+
+    for (size_t i = 0; i < count; i++)
+        if (MAX(i, reactors[i]) >= origin->group->count)
+            return -EINVAL;
+    return call_on_several(origin, reactors, count, fn, arg, result, deadline);
 }
 
 int call_on_all_shielded(int (*fn)(void *), void *arg)

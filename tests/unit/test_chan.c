@@ -145,6 +145,20 @@ TEST(select_waits_for_each_kind_of_thing_and_does_only_that)
     weft_chan_free(cases[RECV].recv);
 }
 
+TEST(select_finds_a_connection_writable_once_its_peer_has_read)
+{
+    static char piece[64 * KIB];
+    const struct pair pair = pair_open();
+    weft_case cases[] = {{.writable = pair.client}, {.readable = pair.server}};
+
+    while (weft_select(cases, 1, BRIEFLY) == 0)
+        assert_int_equal(weft_write(pair.client, piece, sizeof piece, 0), sizeof piece);
+    while (weft_select(cases, 2, SOON) == 1)
+        assert_true(weft_read(pair.server, piece, sizeof piece, 0) > 0);
+    assert_int_equal(weft_write(pair.client, piece, sizeof piece, 0), sizeof piece);
+    pair_abort(pair);
+}
+
 TEST(select_is_fair_among_those_that_are_ready)
 {
     weft_chan *closed = chan_of(0);
@@ -236,6 +250,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(closing_fails_the_senders_and_lets_the_receivers_finish),
         cmocka_unit_test(a_cancel_that_comes_with_an_item_loses_nothing),
         cmocka_unit_test(select_waits_for_each_kind_of_thing_and_does_only_that),
+        cmocka_unit_test(select_finds_a_connection_writable_once_its_peer_has_read),
         cmocka_unit_test(select_is_fair_among_those_that_are_ready),
         cmocka_unit_test(every_item_crosses_exactly_once_while_deadlines_race),
     };

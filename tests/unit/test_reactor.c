@@ -43,6 +43,19 @@ TEST(a_call_on_all_gives_the_first_result)
     assert_int_equal(result, -1);
 }
 
+TEST(a_call_on_each_reaches_only_those_listed)
+{
+    const unsigned reactors[] = {1, weft_reactor_count()};
+    _Atomic int calls = 0;
+    int result;
+
+    assert_int_equal(weft_call_on_each(reactors, 2, count_and_name, &calls, NULL, SOON), -EINVAL);
+    assert_int_equal(weft_call_on_each(reactors, 0, count_and_name, &calls, NULL, SOON), 0);
+    assert_int_equal(weft_call_on_each(reactors, 1, count_and_name, &calls, &result, SOON), 0);
+    assert_int_equal(calls, 1);
+    assert_int_equal(result, -1);
+}
+
 /* Blocks the whole reactor while the gate is 1. */
 static int hold_reactor(void *gate)
 {
@@ -163,6 +176,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_call_runs_on_the_reactor_asked_for),
         cmocka_unit_test(a_call_on_all_gives_the_first_result),
+        cmocka_unit_test(a_call_on_each_reaches_only_those_listed),
         cmocka_unit_test(a_call_is_withdrawn_only_before_it_starts),
         cmocka_unit_test(overfull_rings_lose_nothing_in_either_direction),
         cmocka_unit_test(each_reactor_has_its_own_state_or_none_does),
