@@ -109,3 +109,4 @@ library_sources = files(
   'fiber/switch_' + host_machine.cpu_family() + '.S',
 )
 subdir('http')
+subdir('tls')

@@ -40,6 +40,7 @@ foreach name, support : unit_tests
     link_with: internal,
     dependencies: [cmocka, libm])
 endforeach
+subdir('unit/tls')
 
 if have_xdp
   executable('test_claim', 'unit/test_claim.c', skeletons,

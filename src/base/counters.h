@@ -41,6 +41,14 @@
     X(upstream_ejections)                                                                          \
     X(http_client_requests)                                                                        \
     X(http_client_retries)                                                                         \
+    X(tls_handshakes)                                                                              \
+    X(tls_resumptions)                                                                             \
+    X(tls_handshake_failures)                                                                      \
+    X(tls_handshake_timeouts)                                                                      \
+    X(tls_truncations)                                                                             \
+    X(tls_errors)                                                                                  \
+    X(tls_reloads)                                                                                 \
+    X(tls_reload_failures)                                                                         \
     X(frames_received)                                                                             \
     X(frames_sent)                                                                                 \
     X(frames_malformed)                                                                            \

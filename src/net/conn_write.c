@@ -39,6 +39,8 @@ static inline int await_room(weft_conn *conn, bool own_turn, weft_time deadline)
 
 static inline int enqueue(weft_conn *conn, const void *data, size_t size)
 {
+    if (unlikely(conn->layer))
+        return conn->layer->ops->write(conn, data, size);
     if (unlikely(!queue_append(&conn->output, &conn->net->heap, data, size))) {
         conn_break(conn, -ENOMEM);
         return -ENOMEM;
@@ -113,13 +115,22 @@ int conn_await_room(weft_conn *conn, weft_time deadline)
 
 void conn_commit(weft_conn *conn, size_t size)
 {
-    queue_commit(&conn->output, size);
+    queue_commit(conn_written(conn), size);
+    if (unlikely(conn->layer))
+        conn->layer->ops->commit(conn);
+    else
+        start_sending(conn);
+}
+
+void conn_send(weft_conn *conn)
+{
     start_sending(conn);
 }
 
 int weft_flush(weft_conn *conn, weft_time deadline)
 {
     net_check_owner(conn->net, __func__);
+    conn_flush_layer(conn, false);
     while (conn->sending && !conn_status(conn)) {
         const int error = conn_wait(conn, "a flush", &conn->writers, deadline);
 
@@ -134,6 +145,7 @@ void conn_end_output(weft_conn *conn)
     /* An end of stream in the middle of a write would pass for a clean one. */
     if (conn->writing)
         conn_break(conn, -ECONNABORTED);
+    conn_flush_layer(conn, true);
     if (conn->output_ended || conn->error)
         return;
     conn->output_ended = true;

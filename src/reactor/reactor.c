@@ -29,6 +29,11 @@ void reactor_turn(struct reactor *reactor)
         busy = true;
     }
 
+    while (unlikely(!list_empty(&reactor->before_flush))) {
+        struct job *job = list_pop(&reactor->before_flush, struct job, link);
+
+        job->run(job);
+    }
     for (unsigned i = 0; i < reactor->poller_count; i++)
         reactor->pollers[i]->flush(reactor->pollers[i]);
     if (!list_empty(&reactor->mailbox.unflushed))
@@ -85,6 +90,7 @@ struct reactor *reactor_new(struct reactor_group *group, unsigned id, const stru
     reactor->id = id;
     reactor->cpu = -1;
     reactor->worth_spinning = true;
+    list_init(&reactor->before_flush);
     scheduler_init(&reactor->scheduler, clock);
 
     const int error = mailbox_init(&reactor->mailbox, group->count);

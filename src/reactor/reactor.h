@@ -50,6 +50,7 @@ struct reactor {
     unsigned poller_count;
     struct poller *pollers[MAX_POLLERS];
     struct net *net;
+    struct list before_flush; /* jobs that never wait, for the end of this turn */
 
     weft_time spin;      /* the longest that it polls for nothing before it sleeps */
     weft_time last_busy; /* when a turn last found work */
