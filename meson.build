@@ -117,6 +117,9 @@ executable('stream-delay', 'bench/stream_delay.c', 'bench/stream_transfer.c')
 executable('minimal', 'examples/minimal.c', dependencies: weft_dep)
 executable('sim-example', 'examples/sim.c', dependencies: weft_dep)
 
+subdir('examples/client')
+subdir('bench/client')
+
 subdir('tests')
 
 summary({'eBPF steering': have_ebpf, 'AF_XDP': have_xdp, 'DPDK': dpdk.found()}, bool_yn: true)

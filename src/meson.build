@@ -110,3 +110,4 @@ library_sources = files(
 )
 subdir('http')
 subdir('tls')
+subdir('client')

@@ -64,3 +64,4 @@ foreach name, source : {'sim_seeds': 'programs/sim_seeds.c', 'test_sim_tcp': 'un
     link_args: '-Wl,--wrap=' + ',--wrap='.join(metered),
     dependencies: [cmocka, libm])
 endforeach
+subdir('unit/client')
