@@ -38,7 +38,7 @@ typedef struct weft_request {
 /*
  * Runs as a fiber, and can return the result of whichever call it ends on. If it has not replied,
  * the client gets 500, or the status that its unreadable body deserves. If it has begun a streamed
- * reply, a negative result resets the connection, so that a part never passes for the whole.
+ * reply, a negative result cuts that short, so that a part never passes for the whole.
  */
 typedef int weft_http_handler(weft_request *request, void *arg);
 
@@ -52,6 +52,8 @@ typedef struct weft_http_config {
     uint64_t max_body_size; /* 16 MiB */
     weft_time head_timeout; /* 10 s from a request's first byte to its blank line */
     weft_time idle_timeout; /* 60 s between requests, or without progress on a body or a reply */
+    uint64_t min_body_rate; /* 256 bytes a second: a body may fall `idle_timeout` behind that */
+    bool access_log;        /* log a line for each reply */
 } weft_http_config;
 
 /* Speaks HTTP on a served connection: `weft_serve(address, weft_http_connection, &config)`. */
@@ -59,6 +61,22 @@ int weft_http_connection(weft_conn *conn, void *config);
 
 /* The value of the first field with that name, in any letter case. Its `data` is NULL if none. */
 weft_span weft_http_header(const weft_request *request, const char *name);
+
+/*
+ * The path, percent-decoded, with `.`, `..` and repeated slashes resolved. NULL if it has a bad
+ * escape, %00 or %2F, if it climbs above the root, or without memory. Like all that is decoded
+ * here, it is valid until the handler returns.
+ */
+const char *weft_http_path(weft_request *request);
+
+/* The query's first value for the name, decoded. NULL if it has none, or that holds a NUL. */
+const char *weft_http_query(weft_request *request, const char *name);
+
+/*
+ * Takes the next `name=value` from *form, which starts as request->query or a posted form, and
+ * decodes both. A NUL follows each. Returns 1, 0 at the end, or -ENOMEM.
+ */
+int weft_http_next_pair(weft_request *request, weft_span *form, weft_http_field *pair);
 
 /*
  * Waits for more of the body, and copies up to `size` bytes. Returns their count, 0 at its end,
@@ -69,11 +87,16 @@ ssize_t weft_http_read(weft_request *request, void *buf, size_t size);
 /* Waits for the rest of the body, and lends it in one piece. Returns 0, or as weft_http_read. */
 int weft_http_body(weft_request *request, weft_span *body);
 
+/* As weft_http_header, for the fields that followed a chunked body that has been read. */
+weft_span weft_http_trailer(weft_request *request, const char *name);
+
 /*
- * Adds a field to the reply. Returns -EINVAL for a name or value that could split the reply, or for
- * a field that frames it, and -EMSGSIZE once the added fields take 8 KiB.
+ * Copy a field into the reply. A Date, Server or Content-Type replaces the server's own. Return
+ * -EINVAL for a name or value that could split the reply, or for a field that frames it other than
+ * `Connection: close`; -EMSGSIZE once the added fields take 8 KiB; -EALREADY after the reply.
  */
 int weft_http_add_header(weft_request *request, const char *name, const char *value);
+int weft_http_add_field(weft_request *request, weft_http_field field);
 
 /*
  * Queues the reply, and waits as weft_write does. `content_type` may be NULL. A reply to HEAD loses
@@ -82,20 +105,24 @@ int weft_http_add_header(weft_request *request, const char *name, const char *va
 int weft_http_reply(weft_request *request, int status, const char *content_type, const void *body,
                     size_t size);
 
+/* The same, with the status and its reason as the text: `404 Not Found`. */
+int weft_http_reply_status(weft_request *request, int status);
+
 #define WEFT_HTTP_UNKNOWN_LENGTH UINT64_MAX
 
 /*
  * Queues the head of a streamed reply, whose body follows by weft_http_write and ends when the
  * handler returns. One of unknown length is sent in chunks, or to HTTP/1.0 until a close. One that
- * falls short of its length resets the connection. Waits and returns as weft_http_reply does.
+ * falls short of its length ends the connection. Waits and returns as weft_http_reply does.
  */
 int weft_http_begin(weft_request *request, int status, const char *content_type, uint64_t length);
 
 /*
  * Copies more of the body to the queue that is sent by the end of the turn, and waits as weft_write
- * does. One fiber at a time may write, while another reads the request. Where a reply has no body,
- * as to HEAD, the bytes are dropped. Returns 0, -EINVAL before weft_http_begin, -EMSGSIZE past the
- * length, or the connection's error.
+ * does. One fiber at a time may write, while another reads the request. Returns 0, -EINVAL before
+ * weft_http_begin, -EMSGSIZE past the length, or the connection's error. Where the reply has no
+ * body, as to HEAD, it returns -ENODATA, which ends a loop, and which the handler may return with
+ * no harm.
  */
 int weft_http_write(weft_request *request, const void *data, size_t size);
 
@@ -107,5 +134,46 @@ bool weft_http_client_left(const weft_request *request);
  * returns -ECANCELED, and the connection is reset. Returns 0 or -ENOMEM, and does not wait.
  */
 int weft_http_cancel_on_leave(weft_request *request);
+
+/*
+ * Replies 101 with the fields that were added. Once the request's handler has returned, `handler`
+ * serves the raw connection, as if by weft_serve, and may return weft_idle. Waits for the rest of
+ * the body, and drops it. Returns as weft_http_reply does. If the client did not offer `protocol`
+ * it gets 426 and the result is -EPROTONOSUPPORT; during shutdown, 503 and -ESHUTDOWN.
+ */
+int weft_http_upgrade(weft_request *request, const char *protocol, weft_handler *handler,
+                      void *arg);
+
+/*
+ * A pattern is a path, with a method before it or not: `GET /users/{id}`, `/files/{path...}`.
+ * `{name}` takes one segment, and `{name...}` all the rest. GET also takes HEAD.
+ */
+typedef struct weft_route {
+    const char *pattern;
+    weft_http_handler *handler;
+    void *arg;
+} weft_route;
+
+/* It never changes, so every reactor may use it. */
+typedef struct weft_router weft_router;
+
+/*
+ * Copies the routes, which end with a zeroed entry. Returns 0, -ENOMEM, or -EINVAL for a pattern
+ * that is wrong or repeated, and logs which. The caller frees *out, once nothing is served by it.
+ */
+int weft_router_new(weft_router **out, const weft_route *routes);
+void weft_router_free(weft_router *router);
+
+/*
+ * The handler whose `arg` is a router. It calls the most exact route that takes the request, in
+ * whatever order they were given, or replies 400, 404, or 405 with Allow.
+ */
+weft_http_handler weft_http_route;
+
+/* Makes a router, and serves it as weft_http_serve does. */
+int weft_http_serve_routes(const char *address, const weft_route *routes);
+
+/* What the route's `{name}` or `{name...}` took, decoded, or NULL if it has no such name. */
+const char *weft_http_param(weft_request *request, const char *name);
 
 WEFT_END_API

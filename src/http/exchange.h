@@ -1,26 +1,51 @@
 /* One request and its reply. It lives on the stack of the connection's handler. */
 #pragma once
 
-#include "http/parser.h"
+#include "http/framing.h"
 #include "net/conn.h"
 
 enum { HTTP_ADDED_FIELDS_SIZE = 8 * 1024 };
 
-struct exchange {
-    weft_http_config config; /* with the defaults filled in */
+/* What only some requests need. It is set up on first use, so that the others pay nothing. */
+struct extras {
+    struct scrap *scraps; /* from exchange_alloc, once `room` is used up */
+    size_t room_used;
+    weft_fiber *watcher; /* for weft_http_cancel_on_leave */
+    weft_handler *upgraded;
+    void *upgraded_arg;
+    const struct route_match *match;
 
-    /* The body: first `at_hand`, which is already in memory, and then what is still to be read. */
-    weft_span at_hand;
-    uint64_t left;        /* of the body, or of the current chunk */
-    uint64_t chunked_sum; /* of the chunk sizes so far, for the limit */
-    bool more_chunks;
-    int body_error;
-    char *collected; /* by weft_http_body */
+    bool streaming; /* a reply's body, by `writer` */
+    struct http_writer writer;
 
-    bool replied;
-    int reply_error;
+    /* Of the fields that the server writes itself, those that the handler has added. */
+    bool added_date;
+    bool added_server;
+    bool added_type;
     size_t added_size;
+};
+
+struct exchange {
+    const weft_http_config *config;
+    weft_time idle_timeout;
+
+    /* Cleared for each request. */
+    int body_error;
+    int reply_error;
+    uint16_t status; /* 0 until the reply has begun */
+    bool has_extras;
+    bool has_reader; /* some of the body had not arrived with the head */
+
+    weft_span at_hand; /* what is in memory of the body, and not yet read */
+    uint64_t sent;     /* of the reply's body */
     struct http_head head;
+
+    struct http_reader reader;
+    struct http_collection collection; /* by weft_http_body */
+    weft_time patience;                /* how much longer the body may be waited for */
+
+    struct extras extras;
+    _Alignas(void *) char room[1024];
     char added[HTTP_ADDED_FIELDS_SIZE];
 };
 
@@ -31,18 +56,50 @@ static inline struct exchange *exchange_of(weft_request *request)
 
 static inline bool exchange_body_pending(const struct exchange *exchange)
 {
-    return exchange->left > 0 || exchange->more_chunks;
+    return exchange->has_reader && http_reader_pending(&exchange->reader);
 }
 
 /* The deadline for a wait on the client that begins now. */
 static inline weft_time exchange_deadline(const struct exchange *exchange)
 {
-    return time_add(exchange->head.request.conn->net->scheduler->now,
-                    exchange->config.idle_timeout);
+    return time_add(exchange->head.request.conn->net->scheduler->now, exchange->idle_timeout);
 }
+
+static inline struct extras *exchange_extras(struct exchange *exchange)
+{
+    if (!exchange->has_extras) {
+        exchange->has_extras = true;
+        exchange->extras = (struct extras){0};
+    }
+    return &exchange->extras;
+}
+
+/* Memory that lasts until the handler returns, or NULL. */
+void *exchange_alloc(struct exchange *exchange, size_t size);
+
+/* Frees that memory, and stops watching the client. Precondition: it has extras. */
+void exchange_drop_extras(struct exchange *exchange);
+
+/* Sends `100 Continue` if the client still waits for it. Returns 0 or the connection's error. */
+int exchange_invite_body(struct exchange *exchange);
 
 /* Reads and drops what the handler left of the body. Returns 0 or an error. */
 int exchange_skip_body(struct exchange *exchange);
 
-/* Replies with the status and its reason. */
-int exchange_reply_status(struct exchange *exchange, int status);
+/* Ends a streamed reply, whose handler returned `result`. */
+void exchange_end_stream(struct exchange *exchange, int result);
+
+/* Forgets the fields that the handler has added. */
+static inline void exchange_drop_fields(struct exchange *exchange)
+{
+    struct extras *extras = exchange_extras(exchange);
+
+    extras->added_size = 0;
+    extras->added_date = extras->added_server = extras->added_type = false;
+}
+
+/* Adds a field that is known to be sound. Returns 0 or -EMSGSIZE. */
+int exchange_add_field(struct exchange *exchange, weft_http_field field);
+
+/* Queues a 101, and returns as weft_http_reply does. */
+int exchange_reply_switching(struct exchange *exchange);

@@ -1,103 +1,60 @@
 /* Writing a reply, straight into the connection's output queue. */
 #include "http/exchange.h"
+#include "http/status.h"
 
 enum {
     FIXED_HEAD_ROOM = 224, /* the status line and the fields that are always there */
     MAX_CONTENT_TYPE = 1024,
     INLINE_BODY = 8 * 1024,
+    LARGEST_WRITE = 128 * 1024,
 };
 
-/* clang-format off */
-#define FOR_EACH_STATUS(X) \
-    X(200, "OK") \
-    X(201, "Created") \
-    X(202, "Accepted") \
-    X(204, "No Content") \
-    X(206, "Partial Content") \
-    X(301, "Moved Permanently") \
-    X(302, "Found") \
-    X(303, "See Other") \
-    X(304, "Not Modified") \
-    X(307, "Temporary Redirect") \
-    X(308, "Permanent Redirect") \
-    X(400, "Bad Request") \
-    X(401, "Unauthorized") \
-    X(403, "Forbidden") \
-    X(404, "Not Found") \
-    X(405, "Method Not Allowed") \
-    X(408, "Request Timeout") \
-    X(409, "Conflict") \
-    X(413, "Content Too Large") \
-    X(414, "URI Too Long") \
-    X(417, "Expectation Failed") \
-    X(429, "Too Many Requests") \
-    X(431, "Request Header Fields Too Large") \
-    X(500, "Internal Server Error") \
-    X(501, "Not Implemented") \
-    X(502, "Bad Gateway") \
-    X(503, "Service Unavailable") \
-    X(504, "Gateway Timeout") \
-    X(505, "HTTP Version Not Supported")
-/* clang-format on */
-
-static inline char *put(char *at, weft_span text)
+static inline char *put_date(char *at, struct net *net)
 {
-    return mempcpy(at, text.data, text.size);
+    return put(put_text(at, "\r\nDate: "),
+               (weft_span){date_text(&net->date, net->scheduler->now), DATE_SIZE});
 }
 
-static inline char *put_text(char *at, const char *text)
+static inline char *put_type(char *at, weft_span type)
 {
-    return put(at, span_of(text));
+    return type.size > 0 ? put(put_text(at, "\r\nContent-Type: "), type) : at;
 }
 
-static inline char *put_number(char *at, uint64_t number)
+/* A field that the handler has added takes the place of the server's own. */
+SLOW_PATH static char *put_own_and_added(char *at, const struct exchange *exchange, weft_span type)
 {
-    char *end = at + 1;
+    const struct extras *extras = &exchange->extras;
 
-    for (uint64_t rest = number; rest >= 10; rest /= 10)
-        end++;
-    for (char *digit = end; digit > at; number /= 10)
-        *--digit = (char)('0' + number % 10);
-    return end;
+    if (!extras->added_server)
+        at = put_text(at, "\r\nServer: weft");
+    if (!extras->added_date)
+        at = put_date(at, exchange->head.request.conn->net);
+    if (!extras->added_type)
+        at = put_type(at, type);
+    return put(at, (weft_span){exchange->added, extras->added_size});
 }
 
-/* The code and its reason, which may be empty (RFC 9112, section 4). */
-static inline char *put_status(char *at, int status)
+HOT_PATH char *put_head(char *at, const struct exchange *exchange, int status, weft_span type,
+                        uint64_t length)
 {
-    switch (status) {
-#define STATUS_CASE(code, reason)                                                                  \
-    case code:                                                                                     \
-        return put_text(at, #code " " reason);
-        FOR_EACH_STATUS(STATUS_CASE)
-#undef STATUS_CASE
-    default:
-        return put_text(put_number(at, (uint64_t)status), " ");
+    const struct http_head *head = &exchange->head;
+
+    at = put_text(at, "HTTP/1.1 ");
+    at = likely(status == 200) ? put_status(at, 200) : put_status(at, status);
+    if (unlikely(exchange->has_extras))
+        at = put_own_and_added(at, exchange, type);
+    else
+        at = put_type(put_date(put_text(at, "\r\nServer: weft"), head->request.conn->net), type);
+    if (likely(status_has_content(status))) {
+        if (likely(length != WEFT_HTTP_UNKNOWN_LENGTH))
+            at = put_number(put_text(at, "\r\nContent-Length: "), length);
+        else if (!head->old_version)
+            at = put_text(at, "\r\nTransfer-Encoding: chunked");
     }
-}
-
-static bool has_content(int status)
-{
-    return status != 204 && status != 304;
-}
-
-static inline char *put_head(char *at, const struct exchange *exchange, int status, weft_span type,
-                             size_t size)
-{
-    struct net *net = exchange->head.request.conn->net;
-
-    at = put_status(put_text(at, "HTTP/1.1 "), status);
-    at = put_text(at, "\r\nServer: weft\r\nDate: ");
-    at = put(at, (weft_span){date_text(&net->date, net->scheduler->now), DATE_SIZE});
-    if (type.size > 0)
-        at = put(put_text(at, "\r\nContent-Type: "), type);
-    if (has_content(status))
-        at = put_number(put_text(at, "\r\nContent-Length: "), size);
-    if (!exchange->head.keep_alive)
+    if (unlikely(!head->keep_alive))
         at = put_text(at, "\r\nConnection: close");
-    else if (exchange->head.old_version)
+    else if (unlikely(head->old_version))
         at = put_text(at, "\r\nConnection: keep-alive");
-    if (exchange->added_size > 0)
-        at = put(at, (weft_span){exchange->added, exchange->added_size});
     return put_text(at, "\r\n\r\n");
 }
 
@@ -116,24 +73,87 @@ static inline int await_room(const struct exchange *exchange)
     }
 }
 
-static int write_long_body(const struct exchange *exchange, const char *body, size_t size)
-{
-    ssize_t result = 0;
-
-    for (size_t done = 0; done < size && result >= 0; done += CONN_OUTPUT_LIMIT)
-        if ((result = await_room(exchange)) == 0)
-            result = weft_write(exchange->head.request.conn, body + done,
-                                MIN(size - done, CONN_OUTPUT_LIMIT), 0);
-    return (int)MIN(result, 0);
-}
-
 /* Whether the next request could not be found, or should go elsewhere. */
 static inline bool must_close(const struct exchange *exchange)
 {
     const struct http_head *head = &exchange->head;
 
-    return head->request.conn->net->reactor->stopping || exchange->body_error ||
-           (head->expects_continue && exchange_body_pending(exchange));
+    return head->request.conn->net->reactor->stopping ||
+           (exchange->has_reader &&
+            (exchange->body_error || (head->expects_continue && exchange_body_pending(exchange))));
+}
+
+/* Queues the head, and with it as much of the body as is given. */
+HOT_PATH int queue_head(struct exchange *exchange, int status, weft_span type, uint64_t length,
+                        weft_span body)
+{
+    weft_conn *conn = exchange->head.request.conn;
+
+    exchange->status = (uint16_t)status;
+    exchange->sent = body.size;
+    if (unlikely(must_close(exchange)))
+        exchange->head.keep_alive = false;
+
+    const int error = await_room(exchange);
+
+    if (unlikely(error))
+        return exchange->reply_error = error;
+
+    const size_t added_size = unlikely(exchange->has_extras) ? exchange->extras.added_size : 0;
+    char *start = (char *)conn_reserve(conn, FIXED_HEAD_ROOM + type.size + added_size + body.size);
+
+    if (unlikely(!start))
+        return exchange->reply_error = -ENOMEM;
+
+    char *end = put_head(start, exchange, status, type, length);
+
+    if (body.size > 0)
+        end = put(end, body);
+    conn_commit(conn, (size_t)(end - start));
+    return 0;
+}
+
+SLOW_PATH static int queue_bare_head(struct exchange *exchange, int status, weft_span type,
+                                     uint64_t length)
+{
+    return queue_head(exchange, status, type, length, (weft_span){0});
+}
+
+int exchange_reply_switching(struct exchange *exchange)
+{
+    return queue_bare_head(exchange, 101, span_of(""), 0);
+}
+
+static inline int check_reply(const struct exchange *exchange, int status, weft_span type,
+                              const char *call)
+{
+    net_check_owner(exchange->head.request.conn->net, call);
+    if (unlikely(exchange->status))
+        return -EALREADY;
+    if (unlikely(status < 200 || status > 599 || type.size > MAX_CONTENT_TYPE ||
+                 !http_is_field_text(type)))
+        return -EINVAL;
+    return 0;
+}
+
+static inline bool sends_body(const struct exchange *exchange, int status)
+{
+    return status_has_content(status) && !exchange->head.is_head;
+}
+
+static int write_body(struct exchange *exchange, struct http_writer *writer, const char *data,
+                      size_t size)
+{
+    for (size_t done = 0, part; done < size && !exchange->reply_error; done += part) {
+        part = MIN(size - done, LARGEST_WRITE);
+        exchange->reply_error = await_room(exchange);
+        if (!exchange->reply_error)
+            exchange->reply_error = http_writer_write(writer, exchange->head.request.conn,
+                                                      data + done, part, WEFT_FOREVER);
+        if (!exchange->reply_error)
+            exchange->sent += part;
+    }
+    return exchange->reply_error;
 }
 
 int weft_http_reply(weft_request *request, int status, const char *content_type, const void *body,
@@ -141,70 +161,122 @@ int weft_http_reply(weft_request *request, int status, const char *content_type,
 {
     struct exchange *exchange = exchange_of(request);
     const weft_span type = span_of(content_type ? content_type : "");
-    const size_t sent_size =
-        has_content(status) && !weft_span_is(request->method, "HEAD") ? size : 0;
-    const size_t inline_size = sent_size <= INLINE_BODY ? sent_size : 0;
+    const int error = check_reply(exchange, status, type, __func__);
 
-    net_check_owner(request->conn->net, __func__);
-    if (unlikely(exchange->replied))
-        return -EALREADY;
-    if (unlikely(status < 200 || status > 599 || type.size > MAX_CONTENT_TYPE ||
-                 !http_is_field_text(type)))
-        return -EINVAL;
-    exchange->replied = true;
-    if (unlikely(must_close(exchange)))
-        exchange->head.keep_alive = false;
-    exchange->reply_error = await_room(exchange);
-    if (unlikely(exchange->reply_error))
-        return exchange->reply_error;
-
-    char *start = (char *)conn_reserve(request->conn, FIXED_HEAD_ROOM + type.size +
-                                                          exchange->added_size + inline_size);
-
-    if (unlikely(!start))
-        return exchange->reply_error = -ENOMEM;
-
-    char *end = put_head(start, exchange, status, type, size);
-
-    if (inline_size > 0)
-        end = put(end, (weft_span){body, inline_size});
-    conn_commit(request->conn, (size_t)(end - start));
-    if (sent_size > inline_size)
-        exchange->reply_error = write_long_body(exchange, body, size);
-    return exchange->reply_error;
+    if (unlikely(error))
+        return error;
+    if (unlikely(!sends_body(exchange, status)))
+        return queue_bare_head(exchange, status, type, size);
+    if (likely(size <= INLINE_BODY))
+        return queue_head(exchange, status, type, size, (weft_span){body, size});
+    queue_bare_head(exchange, status, type, size);
+    return write_body(exchange, &(struct http_writer){HTTP_BY_LENGTH, size}, body, size);
 }
 
-int exchange_reply_status(struct exchange *exchange, int status)
+int weft_http_reply_status(weft_request *request, int status)
 {
-    char text[64];
+    char text[MAX_STATUS_SIZE + 1];
     const char *end = put_text(put_status(text, status), "\n");
 
-    exchange->added_size = 0;
-    return weft_http_reply(&exchange->head.request, status, "text/plain", text,
+    return weft_http_reply(request, status, status_has_content(status) ? "text/plain" : NULL, text,
                            (size_t)(end - text));
 }
 
-static bool frames_reply(weft_span name)
+int weft_http_begin(weft_request *request, int status, const char *content_type, uint64_t length)
 {
-    return http_equal_ignoring_case(name, span_of("Content-Length")) ||
-           http_equal_ignoring_case(name, span_of("Transfer-Encoding")) ||
-           http_equal_ignoring_case(name, span_of("Connection"));
+    struct exchange *exchange = exchange_of(request);
+    const weft_span type = span_of(content_type ? content_type : "");
+    int error = check_reply(exchange, status, type, __func__);
+
+    /* The handler may yet read the body, and the invitation cannot follow the reply. */
+    if (!error && status < 300)
+        error = exchange_invite_body(exchange);
+    if (error)
+        return error;
+    if (sends_body(exchange, status)) {
+        struct extras *extras = exchange_extras(exchange);
+
+        extras->streaming = true;
+        extras->writer = (struct http_writer){HTTP_BY_LENGTH, length};
+        if (length == WEFT_HTTP_UNKNOWN_LENGTH)
+            extras->writer.framing = exchange->head.old_version ? HTTP_BY_CLOSE : HTTP_BY_CHUNKS;
+        if (extras->writer.framing == HTTP_BY_CLOSE)
+            exchange->head.keep_alive = false;
+    }
+    return queue_bare_head(exchange, status, type, length);
+}
+
+int weft_http_write(weft_request *request, const void *data, size_t size)
+{
+    struct exchange *exchange = exchange_of(request);
+    struct extras *extras = exchange_extras(exchange);
+
+    net_check_owner(request->conn->net, __func__);
+    if (!extras->streaming)
+        return exchange->status && !sends_body(exchange, exchange->status) ? -ENODATA : -EINVAL;
+    if (extras->writer.framing == HTTP_BY_LENGTH && size > extras->writer.left)
+        return -EMSGSIZE;
+    return write_body(exchange, &extras->writer, data, size);
+}
+
+/* A close shows that a length or chunks were cut short. Without those, only a reset can. */
+void exchange_end_stream(struct exchange *exchange, int result)
+{
+    struct http_writer *writer = &exchange->extras.writer;
+    const bool whole = writer->framing == HTTP_BY_LENGTH ? writer->left == 0 : result >= 0;
+
+    if (exchange->reply_error)
+        return;
+    if (!whole) {
+        exchange->head.keep_alive = false;
+        exchange->reply_error = writer->framing == HTTP_BY_CLOSE ? result : 0;
+    } else if (writer->framing == HTTP_BY_CHUNKS) {
+        exchange->reply_error = await_room(exchange);
+        if (!exchange->reply_error)
+            exchange->reply_error =
+                http_writer_end(writer, exchange->head.request.conn, span_of(""), WEFT_FOREVER);
+    }
+}
+
+int exchange_add_field(struct exchange *exchange, weft_http_field field)
+{
+    struct extras *extras = exchange_extras(exchange);
+
+    if (field_size(field) > sizeof exchange->added - extras->added_size)
+        return -EMSGSIZE;
+    put_field(exchange->added + extras->added_size, field);
+    extras->added_size += field_size(field);
+    return 0;
+}
+
+static bool is_called(weft_span text, const char *name)
+{
+    return text.size == strlen(name) && http_equal_ignoring_case(text, span_of(name));
+}
+
+int weft_http_add_field(weft_request *request, weft_http_field field)
+{
+    struct exchange *exchange = exchange_of(request);
+    struct extras *extras = exchange_extras(exchange);
+
+    if (exchange->status)
+        return -EALREADY;
+    if (is_called(field.name, "Connection") && is_called(field.value, "close")) {
+        exchange->head.keep_alive = false;
+        return 0;
+    }
+
+    const int error = http_may_add(field) ? exchange_add_field(exchange, field) : -EINVAL;
+
+    if (!error) {
+        extras->added_date |= is_called(field.name, "Date");
+        extras->added_server |= is_called(field.name, "Server");
+        extras->added_type |= is_called(field.name, "Content-Type");
+    }
+    return error;
 }
 
 int weft_http_add_header(weft_request *request, const char *name, const char *value)
 {
-    struct exchange *exchange = exchange_of(request);
-    const size_t size = strlen("\r\n: ") + strlen(name) + strlen(value);
-    char *at = exchange->added + exchange->added_size;
-
-    if (exchange->replied)
-        return -EALREADY;
-    if (!http_is_token(span_of(name)) || !http_is_field_text(span_of(value)) ||
-        frames_reply(span_of(name)))
-        return -EINVAL;
-    if (size > sizeof exchange->added - exchange->added_size)
-        return -EMSGSIZE;
-    put_text(put_text(put_text(put_text(at, "\r\n"), name), ": "), value);
-    exchange->added_size += size;
-    return 0;
+    return weft_http_add_field(request, (weft_http_field){span_of(name), span_of(value)});
 }

@@ -1,8 +1,8 @@
 /* An HTTP connection: one request after another, and no fiber in between. */
-#include "http/exchange.h"
+#include "http/access_log.h"
 
 /* What becomes of the connection after a request. An error resets it. */
-enum outcome { CLOSE, GO_ON };
+enum outcome { CLOSE, GO_ON, UPGRADED };
 
 /* The status for a request that could not be read, or got no reply. */
 static int status_for(int error)
@@ -20,35 +20,115 @@ static int status_for(int error)
     }
 }
 
-/* Parses again only when a line has ended, so a head sent byte by byte costs little more. */
-static int await_head(struct exchange *exchange, weft_span *input)
+static inline uint64_t max_body_size(const struct exchange *exchange)
+{
+    return exchange->config->max_body_size ? exchange->config->max_body_size : 16 * MIB;
+}
+
+static inline int await_head(struct exchange *exchange, weft_span *input)
 {
     weft_conn *conn = exchange->head.request.conn;
-    const weft_time deadline = time_add(conn->net->scheduler->now, exchange->config.head_timeout);
-    int result = HTTP_INCOMPLETE;
+    weft_time deadline = WEFT_FOREVER; /* the first bytes are here already */
 
-    for (size_t seen = 0; result == HTTP_INCOMPLETE; seen = input->size) {
-        const void *data = NULL;
-        const ssize_t size = weft_peek(conn, &data, seen + 1, deadline);
+    for (;;) {
+        const ssize_t size = http_peek_more(conn, input, deadline);
 
         if (unlikely(size <= 0))
             return status_for((int)size);
-        *input = (weft_span){data, (size_t)size};
-        if (likely(seen == 0) || input->size >= HTTP_MAX_HEAD ||
-            memchr(input->data + seen, '\n', input->size - seen))
-            result = http_parse_head(&exchange->head, input->data, input->size);
+
+        const int result = http_parse_head(&exchange->head, input->data, input->size);
+        const weft_time timeout = exchange->config->head_timeout;
+
+        if (likely(result != HTTP_INCOMPLETE))
+            return result;
+        if (deadline == WEFT_FOREVER)
+            deadline = time_add(conn->net->scheduler->now, timeout ? timeout : 10 * WEFT_SECOND);
     }
-    return result;
+}
+
+static inline int outcome_of(const struct exchange *exchange)
+{
+    if (unlikely(exchange->reply_error))
+        return exchange->reply_error;
+    return exchange->head.keep_alive ? GO_ON : CLOSE;
+}
+
+/* After a handler that did more than give a plain reply, or less. */
+SLOW_PATH static int tidy_up(struct exchange *exchange, int result)
+{
+    const struct extras *extras = exchange_extras(exchange);
+
+    if (!exchange->status) {
+        exchange_drop_fields(exchange);
+        weft_http_reply_status(&exchange->head.request, status_for(exchange->body_error));
+    } else if (extras->streaming) {
+        exchange_end_stream(exchange, result);
+    }
+    exchange_drop_extras(exchange);
+    return extras->upgraded && !exchange->reply_error ? UPGRADED : outcome_of(exchange);
 }
 
 static inline int call_handler(struct exchange *exchange)
 {
-    exchange->config.handler(&exchange->head.request, exchange->config.arg);
-    if (unlikely(!exchange->replied))
-        exchange_reply_status(exchange, status_for(exchange->body_error));
-    if (unlikely(exchange->reply_error))
-        return exchange->reply_error;
-    return exchange->head.keep_alive ? GO_ON : CLOSE;
+    const int result = exchange->config->handler(&exchange->head.request, exchange->config->arg);
+
+    if (unlikely(!exchange->status || exchange->has_extras))
+        return tidy_up(exchange, result);
+    return outcome_of(exchange);
+}
+
+SLOW_PATH static int answer_and_log(struct exchange *exchange)
+{
+    const struct access access = access_begin(exchange);
+    const int outcome = call_handler(exchange);
+
+    access_log(&access, exchange);
+    return outcome;
+}
+
+static inline int answer(struct exchange *exchange)
+{
+    exchange->head.request.conn->net->scheduler->counters.http_requests++;
+    return exchange->config->access_log ? answer_and_log(exchange) : call_handler(exchange);
+}
+
+/* Ends the connection with a status of the server's own. */
+SLOW_PATH static int refuse(struct exchange *exchange, int status)
+{
+    weft_conn *conn = exchange->head.request.conn;
+
+    if (conn->error)
+        return conn->error;
+    conn->net->scheduler->counters.http_refusals++;
+    exchange->head.keep_alive = false;
+
+    const int error = weft_http_reply_status(&exchange->head.request, status);
+
+    if (exchange->config->access_log) {
+        const struct access access = access_begin(exchange);
+
+        access_log(&access, exchange);
+    }
+    return error;
+}
+
+/* All that is kept of a head that could not be parsed is its first line, for the log. */
+SLOW_PATH static int refuse_head(struct exchange *exchange, int status)
+{
+    weft_conn *conn = exchange->head.request.conn;
+    weft_span line = span_of("");
+
+    if (conn->input.bytes > 0)
+        line = (weft_span){(const char *)conn->input.head->data, conn->input.head->size};
+    for (size_t i = 0; i < line.size; i++)
+        if (line.data[i] == '\r' || line.data[i] == '\n')
+            line.size = i;
+    exchange->head = (struct http_head){
+        .request.conn = conn,
+        .target = line,
+        .is_head = line.size > 4 && memcmp(line.data, "HEAD ", 5) == 0,
+    };
+    return refuse(exchange, status);
 }
 
 /* Reading a body moves the input on, so the head is copied out of its way first. */
@@ -61,57 +141,54 @@ SLOW_PATH static int serve_streamed(struct exchange *exchange, weft_span input)
         return -ENOMEM;
     http_parse_head(head, memcpy(copy, input.data, head->size), head->size);
     weft_consume(head->request.conn, head->size);
-    exchange->left = head->content_length;
-    exchange->more_chunks = head->chunked;
-    exchange->chunked_sum = 0;
-    exchange->collected = NULL;
+    exchange->at_hand = span_of("");
+    exchange->has_reader = true;
+    exchange->reader = head->chunked ? http_reader_for(HTTP_BY_CHUNKS, max_body_size(exchange))
+                                     : http_reader_for(HTTP_BY_LENGTH, head->content_length);
+    exchange->collection = (struct http_collection){0};
+    exchange->patience = exchange->idle_timeout;
 
-    int outcome = call_handler(exchange);
+    int outcome = answer(exchange);
 
     if (outcome == GO_ON && exchange_skip_body(exchange) < 0)
         outcome = CLOSE;
-    free(exchange->collected);
+    free(exchange->reader.trailers);
+    free(exchange->collection.data);
     free(copy);
     return outcome;
-}
-
-SLOW_PATH static int refuse(struct exchange *exchange, int status)
-{
-    weft_conn *conn = exchange->head.request.conn;
-
-    if (conn->error)
-        return conn->error;
-    conn->net->scheduler->counters.http_refusals++;
-    exchange->head = (struct http_head){.request.conn = conn};
-    return exchange_reply_status(exchange, status);
 }
 
 static inline int serve_request(struct exchange *exchange)
 {
     struct http_head *head = &exchange->head;
-    weft_conn *conn = head->request.conn;
     weft_span input = {0};
 
-    exchange->at_hand = span_of("");
-    exchange->left = exchange->added_size = 0;
-    exchange->body_error = exchange->reply_error = 0;
-    exchange->more_chunks = exchange->replied = false;
+    exchange->body_error = exchange->reply_error = exchange->status = 0;
+    exchange->has_extras = exchange->has_reader = false;
 
     const int status = await_head(exchange, &input);
 
     if (unlikely(status != HTTP_COMPLETE))
-        return refuse(exchange, status);
-    if (unlikely(head->content_length > exchange->config.max_body_size))
+        return refuse_head(exchange, status);
+    if (head->content_length > 0 && unlikely(head->content_length > max_body_size(exchange)))
         return refuse(exchange, 413);
-    conn->net->scheduler->counters.http_requests++;
     if (unlikely(head->chunked || head->content_length > input.size - head->size))
         return serve_streamed(exchange, input);
     exchange->at_hand = (weft_span){input.data + head->size, head->content_length};
 
-    const int outcome = call_handler(exchange);
+    const int outcome = answer(exchange);
 
-    weft_consume(conn, head->size + head->content_length);
+    weft_consume(head->request.conn, head->size + head->content_length);
     return outcome;
+}
+
+/* The new handler is called as if the connection had been served by it all along. */
+SLOW_PATH static int hand_over(weft_conn *conn, const struct extras *extras)
+{
+    conn->serve = extras->upgraded;
+    conn->serve_arg = extras->upgraded_arg;
+    conn->input_moved = false;
+    return conn->serve(conn, conn->serve_arg);
 }
 
 /* Line ends before a request are ignored (RFC 9112, section 2.2), and do not start its clock. */
@@ -128,13 +205,8 @@ int weft_http_connection(weft_conn *conn, void *config)
     const weft_http_config *given = config;
     struct exchange exchange;
 
-    exchange.config = (weft_http_config){
-        .handler = given->handler,
-        .arg = given->arg,
-        .max_body_size = given->max_body_size ? given->max_body_size : 16 * MIB,
-        .head_timeout = given->head_timeout ? given->head_timeout : 10 * WEFT_SECOND,
-        .idle_timeout = given->idle_timeout ? given->idle_timeout : 60 * WEFT_SECOND,
-    };
+    exchange.config = given;
+    exchange.idle_timeout = given->idle_timeout ? given->idle_timeout : 60 * WEFT_SECOND;
     exchange.head.request.conn = conn;
 
     /* The old deadline stands unless a request is served. */
@@ -143,8 +215,8 @@ int weft_http_connection(weft_conn *conn, void *config)
     while (has_request(conn)) {
         const int outcome = serve_request(&exchange);
 
-        if (outcome != GO_ON)
-            return outcome;
+        if (unlikely(outcome != GO_ON))
+            return outcome == UPGRADED ? hand_over(conn, &exchange.extras) : outcome;
         idle_deadline = exchange_deadline(&exchange);
     }
     return weft_idle(conn, idle_deadline);
