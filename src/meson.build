@@ -24,6 +24,7 @@ library_sources = files(
   'fiber/wait.c',
   'reactor/call.c',
   'reactor/chan.c',
+  'reactor/colour.c',
   'reactor/local.c',
   'reactor/mailbox.c',
   'reactor/reactor.c',
@@ -111,3 +112,4 @@ library_sources = files(
 subdir('http')
 subdir('tls')
 subdir('client')
+subdir('inspect')

@@ -3,8 +3,10 @@
 
 #include <weft/address.h>
 #include <weft/chan.h>
+#include <weft/colour.h>
 #include <weft/conn.h>
 #include <weft/continuation.h>
+#include <weft/dump.h>
 #include <weft/fiber.h>
 #include <weft/frames.h>
 #include <weft/group.h>

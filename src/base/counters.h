@@ -6,7 +6,7 @@
 #define FOR_EACH_COUNTER(X)                                                                        \
     X(sleeps)                                                                                      \
     X(slices_used)                                                                                 \
-    X(stalls)                                                                                      \
+    X(colour_refusals)                                                                             \
     X(expired)                                                                                     \
     X(shed)                                                                                        \
     X(spawns_refused)                                                                              \

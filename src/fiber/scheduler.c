@@ -28,7 +28,7 @@ void scheduler_init(struct scheduler *scheduler, const struct clock *clock)
     *scheduler = (struct scheduler){
         .running = &scheduler->loop,
         .turns = &scheduler->no_turns,
-        .slice = {.stride = 1, .length = DEFAULT_SLICE, .turn_began = WEFT_FOREVER},
+        .slice = {.stride = 1, .turn_began = WEFT_FOREVER},
         .clock = clock,
         .loop = {.queue = scheduler->queues,
                  .scheduler = scheduler,

@@ -21,8 +21,6 @@
 
 enum { MAX_GROUPS = 16 };
 
-#define DEFAULT_SLICE WEFT_MILLISECOND
-
 enum fiber_state { FIBER_RUNNABLE, FIBER_PARKED, FIBER_ENDED };
 
 struct weft_fiber {

@@ -1,31 +1,11 @@
-/* Calls between reactors. The caller's reactor allocates each record, and frees it on the reply. */
+/* Calls between reactors. */
+#include "reactor/call.h"
+
 #include <stdlib.h>
 
 #include "fiber/wait.h"
-#include "reactor/reactor.h"
 
-enum call_state { CALL_PENDING, CALL_STARTED, CALL_WITHDRAWN };
-
-struct call {
-    /* Both sides race for this, so that withdrawing works even while the target is stuck. */
-    _Atomic enum call_state state;
-    int (*function)(void *);
-    void *argument;
-    unsigned origin;
-    bool spared;
-
-    /* The target's, until it replies. */
-    struct job job;
-    struct message reply;
-    int result;
-
-    /* The origin's. */
-    struct message request;
-    struct list waiter;
-    bool answered;
-};
-
-static void call_free(struct reactor *origin, struct call *call)
+void call_free(struct reactor *origin, struct call *call)
 {
     origin->calls_out--;
     free(call);
@@ -50,12 +30,21 @@ static bool leave_pending(struct call *call, enum call_state state)
     return atomic_compare_exchange_strong(&call->state, &expected, state);
 }
 
-static void run_call(struct job *job)
+static bool is_late(struct scheduler *scheduler, weft_time deadline)
+{
+    const bool late = deadline != WEFT_FOREVER && scheduler_read_clock(scheduler) > deadline;
+
+    scheduler->counters.expired += late;
+    return late;
+}
+
+void call_run(struct job *job)
 {
     struct call *call = container_of(job, struct call, job);
     struct reactor *target = reactor_for(__func__);
 
-    if (leave_pending(call, CALL_STARTED)) {
+    if (leave_pending(call, CALL_STARTED) &&
+        !(call->expired = is_late(&target->scheduler, call->deadline))) {
         target->scheduler.running->name = "call";
         target->scheduler.running->spared = call->spared;
         call->result = call->function(call->argument);
@@ -68,8 +57,8 @@ static void on_request(struct message *request, struct reactor *target)
     scheduler_post(&target->scheduler, &container_of(request, struct call, request)->job);
 }
 
-static struct call *call_begin(struct reactor *origin, unsigned target, int (*function)(void *),
-                               void *argument)
+struct call *call_new(struct reactor *origin, int (*function)(void *), void *argument,
+                      weft_time deadline)
 {
     struct call *call = malloc(sizeof *call);
 
@@ -78,23 +67,33 @@ static struct call *call_begin(struct reactor *origin, unsigned target, int (*fu
     *call = (struct call){
         .function = function,
         .argument = argument,
+        .deadline = deadline,
         .origin = origin->id,
         .spared = origin->scheduler.running->spared,
-        .job.run = run_call,
+        .job.run = call_run,
         .reply.deliver = on_reply,
         .request.deliver = on_request,
     };
     list_init(&call->waiter);
     origin->calls_out++;
-    mailbox_send(origin, target, &call->request);
     return call;
 }
 
-static int call_end(struct reactor *origin, struct call *call, int *result, weft_time deadline)
+static struct call *call_begin(struct reactor *origin, unsigned target, int (*function)(void *),
+                               void *argument, weft_time deadline)
 {
-    const int error = call->answered
-                          ? 0
-                          : wait_on(&origin->scheduler, "another reactor", &call->waiter, deadline);
+    struct call *call = call_new(origin, function, argument, deadline);
+
+    if (call)
+        mailbox_send(origin, target, &call->request);
+    return call;
+}
+
+int call_end(struct reactor *origin, struct call *call, int *result)
+{
+    const int error = call->answered ? 0
+                                     : wait_on(&origin->scheduler, "another reactor", &call->waiter,
+                                               call->deadline);
 
     if (error && leave_pending(call, CALL_WITHDRAWN)) {
         /* One that never left is freed now, so that calls to a stuck reactor do not pile up. */
@@ -106,10 +105,13 @@ static int call_end(struct reactor *origin, struct call *call, int *result, weft
     }
     if (!call->answered)
         wait_shielded(&origin->scheduler, "another reactor", &call->waiter);
-    if (result)
+
+    const bool expired = call->expired;
+
+    if (result && !expired)
         *result = call->result;
     call_free(origin, call);
-    return 0;
+    return expired ? -ETIMEDOUT : 0;
 }
 
 int weft_call_on(unsigned reactor, int (*fn)(void *), void *arg, int *result, weft_time deadline)
@@ -119,9 +121,9 @@ int weft_call_on(unsigned reactor, int (*fn)(void *), void *arg, int *result, we
     if (reactor >= origin->group->count)
         return -EINVAL;
 
-    struct call *call = call_begin(origin, reactor, fn, arg);
+    struct call *call = call_begin(origin, reactor, fn, arg, deadline);
 
-    return call ? call_end(origin, call, result, deadline) : -ENOMEM;
+    return call ? call_end(origin, call, result) : -ENOMEM;
 }
 
 /* With no list of `reactors`, it calls the first `count`. */
@@ -133,10 +135,10 @@ static int call_on_several(struct reactor *origin, const unsigned *reactors, siz
     int first_result = 0;
 
     for (unsigned i = 0; i < count; i++)
-        calls[i] = call_begin(origin, reactors ? reactors[i] : i, fn, arg);
+        calls[i] = call_begin(origin, reactors ? reactors[i] : i, fn, arg, deadline);
     for (unsigned i = 0; i < count; i++) {
         int own_result = 0;
-        const int error = calls[i] ? call_end(origin, calls[i], &own_result, deadline) : -ENOMEM;
+        const int error = calls[i] ? call_end(origin, calls[i], &own_result) : -ENOMEM;
 
         first_error = first_error ? first_error : error;
         first_result = first_result ? first_result : own_result;

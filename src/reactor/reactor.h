@@ -9,7 +9,7 @@
 #include "fiber/scheduler.h"
 #include "reactor/mailbox.h"
 
-enum { MAX_POLLERS = 2, MAX_LOCALS = 64 };
+enum { MAX_POLLERS = 2, MAX_LOCALS = 64, COLOUR_BUCKETS = 4096 };
 
 /* The loop's view of a driver. */
 struct poller {
@@ -45,7 +45,9 @@ struct reactor {
     struct scheduler scheduler;
     struct reactor_group *group;
     unsigned id;
-    int cpu; /* or -1 if it is not pinned */
+    int cpu;         /* or -1 if it is not pinned */
+    pid_t thread_id; /* and its CPU time; both 0 in a simulation */
+    clockid_t cpu_clock;
     bool stopping;
     unsigned poller_count;
     struct poller *pollers[MAX_POLLERS];
@@ -59,6 +61,7 @@ struct reactor {
     size_t calls_out; /* sent and not yet answered */
     void *local_states[MAX_LOCALS];
     struct mailbox mailbox;
+    struct call *colours[COLOUR_BUCKETS]; /* see colour.c */
 };
 
 static inline struct reactor *reactor_for(const char *call)

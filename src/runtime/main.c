@@ -5,6 +5,7 @@
 
 #include "base/monitor.h"
 #include "base/thread.h"
+#include "inspect/stall.h"
 #include "runtime/worker.h"
 
 enum { EXIT_USAGE = 2 };
@@ -20,8 +21,8 @@ struct runtime {
     atomic_flag announced;
 };
 
-/* Signal handlers and other threads reach the one runtime through these. */
-static struct runtime *running;
+/* Signal handlers, other threads and gdb reach the one runtime through these. */
+static struct runtime *the_runtime;
 static sem_t events;
 static _Atomic bool stop_requested;
 static _Atomic unsigned signals_seen;
@@ -57,8 +58,8 @@ static void on_stop_signal(int number)
 
 static void announce_ready(const weft_address *listening)
 {
-    if (!atomic_flag_test_and_set(&running->announced))
-        drivers_log_ready(&running->drivers, &running->placement, listening);
+    if (!atomic_flag_test_and_set(&the_runtime->announced))
+        drivers_log_ready(&the_runtime->drivers, &the_runtime->placement, listening);
 }
 
 void weft_ready(void)
@@ -110,6 +111,8 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
     crew->clock = &monotonic_clock;
     crew->drivers = &runtime->drivers;
     crew->spin = placement->pinned ? runtime->settings.spin : 0; /* spinning would use up a quota */
+    crew->slice = runtime->settings.slice;
+    crew->limits = runtime->settings.limits;
     crew->announce_ready = announce_ready;
     crew->group.count = placement->count;
     crew->group.reactors = calloc(placement->count, sizeof(struct reactor *));
@@ -137,7 +140,10 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
             return runtime->workers[id].error;
         }
     }
-    return 0;
+    error = stalls_watch(&crew->group, runtime->settings.stall);
+    return error ? problem_set(problem, error, "raise the limit on memory, or on pending signals",
+                               "cannot watch for stalls: %s", strerror(-error))
+                 : 0;
 }
 
 static void join_workers(struct runtime *runtime, struct counters *totals)
@@ -145,6 +151,7 @@ static void join_workers(struct runtime *runtime, struct counters *totals)
     lead_shutdown(runtime, PHASE_EXITING, weft_after(5 * GRACE));
     for (unsigned i = 0; i < runtime->started; i++)
         pthread_join(runtime->workers[i].thread, NULL);
+    stalls_unwatch();
     for (unsigned i = 0; i < runtime->made; i++) {
         counters_add(totals, &runtime->workers[i].reactor->scheduler.counters);
         reactor_free(runtime->workers[i].reactor);
@@ -233,7 +240,7 @@ static int run_with_signals(struct runtime *runtime)
     struct sigaction on_interrupt;
     struct sigaction on_terminate;
 
-    running = runtime;
+    the_runtime = runtime;
     stop_requested = false;
     signals_seen = 0;
     sem_init(&events, 0, 0);
@@ -246,13 +253,13 @@ static int run_with_signals(struct runtime *runtime)
     overflow_handler_remove();
     sigaction(SIGINT, &on_interrupt, NULL);
     sigaction(SIGTERM, &on_terminate, NULL);
-    running = NULL;
+    the_runtime = NULL;
     return status;
 }
 
 int weft_run(int argc, char **argv, const weft_program *program)
 {
-    if (running)
+    if (the_runtime)
         log_misuse(__func__, "was called while the runtime is running");
 
     struct runtime *runtime = calloc(1, sizeof *runtime);

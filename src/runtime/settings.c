@@ -53,6 +53,13 @@ static const char *parse_spin(const char *text, void *target)
     return "a duration such as 50us, or forever";
 }
 
+static const char *parse_slice(const char *text, void *target)
+{
+    return !weft_parse_duration(text, target) && *(weft_time *)target >= 50 * WEFT_MICROSECOND
+               ? NULL
+               : "a duration of 50us or more";
+}
+
 static const char *parse_queues(const char *text, void *target)
 {
     return !weft_parse_count(text, target) && *(uint64_t *)target <= MAX_QUEUES
@@ -182,6 +189,22 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
         {"drain", "TIME", "30s",
          "How long shutdown waits for requests",
          weft_parse_duration, &settings->drain},
+        {"slice", "TIME", "1ms",
+         "How long fibers run before they must yield and the reactor polls",
+         parse_slice, &settings->slice},
+        {"stall", "TIME", "250ms",
+         "Report a reactor that has not polled for this long; 0 for never",
+         weft_parse_duration, &settings->stall},
+        {"max-connections", "COUNT", NULL,
+         "For each reactor. More are reset",
+         weft_parse_count, &settings->limits.max_connections},
+        {"max-fibers", "COUNT", NULL,
+         "For each reactor. At it, spawns, connections and requests are refused",
+         weft_parse_count, &settings->limits.max_fibers},
+        {"shed-after", "TIME", NULL,
+         "Refuse a request that has waited this long for its core, as HTTP\n"
+         "does with 503",
+         weft_parse_duration, &settings->limits.shed_after},
         {"hugepages", "MODE", "auto",
          "For drivers' buffers: on, off, or auto: if there are enough",
          parse_hugepages, &settings->hugepages},

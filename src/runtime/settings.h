@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sched.h>
+#include <weft/overload.h>
 
 #include "base/pages.h"
 #include "runtime/addresses.h"
@@ -18,6 +19,9 @@ struct settings {
     cpu_set_t cpus; /* empty if not given */
     weft_time spin;
     weft_time drain;
+    weft_time slice;
+    weft_time stall;
+    weft_limits limits;
     enum hugepages hugepages;
 
     enum steering_policy steering;

@@ -57,6 +57,7 @@ static void prepare(struct machine *machine, struct jack *jack, const weft_sim_c
     machine->crew.program = &machine->program;
     machine->crew.announce_ready = say_nothing;
     machine->crew.stop = request_stop;
+    machine->crew.slice = WEFT_MILLISECOND; /* as --slice */
     machine->crew.group.count = config->reactors;
     machine->crew.group.reactors = machine->reactors;
 

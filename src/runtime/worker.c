@@ -1,6 +1,10 @@
 /* What a reactor does in each phase, and how long it has for that. */
 #include "runtime/worker.h"
 
+#include <unistd.h>
+
+#include "fiber/slice.h"
+
 static int run_program(void *argument)
 {
     struct crew *crew = argument;
@@ -123,12 +127,15 @@ static void *run_thread(void *argument)
     struct worker *worker = argument;
 
     pthread_setname_np(pthread_self(), WEFT_TEXT("weft-%u", worker->reactor->id));
+    worker->reactor->thread_id = gettid();
+    pthread_getcpuclockid(pthread_self(), &worker->reactor->cpu_clock);
     overflow_use_stack(&worker->signal_stack);
     reactor_enter(worker->reactor);
     worker_open(worker);
     worker->error = drivers_open(worker->crew->drivers, &worker->net, &worker->problem);
     while (!worker->error && worker_step(worker))
         continue;
+    slice_note_sleep(&worker->reactor->scheduler); /* closing a driver is no stall */
     worker_close(worker);
     overflow_use_stack(NULL);
     report(worker, PHASE_EXITING);
@@ -145,6 +152,8 @@ int worker_init(struct worker *worker, struct crew *crew, unsigned id, int cpu,
                            "cannot make reactor %u: %s", id, strerror(errno));
     worker->reactor->cpu = cpu;
     worker->reactor->spin = crew->spin;
+    worker->reactor->scheduler.slice.length = crew->slice;
+    worker->reactor->scheduler.limits = crew->limits;
     return 0;
 }
 

@@ -35,6 +35,8 @@ struct crew {
     struct reactor_group group;
     struct drivers *drivers;
     weft_time spin;
+    weft_time slice;
+    weft_limits limits;
     const weft_program *program;
     void (*announce_ready)(const weft_address *listening);
     void (*stop)(struct crew *crew); /* if not NULL, what weft_stop does on its reactors */

@@ -1,0 +1,6 @@
+library_sources += files(
+  'dump.c',
+  'snapshot.c',
+  'stall.c',
+  'unwinder.c',
+)

@@ -1,0 +1,238 @@
+/*
+ * A plain signal would cut a stalled reactor's sleep short, and so change what the program does.
+ * One that is blocked is therefore read from outside. One that computes gets its signal from a
+ * timer on its own CPU time, which cannot run out while it sleeps.
+ */
+#include "inspect/stall.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/monitor.h"
+#include "fiber/slice.h"
+#include "inspect/unwinder.h"
+
+#define BUSY_PERIOD (10 * WEFT_MILLISECOND)
+#define IDLE_PERIOD (50 * WEFT_MILLISECOND)
+
+/* Debuggers pass it on without stopping, and it is ignored by default. */
+enum { SAMPLE_SIGNAL = SIGURG };
+
+enum sampling { IDLE, WANTED, TAKING, TAKEN, REPORTED };
+
+struct lookout {
+    struct reactor *reactor;
+    timer_t timer;
+    _Atomic weft_time turn;      /* the one that is wanted */
+    _Atomic enum sampling state; /* whoever moves it to TAKING writes `stall` */
+    struct stall stall;
+};
+
+static struct {
+    struct patrol patrol;
+    pthread_mutex_t lock; /* between the patrol and stall_find */
+    struct lookout *lookouts;
+    unsigned count;
+    weft_time limit;
+    weft_time next_log;
+    uint64_t unlogged;
+    struct sigaction previous;
+} watch = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static weft_time turn_of(const struct lookout *lookout)
+{
+    return atomic_load_explicit(&lookout->reactor->scheduler.slice.turn_began,
+                                memory_order_relaxed);
+}
+
+static void take(struct lookout *lookout, const struct snapshot *registers, bool blocked)
+{
+    struct stall *stall = &lookout->stall;
+    enum sampling expected = WANTED;
+    const void *running = NULL;
+    struct weft_fiber fiber = {0};
+
+    if (!atomic_compare_exchange_strong(&lookout->state, &expected, TAKING))
+        return;
+    memory_peek(&running, &lookout->reactor->scheduler.running, sizeof running);
+    memory_peek(&fiber, running, sizeof fiber);
+    name_copy(stall->fiber_name, fiber.name);
+    stall->fiber_id = fiber.id;
+    stall->began = lookout->turn;
+    stall->blocked = blocked;
+    stall->snapshot = *registers;
+    snapshot_copy_stack(&stall->snapshot, stall->stack, sizeof stall->stack);
+    lookout->state = turn_of(lookout) == stall->began ? TAKEN : IDLE;
+}
+
+static void on_signal(int number, siginfo_t *info, void *context)
+{
+    const int own_errno = errno;
+    struct snapshot registers;
+
+    if (info->si_code != SI_TIMER)
+        return;
+    snapshot_of_ucontext(&registers, context);
+    take(info->si_value.sival_ptr, &registers, false);
+    errno = own_errno;
+}
+
+static void take_if_blocked(struct lookout *lookout)
+{
+    const pid_t thread = lookout->reactor->thread_id;
+    struct snapshot registers = {0};
+    char text[512];
+    const char *name_end =
+        file_read(WEFT_TEXT("/proc/self/task/%d/stat", thread), text, sizeof text)
+            ? strrchr(text, ')')
+            : NULL;
+
+    if (!name_end || (name_end[2] != 'S' && name_end[2] != 'D'))
+        return;
+
+    /* Its last two fields are the stack pointer and the program counter. */
+    char *pc = file_read(WEFT_TEXT("/proc/self/task/%d/syscall", thread), text, sizeof text)
+                   ? strrchr(text, ' ')
+                   : NULL;
+    const char *sp = pc ? memrchr(text, ' ', (size_t)(pc - text)) : NULL;
+
+    if (sp)
+        snapshot_at(&registers, strtoull(sp, NULL, 16), strtoull(pc, NULL, 16));
+    take(lookout, &registers, true);
+}
+
+static const char *format_backtrace(const struct snapshot *snapshot, char *text, size_t size)
+{
+    struct unwinder *unwinder = unwinder_new();
+    uint64_t places[MOST_FRAMES];
+    size_t used = 0;
+
+    if (!unwinder)
+        return NULL;
+
+    const size_t count = unwinder_walk(unwinder, snapshot, places);
+
+    for (size_t i = 0; i < count && used < size; i++)
+        used += (size_t)snprintf(text + used, size - used, "%s%s", i ? " < " : "",
+                                 unwinder_describe(unwinder, places[i]));
+    unwinder_free(unwinder);
+    return count ? text : NULL;
+}
+
+static void report(const struct lookout *lookout, weft_time now)
+{
+    const struct stall *stall = &lookout->stall;
+    char backtrace[3 * KIB];
+
+    if (!log_is_due(&watch.next_log, now)) {
+        watch.unlogged++;
+        return;
+    }
+    weft_log(WEFT_WARNING, "a reactor has stalled", "reactor",
+             WEFT_TEXT("%u", lookout->reactor->id), "ms",
+             WEFT_TEXT("%" PRId64, (now - stall->began) / WEFT_MILLISECOND), "state",
+             stall->blocked ? "blocked" : "computing", "fiber", stall->fiber_name, "id",
+             WEFT_TEXT("%" PRIu64, stall->fiber_id), "unlogged",
+             watch.unlogged ? WEFT_TEXT("%" PRIu64, watch.unlogged) : NULL, "fix",
+             stall->blocked ? "make that call through weft_offload"
+                            : "call weft_checkpoint in that loop, or use weft_offload",
+             "backtrace", format_backtrace(&stall->snapshot, backtrace, sizeof backtrace));
+    watch.unlogged = 0;
+}
+
+static void ask_for_sample(struct lookout *lookout, weft_time turn)
+{
+    enum sampling state = lookout->state;
+
+    if (state == TAKING || state == TAKEN || (state == REPORTED && lookout->stall.began == turn))
+        return;
+    lookout->turn = turn;
+    if (state != WANTED)
+        lookout->state = WANTED;
+    timer_settime(lookout->timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
+    take_if_blocked(lookout);
+}
+
+static weft_time check(struct patrol *patrol, weft_time now)
+{
+    weft_time period = IDLE_PERIOD;
+
+    pthread_mutex_lock(&watch.lock);
+    for (struct lookout *lookout = watch.lookouts; lookout < watch.lookouts + watch.count;
+         lookout++) {
+        struct slice *slice = &lookout->reactor->scheduler.slice;
+        const weft_time turn = turn_of(lookout);
+
+        if (turn != WEFT_FOREVER)
+            period = BUSY_PERIOD;
+        if (now - turn >= slice->length)
+            slice_check_soon(slice);
+        if (watch.limit && now - turn >= watch.limit)
+            ask_for_sample(lookout, turn);
+        if (lookout->state == TAKEN) {
+            report(lookout, now);
+            lookout->state = REPORTED;
+        }
+    }
+    pthread_mutex_unlock(&watch.lock);
+    return now + period;
+}
+
+int stalls_watch(const struct reactor_group *group, weft_time limit)
+{
+    const struct sigaction action = {.sa_sigaction = on_signal,
+                                     .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
+
+    watch.lookouts = calloc(group->count, sizeof *watch.lookouts);
+    if (!watch.lookouts)
+        return -ENOMEM;
+    watch.patrol.check = check;
+    watch.limit = limit;
+    list_init(&watch.patrol.link);
+    sigaction(SAMPLE_SIGNAL, limit ? &action : NULL, &watch.previous);
+    for (watch.count = 0; watch.count < group->count; watch.count++) {
+        struct lookout *lookout = &watch.lookouts[watch.count];
+        struct reactor *reactor = lookout->reactor = group->reactors[watch.count];
+        struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID,
+                                 .sigev_signo = SAMPLE_SIGNAL,
+                                 .sigev_value.sival_ptr = lookout,
+                                 ._sigev_un._tid = reactor->thread_id};
+
+        if (timer_create(reactor->cpu_clock, &event, &lookout->timer) < 0)
+            return -errno;
+    }
+    monitor_add(&watch.patrol);
+    return 0;
+}
+
+void stalls_unwatch(void)
+{
+    if (!watch.lookouts)
+        return;
+    monitor_remove(&watch.patrol);
+    while (watch.count > 0)
+        timer_delete(watch.lookouts[--watch.count].timer);
+    sigaction(SAMPLE_SIGNAL, &watch.previous, NULL);
+    free(watch.lookouts);
+    watch.lookouts = NULL;
+}
+
+bool stall_find(unsigned reactor, struct stall *out)
+{
+    pthread_mutex_lock(&watch.lock);
+
+    const struct lookout *lookout = reactor < watch.count ? &watch.lookouts[reactor] : NULL;
+    const bool found =
+        lookout && lookout->state == REPORTED && lookout->stall.began == turn_of(lookout);
+
+    if (found) {
+        *out = lookout->stall;
+        out->snapshot.stack = out->stack;
+    }
+    pthread_mutex_unlock(&watch.lock);
+    return found;
+}

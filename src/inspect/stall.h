@@ -1,0 +1,29 @@
+/*
+ * The monitor's patrol of the reactors. It has one that is past its time slice read the clock, and
+ * reports one that has stalled.
+ */
+#pragma once
+
+#include "inspect/snapshot.h"
+#include "reactor/reactor.h"
+
+/* What a reactor was doing. */
+struct stall {
+    weft_time began;
+    bool blocked; /* in the kernel; or else it was computing */
+    uint64_t fiber_id;
+    char fiber_name[NAME_SIZE];
+    struct snapshot snapshot;
+    char stack[SNAPSHOT_MOST_STACK];
+};
+
+/* Once each reactor has its thread. A `limit` of 0 reports nothing. Returns 0 or a negative errno.
+ */
+int stalls_watch(const struct reactor_group *group, weft_time limit);
+
+/* Precondition: the reactors' threads have ended, or it never began. */
+void stalls_unwatch(void);
+
+/* Returns whether the reactor is in a stall that has been noticed. It may block, so not on a
+ * reactor. */
+bool stall_find(unsigned reactor, struct stall *out);
