@@ -121,6 +121,8 @@ executable('sim-example', 'examples/sim.c', dependencies: weft_dep)
 subdir('examples/client')
 subdir('bench/client')
 
+subdir('bench/io')
+subdir('examples/fetch')
 subdir('tests')
 
 summary({'eBPF steering': have_ebpf, 'AF_XDP': have_xdp, 'DPDK': dpdk.found()}, bool_yn: true)

@@ -65,3 +65,5 @@ foreach name, source : {'sim_seeds': 'programs/sim_seeds.c', 'test_sim_tcp': 'un
     dependencies: [cmocka, libm])
 endforeach
 subdir('unit/client')
+
+subdir('unit/io')

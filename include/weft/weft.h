@@ -8,13 +8,16 @@
 #include <weft/continuation.h>
 #include <weft/dump.h>
 #include <weft/fiber.h>
+#include <weft/file.h>
 #include <weft/frames.h>
 #include <weft/group.h>
 #include <weft/hash.h>
 #include <weft/log.h>
 #include <weft/overload.h>
+#include <weft/poll.h>
 #include <weft/program.h>
 #include <weft/reactor.h>
+#include <weft/resolve.h>
 #include <weft/scope.h>
 #include <weft/server.h>
 #include <weft/sync.h>

@@ -23,6 +23,11 @@
     X(close_timeouts)                                                                              \
     X(out_of_memory)                                                                               \
     X(buffer_shortages)                                                                            \
+    X(file_waits)                                                                                  \
+    X(file_bytes_uncopied)                                                                         \
+    X(name_lookups)                                                                                \
+    X(name_refusals)                                                                               \
+    X(connect_fallbacks)                                                                           \
     X(udp_received)                                                                                \
     X(udp_sent)                                                                                    \
     X(udp_send_errors)                                                                             \

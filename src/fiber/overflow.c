@@ -27,7 +27,6 @@ static void on_fault(int number, siginfo_t *info, void *context)
     const struct weft_fiber *fiber = fiber_guarded_at(info->si_addr);
 
     if (fiber) {
-        /* The log's one lock is stderr's, which the thread that holds it may take again. */
         weft_log(WEFT_ERROR, "stack overflow", "fiber", fiber->name, "id",
                  WEFT_TEXT("%" PRIu64, fiber->id), "fix",
                  WEFT_TEXT("it has %zu KiB of stack: recurse less, move large arrays to the heap, "
@@ -40,6 +39,7 @@ static void on_fault(int number, siginfo_t *info, void *context)
         previous.sa_handler(number);
         return;
     }
+    weft_log_flush();
     /* It is delivered when this handler returns, so a core dump shows the faulting frame. */
     signal(number, SIG_DFL);
     raise(number);

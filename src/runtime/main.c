@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/log_output.h"
 #include "base/monitor.h"
 #include "base/thread.h"
 #include "inspect/stall.h"
@@ -49,10 +50,16 @@ bool weft_stopping(void)
     return reactor_for(__func__)->stopping;
 }
 
+static _Noreturn void exit_at_once(void)
+{
+    weft_log_flush();
+    _exit(EXIT_FAILURE);
+}
+
 static void on_stop_signal(int number)
 {
     if (signals_seen++ > 0)
-        _exit(EXIT_FAILURE);
+        exit_at_once();
     stop_process();
 }
 
@@ -90,7 +97,7 @@ static void lead_shutdown(struct runtime *runtime, enum phase phase, weft_time d
         worker_log_late(late, runtime->settings.drain);
     /* A thread that is still running rules out freeing anything, and exit handlers too. */
     if (late && phase_must_settle(phase))
-        _exit(EXIT_FAILURE);
+        exit_at_once();
 }
 
 static void shut_down(struct runtime *runtime)
@@ -212,6 +219,9 @@ static int run(struct runtime *runtime)
 
     const bool monitored = !error;
 
+    slab_freelists = runtime->settings.freelists;
+    if (!error)
+        error = log_output_start(&problem);
     if (!error)
         error =
             drivers_prepare(&runtime->drivers, &runtime->settings, &runtime->placement, &problem);
@@ -231,7 +241,10 @@ static int run(struct runtime *runtime)
     drivers_release(&runtime->drivers);
     if (atomic_flag_test_and_set(&runtime->announced))
         counters_log(&totals, "stopped");
-    return exit_status(error ? error : crew_result(&runtime->crew), errors_before);
+
+    const int status = exit_status(error ? error : crew_result(&runtime->crew), errors_before);
+
+    return log_output_finish() || status ? status : EXIT_FAILURE;
 }
 
 static int run_with_signals(struct runtime *runtime)

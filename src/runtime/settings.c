@@ -208,6 +208,10 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
         {"hugepages", "MODE", "auto",
          "For drivers' buffers: on, off, or auto: if there are enough",
          parse_hugepages, &settings->hugepages},
+        {"freelists", "MODE", WITH_ASAN ? "off" : "on",
+         "off takes each connection and buffer from malloc, for sanitizers\n"
+         "and heap profilers",
+         weft_parse_switch, &settings->freelists},
         {"steering", "POLICY", "local",
          "Which reactor gets a kernel connection: local (the receiving CPU's,\n"
          "unless overloaded), queue (that one always), hash (by flow),\n"

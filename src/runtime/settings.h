@@ -23,6 +23,7 @@ struct settings {
     weft_time stall;
     weft_limits limits;
     enum hugepages hugepages;
+    bool freelists;
 
     enum steering_policy steering;
     bool require_ebpf;

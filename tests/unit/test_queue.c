@@ -105,7 +105,8 @@ TEST(a_slab_never_overlaps_objects_and_gives_its_blocks_back)
             slab_free(&slab, objects[i]);
             objects[i] = NULL;
         } else {
-            REQUIRE((objects[i] = slab_alloc(&slab)) && (uintptr_t)objects[i] % CACHE_LINE == 0);
+            REQUIRE((objects[i] = slab_alloc(&slab)) &&
+                    (WITH_ASAN || (uintptr_t)objects[i] % CACHE_LINE == 0));
             pattern_fill(pattern_fill(objects[i], i, 16) + SIZE - 16, i, 16);
         }
     }
