@@ -118,6 +118,7 @@ executable('stream-delay', 'bench/stream_delay.c', 'bench/stream_transfer.c')
 executable('minimal', 'examples/minimal.c', dependencies: weft_dep)
 executable('sim-example', 'examples/sim.c', dependencies: weft_dep)
 
+subdir('examples/kv')
 subdir('examples/client')
 subdir('bench/client')
 

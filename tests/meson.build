@@ -67,3 +67,4 @@ endforeach
 subdir('unit/client')
 
 subdir('unit/io')
+subdir('unit/kv')
