@@ -1,1 +1,17 @@
-# weft-kv
+# What does no I/O. The unit tests use these too.
+kv_parts = files('bytes.c', 'pile.c', 'reply.c', 'request.c', 'store.c', 'table.c', 'text.c')
+
+kv_sources = kv_parts + files(
+  'batch.c',
+  'client.c',
+  'command.c',
+  'expiry.c',
+  'keys.c',
+  'keyspace.c',
+  'main.c',
+  'server.c',
+  'session.c',
+  'shard.c',
+  'strings.c',
+  'transaction.c',
+)

@@ -1,0 +1,374 @@
+/* Planning a batch, running its lanes, and merging their replies. */
+#include "batch.h"
+
+#include <stdlib.h>
+
+enum { MAX_SPARE_BATCHES = 256 };
+
+/* How many steps ahead a key's slot, and then its entry, is fetched into the cache. */
+enum { SLOT_LEAD = 16, ENTRY_LEAD = 8 };
+
+/* A call, by index, since the parser's words move as they grow. */
+struct step {
+    const struct command *command; /* NULL for the head of an array of `count` */
+    uint64_t hash;
+    uint32_t first_arg;
+    uint32_t count;
+    uint32_t group;
+    uint32_t reply_size;
+};
+
+/* A step's place among the replies. */
+struct part {
+    uint32_t lane;
+    uint32_t joined; /* in the first of several that become one reply: how many they are */
+};
+
+static inline struct step *steps_of(const struct lane *lane)
+{
+    return (struct step *)(void *)lane->steps.data;
+}
+
+static inline size_t step_count(const struct lane *lane)
+{
+    return lane->steps.size / sizeof(struct step);
+}
+
+static inline struct part *parts_of(const struct batch *batch)
+{
+    return (struct part *)(void *)batch->order.data;
+}
+
+static inline size_t part_count(const struct batch *batch)
+{
+    return batch->order.size / sizeof(struct part);
+}
+
+static struct batch *batch_new(struct shard *home)
+{
+    const size_t size = sizeof(struct batch) + cache.shard_count * sizeof(struct lane);
+    struct batch *batch = aligned_alloc(alignof(struct batch), size);
+
+    if (!batch)
+        return NULL;
+    memset(batch, 0, size);
+    batch->home = home;
+    batch->parser.limit = cache.client_buffer;
+    /* The longest value must fit behind replies that are not quite due. */
+    batch->out.limit = cache.client_buffer + (size_t)2 * REPLIES_DUE;
+    return batch;
+}
+
+static void batch_free(struct batch *batch)
+{
+    for (unsigned id = 0; id < cache.shard_count; id++) {
+        bytes_free(&batch->lanes[id].steps);
+        bytes_free(&batch->lanes[id].replies.bytes);
+    }
+    bytes_free(&batch->order);
+    bytes_free(&batch->out.bytes);
+    parser_free(&batch->parser);
+    free(batch);
+}
+
+static struct batch *take_spare(struct shard *shard)
+{
+    struct batch *batch = shard->spare_batches;
+
+    shard->spare_batches = batch->next_spare;
+    shard->spare_batch_count--;
+    return batch;
+}
+
+struct batch *batch_take(struct shard *home, struct client *client)
+{
+    struct batch *batch = home->spare_batches ? take_spare(home) : batch_new(home);
+
+    if (batch)
+        batch->client = client;
+    return batch;
+}
+
+void batch_give_back(struct batch *batch)
+{
+    struct shard *home = batch->home;
+
+    if (batch->out.bytes.failed || home->spare_batch_count == MAX_SPARE_BATCHES) {
+        batch_free(batch);
+        return;
+    }
+    bytes_clear(&batch->parser.words);
+    bytes_clear(&batch->out.bytes);
+    batch->next_spare = home->spare_batches;
+    home->spare_batches = batch;
+    home->spare_batch_count++;
+}
+
+void batch_free_spares(struct shard *shard)
+{
+    while (shard->spare_batches)
+        batch_free(take_spare(shard));
+}
+
+static inline void add_step(struct batch *batch, unsigned owner, struct step step, size_t joined)
+{
+    struct step *added = bytes_extend(&batch->lanes[owner].steps, sizeof *added);
+    struct part *part = bytes_extend(&batch->order, sizeof *part);
+
+    if (!added || !part) {
+        batch->out.bytes.failed = true;
+        return;
+    }
+    step.group = batch->group;
+    *added = step;
+    *part = (struct part){owner, (uint32_t)joined};
+    batch->needs_merging |= joined > 0 || owner != batch->home->id;
+}
+
+static inline struct key key_in(const struct batch *batch, size_t word)
+{
+    return key_make(&cache.secret, parser_words(&batch->parser)[word]);
+}
+
+static void plan_each_key(struct batch *batch, const struct command *command, size_t first_arg,
+                          size_t count)
+{
+    const uint32_t stride = command->key_stride;
+    const size_t keys = count / stride;
+
+    if (command->join == JOIN_ARRAY)
+        add_step(batch, batch->home->id, (struct step){.count = (uint32_t)keys}, 0);
+    for (size_t i = 0; i < count; i += stride) {
+        const struct key key = key_in(batch, first_arg + i);
+        const bool starts_join = i == 0 && keys > 1 && command->join != JOIN_ARRAY;
+
+        add_step(batch, shard_owner(&key),
+                 (struct step){command, key.hash, (uint32_t)(first_arg + i), stride},
+                 starts_join ? keys : 0);
+    }
+}
+
+/* Without a stride, the keys are the first two arguments. */
+static bool has_one_owner(const struct batch *batch, const struct command *command,
+                          size_t first_arg, size_t count, unsigned owner)
+{
+    const size_t stride = command->key_stride ? command->key_stride : 1;
+
+    for (size_t i = stride; i < (command->key_stride ? count : 2); i += stride) {
+        const struct key key = key_in(batch, first_arg + i);
+
+        if (shard_owner(&key) != owner)
+            return false;
+    }
+    return true;
+}
+
+bool batch_plan(struct batch *batch, const struct command *command, size_t first_word)
+{
+    const size_t first_arg = first_word + 1;
+    const size_t count = parser_word_count(&batch->parser) - first_arg;
+
+    batch->group += !batch->in_transaction;
+    if (command->routing == EACH_KEY) {
+        plan_each_key(batch, command, first_arg, count);
+        return true;
+    }
+    if (command->routing != ONE_KEY && command->routing != TOGETHER)
+        return false;
+
+    const struct key key = key_in(batch, first_arg);
+    const unsigned owner = shard_owner(&key);
+
+    if (command->routing == TOGETHER && !has_one_owner(batch, command, first_arg, count, owner))
+        return false;
+    add_step(batch, owner, (struct step){command, key.hash, (uint32_t)first_arg, (uint32_t)count},
+             0);
+    return true;
+}
+
+static inline void run_step(struct step *step, const struct text *words, struct call *call)
+{
+    const size_t size_before = call->out->bytes.size;
+
+    if (step->command) {
+        call->command = step->command;
+        call->args = words + step->first_arg;
+        call->count = step->count;
+        call->key = (struct key){call->args[0], step->hash};
+        step->command->run(call);
+    } else {
+        reply_array(call->out, step->count);
+    }
+    step->reply_size = (uint32_t)(call->out->bytes.size - size_before);
+}
+
+static void run_lane(const struct batch *batch, struct lane *lane, struct shard *shard,
+                     struct replies *out)
+{
+    const struct table *table = &shard->store.table;
+    const struct text *words = parser_words(&batch->parser);
+    struct step *step = steps_of(lane) + lane->steps_run;
+    const struct step *const end = steps_of(lane) + step_count(lane);
+    const struct step *slot_fetched = step + 1;
+    const struct step *entry_fetched = step + 1;
+    struct call call = {.shard = shard, .out = out};
+
+    shard_set_time(shard);
+    do {
+        for (; slot_fetched < end && slot_fetched - step <= SLOT_LEAD; slot_fetched++)
+            table_prefetch_slot(table, slot_fetched->hash);
+        for (; entry_fetched < end && entry_fetched - step <= ENTRY_LEAD; entry_fetched++)
+            table_prefetch_entry(table, entry_fetched->hash);
+        run_step(step++, words, &call);
+    } while (step < end && (out->bytes.size < REPLIES_DUE || step->group == step[-1].group));
+    lane->steps_run = (size_t)(step - steps_of(lane));
+}
+
+static int run_own_lane(void *argument)
+{
+    struct batch *batch = argument;
+    struct shard *shard = weft_local_get(cache.shards);
+    struct lane *lane = &batch->lanes[shard->id];
+
+    lane->replies.bytes.size = 0;
+    lane->replies.limit = batch->out.limit;
+    lane->replies.resp3 = batch->out.resp3;
+    lane->bytes_merged = 0;
+    run_lane(batch, lane, shard, &lane->replies);
+    return lane->replies.bytes.failed ? -ENOMEM : 0;
+}
+
+/* Runs each lane that has steps left and no reply waiting. Returns whether all went well. */
+static bool run_lanes(struct batch *batch)
+{
+    unsigned others[cache.shard_count];
+    size_t count = 0;
+    int result = 0;
+
+    for (unsigned id = 0; id < cache.shard_count && result == 0; id++) {
+        const struct lane *lane = &batch->lanes[id];
+
+        if (lane->steps_run == step_count(lane) || lane->steps_merged < lane->steps_run)
+            continue;
+        if (id == batch->home->id)
+            result = run_own_lane(batch);
+        else
+            others[count++] = id;
+    }
+    batch->home->counts.batches += count;
+    if (result == 0 && count > 0 &&
+        weft_call_on_each(others, count, run_own_lane, batch, &result, WEFT_FOREVER) < 0)
+        return false;
+    return result == 0;
+}
+
+static inline struct lane *lane_of(struct batch *batch, size_t part)
+{
+    return &batch->lanes[parts_of(batch)[part].lane];
+}
+
+static inline struct text take_reply(struct batch *batch)
+{
+    struct lane *lane = lane_of(batch, batch->parts_merged++);
+    const struct text reply = {lane->replies.bytes.data + lane->bytes_merged,
+                               steps_of(lane)[lane->steps_merged++].reply_size};
+
+    lane->bytes_merged += reply.size;
+    return reply;
+}
+
+/* Each part is OK, 0, 1 or an error. The first error stands for them all. */
+static void join_replies(struct batch *batch, size_t count, enum join join)
+{
+    struct text error = {NULL};
+    int64_t sum = 0;
+
+    while (count-- > 0) {
+        const struct text reply = take_reply(batch);
+
+        sum += reply.data[1] == '1';
+        if (reply.data[0] == '-' && !error.data)
+            error = reply;
+    }
+    if (error.data)
+        bytes_append(&batch->out.bytes, error.data, error.size);
+    else if (join == JOIN_SUM)
+        reply_integer(&batch->out, sum);
+    else
+        reply_ok(&batch->out);
+}
+
+static inline bool has_run(struct batch *batch, size_t part)
+{
+    return lane_of(batch, part)->steps_merged < lane_of(batch, part)->steps_run;
+}
+
+/*
+ * A lane stops only between groups. So if it has a reply waiting once all before a command have
+ * been merged, it has run all of its steps of that command.
+ */
+static bool is_ready_to_merge(struct batch *batch, size_t first, size_t count)
+{
+    for (size_t part = first; part < first + count; part++)
+        if (!has_run(batch, part))
+            return false;
+    return true;
+}
+
+static void merge_replies(struct batch *batch)
+{
+    while (batch->parts_merged < part_count(batch) && has_run(batch, batch->parts_merged)) {
+        const size_t joined = parts_of(batch)[batch->parts_merged].joined;
+        const struct lane *lane = lane_of(batch, batch->parts_merged);
+
+        if (joined == 0) {
+            const struct text reply = take_reply(batch);
+
+            bytes_append(&batch->out.bytes, reply.data, reply.size);
+        } else if (is_ready_to_merge(batch, batch->parts_merged, joined)) {
+            join_replies(batch, joined, steps_of(lane)[lane->steps_merged].command->join);
+        } else {
+            return;
+        }
+    }
+}
+
+static inline void clear_lane(struct lane *lane)
+{
+    bytes_clear(&lane->steps);
+    lane->steps_run = 0;
+}
+
+static void run_and_merge(struct batch *batch)
+{
+    if (!run_lanes(batch)) {
+        batch->out.bytes.failed = true;
+        return;
+    }
+    merge_replies(batch);
+    if (batch->parts_merged < part_count(batch))
+        return;
+    for (struct lane *lane = batch->lanes; lane < batch->lanes + cache.shard_count; lane++) {
+        clear_lane(lane);
+        bytes_clear(&lane->replies.bytes);
+        lane->steps_merged = 0;
+    }
+    bytes_clear(&batch->order);
+    batch->parts_merged = 0;
+    batch->needs_merging = false;
+}
+
+void batch_run(struct batch *batch)
+{
+    struct lane *lane = &batch->lanes[batch->home->id];
+
+    if (batch->needs_merging) {
+        run_and_merge(batch);
+        return;
+    }
+    run_lane(batch, lane, batch->home, &batch->out);
+    if (lane->steps_run == step_count(lane)) {
+        clear_lane(lane);
+        bytes_clear(&batch->order);
+    }
+}

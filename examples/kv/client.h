@@ -1,0 +1,39 @@
+/* A connection's state. Only its reactor touches it, and it is freed with the connection. */
+#pragma once
+
+#include "batch.h"
+
+struct client {
+    struct shard *home;
+    weft_conn *conn;
+    bool resp3;
+    bool quitting; /* no more is read, and it is closed once its replies have gone */
+    bool queuing;  /* after MULTI */
+    bool queue_is_bad;
+    struct progress progress;
+    struct bytes unfinished; /* a request whose end has not come */
+    struct bytes unsent;     /* replies for which the connection had no room */
+    size_t unsent_start;
+
+    struct bytes queue; /* of requests */
+    size_t queued_commands;
+    size_t queued_words;
+    uint64_t id;
+    struct bytes name;
+};
+
+/* client.c */
+
+weft_handler client_serve;
+
+/* Runs all of the batch's steps. It sends replies, and so may wait, only if some are due. */
+void client_catch_up(struct batch *batch);
+
+/* Plans or runs the command whose words are the parser's last, from `first_word`. */
+void client_execute(struct batch *batch, const struct command *command, size_t first_word);
+
+/* transaction.c */
+
+/* Queues a request, and replies. Precondition: the batch has no steps. */
+void transaction_queue(struct batch *batch, const struct text *words, size_t count);
+void transaction_discard(struct client *client);

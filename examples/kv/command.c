@@ -1,0 +1,159 @@
+/* Finding a request's command, and the small steps that commands share. */
+#include "command.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { INDEX_SIZE = 512, MAX_NAME = 16, MAX_QUOTED = 128 };
+
+static const struct command *const tables[] = {
+    string_commands,  expiry_commands,      key_commands,    keyspace_commands,
+    session_commands, transaction_commands, server_commands,
+};
+
+/* With linear probing. */
+static const struct command *by_name[INDEX_SIZE];
+
+/* Where the name is, or would go. */
+static inline const struct command **place_of(struct text name)
+{
+    size_t index = 0;
+
+    for (size_t i = 0; i < name.size; i++)
+        index = index * 33 + (uint8_t)(name.data[i] | ' ');
+    while (by_name[index % INDEX_SIZE] && !text_is(name, by_name[index % INDEX_SIZE]->name))
+        index++;
+    return &by_name[index % INDEX_SIZE];
+}
+
+void commands_index(void)
+{
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) /* NOLINT(bugprone-sizeof-*) */
+        for (const struct command *command = tables[i]; command->name; command++)
+            *place_of(text_of(command->name)) = command;
+}
+
+const struct command *command_named(struct text name)
+{
+    return name.size <= MAX_NAME ? *place_of(name) : NULL;
+}
+
+const struct command *command_next(size_t *position)
+{
+    while (*position < INDEX_SIZE)
+        if (by_name[(*position)++])
+            return by_name[*position - 1];
+    return NULL;
+}
+
+__attribute__((cold)) static void reply_unknown(struct replies *out, const struct text *words,
+                                                size_t count)
+{
+    char quoted[MAX_QUOTED + sizeof "'' "] = "";
+    size_t size = 0;
+
+    for (size_t i = 1; i < count && size < MAX_QUOTED; i++)
+        size += (size_t)sprintf(quoted + size, "'%.*s' ", TEXT_START(words[i], MAX_QUOTED - size));
+    reply_error(out, "ERR unknown command '%.*s', with args beginning with: %s",
+                TEXT_START(words[0], MAX_QUOTED), quoted);
+}
+
+static const char *member_name(const struct command *member)
+{
+    return strchr(member->name, '|') + 1;
+}
+
+__attribute__((noinline)) static const struct command *
+member_for(const struct command *family, struct text name, struct replies *error)
+{
+    char capitals[MAX_NAME + 1] = "";
+
+    for (const struct command *member = family->members; member->name; member++)
+        if (text_is(name, member_name(member)))
+            return member;
+    for (size_t i = 0; family->name[i]; i++)
+        capitals[i] = (char)(family->name[i] - 'a' + 'A');
+    reply_error(error, "ERR unknown subcommand '%.*s'. Try %s HELP.", TEXT_START(name, MAX_QUOTED),
+                capitals);
+    return NULL;
+}
+
+const struct command *command_for(const struct text *words, size_t count, struct replies *error)
+{
+    const struct command *command = command_named(words[0]);
+
+    if (!command)
+        reply_unknown(error, words, count);
+    else if (command->routing == FAMILY && count > 1)
+        command = member_for(command, words[1], error);
+    if (!command ||
+        (command->arity < 0 ? (int)count >= -command->arity : (int)count == command->arity))
+        return command;
+    reply_wrong_arity(error, command);
+    return NULL;
+}
+
+void reply_wrong_arity(struct replies *out, const struct command *command)
+{
+    reply_error(out, "ERR wrong number of arguments for '%s' command", command->name);
+}
+
+void command_help(struct call *call)
+{
+    const char *const name = call->command->name;
+    const struct command *members = command_named((struct text){name, strcspn(name, "|")})->members;
+    size_t count = 0;
+
+    while (members[count].name)
+        count++;
+    reply_array(call->out, count + 1);
+    reply_status(call->out, "The subcommands are:");
+    for (size_t i = 0; i < count; i++)
+        reply_status(call->out, member_name(&members[i]));
+}
+
+bool parse_integer(struct call *call, struct text text, int64_t *out)
+{
+    if (text_to_integer(text, out))
+        return true;
+    reply_error(call->out, NOT_AN_INTEGER);
+    return false;
+}
+
+bool parse_database(struct call *call, struct text text)
+{
+    int64_t index;
+
+    if (!parse_integer(call, text, &index))
+        return false;
+    if (index != 0)
+        reply_error(call->out, "ERR DB index is out of range");
+    return index == 0;
+}
+
+void reply_not_stored(struct replies *out, struct text key)
+{
+    if (key.size > MAX_KEY)
+        reply_error(out, "ERR a key must be shorter than 1 MiB");
+    else
+        reply_error(out, "OOM the value does not fit in a shard's share of --max-memory, or the "
+                         "system has no memory");
+}
+
+char *put_value(struct call *call, size_t size, int64_t expiry, bool keep)
+{
+    char *value = store_put(&call->shard->store, &call->key, size, expiry, keep);
+
+    if (!value)
+        reply_not_stored(call->out, call->key.text);
+    return value;
+}
+
+bool visit_shard(struct call *call, unsigned id, void (*fn)(struct shard *shard, void *arg),
+                 void *arg)
+{
+    const bool failed = shard_visit(id, fn, arg) < 0;
+
+    call->out->bytes.failed |= failed;
+    return !failed;
+}

@@ -1,0 +1,176 @@
+/* The commands on all keys. They visit one shard after another. */
+#include <sys/param.h>
+
+#include "client.h"
+
+/* Entries that are looked at between two chances for other clients, and in one SCAN. */
+enum { SCAN_SLICE = 1024, MAX_SCAN_COUNT = 1 << 20 };
+
+struct scan {
+    uint64_t cursor; /* a position in a shard's table, times the shard count, plus the shard */
+    size_t wanted;   /* entries that are still to be looked at */
+    struct text pattern;
+    bool wants_strings;
+    int64_t now;
+    size_t found;
+    struct replies keys;
+};
+
+static void add_size(struct shard *shard, void *sum)
+{
+    *(size_t *)sum += shard->store.table.count;
+}
+
+static void count_keys(struct call *call)
+{
+    size_t sum = 0;
+
+    for (unsigned id = 0; id < cache.shard_count; id++)
+        visit_shard(call, id, add_size, &sum);
+    reply_integer(call->out, (int64_t)sum);
+}
+
+static void flush_shard(struct shard *shard, void *argument)
+{
+    store_flush(&shard->store);
+}
+
+static void flush(struct call *call)
+{
+    if (call->count > 1 ||
+        (call->count == 1 && !text_is(call->args[0], "sync") && !text_is(call->args[0], "async"))) {
+        reply_error(call->out, SYNTAX_ERROR);
+        return;
+    }
+    for (unsigned id = 0; id < cache.shard_count; id++)
+        visit_shard(call, id, flush_shard, NULL);
+    reply_ok(call->out);
+}
+
+static void reply_any_key(struct shard *shard, void *out)
+{
+    const struct entry *entry = store_sample(&shard->store);
+
+    if (entry)
+        reply_string(out, entry_key(entry));
+}
+
+static void get_random_key(struct call *call)
+{
+    const size_t size = call->out->bytes.size;
+    const uint64_t first = weft_hash(&cache.secret, &call->shard->counts, sizeof(struct counts));
+
+    for (unsigned i = 0; i < cache.shard_count && call->out->bytes.size == size; i++)
+        visit_shard(call, (unsigned)((first / 2 + i) % cache.shard_count), reply_any_key,
+                    call->out);
+    if (call->out->bytes.size == size)
+        reply_null(call->out);
+}
+
+static void consider(const struct entry *entry, void *argument)
+{
+    struct scan *scan = argument;
+
+    scan->wanted -= scan->wanted > 0;
+    if (scan->wants_strings && !entry_has_expired(entry, scan->now) &&
+        text_matches(entry_key(entry), scan->pattern)) {
+        reply_string(&scan->keys, entry_key(entry));
+        scan->found++;
+    }
+}
+
+static void scan_slice(struct shard *shard, void *argument)
+{
+    struct scan *scan = argument;
+    const uint64_t position = scan->cursor / cache.shard_count % ((uint64_t)1 << POSITION_BITS);
+
+    scan->now = shard->store.now;
+
+    const uint64_t next =
+        table_scan(&shard->store.table, position, MIN(scan->wanted, SCAN_SLICE), consider, scan);
+
+    scan->cursor =
+        next ? next * cache.shard_count + shard->id : (shard->id + 1) % cache.shard_count;
+}
+
+static struct scan scan_for(const struct call *call, size_t wanted, struct text pattern)
+{
+    return (struct scan){.wanted = wanted,
+                         .pattern = pattern,
+                         .wants_strings = true,
+                         .keys = {.limit = call->out->limit}};
+}
+
+static void run_scan(struct call *call, struct scan *scan)
+{
+    while (visit_shard(call, (unsigned)(scan->cursor % cache.shard_count), scan_slice, scan) &&
+           scan->cursor != 0 && scan->wanted > 0 && !call->out->bytes.failed)
+        if (!call->batch->in_transaction)
+            call->out->bytes.failed |= weft_yield() < 0;
+}
+
+static void reply_found(struct call *call, struct scan *scan)
+{
+    reply_array(call->out, scan->found);
+    reply_elements(call->out, &scan->keys);
+}
+
+static void list_keys(struct call *call)
+{
+    struct scan scan = scan_for(call, SIZE_MAX, call->args[0]);
+
+    run_scan(call, &scan);
+    reply_found(call, &scan);
+}
+
+static bool parse_scan_option(struct call *call, size_t at, struct scan *scan)
+{
+    enum { MATCH, COUNT, TYPE };
+    static const char *const names[] = {"match", "count", "type", NULL};
+    const int option = at + 1 < call->count ? text_choose(call->args[at], names) : -1;
+    int64_t count = 1;
+
+    if (option == COUNT && !parse_integer(call, call->args[at + 1], &count))
+        return false;
+    if (option < 0 || count < 1) {
+        reply_error(call->out, SYNTAX_ERROR);
+        return false;
+    }
+    if (option == MATCH)
+        scan->pattern = call->args[at + 1];
+    else if (option == COUNT)
+        scan->wanted = (size_t)MIN(count, MAX_SCAN_COUNT);
+    else
+        scan->wants_strings = text_is(call->args[at + 1], "string");
+    return true;
+}
+
+static void scan_keys(struct call *call)
+{
+    struct scan scan = scan_for(call, 10, text_of("*"));
+    char digits[INTEGER_SIZE];
+    int64_t cursor;
+
+    if (!text_to_integer(call->args[0], &cursor)) {
+        reply_error(call->out, "ERR invalid cursor");
+        return;
+    }
+    for (size_t i = 1; i < call->count; i += 2)
+        if (!parse_scan_option(call, i, &scan))
+            return;
+    scan.cursor = (uint64_t)cursor;
+    run_scan(call, &scan);
+    reply_array(call->out, 2);
+    reply_string(call->out, (struct text){digits, integer_to_text((int64_t)scan.cursor, digits)});
+    reply_found(call, &scan);
+}
+
+const struct command keyspace_commands[] = {
+    {"dbsize", 1, AT_HOME, count_keys},
+    {"flushall", -1, AT_HOME, flush, .writes = true},
+    {"flushdb", -1, AT_HOME, flush, .writes = true},
+    {"randomkey", 1, AT_HOME, get_random_key},
+    {"keys", 2, AT_HOME, list_keys},
+    {"scan", -2, AT_HOME, scan_keys},
+    {NULL},
+};

@@ -1,0 +1,37 @@
+/*
+ * Items of one size, with no holes among them: whoever frees one moves the top one into its place.
+ * So memory is never lost to fragments, and emptying a pile is one store. It is for one thread.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { PILE_BLOCK = 2 << 20 };
+
+/* Zeroed memory with an item_size is empty. */
+struct pile {
+    size_t item_size;
+    size_t count;   /* the owner lowers it to free items */
+    size_t touched; /* items that have memory behind them */
+    char **blocks;
+    uint32_t block_count;
+    uint32_t huge_blocks; /* the first ones, for which a huge page has been asked */
+};
+
+static inline void *pile_top(const struct pile *pile)
+{
+    const size_t per_block = PILE_BLOCK / pile->item_size;
+    const size_t index = pile->count - 1;
+
+    return pile->blocks[index / per_block] + index % per_block * pile->item_size;
+}
+
+/* A new top item, or NULL without memory. */
+void *pile_push(struct pile *pile);
+
+/* Returns one block's spare memory, or makes a full one a huge page. Returns whether it did. */
+bool pile_tidy(struct pile *pile);
+
+void pile_free(struct pile *pile);

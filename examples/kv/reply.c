@@ -1,0 +1,109 @@
+/* Each kind of reply. */
+#include "reply.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum { MAX_HEAD = 1 + INTEGER_SIZE + 2 };
+
+static inline char *put_line_end(char *at)
+{
+    *at++ = '\r';
+    *at++ = '\n';
+    return at;
+}
+
+static inline char *put_head(char *at, char type, int64_t number)
+{
+    *at++ = type;
+    return put_line_end(at + integer_to_text(number, at));
+}
+
+static void reply_head(struct replies *out, char type, int64_t number)
+{
+    char *at = bytes_reserve(&out->bytes, MAX_HEAD);
+
+    if (at)
+        out->bytes.size += (size_t)(put_head(at, type, number) - at);
+}
+
+static void reply_line(struct replies *out, const char *start, struct text text)
+{
+    bytes_append(&out->bytes, start, strlen(start));
+    bytes_append(&out->bytes, text.data, text.size);
+    bytes_append(&out->bytes, "\r\n", 2);
+}
+
+void reply_status(struct replies *out, const char *status)
+{
+    reply_line(out, "+", text_of(status));
+}
+
+void reply_integer(struct replies *out, int64_t value)
+{
+    reply_head(out, ':', value);
+}
+
+void reply_string(struct replies *out, struct text text)
+{
+    if (!reply_has_room(out, text)) {
+        reply_error(out, "ERR the reply is larger than --client-buffer");
+        return;
+    }
+
+    char *const start = bytes_reserve(&out->bytes, MAX_HEAD + text.size + 2);
+
+    if (!start)
+        return;
+
+    char *at = put_head(start, '$', (int64_t)text.size);
+
+    out->bytes.size += (size_t)(at - start) + text.size + 2;
+    put_line_end(mempcpy(at, text.data, text.size));
+}
+
+void reply_null(struct replies *out)
+{
+    if (out->resp3)
+        bytes_append(&out->bytes, "_\r\n", 3);
+    else
+        bytes_append(&out->bytes, "$-1\r\n", 5);
+}
+
+void reply_verbatim(struct replies *out, struct text text)
+{
+    const char *format = out->resp3 ? "txt:" : "";
+
+    reply_head(out, out->resp3 ? '=' : '$', (int64_t)(strlen(format) + text.size));
+    reply_line(out, format, text);
+}
+
+void reply_error(struct replies *out, const char *format, ...)
+{
+    char message[512];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    for (char *at = message; (at = strpbrk(at, "\r\n"));)
+        *at = ' ';
+    reply_line(out, "-", text_of(message));
+}
+
+void reply_array(struct replies *out, size_t count)
+{
+    reply_head(out, '*', (int64_t)count);
+}
+
+void reply_map(struct replies *out, size_t pairs)
+{
+    reply_head(out, out->resp3 ? '%' : '*', (int64_t)(out->resp3 ? pairs : pairs * 2));
+}
+
+void reply_elements(struct replies *out, struct replies *elements)
+{
+    bytes_append(&out->bytes, elements->bytes.data, elements->bytes.size);
+    out->bytes.failed |= elements->bytes.failed;
+    bytes_free(&elements->bytes);
+}

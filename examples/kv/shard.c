@@ -1,0 +1,110 @@
+/* A shard's life, and its upkeep between requests. */
+#include "shard.h"
+
+#include <sys/param.h>
+#include <time.h>
+
+#define UPKEEP_INTERVAL (100 * WEFT_MILLISECOND)
+
+/* A sweep goes on for as long as one entry in 16 has expired, and for 16,384 entries beyond that.
+ */
+enum { SWEEP_CREDIT = 16384, CREDIT_FOR_EXPIRED = 16, COST_OF_SEGMENT = 16 };
+
+struct cache cache;
+
+static void read_wall_clock(struct shard *shard)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    shard->wall_clock_offset = now.tv_sec * WEFT_SECOND + now.tv_nsec - weft_now();
+    shard_set_time(shard);
+}
+
+/* A yield could come back within the turn. This lets requests in, and their replies out. */
+static bool give_way(void)
+{
+    return weft_sleep(1) == 0;
+}
+
+static void sweep_expired(struct store *store)
+{
+    for (int64_t credit = SWEEP_CREDIT; credit > 0 && store->expiring > 0;) {
+        const struct sweep sweep = store_sweep(store);
+
+        credit += (int64_t)(sweep.expired * CREDIT_FOR_EXPIRED - sweep.examined) - COST_OF_SEGMENT;
+        credit = MIN(credit, SWEEP_CREDIT);
+        if (store->sweep_at == 0 || (sweep.examined > 0 && !give_way()))
+            return;
+    }
+}
+
+static int keep_up(void *argument)
+{
+    struct shard *shard = argument;
+
+    weft_set_name(weft_self(), "upkeep");
+    while (weft_sleep(UPKEEP_INTERVAL) == 0) {
+        read_wall_clock(shard);
+        sweep_expired(&shard->store);
+        for (size_t progress = 0; store_tidy(&shard->store, &progress) && give_way();)
+            continue;
+    }
+    return 0;
+}
+
+int shard_open(void *state, void *arg)
+{
+    struct shard *shard = state;
+    int error = -ENOMEM;
+
+    shard->id = weft_reactor_id();
+    read_wall_clock(shard);
+    if (store_init(&shard->store, &cache.secret, cache.max_memory / cache.shard_count))
+        error = weft_spawn(NULL, keep_up, shard);
+    if (error)
+        shard_close(shard);
+    return error;
+}
+
+void shard_close(struct shard *shard)
+{
+    store_free(&shard->store);
+}
+
+/* As in Redis Cluster, keys with the same text in their first braces stay together. */
+unsigned shard_owner_among_many(const struct key *key)
+{
+    enum { UNUSED_BITS = 64 - POSITION_BITS };
+    const char *const end = key->text.data + key->text.size;
+    const char *open = memchr(key->text.data, '{', key->text.size);
+    const char *close = open ? memchr(open, '}', (size_t)(end - open)) : NULL;
+    const uint64_t hash = close && close > open + 1
+                              ? weft_hash(&cache.secret, open + 1, (size_t)(close - open - 1))
+                              : key->hash;
+
+    return (unsigned)(hash % (1U << UNUSED_BITS) * cache.shard_count >> UNUSED_BITS);
+}
+
+struct visit {
+    void (*fn)(struct shard *shard, void *arg);
+    void *arg;
+};
+
+static int pay_visit(void *argument)
+{
+    const struct visit *visit = argument;
+    struct shard *shard = weft_local_get(cache.shards);
+
+    shard_set_time(shard);
+    visit->fn(shard, visit->arg);
+    return 0;
+}
+
+int shard_visit(unsigned id, void (*fn)(struct shard *shard, void *arg), void *arg)
+{
+    struct visit visit = {fn, arg};
+
+    return id == weft_reactor_id() ? pay_visit(&visit)
+                                   : weft_call_on(id, pay_visit, &visit, NULL, WEFT_FOREVER);
+}
