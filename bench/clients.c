@@ -2,7 +2,6 @@
 #include "clients.h"
 
 #include <stdlib.h>
-#include <sys/param.h>
 
 #include "team.h"
 
@@ -17,8 +16,7 @@ enum { MAX_PLAIN_WRITE = 256 << 10 };
 
 struct clients {
     struct shard *shard;
-    reply_reader *read_reply;
-    size_t offset_mask;
+    struct protocol protocol;
     size_t batches;
     uint64_t active;
 };
@@ -29,6 +27,7 @@ struct client {
     const char *batch; /* whose replies are awaited, or NULL */
     weft_time start;   /* of that batch, or of one that has yet to be sent; else 0 */
     weft_time deadline;
+    char *composed; /* room for its own batch, if the protocol composes them */
 };
 
 struct large_write {
@@ -47,8 +46,11 @@ int clients_prepare(struct shard *shard)
 {
     const int error = conns_reach_target(shard);
 
-    if (error)
-        return error;
+    return error ? error : clients_open(shard);
+}
+
+int clients_open(struct shard *shard)
+{
     if (shard->load->close)
         return conns_close_all(shard);
 
@@ -62,11 +64,11 @@ static inline int read_replies(const struct client *client, weft_conn *conn)
 {
     struct shard *shard = client->clients->shard;
     const struct load *load = shard->load;
+    const char *request = client->batch;
     int result = REPLY_KEEPS_OPEN;
 
     for (uint64_t i = 0; i < load->pipeline && result == REPLY_KEEPS_OPEN; i++) {
-        result = client->clients->read_reply(shard, conn, client->batch + i * load->size,
-                                             client->deadline);
+        result = client->clients->protocol.read_reply(shard, conn, &request, client->deadline);
         if (result != REPLY_FAILED)
             shard_count_reply(shard, client->start);
     }
@@ -83,11 +85,12 @@ static int run_writer(void *argument)
 }
 
 /* Replies are read while another fiber writes, or both directions could fill and wait for ever. */
-__attribute__((noinline)) static int exchange_large(const struct client *client, weft_conn *conn)
+__attribute__((noinline)) static int exchange_large(const struct client *client, weft_conn *conn,
+                                                    size_t size)
 {
     struct shard *shard = client->clients->shard;
     struct tally *tally = &shard->tally;
-    struct large_write job = {conn, client->batch, shard->load->batch_size};
+    struct large_write job = {conn, client->batch, size};
     weft_fiber *writer;
     int error = weft_spawn(&writer, run_writer, &job);
 
@@ -136,23 +139,38 @@ static inline bool await_send(struct client *client, weft_conn *conn)
             weft_peek(conn, &(const void *){NULL}, 1, weft_now_coarse()) == -ETIMEDOUT);
 }
 
+/* Returns its size. */
+static inline size_t choose_batch(struct client *client)
+{
+    struct clients *clients = client->clients;
+    const struct load *load = clients->shard->load;
+
+    if (client->composed) {
+        client->batch = client->composed;
+        return clients->protocol.compose(clients->shard, client->composed);
+    }
+    client->batch =
+        load->batch + (clients->protocol.varied ? clients->batches++ % PATTERN_OFFSETS : 0);
+    return load->batch_size;
+}
+
 static int take_turn(weft_conn *conn, void *argument)
 {
     struct client *client = argument;
-    struct clients *clients = client->clients;
-    struct shard *shard = clients->shard;
+    struct shard *shard = client->clients->shard;
     const struct load *load = shard->load;
     bool open = !client->batch || settle(client, conn, read_replies(client, conn));
 
     while (open && (client->start || await_send(client, conn))) {
-        client->batch = load->batch + (clients->batches++ & clients->offset_mask);
+        const size_t size = choose_batch(client);
+
         client->deadline = weft_now_coarse() + load->timeout;
-        if (load->batch_size > MAX_PLAIN_WRITE) {
-            open = settle(client, conn, exchange_large(client, conn));
+        if (size > MAX_PLAIN_WRITE) {
+            open = settle(client, conn, exchange_large(client, conn, size));
             continue;
         }
 
-        const ssize_t written = weft_write(conn, client->batch, load->batch_size, client->deadline);
+        const ssize_t written = weft_write(conn, client->batch, size, client->deadline);
 
         if (written >= 0)
             return weft_idle(conn, client->deadline);
@@ -215,17 +233,18 @@ static void on_conn_gone(void *argument)
     start_over(client);
 }
 
-int clients_drive(struct shard *shard, reply_reader *read_reply, bool varied)
+int clients_drive(struct shard *shard, const struct protocol *protocol)
 {
-    struct clients clients = {shard, read_reply, varied ? PATTERN_OFFSETS - 1 : 0,
-                              .active = shard->connections};
-    struct client *each = calloc(shard->connections, sizeof *each);
+    struct clients clients = {shard, *protocol, .active = shard->connections};
+    const size_t room = protocol->compose ? shard->load->batch_size : 0;
+    struct client *each = calloc(shard->connections, sizeof *each + room);
 
     if (!each)
         return -ENOMEM;
     shard->end = WEFT_FOREVER; /* none of them runs before shard_measure has set it */
     for (uint64_t i = 0; i < shard->connections; i++) {
         each[i].clients = &clients;
+        each[i].composed = room ? (char *)(each + shard->connections) + i * room : NULL;
         if (!shard->conns[i] || !attend(&each[i], shard->conns[i]))
             start_over(&each[i]);
         shard->conns[i] = NULL;

@@ -1,7 +1,4 @@
 /* The mode `echo`: messages over a stream, each of which must come back byte for byte. */
-#include <string.h>
-#include <sys/param.h>
-
 #include "clients.h"
 
 static const char *check(const struct load *load)
@@ -14,31 +11,20 @@ static int build(struct load *load)
     return pattern_build(load, load->size * load->pipeline);
 }
 
-static int read_echo(struct shard *shard, weft_conn *conn, const char *request, weft_time deadline)
+static int read_echo(struct shard *shard, weft_conn *conn, const char **request, weft_time deadline)
 {
-    for (size_t left = shard->load->size; left > 0;) {
-        const void *data;
-        const ssize_t peeked = weft_peek(conn, &data, 1, deadline);
+    const struct iovec sent = {(char *)*request, shard->load->size};
+    const int result = clients_expect(shard, conn, &sent, 1, deadline);
 
-        if (peeked <= 0)
-            return conns_transfer_failed(&shard->tally, peeked);
-
-        const size_t part = MIN((size_t)peeked, left);
-
-        if (memcmp(data, request, part) != 0)
-            return tally_fail(&shard->tally, FAILED_REPLY, "an echo differs from what was sent");
-        weft_consume(conn, part);
-        shard->heard_at = weft_now_coarse();
-        shard->tally.so_far.bytes += part;
-        request += part;
-        left -= part;
-    }
-    return REPLY_KEEPS_OPEN;
+    *request += sent.iov_len;
+    if (result == REPLY_DIFFERS)
+        return tally_fail(&shard->tally, FAILED_REPLY, "an echo differs from what was sent");
+    return result;
 }
 
 static int drive(struct shard *shard)
 {
-    return clients_drive(shard, read_echo, true);
+    return clients_drive(shard, &(struct protocol){read_echo, .varied = true});
 }
 
 const struct mode echo_mode = {

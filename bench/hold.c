@@ -27,7 +27,7 @@ static bool open_and_ask(struct shard *shard, weft_conn **conn)
     const weft_time deadline = weft_now_coarse() + load->timeout;
     const ssize_t written = weft_write(*conn, load->batch, load->batch_size, deadline);
     const int result = written < 0 ? conns_transfer_failed(&shard->tally, written)
-                                   : http_read_reply(shard, *conn, load->batch, deadline);
+                                   : http_read_reply(shard, *conn, NULL, deadline);
 
     if (result == REPLY_KEEPS_OPEN) {
         shard_count_reply(shard, start);

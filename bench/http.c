@@ -18,7 +18,7 @@ static int prepare(struct shard *shard)
 
 static int drive(struct shard *shard)
 {
-    return clients_drive(shard, http_read_reply, false);
+    return clients_drive(shard, &(struct protocol){http_read_reply});
 }
 
 const struct mode http_mode = {

@@ -200,7 +200,7 @@ __attribute__((noinline)) static int read_unknown(struct shard *shard, weft_conn
     return parse_and_check(&(struct reply){shard, conn, deadline}, memcpy(start, data, size), size);
 }
 
-int http_read_reply(struct shard *shard, weft_conn *conn, const char *request, weft_time deadline)
+int http_read_reply(struct shard *shard, weft_conn *conn, const char **request, weft_time deadline)
 {
     const void *data;
     const ssize_t size = weft_peek(conn, &data, 1, deadline);

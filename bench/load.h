@@ -59,7 +59,7 @@ struct mode {
     void (*report)(struct report *report, const struct tally *sum);
 };
 
-extern const struct mode http_mode, echo_mode, udp_mode, hold_mode, packets_mode;
+extern const struct mode http_mode, echo_mode, kv_mode, udp_mode, hold_mode, packets_mode;
 
 /* command_line.c */
 

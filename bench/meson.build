@@ -8,6 +8,7 @@ bench_sources = files(
   'http.c',
   'http_reply.c',
   'http_request.c',
+  'kv.c',
   'live.c',
   'main.c',
   'packets.c',
