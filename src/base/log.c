@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log_output.h"
+
 struct line {
     size_t size;
     char text[PIPE_BUF];
@@ -30,7 +32,7 @@ static bool is_control(char c)
 static bool needs_quotes(const char *value)
 {
     for (const char *at = value; *at; at++)
-        if (is_control(*at) || strchr(" =\"\\", *at))
+        if (is_control(*at) || *at == ' ' || *at == '=' || *at == '"' || *at == '\\')
             return true;
     return *value == '\0';
 }
@@ -69,8 +71,10 @@ static void put_field(struct line *line, const char *key, const char *value)
 void weft_log_fields(weft_log_level level, const char *const *fields)
 {
     static const char *const level_names[] = {"info", "warning", "error"};
-    struct line line = {0};
+    const int caller_errno = errno;
+    struct line line;
 
+    line.size = 0;
     if (level == WEFT_ERROR)
         error_count++;
     put_field(&line, "level", level_names[level]);
@@ -78,7 +82,8 @@ void weft_log_fields(weft_log_level level, const char *const *fields)
         if (fields[1])
             put_field(&line, fields[0], fields[1]);
     line.text[line.size++] = '\n';
-    fwrite(line.text, 1, line.size, stderr);
+    log_output(line.text, line.size, level == WEFT_ERROR);
+    errno = caller_errno;
 }
 
 const char *weft_format(char *text, size_t size, const char *format, ...)
@@ -112,5 +117,6 @@ bool log_is_due(weft_time *next, weft_time now)
 void log_misuse(const char *call, const char *mistake)
 {
     weft_log(WEFT_ERROR, WEFT_TEXT("%s %s", call, mistake));
+    weft_log_flush();
     abort();
 }
