@@ -1,8 +1,6 @@
 /* The monitor's loop. */
 #include "base/monitor.h"
 
-#include <semaphore.h>
-
 #include "base/clock.h"
 #include "base/thread.h"
 
@@ -29,11 +27,8 @@ static weft_time make_rounds(void)
 
 static void *run(void *argument)
 {
-    while (!stopping) {
-        const struct timespec due = time_to_timespec(make_rounds());
-
-        sem_clockwait(&wakes, CLOCK_MONOTONIC, &due);
-    }
+    while (!stopping)
+        thread_await(&wakes, make_rounds());
     return NULL;
 }
 

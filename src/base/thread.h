@@ -3,12 +3,24 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
+#include <weft/time.h>
 
 /* Called once by the main thread, before the first start: its CPUs, less those that are `taken`. */
 void thread_set_aside_cpus(const cpu_set_t *taken);
 
-/* How many CPUs those threads have. */
+/* The CPUs that those threads have. */
+const cpu_set_t *thread_aside_cpus(void);
 unsigned thread_aside_cpu_count(void);
+
+/* Whether they have those to themselves. */
+bool thread_aside_is_apart(void);
 
 /* Any thread may call it. `name` is cut at 15 bytes. Returns 0 or a negative errno. */
 int thread_start_aside(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/* Whether a thread of this process waits in the kernel, as against running or waiting for a CPU. */
+bool thread_is_blocked(pid_t id);
+
+/* Takes one from the semaphore, whatever signals come. Returns false at the deadline. */
+bool thread_await(sem_t *semaphore, weft_time deadline);

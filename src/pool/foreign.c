@@ -1,0 +1,72 @@
+/* Calls into a reactor from other threads. Each is a booking on that reactor's agenda. */
+#include <weft/foreign.h>
+
+#include "base/thread.h"
+#include "pool/pools.h"
+
+/* On the caller's stack. */
+struct visit {
+    int (*function)(void *);
+    void *argument;
+    weft_time deadline;
+    int result;
+    int error;
+    sem_t ended;
+};
+
+static int run_visit(void *argument)
+{
+    struct visit *visit = argument;
+
+    if (visit->deadline <= weft_now())
+        return -ETIMEDOUT;
+    weft_set_name(weft_self(), "call");
+    visit->result = visit->function(visit->argument);
+    return 0;
+}
+
+static void end_visit(void *argument, int error)
+{
+    struct visit *visit = argument;
+
+    visit->error = error;
+    sem_post(&visit->ended);
+}
+
+static void begin_visit(void *visit, int result)
+{
+    /* Shutdown may already have counted this reactor's fibers. */
+    if (pools.of_reactors.closed)
+        end_visit(visit, -ESHUTDOWN);
+    else
+        weft_start(run_visit, visit, weft_then(end_visit, visit, NULL));
+}
+
+int weft_call_in(unsigned reactor, int (*fn)(void *), void *arg, int *result, weft_time deadline)
+{
+    struct visit visit = {fn, arg, deadline};
+    weft_booking booking;
+
+    if (current_scheduler)
+        log_misuse(__func__, "would block a reactor, which should use weft_call_on");
+    sem_init(&visit.ended, 0, 0);
+
+    const int error =
+        affinity_book_on_reactor(&booking, reactor, (weft_continuation){begin_visit, &visit});
+
+    if (error)
+        return error;
+    if (!thread_await(&visit.ended, deadline)) {
+        if (weft_booking_cancel(booking))
+            return -ETIMEDOUT;
+        thread_await(&visit.ended, WEFT_FOREVER);
+    }
+    if (!visit.error && result)
+        *result = visit.result;
+    return visit.error;
+}
+
+int weft_post(unsigned reactor, weft_continuation then)
+{
+    return affinity_book_on_reactor(NULL, reactor, then);
+}

@@ -1,0 +1,15 @@
+library_sources += files(
+  'affinity.c',
+  'agenda.c',
+  'foreign.c',
+  'half_sync.c',
+  'leader.c',
+  'offload.c',
+  'pool.c',
+  'pool_thread.c',
+  'pools.c',
+  'queue.c',
+  'relief.c',
+  'stealing.c',
+  'subtask.c',
+)

@@ -1,0 +1,205 @@
+/* The life of a pool's thread: it starts on demand, serves, rests, and ends with the pool. */
+#include <unistd.h>
+#include <weft/log.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "pool/pool.h"
+
+__thread struct pool_thread *current_pool_thread;
+
+void pool_unlock(weft_pool *pool)
+{
+    struct pool_thread *thread = pool->to_wake;
+
+    if (thread)
+        pool->to_wake = NULL;
+    pthread_mutex_unlock(&pool->queue.lock);
+    /* Only now, or it might take this CPU and find the lock held. */
+    if (thread)
+        sem_post(&thread->wakes);
+}
+
+static void wake(struct pool_thread *thread)
+{
+    weft_pool *pool = thread->thread.pool;
+
+    list_remove(&thread->link);
+    if (pool->to_wake)
+        sem_post(&pool->to_wake->wakes);
+    pool->to_wake = thread;
+}
+
+void pool_interrupt(struct pool_thread *thread)
+{
+    const struct dispatch *dispatch = thread->thread.pool->dispatch;
+
+    if (list_linked(&thread->link))
+        wake(thread);
+    else if (dispatch->interrupt)
+        dispatch->interrupt(thread);
+}
+
+static void rouse(struct agenda *agenda)
+{
+    struct pool_thread *thread = container_of(agenda, struct pool_thread, thread.agenda);
+
+    if (thread == current_pool_thread)
+        return;
+    pool_lock(thread->thread.pool);
+    pool_interrupt(thread);
+    pool_unlock(thread->thread.pool);
+}
+
+void pool_thread_init(struct pool_thread *thread, weft_pool *pool, unsigned index)
+{
+    *thread = (struct pool_thread){.thread = {.pool = pool, .index = index}};
+    agenda_init(&thread->thread.agenda, rouse);
+    sem_init(&thread->wakes, 0, 0);
+    list_init(&thread->link);
+}
+
+static void step(struct pool_thread *self)
+{
+    const uint64_t steps = atomic_load_explicit(&self->steps, memory_order_relaxed);
+
+    atomic_store_explicit(&self->steps, steps + 1, memory_order_relaxed);
+}
+
+void pool_run(struct pool_thread *self, struct task *task)
+{
+    if (!task)
+        return;
+    step(self);
+    task->run(task);
+    step(self);
+}
+
+static void *run_thread(void *argument)
+{
+    struct pool_thread *self = current_pool_thread = argument;
+    weft_pool *pool = self->thread.pool;
+    struct agenda *agenda = &self->thread.agenda;
+
+    self->id = gettid();
+    pool_lock(pool); /* whoever called it has now said what for */
+    pool_unlock(pool);
+    do {
+        pool->dispatch->serve(self);
+        if (agenda_is_due(agenda)) {
+            step(self);
+            agenda_run(agenda);
+            step(self);
+        }
+    } while (!pool_is_done(pool) || agenda->next_due != WEFT_FOREVER);
+
+    /* Those that rested while the last tasks were waiting. */
+    pool_lock(pool);
+    while (!list_empty(&pool->idle))
+        wake(list_first(&pool->idle, struct pool_thread, link));
+    pool_unlock(pool);
+    return NULL;
+}
+
+int pool_start_thread(struct pool_thread *thread)
+{
+    weft_pool *pool = thread->thread.pool;
+
+    if (thread->started)
+        return 0;
+    if (pool_is_done(pool))
+        return -ESHUTDOWN;
+    if (thread_start_aside(&thread->handle, WEFT_TEXT("%.10s/%u", pool->name, thread->thread.index),
+                           run_thread, thread) < 0)
+        return -EAGAIN;
+    thread->started = true;
+    pool->started++;
+    pool->awake++;
+    return 0;
+}
+
+static bool outranks(const struct weft_thread *one, const struct weft_thread *other)
+{
+    const int own = one->priority;
+    const int others = other->priority;
+
+    return own != others ? own > others : one->index < other->index;
+}
+
+static struct pool_thread *choose_idle(const weft_pool *pool)
+{
+    const weft_promotion promotion = pool->config.promotion;
+    struct pool_thread *best =
+        container_of(promotion == WEFT_PROMOTE_LIFO ? pool->idle.prev : pool->idle.next,
+                     struct pool_thread, link);
+
+    if (promotion != WEFT_PROMOTE_PRIORITY)
+        return best;
+    list_for_each (node, &pool->idle) {
+        struct pool_thread *thread = container_of(node, struct pool_thread, link);
+
+        if (outranks(&thread->thread, &best->thread))
+            best = thread;
+    }
+    return best;
+}
+
+struct pool_thread *pool_call_thread(weft_pool *pool)
+{
+    struct pool_thread *thread = pool->threads;
+
+    if (!list_empty(&pool->idle)) {
+        thread = choose_idle(pool);
+        wake(thread);
+    } else {
+        if (pool->started == pool->config.max_threads)
+            return NULL;
+        while (thread->started)
+            thread++;
+        if (pool_start_thread(thread) < 0)
+            return NULL;
+    }
+    pool->wakes++;
+    return thread;
+}
+
+void pool_rest(struct pool_thread *self)
+{
+    weft_pool *pool = self->thread.pool;
+    const weft_time due = self->thread.agenda.next_due;
+
+    if (pool_is_done(pool) || agenda_is_due(&self->thread.agenda))
+        return;
+    list_append(&pool->idle, &self->link);
+    pool->awake--;
+    pool_unlock(pool);
+    thread_await(&self->wakes, due);
+    pool_lock(pool);
+    pool->awake++;
+    list_remove(&self->link);
+}
+
+bool pool_may_spin(const struct pool_thread *self, weft_time *until)
+{
+    const weft_pool *pool = self->thread.pool;
+
+    /* With more threads than CPUs, polling would keep one that has work from running. */
+    if (pool->spin == 0 || pool->awake > thread_aside_cpu_count())
+        return false;
+
+    const weft_time now = clock_read(CLOCK_MONOTONIC);
+
+    *until = *until ?: now + pool->spin;
+    return now < MIN(*until, self->thread.agenda.next_due);
+}
+
+void pool_set_searching(struct pool_thread *thread, bool searching)
+{
+    if (thread->searching == searching)
+        return;
+    thread->searching = searching;
+    if (searching)
+        thread->thread.pool->searching++;
+    else
+        thread->thread.pool->searching--;
+}

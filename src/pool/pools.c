@@ -1,0 +1,263 @@
+/* Starting and ending the pools, and finding one by name. */
+#include "pool/pools.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+
+enum { MAX_POOLS = 256, SETTLE_POLL_US = 500 };
+
+#define LONGEST_SPIN (50 * WEFT_MICROSECOND)
+
+struct pools pools;
+
+/* Threads that Weft did not make hold this while they use the pools. The rest cannot outlive them.
+ */
+static pthread_rwlock_t door = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+static pthread_mutex_t making = PTHREAD_MUTEX_INITIALIZER;
+static weft_pool *made[MAX_POOLS];
+static _Atomic unsigned made_count;
+static weft_time thread_spin;
+
+/* Stands for every pool in a simulation. */
+static weft_pool simulated;
+
+static bool is_foreign(void)
+{
+    return !current_scheduler && !current_pool_thread;
+}
+
+bool pools_enter(void)
+{
+    if (!is_foreign())
+        return !current_scheduler || pools_side_of(reactor_for(__func__));
+    pthread_rwlock_rdlock(&door);
+    return pools.group;
+}
+
+void pools_leave(const bool *running)
+{
+    if (is_foreign())
+        pthread_rwlock_unlock(&door);
+}
+
+static void set_group(struct reactor_group *group)
+{
+    pthread_rwlock_wrlock(&door);
+    pools.group = group;
+    pthread_rwlock_unlock(&door);
+}
+
+static void rouse_reactor(struct agenda *agenda)
+{
+    struct reactor_thread *side = container_of(agenda, struct reactor_thread, thread.agenda);
+
+    if (!atomic_exchange(&side->roused, true))
+        mailbox_post(&side->reactor->mailbox, &side->rousing);
+}
+
+static void run_agenda(struct timer *timer)
+{
+    struct reactor_thread *side = container_of(timer, struct reactor_thread, next_due);
+    struct agenda *agenda = &side->thread.agenda;
+
+    agenda_run(agenda);
+    timer_set(&side->reactor->scheduler.wheel, timer, agenda->next_due);
+}
+
+static void on_rousing(struct message *rousing, struct reactor *reactor)
+{
+    struct reactor_thread *side = container_of(rousing, struct reactor_thread, rousing);
+
+    side->roused = false;
+    run_agenda(&side->next_due);
+}
+
+static int add_reactors(const struct reactor_group *group)
+{
+    pools.reactors = aligned_alloc(CACHE_LINE, group->count * sizeof *pools.reactors);
+    if (!pools.reactors)
+        return -ENOMEM;
+    pools.of_reactors = (weft_pool){
+        .config = {"reactors", .threads = group->count, .max_threads = group->count},
+        .started = group->count,
+    };
+    queue_init(&pools.of_reactors.queue);
+    for (unsigned id = 0; id < group->count; id++) {
+        struct reactor_thread *side = &pools.reactors[id];
+
+        *side = (struct reactor_thread){.thread = {.pool = &pools.of_reactors, .index = id},
+                                        .reactor = group->reactors[id],
+                                        .rousing.deliver = on_rousing};
+        agenda_init(&side->thread.agenda, rouse_reactor);
+        timer_init(&side->next_due, run_agenda);
+        list_init(&side->batch);
+    }
+    return 0;
+}
+
+static weft_pool *find(const char *name)
+{
+    if (strcmp(name, pools.of_reactors.config.name) == 0)
+        return &pools.of_reactors;
+    for (unsigned i = 0; i < made_count; i++)
+        if (!made[i]->stopping && strcmp(name, made[i]->name) == 0)
+            return made[i];
+    return NULL;
+}
+
+static int add_pool(weft_pool **out, const weft_pool_config *config)
+{
+    if (config->name && find(config->name))
+        return -EEXIST;
+    if (made_count == MAX_POOLS)
+        return -ENOSPC;
+
+    const int error = pool_new(out, config, thread_spin);
+
+    if (error)
+        return error;
+    if (pools.of_reactors.closed)
+        pool_close(*out);
+    made[made_count] = *out;
+    made_count++;
+    return 0;
+}
+
+static void free_pools(unsigned reactors)
+{
+    for (unsigned i = 0; i < made_count; i++)
+        pool_stop(made[i]);
+    while (made_count > 0)
+        pool_free(made[--made_count]);
+    for (unsigned id = 0; id < reactors && pools.reactors; id++)
+        agenda_destroy(&pools.reactors[id].thread.agenda);
+    free(pools.reactors);
+}
+
+int pools_start(struct reactor_group *group, weft_pool_config config, weft_time spin,
+                struct problem *problem)
+{
+    const weft_pool_config for_names = {"names", WEFT_HALF_SYNC, 16, .queue_limit = 1024};
+
+    /* On a reactor's CPU, polling would hold up the very thread that it waits for. */
+    thread_spin = thread_aside_is_apart() ? MIN(spin, LONGEST_SPIN) : 0;
+    config.name = "default";
+
+    int error = add_reactors(group);
+
+    if (!error)
+        error = add_pool(&pools.standard, &config);
+    if (!error)
+        error = pool_new(&pools.names, &for_names, 0);
+    if (error) {
+        free_pools(group->count);
+        return problem_set(problem, error, "raise the open-file or memory limit",
+                           "cannot make the pools: %s", strerror(-error));
+    }
+    pools.run++;
+    set_group(group);
+    return 0;
+}
+
+void pools_close(void)
+{
+    pthread_mutex_lock(&making);
+    pools.of_reactors.closed = true;
+    pthread_mutex_unlock(&making);
+    for (unsigned id = 0; id < pools.group->count; id++)
+        agenda_close(&pools.reactors[id].thread.agenda);
+    for (unsigned i = 0; i < made_count; i++)
+        pool_close(made[i]);
+}
+
+static const weft_pool *first_unsettled(void)
+{
+    for (unsigned i = 0; i < made_count; i++)
+        if (!pool_is_quiet(made[i]))
+            return made[i];
+    for (unsigned id = 0; id < pools.group->count; id++)
+        if (pools.reactors[id].thread.agenda.open > 0)
+            return &pools.of_reactors;
+    return NULL;
+}
+
+bool pools_settle(weft_time deadline)
+{
+    const weft_pool *late;
+
+    while ((late = first_unsettled()) && weft_now() < deadline)
+        usleep(SETTLE_POLL_US);
+    if (late)
+        weft_log(WEFT_ERROR, "shutdown ran out of time", "pool", late->config.name, "fix",
+                 "make each continuation and watch return, or raise --drain");
+    return !late;
+}
+
+void pools_free(void)
+{
+    if (!pools.group)
+        return;
+
+    const unsigned reactors = pools.group->count;
+
+    set_group(NULL);
+    free_pools(reactors);
+    pool_stop(pools.names);
+    pool_forsake(pools.names);
+}
+
+int weft_pool_new(weft_pool **out, const weft_pool_config *config)
+{
+    WITH_POOLS(running);
+
+    if (!running && current_scheduler) {
+        *out = &simulated;
+        return 0;
+    }
+    if (!running)
+        return -ESHUTDOWN;
+    pthread_mutex_lock(&making);
+
+    const int error = add_pool(out, config);
+
+    pthread_mutex_unlock(&making);
+    return error;
+}
+
+weft_pool *weft_pool_find(const char *name)
+{
+    WITH_POOLS(running);
+
+    return running ? find(name) : current_scheduler ? &simulated : NULL;
+}
+
+int weft_pool_stop(weft_pool *pool)
+{
+    WITH_POOLS(running);
+
+    if (!running)
+        return pools_absence();
+    if (!pool->dispatch)
+        return -EINVAL;
+    pool_stop(pool);
+    return 0;
+}
+
+weft_pool_stats weft_pool_read(weft_pool *pool)
+{
+    WITH_POOLS(running);
+
+    if (!running)
+        return (weft_pool_stats){0};
+    pool_lock(pool);
+
+    const weft_pool_stats stats = {pool->started, pool->waiting, pool->overflows,
+                                   pool->wakes,   pool->steals,  pool->hand_overs};
+
+    pool_unlock(pool);
+    return stats;
+}

@@ -1,0 +1,75 @@
+/*
+ * The runtime's pools together, with the reactors as one of them. The main thread starts and ends
+ * them. A simulation has none.
+ */
+#pragma once
+
+#include "base/problem.h"
+#include "pool/pool.h"
+#include "reactor/reactor.h"
+
+/* A reactor's side of the pools. Only the agenda and `roused` are for other threads. */
+struct reactor_thread {
+    alignas(CACHE_LINE) struct weft_thread thread;
+    struct reactor *reactor;
+    _Atomic bool roused; /* `rousing` is on its way */
+    struct message rousing;
+    struct timer next_due;
+
+    /* Offloads to one pool, which go to it together. */
+    alignas(CACHE_LINE) struct list batch;
+    size_t batch_size;
+    weft_pool *batch_pool;
+    bool reminded; /* `reminder` is on its way */
+    struct message reminder;
+};
+
+/* Precondition: every reactor exists, and none runs the program yet. `config` is the default
+ * pool's. */
+int pools_start(struct reactor_group *group, weft_pool_config config, weft_time spin,
+                struct problem *problem);
+
+/* The steps of shutdown. This ends continuations, watches and calls from other threads. */
+void pools_close(void);
+
+/* Waits for those while the reactors run. Past the deadline it logs why, and returns false. */
+bool pools_settle(weft_time deadline);
+
+/* Ends the threads. Precondition: they have settled or never ran, and the reactors have ended. */
+void pools_free(void);
+
+/*
+ * Declares whether the caller may use the pools. If so they stay until the end of the block, even
+ * for a thread that Weft did not make. Such blocks must not nest, or wait.
+ */
+#define WITH_POOLS(running) __attribute__((cleanup(pools_leave))) const bool running = pools_enter()
+
+bool pools_enter(void);
+void pools_leave(const bool *running);
+
+/* The error for when it may not. */
+static inline int pools_absence(void)
+{
+    return current_scheduler ? -ENOTSUP : -ESHUTDOWN;
+}
+
+/* The rest is for those who may. */
+struct pools {
+    struct reactor_group *group; /* NULL unless the runtime is running */
+    struct reactor_thread *reactors;
+    weft_pool *standard;
+    weft_pool *names; /* for getaddrinfo. Shutdown does not wait for its tasks. */
+    uint64_t run;     /* counts the times that the runtime has started */
+    weft_pool of_reactors;
+};
+
+extern struct pools pools;
+
+/* The calling reactor's, or NULL in a simulation. */
+static inline struct reactor_thread *pools_side_of(const struct reactor *reactor)
+{
+    return reactor->group == pools.group ? &pools.reactors[reactor->id] : NULL;
+}
+
+/* weft_post, with a handle. Any thread may call it at any time. */
+int affinity_book_on_reactor(weft_booking *out, unsigned id, weft_continuation then);
