@@ -22,7 +22,7 @@ typedef struct weft_pool weft_pool;
  */
 int weft_offload(int (*fn)(void *), void *arg, int *result, weft_time deadline);
 
-/* The same on any pool. The reactors' own gives -EINVAL. */
+/* The same on any pool. NULL, or the reactors' own, gives -EINVAL. */
 int weft_offload_to(weft_pool *pool, int (*fn)(void *), void *arg, int *result, weft_time deadline);
 
 typedef enum weft_dispatch {

@@ -151,7 +151,7 @@ int weft_offload_to(weft_pool *pool, int (*fn)(void *), void *arg, int *result, 
         return wait_park(scheduler, "a pool", deadline);
     if (!side)
         return simulate(fn, arg, result);
-    if (!pool->dispatch)
+    if (!pool || !pool->dispatch)
         return -EINVAL;
 
     struct offload offload = {

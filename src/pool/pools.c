@@ -241,7 +241,7 @@ int weft_pool_stop(weft_pool *pool)
 
     if (!running)
         return pools_absence();
-    if (!pool->dispatch)
+    if (!pool || !pool->dispatch)
         return -EINVAL;
     pool_stop(pool);
     return 0;

@@ -1,0 +1,7 @@
+# tests/system/test_unit_pool.py runs these.
+foreach name : ['offload']
+  executable('test_' + name, 'test_' + name + '.c', 'in_pool.c', '../in_runtime.c',
+    include_directories: private_includes,
+    link_with: internal,
+    dependencies: [cmocka, libm])
+endforeach
