@@ -121,6 +121,7 @@ executable('sim-example', 'examples/sim.c', dependencies: weft_dep)
 subdir('examples/kv')
 subdir('examples/client')
 subdir('bench/client')
+subdir('bench/fibers')
 
 subdir('bench/io')
 subdir('examples/fetch')

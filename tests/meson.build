@@ -13,6 +13,7 @@ unit_tests = {
   'owner': [],
   'sim': [],
   'sim_multicast': [],
+  'scheduling': [],
   'histogram': '../bench/histogram.c',
   'ip': 'unit/host.c',
   'tcp': ['unit/host.c', 'unit/script.c'],
@@ -30,6 +31,8 @@ unit_tests = {
   'reactor': 'unit/in_runtime.c',
   'chan': 'unit/in_runtime.c',
   'sync': 'unit/in_runtime.c',
+  'continuation': 'unit/in_runtime.c',
+  'colour': 'unit/in_runtime.c',
   'conn': 'unit/in_runtime.c',
   'server': 'unit/in_runtime.c',
   'udp': 'unit/in_runtime.c',
@@ -68,3 +71,4 @@ subdir('unit/client')
 
 subdir('unit/io')
 subdir('unit/kv')
+subdir('unit/http')

@@ -45,8 +45,9 @@ void weft_cancel(weft_fiber *fiber);
 int weft_yield(void);
 
 /*
- * Yields straight to that fiber, which runs on the caller's time slice. Returns 0, -ECANCELED, or
- * -EAGAIN with no switch if it is waiting or has ended.
+ * Yields straight to that fiber, which runs on the caller's time slice. Once that is used up, a
+ * second in a row is a plain yield. Returns 0, -ECANCELED, or -EAGAIN with no switch if it is
+ * waiting or has ended.
  */
 int weft_yield_to(weft_fiber *fiber);
 

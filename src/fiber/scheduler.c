@@ -81,9 +81,8 @@ static inline struct job *next_in_batch(struct scheduler *scheduler)
 {
     if (slice_count_call(scheduler))
         slice_check(scheduler);
-    return list_empty(&scheduler->batch) || scheduler->slice.over
-               ? NULL
-               : list_pop(&scheduler->batch, struct job, link);
+    return is_next(scheduler, &scheduler->batch) ? list_pop(&scheduler->batch, struct job, link)
+                                                 : NULL;
 }
 
 static inline void put_back_batch(struct scheduler *scheduler, struct list *jobs)
@@ -124,7 +123,7 @@ static int run_jobs(void *argument)
 static void start_jobs(struct scheduler *scheduler)
 {
     list_splice(&scheduler->batch, &scheduler->jobs);
-    while (!list_empty(&scheduler->batch) && !scheduler->slice.over) {
+    while (is_next(scheduler, &scheduler->batch)) {
         scheduler->runner = fiber_create_runner(scheduler, run_jobs);
         if (unlikely(!scheduler->runner)) {
             scheduler->out_of_stacks = true;
@@ -151,7 +150,11 @@ static inline void run_fibers(struct scheduler *scheduler, struct run_queue *que
     if (list_empty(&queue->fibers) || scheduler->slice.over)
         return;
     scheduler->turns = &queue->fibers;
-    switch_to(scheduler, take_turn(scheduler), false);
+
+    struct weft_fiber *first = take_turn(scheduler);
+
+    scheduler->slice.first = first;
+    switch_to(scheduler, first, false);
     scheduler_end_turns(scheduler);
 }
 

@@ -78,6 +78,8 @@ struct slice {
     _Atomic int calls_left; /* before the clock is read. The monitor may clear it */
     int stride;             /* what that starts from */
     bool over;
+    bool handed_over_late;
+    const struct weft_fiber *first; /* to be taken from the run queue, if any was */
     weft_time length;
     weft_time began;
     weft_time checked_at;

@@ -41,7 +41,11 @@ void slice_yield_if_over(struct scheduler *scheduler)
     if (!scheduler->slice.over)
         return;
     scheduler->counters.slices_used++;
-    scheduler_make_ready(scheduler, self);
+    /* One that came in part-way keeps its place, or a short request could queue twice. */
+    if (self == scheduler->slice.first)
+        scheduler_make_ready(scheduler, self);
+    else
+        list_prepend(&self->queue->fibers, &self->turn);
     switch_to(scheduler, &scheduler->loop, false);
 }
 
@@ -83,14 +87,14 @@ int weft_yield_to(weft_fiber *fiber)
     if (fiber->state != FIBER_RUNNABLE)
         return -EAGAIN;
     scheduler_make_ready(scheduler, self);
-    list_remove(&fiber->turn);
     if (slice_count_call(scheduler))
         slice_check(scheduler);
-    /* Two that hand the core to each other would otherwise keep it from the loop. */
-    if (scheduler->slice.over) {
-        list_prepend(&fiber->queue->fibers, &fiber->turn);
+    /* Only once past the slice's end, or two that hand the core to each other would keep it. */
+    if (scheduler->slice.handed_over_late)
         fiber = &scheduler->loop;
-    }
+    else
+        list_remove(&fiber->turn);
+    scheduler->slice.handed_over_late = scheduler->slice.over;
     switch_to(scheduler, fiber, false);
     return fiber_status(self);
 }

@@ -39,7 +39,8 @@ HOT_PATH void slice_checkpoint(struct scheduler *scheduler)
 static inline void slice_begin(struct scheduler *scheduler)
 {
     scheduler->slice.began = scheduler->slice.checked_at = scheduler->now;
-    scheduler->slice.over = false;
+    scheduler->slice.over = scheduler->slice.handed_over_late = false;
+    scheduler->slice.first = NULL;
 }
 
 static inline void slice_note_turn(struct scheduler *scheduler)

@@ -224,6 +224,99 @@ TEST(a_burst_of_detached_fibers_gives_its_memory_back)
         assert_true(weft_now() < deadline);
 }
 
+static int note_letter(void *letter)
+{
+    trace[strlen(trace)] = *(const char *)letter;
+    return 0;
+}
+
+static int hand_back_and_forth(void *other)
+{
+    while (weft_yield_to(*(weft_fiber **)other) == 0) {
+    }
+    return 0;
+}
+
+TEST(a_fiber_hands_the_core_straight_to_another)
+{
+    memset(trace, 0, sizeof trace);
+
+    weft_fiber *first = spawn(note_letter, &(char){'a'});
+    weft_fiber *second = spawn(note_letter, &(char){'b'});
+
+    assert_int_equal(weft_yield_to(second), 0);
+    assert_string_equal(trace, "ba");
+    assert_int_equal(weft_yield_to(first), -EAGAIN);
+    assert_int_equal(weft_yield_to(weft_self()), 0);
+    join(first);
+    join(second);
+
+    first = spawn(hand_back_and_forth, &second);
+    second = spawn(hand_back_and_forth, &first);
+    assert_int_equal(weft_sleep(WEFT_MILLISECOND), 0);
+    weft_cancel(first);
+    assert_int_equal(join(second), 0);
+    join(first);
+}
+
+static void note_value(void *letter)
+{
+    weft_yield();
+    note_letter(letter);
+}
+
+static const weft_key keys[] = {{note_value}, {note_value}};
+
+static int keep_values(void *text)
+{
+    char *letters = text;
+
+    assert_null(weft_key_get(&keys[0]));
+    for (int i = 0; i < 3; i++)
+        assert_int_equal(weft_key_set(&keys[i % 2], letters + i), 0);
+    weft_yield();
+    assert_ptr_equal(weft_key_get(&keys[0]), letters + 2);
+    return 0;
+}
+
+TEST(each_fiber_and_each_call_has_its_own_values_until_it_ends)
+{
+    memset(trace, 0, sizeof trace);
+    assert_int_equal(weft_key_set(&keys[0], (char[]){"!"}), 0);
+    join(spawn(keep_values, (char[]){"abc"}));
+    assert_int_equal(weft_call_on(0, keep_values, (char[]){"def"}, NULL, SOON), 0);
+    assert_int_equal(weft_key_set(&keys[0], NULL), 0);
+    assert_string_equal(trace, "abcdef!");
+}
+
+static int fill_stack(void *size)
+{
+    volatile char frame[*(size_t *)size];
+
+    for (size_t at = 0; at < sizeof frame; at += KIB)
+        frame[at] = 1;
+    return frame[0] + (int)(weft_self()->pool->size / KIB);
+}
+
+TEST(a_stack_has_the_size_that_was_asked_for)
+{
+    const size_t asked[] = {1, 16 * KIB + 1, 0, 3 * MIB, 64 * MIB};
+    const size_t given[] = {16 * KIB, 32 * KIB, 256 * KIB, 4 * MIB, 64 * MIB};
+    weft_fiber *fiber;
+
+    for (size_t i = 0; i < COUNT_OF(asked); i++) {
+        size_t used = given[i] - 10 * KIB;
+
+        assert_int_equal(weft_spawn_with(&fiber, fill_stack, &used,
+                                         &(weft_spawn_options){.stack_size = asked[i]}),
+                         0);
+        assert_int_equal(join(fiber), 1 + given[i] / KIB);
+    }
+    assert_int_equal(weft_spawn_with(&fiber, fill_stack, NULL,
+                                     &(weft_spawn_options){.stack_size = 64 * MIB + 1}),
+                     -EINVAL);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -235,6 +328,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(each_fiber_keeps_its_floating_point_modes_under_signals),
         cmocka_unit_test(stacks_are_used_again_after_a_cancel_deep_down),
         cmocka_unit_test(a_burst_of_detached_fibers_gives_its_memory_back),
+        cmocka_unit_test(a_fiber_hands_the_core_straight_to_another),
+        cmocka_unit_test(each_fiber_and_each_call_has_its_own_values_until_it_ends),
+        cmocka_unit_test(a_stack_has_the_size_that_was_asked_for),
     };
 
     return run_in_runtime(argc, argv, tests, COUNT_OF(tests));
