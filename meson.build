@@ -98,9 +98,11 @@ weft_dep = declare_dependency(link_with: libweft, include_directories: public_in
 meson.override_dependency('weft', weft_dep)
 
 subdir('bench')
+subdir('examples/kv')
 programs = {
   'weft-echo': files('examples/echo.c'),
   'weft-httpd': files('examples/httpd.c'),
+  'weft-kv': kv_sources,
   'weft-proxy': files('examples/proxy.c'),
   'weft-bench': bench_sources,
 }
@@ -118,7 +120,6 @@ executable('stream-delay', 'bench/stream_delay.c', 'bench/stream_transfer.c')
 executable('minimal', 'examples/minimal.c', dependencies: weft_dep)
 executable('sim-example', 'examples/sim.c', dependencies: weft_dep)
 
-subdir('examples/kv')
 subdir('examples/client')
 subdir('bench/client')
 subdir('bench/fibers')
