@@ -125,6 +125,7 @@ subdir('bench/client')
 subdir('bench/fibers')
 
 subdir('bench/io')
+subdir('bench/pool')
 subdir('examples/fetch')
 subdir('tests')
 

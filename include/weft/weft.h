@@ -2,6 +2,7 @@
 #pragma once
 
 #include <weft/address.h>
+#include <weft/affinity.h>
 #include <weft/chan.h>
 #include <weft/colour.h>
 #include <weft/conn.h>
@@ -9,12 +10,14 @@
 #include <weft/dump.h>
 #include <weft/fiber.h>
 #include <weft/file.h>
+#include <weft/foreign.h>
 #include <weft/frames.h>
 #include <weft/group.h>
 #include <weft/hash.h>
 #include <weft/log.h>
 #include <weft/overload.h>
 #include <weft/poll.h>
+#include <weft/pool.h>
 #include <weft/program.h>
 #include <weft/reactor.h>
 #include <weft/resolve.h>

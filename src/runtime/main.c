@@ -7,6 +7,7 @@
 #include "base/monitor.h"
 #include "base/thread.h"
 #include "inspect/stall.h"
+#include "pool/pools.h"
 #include "runtime/worker.h"
 
 enum { EXIT_USAGE = 2 };
@@ -104,8 +105,15 @@ static void shut_down(struct runtime *runtime)
 {
     const weft_time drained_by = weft_after(runtime->settings.drain);
 
-    for (enum phase phase = PHASE_DRAINING; phase < PHASE_EXITING; phase++)
+    for (enum phase phase = PHASE_DRAINING; phase < PHASE_EXITING; phase++) {
+        /* Offloads go on to the end, but nothing else may reach a state that is being torn down. */
+        if (phase == PHASE_FINISHING)
+            pools_close();
+        if (phase == PHASE_TEARING_DOWN &&
+            !pools_settle(phase_deadline(phase, weft_now(), drained_by)))
+            exit_at_once();
         lead_shutdown(runtime, phase, phase_deadline(phase, weft_now(), drained_by));
+    }
 }
 
 static int start_workers(struct runtime *runtime, struct problem *problem)
@@ -159,6 +167,7 @@ static void join_workers(struct runtime *runtime, struct counters *totals)
     for (unsigned i = 0; i < runtime->started; i++)
         pthread_join(runtime->workers[i].thread, NULL);
     stalls_unwatch();
+    pools_free();
     for (unsigned i = 0; i < runtime->made; i++) {
         counters_add(totals, &runtime->workers[i].reactor->scheduler.counters);
         reactor_free(runtime->workers[i].reactor);
@@ -227,6 +236,9 @@ static int run(struct runtime *runtime)
             drivers_prepare(&runtime->drivers, &runtime->settings, &runtime->placement, &problem);
     if (!error)
         error = start_workers(runtime, &problem);
+    if (!error)
+        error =
+            pools_start(&runtime->crew.group, runtime->settings.pool, runtime->crew.spin, &problem);
     if (error) {
         log_problem(WEFT_ERROR, &problem);
     } else {

@@ -60,6 +60,16 @@ static const char *parse_slice(const char *text, void *target)
                : "a duration of 50us or more";
 }
 
+static const char *parse_threads(const char *text, void *target)
+{
+    uint64_t count;
+
+    if (weft_parse_count(text, &count) || count > WEFT_MAX_POOL_THREADS)
+        return "a number from 1 to 4096";
+    *(unsigned *)target = (unsigned)count;
+    return NULL;
+}
+
 static const char *parse_queues(const char *text, void *target)
 {
     return !weft_parse_count(text, target) && *(uint64_t *)target <= MAX_QUEUES
@@ -160,6 +170,9 @@ static int check(struct settings *settings, struct problem *problem)
         return problem_set(
             problem, -EINVAL, "leave it out, or choose the driver that --help names for it",
             "%s does not apply to --driver %s", misplaced, driver_names[settings->driver]);
+    if (settings->pool.max_threads && settings->pool.max_threads < settings->pool.threads)
+        return problem_set(problem, -EINVAL, "raise it, or leave it out",
+                           "--pool-max-threads is less than --pool-threads");
     if (settings->driver == DRIVER_XDP && !settings->device)
         return problem_set(problem, -EINVAL, "pass --device with an interface, such as eth0",
                            "--driver xdp needs a device");
@@ -205,6 +218,16 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
          "Refuse a request that has waited this long for its core, as HTTP\n"
          "does with 503",
          weft_parse_duration, &settings->limits.shed_after},
+        {"pool-threads", "COUNT", NULL,
+         "Tasks that the default pool computes at once. By default one for each\n"
+         "CPU without a reactor, or for each CPU if all have one",
+         parse_threads, &settings->pool.threads},
+        {"pool-max-threads", "COUNT", NULL,
+         "Its threads, with spares for tasks that block. By default 256 more",
+         parse_threads, &settings->pool.max_threads},
+        {"pool-queue", "COUNT", "4096",
+         "Tasks that it queues. More wait for room",
+         weft_parse_count, &settings->pool.queue_limit},
         {"hugepages", "MODE", "auto",
          "For drivers' buffers: on, off, or auto: if there are enough",
          parse_hugepages, &settings->hugepages},

@@ -3,6 +3,7 @@
 
 #include <sched.h>
 #include <weft/overload.h>
+#include <weft/pool.h>
 
 #include "base/pages.h"
 #include "runtime/addresses.h"
@@ -22,6 +23,7 @@ struct settings {
     weft_time slice;
     weft_time stall;
     weft_limits limits;
+    weft_pool_config pool;
     enum hugepages hugepages;
     bool freelists;
 
