@@ -133,15 +133,14 @@ static int server_start(weft_server **out, const char *address, weft_handler *ha
         (weft_server){.home = net, .handler = handler, .udp_handler = udp_handler, .arg = arg};
     list_init(&server->waiter);
     list_append(&net->servers, &server->link);
+    net->servers_starting++;
 
     int error =
         bound_reserve(&server->bound, net, address, handler ? SOCK_STREAM : SOCK_DGRAM, true);
 
-    if (!error) {
-        net->servers_starting++;
+    if (!error)
         error = call_on_all_shielded(open_shard, server);
-        net->servers_starting--;
-    }
+    net->servers_starting--;
     if (error) {
         server->cancelled = true;
         server_close(server);
