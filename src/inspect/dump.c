@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #include <weft/dump.h>
+#include <weft/pool.h>
 
 #include "inspect/stall.h"
 #include "inspect/unwinder.h"
@@ -248,7 +249,7 @@ int weft_dump_fibers(FILE *out)
     if (!result && count > 1)
         weft_call_on_all(copy_other_reactor, dump, &result, weft_after(ANSWER_TIME));
 
-    const int error = result ? result : write_dump(dump);
+    const int error = result ? result : weft_offload(write_dump, dump, &result, WEFT_FOREVER);
 
     dump_free(dump);
     return error ? error : result;
