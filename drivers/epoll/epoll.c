@@ -61,7 +61,19 @@ static int subscribe(struct epoll_driver *driver, struct watch *watch, uint32_t 
 
 static int watch(struct stream_driver *stream, struct watch *watch)
 {
-    return subscribe(driver_of(stream), watch, EPOLLIN);
+    if (!watch->poll_events)
+        return subscribe(driver_of(stream), watch, EPOLLIN);
+
+    /* epoll takes each descriptor once, and the program may close its own at any time. */
+    watch->fd = fcntl(watch->fd, F_DUPFD_CLOEXEC, 0);
+    if (watch->fd < 0)
+        return -errno;
+
+    const int error = subscribe(driver_of(stream), watch, watch->poll_events);
+
+    if (error)
+        close(watch->fd);
+    return error;
 }
 
 /* Closing alone would not do: a forked child may hold the socket open, and events keep coming. */
@@ -70,6 +82,8 @@ static void unwatch(struct stream_driver *stream, struct watch *watch)
     struct epoll_driver *driver = driver_of(stream);
 
     epoll_ctl(driver->fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    if (watch->poll_events)
+        close(watch->fd);
     for (int i = 0; i < driver->event_count; i++)
         if (driver->events[i].data.ptr == watch)
             driver->events[i].data.ptr = NULL;

@@ -101,6 +101,7 @@ bool kernel_finish_connect(struct kernel_conn *conn);
 void kernel_sent(struct kernel_conn *conn, size_t size);
 
 void kernel_close(struct kernel_conn *conn, bool reset);
+ssize_t kernel_send_file(weft_conn *conn, int fd, int64_t offset, size_t size);
 size_t kernel_undelivered(weft_conn *conn);
 int kernel_keep_alive(weft_conn *conn, struct keep_alive setting);
 int kernel_user_timeout(weft_conn *conn, uint32_t timeout_ms);
@@ -155,7 +156,8 @@ void kernel_udp_flush(struct kernel_driver *driver);
     .bind = kernel_bind, .unbind = kernel_unbind, .close_port = kernel_close_port,                 \
     .keep_alive = kernel_keep_alive, .user_timeout = kernel_user_timeout,                          \
     .undelivered = kernel_undelivered, .address = kernel_address, .udp_open = kernel_udp_open,     \
-    .udp_receive = kernel_udp_receive, .udp_send = kernel_udp_send, .udp_drops = kernel_udp_drops
+    .udp_receive = kernel_udp_receive, .udp_send = kernel_udp_send, .udp_drops = kernel_udp_drops, \
+    .send_file = kernel_send_file
 
 /* The drivers. Each adds itself to `net`, which destroys it. */
 int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);

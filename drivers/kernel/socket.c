@@ -1,7 +1,9 @@
 /* The system calls on a connection's socket that are the same under both drivers. */
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "kernel/kernel.h"
@@ -77,6 +79,27 @@ void kernel_sent(struct kernel_conn *conn, size_t size)
         !(base->closed && base->input_ended))
         shutdown(conn->fd, SHUT_WR);
     conn_sent(base);
+}
+
+/* sendfile has no MSG_NOSIGNAL, and what the program does with SIGPIPE is not for Weft to change.
+ */
+ssize_t kernel_send_file(weft_conn *conn, int fd, int64_t offset, size_t size)
+{
+    sigset_t broken_pipe;
+    sigset_t before;
+
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+
+    const ssize_t sent =
+        sendfile(container_of(conn, struct kernel_conn, conn)->fd, fd, &(off_t){offset}, size);
+    const ssize_t result = sent >= 0 ? sent : errno == EAGAIN ? 0 : -errno;
+
+    if (sent != (ssize_t)size)
+        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return result;
 }
 
 void socket_reset(int fd)

@@ -1,6 +1,8 @@
 /* The ring: setting it up, submitting, reaping and sleeping. */
 #include "uring/uring.h"
 
+#include "base/thread.h"
+
 enum {
     SUBMISSION_ENTRIES = 512,
     /* A receive takes a buffer. The rest leaves room for a send's completion beside each. */
@@ -194,9 +196,17 @@ static void destroy(struct stream_driver *stream)
 }
 
 static const struct stream_ops ops = {
-    KERNEL_SHARED_OPS,      .watch = uring_watch,     .unwatch = uring_unwatch,
-    .listen = uring_listen, .connect = uring_connect, .send = uring_send,
-    .resume = uring_resume, .close = uring_close,     .destroy = destroy,
+    KERNEL_SHARED_OPS,
+    .watch = uring_watch,
+    .unwatch = uring_unwatch,
+    .listen = uring_listen,
+    .connect = uring_connect,
+    .send = uring_send,
+    .resume = uring_resume,
+    .close = uring_close,
+    .destroy = destroy,
+    .begin_file_call = uring_begin_file_call,
+    .withdraw_file_call = uring_withdraw_file_call,
 };
 
 static int refused(int error, struct problem *problem)
@@ -275,6 +285,8 @@ int uring_driver_open(struct net *net, struct kernel_config *config, struct prob
     driver->ring_open = true;
     driver->buffer_ring = (struct io_uring_buf_ring *)driver->buffer_ring_memory.base;
     io_uring_register_ring_fd(&driver->ring); /* saves a look-up on each entry, where it works */
+    /* The kernel's threads for file calls keep off the reactors' CPUs, as a pool's do. */
+    io_uring_register_iowq_aff(&driver->ring, sizeof(cpu_set_t), thread_aside_cpus());
 
     driver->messages = calloc(SUBMISSION_ENTRIES, sizeof *driver->messages);
     if (!driver->messages || kernel_watch_doorbell(&driver->kernel) < 0)

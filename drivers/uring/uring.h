@@ -79,6 +79,11 @@ void uring_send(weft_conn *conn);
 void uring_resume(weft_conn *conn);
 void uring_close(weft_conn *conn, bool reset);
 
+/* uring_file.c */
+
+int uring_begin_file_call(struct stream_driver *stream, struct file_call *call);
+void uring_withdraw_file_call(struct stream_driver *stream, struct file_call *call);
+
 /* uring_port.c */
 
 int uring_listen(struct stream_driver *stream, struct binding *binding, weft_listener *listener,

@@ -31,7 +31,8 @@ static void prepare_accept(struct operation *operation, struct io_uring_sqe *sqe
 {
     const struct uring_listener *port = container_of(operation, struct uring_listener, accept);
 
-    io_uring_prep_multishot_accept(sqe, port->kernel.base.fd, NULL, NULL, SOCK_CLOEXEC);
+    io_uring_prep_multishot_accept(sqe, port->kernel.base.fd, NULL, NULL,
+                                   SOCK_NONBLOCK | SOCK_CLOEXEC);
 }
 
 static void start_accepting(struct timer *retry)
@@ -89,8 +90,9 @@ int uring_listen(struct stream_driver *stream, struct binding *binding, weft_lis
 
 static void prepare_poll(struct operation *operation, struct io_uring_sqe *sqe)
 {
-    io_uring_prep_poll_multishot(sqe, container_of(operation, struct uring_watch, poll)->watch->fd,
-                                 POLLIN);
+    const struct watch *watch = container_of(operation, struct uring_watch, poll)->watch;
+
+    io_uring_prep_poll_multishot(sqe, watch->fd, watch->poll_events ? watch->poll_events : POLLIN);
 }
 
 static void complete_poll(struct operation *operation, int result, uint32_t flags)
@@ -128,5 +130,8 @@ void uring_unwatch(struct stream_driver *stream, struct watch *watch)
         return;
     watch->slot = NULL;
     slot->watch = NULL;
-    cancel_now(slot->driver, &slot->poll, slot);
+    if (!watch->poll_events)
+        cancel_now(slot->driver, &slot->poll, slot);
+    else if (!operation_cancel(slot->driver, &slot->poll))
+        free(slot);
 }

@@ -1,6 +1,6 @@
 /*
  * Addresses. As text they are `host:port`, `[v6]:port`, `:port` (every address) or `unix:PATH`,
- * where a host is a numeric address or `localhost`.
+ * where a host is a numeric address or a name.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ typedef union weft_address {
 
 #define WEFT_ADDRESS_TEXT_SIZE 72
 
-/* Parses an IP address and port. Returns 0 or -EINVAL. */
+/* Parses an IP address, or `localhost`, and a port. Returns 0 or -EINVAL. See also weft_resolve. */
 int weft_address_parse(weft_address *out, const char *text);
 
 /* Writes the form that weft_address_parse reads, and returns `text`. */

@@ -24,4 +24,7 @@ ssize_t weft_resolve(weft_address *out, size_t capacity, const char *address, we
 int weft_connect_any(weft_conn **out, const weft_address *addresses, size_t count,
                      weft_time deadline);
 
+/* strerror for a negative result, with better words for the two errors of a look-up. */
+const char *weft_strerror(int error);
+
 WEFT_END_API

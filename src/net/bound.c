@@ -1,6 +1,8 @@
 /* Choosing drivers, and reserving an address on them. */
 #include "net/bound.h"
 
+#include "net/resolve.h"
+
 unsigned route_to(struct net *net, const weft_address *address, enum path path)
 {
     struct stream_driver *bypass = net->drivers[BYPASS];
@@ -37,6 +39,10 @@ static const char *fix_for(int error)
                "CAP_NET_BIND_SERVICE";
     case -EADDRNOTAVAIL:
         return "use an address that this host has, or :port for all of them";
+    case -ENXIO:
+        return "check the name's spelling, /etc/hosts and /etc/resolv.conf";
+    case -EREMOTEIO:
+        return "check that the name servers in /etc/resolv.conf can be reached";
     case -EMFILE:
         return "raise the open-file limit (ulimit -n)";
     default:
@@ -48,21 +54,22 @@ int bind_failed(const struct bind_request *request, int error, struct problem *p
 {
     return problem_set(problem, error, fix_for(error), "cannot listen on %s (%s): %s",
                        request->text, request->type == SOCK_STREAM ? "stream" : "UDP",
-                       strerror(-error));
+                       weft_strerror(error));
 }
 
-static int reserve(struct bound *bound, struct net *net, struct bind_request *request,
-                   struct problem *problem)
+static int refuse(const struct bind_request *request, const char *expected, struct problem *problem)
 {
-    const char *expected = endpoint_parse(&request->endpoint, request->text);
+    return problem_set(problem, -EINVAL, NULL, "cannot listen on '%s': expected %s", request->text,
+                       expected);
+}
 
-    if (!expected && request->type == SOCK_DGRAM && request->endpoint.ip.any.sa_family == AF_UNIX)
-        expected = "an IP address for UDP";
-    if (!expected && address_is_group(&request->endpoint.ip))
-        expected = "an address of this host; for a group, open :0 and call weft_udp_join";
-    if (expected)
-        return problem_set(problem, -EINVAL, NULL, "cannot listen on '%s': expected %s",
-                           request->text, expected);
+static int reserve_address(struct bound *bound, struct net *net, struct bind_request *request,
+                           struct problem *problem)
+{
+    if (address_is_group(&request->endpoint.ip))
+        return refuse(request,
+                      "an address of this host; for a group, open :0 and call weft_udp_join",
+                      problem);
     bound->both_families = request->endpoint.wildcard;
     for (unsigned kind = 0; kind < DRIVER_KINDS; kind++) {
         struct stream_driver *driver = net->drivers[kind];
@@ -83,6 +90,45 @@ static int reserve(struct bound *bound, struct net *net, struct bind_request *re
         request->endpoint.ip = bound->address = bound->bindings[kind]->address;
     }
     return 0;
+}
+
+/* Takes the first of the name's addresses that this host has. IPv4 goes first: more clients have
+ * it. */
+static int reserve_name(struct bound *bound, struct net *net, struct bind_request *request,
+                        struct problem *problem)
+{
+    static const sa_family_t families[] = {AF_INET, AF_INET6};
+    weft_address found[WEFT_RESOLVE_MAX];
+    const ssize_t count =
+        endpoint_resolve(&request->endpoint, found, COUNT_OF(found), WEFT_FOREVER);
+    int error = -EADDRNOTAVAIL;
+
+    if (count < 0)
+        return bind_failed(request, (int)count, problem);
+    for (size_t family = 0; family < COUNT_OF(families); family++) {
+        for (ssize_t i = 0; i < count && error == -EADDRNOTAVAIL; i++) {
+            if (found[i].any.sa_family != families[family])
+                continue;
+            bound_release(bound, net);
+            request->endpoint.ip = found[i];
+            error = reserve_address(bound, net, request, problem);
+        }
+    }
+    return error;
+}
+
+static int reserve(struct bound *bound, struct net *net, struct bind_request *request,
+                   struct problem *problem)
+{
+    const char *expected = endpoint_parse(&request->endpoint, request->text);
+
+    if (!expected && request->type == SOCK_DGRAM && request->endpoint.ip.any.sa_family == AF_UNIX)
+        expected = "an IP address for UDP";
+    if (expected)
+        return refuse(request, expected, problem);
+    if (endpoint_needs_lookup(&request->endpoint))
+        return reserve_name(bound, net, request, problem);
+    return reserve_address(bound, net, request, problem);
 }
 
 int bound_reserve(struct bound *bound, struct net *net, const char *address, int type,

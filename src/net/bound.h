@@ -13,7 +13,7 @@ struct bound {
 /* KERNEL or BYPASS. */
 unsigned route_to(struct net *net, const weft_address *address, enum path path);
 
-/* Logs why if it fails. */
+/* Waits if the host is a name. Logs why if it fails. */
 int bound_reserve(struct bound *bound, struct net *net, const char *address, int type,
                   bool every_reactor);
 

@@ -1,4 +1,4 @@
-/* Making a connection, what its driver reports, and its small accessors. */
+/* A new connection, what its driver reports, and its small accessors. */
 #include "fiber/wait.h"
 #include "net/listener.h"
 
@@ -125,66 +125,6 @@ void conn_send_failed(weft_conn *conn, int error)
 size_t conn_backlog(weft_conn *conn)
 {
     return conn->detached ? 0 : conn_unsent(conn) + conn->driver->ops->undelivered(conn);
-}
-
-/* A Unix socket whose backlog is full refuses at once, and nothing says when it has room. */
-static int begin_connect(struct stream_driver *driver, const struct endpoint *to, weft_conn **out,
-                         weft_time deadline)
-{
-    int error;
-
-    while ((error = driver->ops->connect(driver, to, out)) == -EAGAIN) {
-        if (weft_now() >= deadline)
-            return -ETIMEDOUT;
-        if (weft_sleep(WEFT_MILLISECOND) < 0)
-            return -ECANCELED;
-    }
-    return error;
-}
-
-static int connect_to(struct net *net, const struct endpoint *to, weft_conn **out,
-                      weft_time deadline)
-{
-    struct stream_driver *driver = net->drivers[route_to(net, &to->ip, to->path)];
-    weft_conn *conn;
-    int error = driver ? begin_connect(driver, to, &conn, deadline) : -ENETUNREACH;
-
-    if (error)
-        return error;
-    conn->references++;
-    conn->connecting = true;
-    list_append(&net->conns, &conn->link);
-    error = wait_on(net->scheduler, "a handshake", &conn->writers, deadline);
-    if (conn->connecting) {
-        error = error ? error : conn->error;
-        conn_release(conn, true);
-        return error;
-    }
-    net->scheduler->counters.connected++;
-    *out = conn;
-    return 0;
-}
-
-int weft_connect(weft_conn **out, const char *address, weft_time deadline)
-{
-    struct endpoint to;
-
-    if (endpoint_parse(&to, address))
-        return -EINVAL;
-    if (to.wildcard)
-        to.ip.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    return connect_to(reactor_for(__func__)->net, &to, out, deadline);
-}
-
-int weft_connect_to(weft_conn **out, const weft_address *address, weft_time deadline)
-{
-    struct endpoint to;
-
-    if (address->any.sa_family != AF_INET && address->any.sa_family != AF_INET6)
-        return -EAFNOSUPPORT;
-    to.ip = *address;
-    to.path = PATH_BY_ROUTE;
-    return connect_to(reactor_for(__func__)->net, &to, out, deadline);
 }
 
 /* Why the driver cannot be asked about it, or 0. */

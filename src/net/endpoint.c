@@ -41,6 +41,45 @@ static const char *parse_v6(weft_address *address, const char *host)
     return NULL;
 }
 
+/* RFC 1123, and the underscore that real names have. A number at the end is a mistyped address. */
+static bool is_name(const char *host)
+{
+    enum { LONGEST_LABEL = 63 };
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyz0123456789-_";
+    const size_t size = strlen(host);
+
+    if (size - (host[size - 1] == '.') > HOST_NAME_SIZE - sizeof "." ||
+        inet_aton(host, &(struct in_addr){0}))
+        return false;
+    for (const char *label = host;; label++) {
+        const size_t length = strspn(label, allowed);
+        const bool is_number = length == strspn(label, "0123456789");
+
+        label += length;
+        if (length == 0 || length > LONGEST_LABEL || (*label != '.' && *label != '\0'))
+            return false;
+        if (*label == '\0' || label[1] == '\0')
+            return !is_number;
+    }
+}
+
+bool endpoint_needs_lookup(const struct endpoint *endpoint)
+{
+    return endpoint->name[0] != '\0' && strcmp(endpoint->name, "localhost") != 0;
+}
+
+static const char *parse_name(struct endpoint *endpoint, char *host)
+{
+    for (char *at = host; *at; at++)
+        *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+    if (!is_name(host))
+        return "an IP address, or a host name in ASCII, before the port";
+    memcpy(endpoint->name, host, strlen(host));
+    if (!endpoint_needs_lookup(endpoint))
+        endpoint->ip.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    return NULL;
+}
+
 static const char *parse_host(struct endpoint *endpoint, char *host)
 {
     const size_t size = strlen(host);
@@ -53,16 +92,14 @@ static const char *parse_host(struct endpoint *endpoint, char *host)
         return address_forms;
     endpoint->ip = address_v4(INADDR_ANY, 0);
     endpoint->wildcard = size == 0;
-    if (strcasecmp(host, "localhost") == 0)
-        endpoint->ip.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    else if (size > 0 && inet_pton(AF_INET, host, &endpoint->ip.v4.sin_addr) != 1)
-        return "a numeric address or localhost before the port";
-    return NULL;
+    if (size == 0 || inet_pton(AF_INET, host, &endpoint->ip.v4.sin_addr) == 1)
+        return NULL;
+    return parse_name(endpoint, host);
 }
 
 const char *endpoint_parse(struct endpoint *endpoint, const char *text)
 {
-    char copy[256];
+    char copy[2 * HOST_NAME_SIZE];
     char *at = copy;
 
     memset(endpoint, 0, sizeof *endpoint);
@@ -140,7 +177,8 @@ int weft_address_parse(weft_address *out, const char *text)
 {
     struct endpoint endpoint;
 
-    if (endpoint_parse(&endpoint, text) || endpoint.ip.any.sa_family == AF_UNIX)
+    if (endpoint_parse(&endpoint, text) || endpoint.ip.any.sa_family == AF_UNIX ||
+        endpoint_needs_lookup(&endpoint))
         return -EINVAL;
     *out = endpoint.ip;
     return 0;

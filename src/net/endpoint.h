@@ -7,6 +7,8 @@
 /* Which driver was asked for, by a `kernel:` or `bypass:` prefix. */
 enum path { PATH_BY_ROUTE, PATH_KERNEL, PATH_BYPASS };
 
+enum { HOST_NAME_SIZE = 253 + sizeof "." }; /* RFC 1035, section 2.3.4 */
+
 struct endpoint {
     union {
         weft_address ip;
@@ -14,10 +16,15 @@ struct endpoint {
     };
     bool wildcard; /* `:port`: both families, held as 0.0.0.0 */
     enum path path;
+    /* In lower case, or empty. With one, `ip` has only the port, but for `localhost`'s 127.0.0.1.
+     */
+    char name[HOST_NAME_SIZE];
 };
 
 /* Returns NULL, or what was expected instead. */
 const char *endpoint_parse(struct endpoint *endpoint, const char *text);
+
+bool endpoint_needs_lookup(const struct endpoint *endpoint);
 
 socklen_t address_size(const struct sockaddr *address);
 bool address_is_wildcard(const weft_address *address);

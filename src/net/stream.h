@@ -10,6 +10,7 @@
 
 #include "net/conn.h"
 #include "net/endpoint.h"
+#include "net/file_call.h"
 #include "net/membership.h"
 
 struct stream_driver {
@@ -60,6 +61,8 @@ struct group_ops {
 struct watch {
     int fd;
     void (*ready)(struct watch *watch, uint32_t events);
+    /* Not 0 for a descriptor of the program's, which others may watch too: what to hear of. */
+    uint32_t poll_events;
     void *slot; /* the driver's */
 };
 
@@ -72,10 +75,16 @@ struct keep_alive {
 
 struct stream_ops {
     /*
-     * Kernel only. After unwatch, `ready` is not called, and a close releases the socket at once.
+     * Kernel only. After unwatch, `ready` is not called, and a close releases the socket at once,
+     * or with `poll_events` by the end of the turn.
      */
     int (*watch)(struct stream_driver *driver, struct watch *watch);
     void (*unwatch)(struct stream_driver *driver, struct watch *watch);
+
+    /* Only with a ring. A call that is withdrawn still ends, with -ECANCELED if it had not begun.
+     */
+    int (*begin_file_call)(struct stream_driver *driver, struct file_call *call);
+    void (*withdraw_file_call)(struct stream_driver *driver, struct file_call *call);
 
     /*
      * Bypass only: whether the address is one of the driver's own, and whether it has a route
@@ -101,6 +110,11 @@ struct stream_ops {
      * each step with conn_sent. Until the last step, it is called again only for the FIN.
      */
     void (*send)(weft_conn *conn);
+    /*
+     * Kernel only. Sends what the socket has room for, now and uncopied, and returns the count.
+     * Precondition: conn->output is empty, and the bytes are cached.
+     */
+    ssize_t (*send_file)(weft_conn *conn, int fd, int64_t offset, size_t size);
     /* A driver stops receiving at CONN_INPUT_LIMIT. This says that half of that is free again. */
     void (*resume)(weft_conn *conn);
     /* The last call. Unless `reset`, all has been sent, and is still to be delivered. */

@@ -1,0 +1,35 @@
+/* An open file. It is read-only once made, so any thread may use it. */
+#pragma once
+
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <weft/file.h>
+
+#include "net/file_call.h"
+
+struct weft_file {
+    int fd;
+    int flags;
+    bool is_local; /* known to be on a file system that asks no server in order to open or close */
+};
+
+static inline int result_or_errno(long result)
+{
+    return result < 0 ? -errno : (int)result;
+}
+
+static inline int open_with(int directory, const char *path, const struct open_how *how)
+{
+    return result_or_errno(syscall(SYS_openat2, directory, path, how, sizeof *how));
+}
+
+/* Reads what needs no waiting. Returns -EAGAIN if nothing is cached, or -EOPNOTSUPP for "unknown".
+ */
+ssize_t file_read_cached(const weft_file *file, void *buf, size_t size, int64_t offset);
+
+/* Makes the call where it holds up no reactor, and returns its result. */
+int file_call_make(struct file_call *call, weft_time deadline);
+
+/* The same for a function that only a thread can run. */
+int file_call_on_thread(int (*function)(void *), void *argument, weft_time deadline);
