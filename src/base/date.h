@@ -9,6 +9,7 @@ enum { DATE_SIZE = sizeof "Sun, 06 Nov 1994 08:49:37 GMT" - 1 };
 struct date_cache {
     weft_time expires;
     weft_time clock_zero; /* if simulated, the time of day when the clock read 0 */
+    uint64_t seconds;     /* since 1970, of `text` */
     char text[DATE_SIZE + 1];
 };
 
