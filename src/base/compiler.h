@@ -35,6 +35,16 @@ HOT_PATH void prefetch_range(const void *start, size_t size)
         __builtin_prefetch((const void *)((uintptr_t)start + MIN(at, size - 1))); /* NOLINT */
 }
 
+/* For a loop that waits for another core. */
+static inline void cpu_relax(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb");
+#endif
+}
+
 #if defined(__has_feature)
 #define COMPILER_HAS(feature) __has_feature(feature)
 #else

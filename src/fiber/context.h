@@ -27,8 +27,9 @@ struct context {
  */
 void *context_frame(void *stack_top, void (*entry)(void *), void *argument);
 
-/* Saves the callee-saved registers and the floating-point modes, and loads those at `to`. */
-void context_jump(void **from, void *to);
+/* Saves the callee-saved registers and the floating-point modes, and loads those at `to`, where the
+ * call returns `result`. */
+int context_jump(void **from, void *to, int result);
 
 #if WITH_ASAN
 
@@ -50,14 +51,16 @@ static inline void context_arrive(struct context *context, void *fake_stack)
     __sanitizer_finish_switch_fiber(fake_stack, &previous->stack_bottom, &previous->stack_size);
 }
 
-static inline void context_switch(struct context *from, struct context *to, bool for_good)
+static inline int context_switch(struct context *from, struct context *to, int result,
+                                 bool for_good)
 {
     void *fake_stack = NULL;
 
     to->resumed_from = from;
     __sanitizer_start_switch_fiber(for_good ? NULL : &fake_stack, to->stack_bottom, to->stack_size);
-    context_jump(&from->saved, to->saved);
+    result = context_jump(&from->saved, to->saved, result);
     context_arrive(from, fake_stack);
+    return result;
 }
 
 #elif WITH_TSAN
@@ -74,15 +77,17 @@ static inline void context_arrive(struct context *context, void *fake_stack)
         __tsan_destroy_fiber(context->ended);
 }
 
-static inline void context_switch(struct context *from, struct context *to, bool for_good)
+static inline int context_switch(struct context *from, struct context *to, int result,
+                                 bool for_good)
 {
     void *const saved = to->saved;
 
     from->shadow = __tsan_get_current_fiber();
     to->ended = for_good ? from->shadow : NULL;
     __tsan_switch_to_fiber(to->shadow, 0);
-    context_jump(&from->saved, saved);
+    result = context_jump(&from->saved, saved, result);
     context_arrive(from, NULL);
+    return result;
 }
 
 #else
@@ -97,9 +102,10 @@ static inline void context_arrive(struct context *context, void *fake_stack)
 {
 }
 
-static inline void context_switch(struct context *from, struct context *to, bool for_good)
+static inline int context_switch(struct context *from, struct context *to, int result,
+                                 bool for_good)
 {
-    context_jump(&from->saved, to->saved);
+    return context_jump(&from->saved, to->saved, result);
 }
 
 #endif

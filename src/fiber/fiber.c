@@ -73,6 +73,8 @@ HOT_PATH struct weft_fiber *create(struct scheduler *scheduler, struct stack_poo
     fiber->queue = scheduler->running->queue;
     fiber->scheduler = scheduler;
     fiber->clauses = NULL;
+    fiber->waits_for = NULL;
+    fiber->wake_result = fiber->saved_errno = 0;
     fiber->state = FIBER_RUNNABLE;
     fiber->callback_depth = 0;
     fiber->cancelled = scheduler->cancelling;
@@ -209,8 +211,12 @@ void weft_cancel(weft_fiber *fiber)
 {
     fiber_check_owner(fiber, __func__);
     fiber->cancelled = true;
-    if (fiber->state == FIBER_PARKED && !fiber->shielded)
+    if (fiber->shielded)
+        return;
+    if (fiber->state == FIBER_PARKED)
         wait_finish(fiber, -ECANCELED);
+    else if (!fiber->waits_for)
+        fiber->wake_result = -ECANCELED;
 }
 
 weft_fiber *weft_self(void)

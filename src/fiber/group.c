@@ -70,7 +70,7 @@ int weft_group_enter(const weft_group *group)
             scheduler_make_way(scheduler);
         self->queue = queue;
         scheduler_make_ready(scheduler, self);
-        switch_away(scheduler, false);
+        switch_to(scheduler, &scheduler->loop, false);
     }
     return fiber_status(self);
 }

@@ -39,23 +39,28 @@ HOT_PATH struct weft_fiber *take_turn(struct scheduler *scheduler)
     return container_of(first, struct weft_fiber, turn);
 }
 
-HOT_PATH void switch_to(struct scheduler *scheduler, struct weft_fiber *next, bool for_good)
+/*
+ * Returns the caller's `wake_result`. Nothing is left to do after the switch, so it can be a tail
+ * call, which then goes straight back to the program.
+ */
+HOT_PATH int switch_to(struct scheduler *scheduler, struct weft_fiber *next, bool for_good)
 {
     struct weft_fiber *self = scheduler->running;
     int *const thread_errno = scheduler->thread_errno;
-    const int own_errno = *thread_errno;
 
-    if (unlikely(next == self))
-        return;
+    self->saved_errno = *thread_errno;
+    *thread_errno = next->saved_errno;
     scheduler->running = next;
-    context_switch(&self->context, &next->context, for_good);
-    *thread_errno = own_errno;
+    return context_switch(&self->context, &next->context, next->wake_result, for_good);
 }
 
-/* Runs other fibers until the caller is made ready, or for good. */
-HOT_PATH void switch_away(struct scheduler *scheduler, bool for_good)
+/* switch_away, after a slice_check. */
+int switch_away_slowly(struct scheduler *scheduler, bool for_good);
+
+/* Runs other fibers until the caller is made ready, or for good. Precondition: it is not next. */
+HOT_PATH int switch_away(struct scheduler *scheduler, bool for_good)
 {
     if (slice_count_call(scheduler))
-        slice_check(scheduler);
-    switch_to(scheduler, take_turn(scheduler), for_good);
+        return switch_away_slowly(scheduler, for_good);
+    return switch_to(scheduler, take_turn(scheduler), for_good);
 }

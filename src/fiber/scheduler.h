@@ -29,9 +29,11 @@ struct weft_fiber {
     struct run_queue *queue;
     struct scheduler *scheduler;
     struct clause *clauses; /* what it waits for */
-    const char *waits_for;
+    const char
+        *waits_for;  /* or last did; NULL in a yield, whose result a cancel can still change */
     weft_time since; /* when it parked, or became runnable */
     int wake_result;
+    int saved_errno;
     enum fiber_state state;
     uint32_t callback_depth; /* of code that must not wait */
     bool cancelled;

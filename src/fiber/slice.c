@@ -31,6 +31,12 @@ void slice_check(struct scheduler *scheduler)
         scheduler_end_turns(scheduler);
 }
 
+int switch_away_slowly(struct scheduler *scheduler, bool for_good)
+{
+    slice_check(scheduler);
+    return switch_to(scheduler, take_turn(scheduler), for_good);
+}
+
 void slice_yield_if_over(struct scheduler *scheduler)
 {
     struct weft_fiber *self = scheduler->running;
@@ -65,17 +71,46 @@ int weft_checkpoint(void)
     return fiber_status(scheduler->running);
 }
 
+SLOW_PATH static int yield_slowly(struct scheduler *scheduler, struct weft_fiber *self)
+{
+    slice_check(scheduler);
+
+    /* With nobody else to run, it can only be waiting for the loop. */
+    struct weft_fiber *next = take_turn(scheduler);
+
+    scheduler_make_ready(scheduler, self);
+    switch_to(scheduler, next, false);
+    return fiber_status(self);
+}
+
 int weft_yield(void)
 {
     struct weft_fiber *self = fiber_for(__func__);
     struct scheduler *scheduler = current_scheduler;
+    struct list *turns = scheduler->turns;
+    struct list *first = turns->next;
+    struct list *last = turns->prev;
+    struct list *second = first->next;
 
-    /* With nobody else to run, it can only be waiting for the loop. */
-    if (list_empty(scheduler->turns))
-        scheduler_end_turns(scheduler);
-    scheduler_make_ready(scheduler, self);
-    switch_away(scheduler, false);
-    return fiber_status(self);
+    if (slice_count_call(scheduler) ||
+        unlikely(first == turns || turns != &self->queue->fibers || self->cancelled))
+        return yield_slowly(scheduler, self);
+
+    /* Taking the first and adding the caller, in one step, so that no load waits for a store. */
+    if (first == last) {
+        self->turn = (struct list){turns, turns};
+        turns->next = &self->turn;
+    } else {
+        self->turn = (struct list){turns, last};
+        turns->next = second;
+        second->prev = turns;
+        last->next = &self->turn;
+    }
+    turns->prev = &self->turn;
+    self->since = scheduler->now;
+    self->waits_for = NULL;
+    self->wake_result = 0;
+    return switch_to(scheduler, container_of(first, struct weft_fiber, turn), false);
 }
 
 int weft_yield_to(weft_fiber *fiber)
@@ -86,6 +121,8 @@ int weft_yield_to(weft_fiber *fiber)
     fiber_check_owner(fiber, __func__);
     if (fiber->state != FIBER_RUNNABLE)
         return -EAGAIN;
+    if (fiber == self)
+        return fiber_status(self);
     scheduler_make_ready(scheduler, self);
     if (slice_count_call(scheduler))
         slice_check(scheduler);

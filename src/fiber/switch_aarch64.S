@@ -31,7 +31,7 @@
     \operation d14, d15, [sp, #144]
     .endm
 
-/* void context_jump(void **from, void *to). The stacks have one layout, so one CFI serves. */
+/* int context_jump(void **from, void *to, int result). The stacks have one layout, so one CFI serves. */
 function context_jump
     sub sp, sp, #176
     .cfi_adjust_cfa_offset 176
@@ -54,6 +54,7 @@ function context_jump
     .cfi_adjust_cfa_offset -176
     .cfi_restore x29
     .cfi_restore x30
+    mov w0, w2
     ret
 end context_jump
 

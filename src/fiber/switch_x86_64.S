@@ -18,7 +18,7 @@
     .size \name, . - \name
     .endm
 
-/* void context_jump(void **from, void *to). The stacks have one layout, so one CFI serves. */
+/* int context_jump(void **from, void *to, int result). The stacks have one layout, so one CFI serves. */
 function context_jump
     .irp register, rbp, rbx, r12, r13, r14, r15
     push %\register
@@ -29,6 +29,7 @@ function context_jump
     .cfi_adjust_cfa_offset 8
     stmxcsr (%rsp)
     fnstcw 4(%rsp)
+    mov 56(%rsp), %r8
     mov (%rsp), %eax
     movzwl 4(%rsp), %ecx
     mov %rsp, (%rdi)
@@ -39,9 +40,8 @@ function context_jump
     xor 4(%rsp), %cx
     and $~0x3f, %eax
     or %ecx, %eax
-    jz 1f
-    ldmxcsr (%rsp)
-    fldcw 4(%rsp)
+    jnz 3f
+    .cfi_remember_state
 1:  add $8, %rsp
     .cfi_adjust_cfa_offset -8
     .irp register, r15, r14, r13, r12, rbx, rbp
@@ -49,7 +49,21 @@ function context_jump
     .cfi_adjust_cfa_offset -8
     .cfi_restore \register
     .endr
+    mov %edx, %eax
+
+    /* `ret` is predicted to go where this call came from. Elsewhere, a jump has a chance. */
+    cmp (%rsp), %r8
+    jne 2f
     ret
+2:  pop %rcx
+    .cfi_adjust_cfa_offset -8
+    .cfi_register rip, rcx
+    jmp *%rcx
+
+    .cfi_restore_state
+3:  ldmxcsr (%rsp)
+    fldcw 4(%rsp)
+    jmp 1b
 end context_jump
 
 /* void *context_frame(void *stack_top, void (*entry)(void *), void *argument) */

@@ -3,13 +3,6 @@
 
 #include "fiber/internal.h"
 
-static inline void withdraw_clauses(struct weft_fiber *fiber)
-{
-    for (struct clause *clause = fiber->clauses; clause; clause = clause->sibling)
-        list_remove(&clause->link);
-    fiber->clauses = NULL;
-}
-
 /* A callback may try a call with a deadline that has passed, and no other. */
 SLOW_PATH static int refuse_to_park(struct weft_fiber *self, const char *what, weft_time deadline)
 {
@@ -33,17 +26,12 @@ int wait_park(struct scheduler *scheduler, const char *what, weft_time deadline)
     self->state = FIBER_PARKED;
     self->waits_for = what;
     self->since = scheduler->now;
-    switch_away(scheduler, false);
-    return self->wake_result;
+    return switch_away(scheduler, false);
 }
 
 void wait_finish(struct weft_fiber *fiber, int result)
 {
-    withdraw_clauses(fiber);
-    timer_pause(&fiber->timeout);
-    fiber->wake_result = result;
-    fiber->state = FIBER_RUNNABLE;
-    scheduler_make_ready(fiber->scheduler, fiber);
+    wait_end(fiber, result);
 }
 
 void wait_time_out(struct timer *timeout)

@@ -32,7 +32,24 @@ static inline void wait_add(struct scheduler *scheduler, struct clause *clause, 
  */
 int wait_park(struct scheduler *scheduler, const char *what, weft_time deadline);
 
+static inline void withdraw_clauses(struct weft_fiber *fiber)
+{
+    for (struct clause *clause = fiber->clauses; clause; clause = clause->sibling)
+        list_remove(&clause->link);
+    fiber->clauses = NULL;
+}
+
 /* Ends a parked fiber's wait. */
+HOT_PATH void wait_end(struct weft_fiber *fiber, int result)
+{
+    withdraw_clauses(fiber);
+    timer_pause(&fiber->timeout);
+    fiber->wake_result = result;
+    fiber->state = FIBER_RUNNABLE;
+    scheduler_make_ready(fiber->scheduler, fiber);
+}
+
+/* The same, out of line. */
 void wait_finish(struct weft_fiber *fiber, int result);
 
 void wait_time_out(struct timer *timeout);

@@ -114,15 +114,15 @@ static int await_any(const struct selection *selection, weft_time deadline)
 {
     struct scheduler *scheduler = &selection->reactor->scheduler;
     struct decision decision;
-    struct clause decided;
+
     struct offer offers[WEFT_SELECT_MAX];
     struct clause clauses[WEFT_SELECT_MAX];
     size_t offer_count = 0;
     weft_time wake_at = deadline;
 
-    decision_init(&decision, selection->reactor);
-    wait_add(scheduler, &decided, &decision.waiter, 0);
-    for (size_t i = 0; i < selection->count; i++) {
+    decision_init(&decision, scheduler->running);
+    /* A callback is about to be refused, and could not wait to hear that an offer was taken. */
+    for (size_t i = 0; i < selection->count && !scheduler->running->callback_depth; i++) {
         const weft_case *one = &selection->cases[i];
 
         if (chan_of(one)) {

@@ -1,6 +1,7 @@
 /* Channels. An item for a fiber that waits is copied straight to or from that fiber's stack. */
 #include "reactor/chan.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,14 +19,27 @@ int weft_chan_new(weft_chan **out, size_t item_size, size_t capacity)
 
     if (!chan)
         return -ENOMEM;
-    *chan = (weft_chan){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
-                        .shared = reactor->group->count > 1,
-                        .item_size = item_size,
-                        .capacity = capacity};
+    *chan = (weft_chan){
+        .shared = reactor->group->count > 1, .item_size = item_size, .capacity = capacity};
     list_init(&chan->senders);
     list_init(&chan->receivers);
     *out = chan;
     return 0;
+}
+
+void chan_lock_slowly(weft_chan *chan)
+{
+    enum { LONGEST_PAUSE = 256 };
+
+    /* Backing off lets the holder go on with its cache line. At length it may have lost its CPU. */
+    for (unsigned pause = 4; atomic_load_explicit(&chan->locked, memory_order_relaxed) ||
+                             atomic_exchange_explicit(&chan->locked, true, memory_order_acquire);
+         pause = MIN(2 * pause, LONGEST_PAUSE)) {
+        for (unsigned i = 0; i < pause; i++)
+            cpu_relax();
+        if (pause == LONGEST_PAUSE)
+            sched_yield();
+    }
 }
 
 void weft_chan_free(weft_chan *chan)
@@ -54,62 +68,81 @@ static inline uint8_t *slot(weft_chan *chan, size_t offset)
            (index < chan->capacity ? index : index - chan->capacity) * chan->item_size;
 }
 
-static inline bool decide(struct decision *decision, int chosen)
+static inline bool decide(struct decision *decision, int chosen, bool contested)
 {
     int expected = UNDECIDED;
 
-    return atomic_compare_exchange_strong(&decision->chosen, &expected, chosen);
+    if (contested)
+        return atomic_compare_exchange_strong(&decision->chosen, &expected, chosen);
+    if (atomic_load_explicit(&decision->chosen, memory_order_relaxed) != expected)
+        return false;
+    atomic_store_explicit(&decision->chosen, chosen, memory_order_relaxed);
+    return true;
 }
 
 /* The oldest offer that still stands, now chosen, or NULL. */
-static inline struct offer *claim(struct list *offers)
+static inline struct offer *claim(const weft_chan *chan, struct list *offers)
 {
     while (!list_empty(offers)) {
         struct offer *offer = list_pop(offers, struct offer, link);
 
-        if (decide(offer->decision, offer->index))
+        if (decide(offer->decision, offer->index, chan->shared))
             return offer;
     }
     return NULL;
 }
 
-static void hear(struct message *message, struct reactor *reactor)
+/* The fiber cannot leave its wait before this, so if it is parked, that is where. */
+static inline void hear(struct decision *decision)
 {
-    struct decision *decision = container_of(message, struct decision, message);
-
     decision->heard = true;
-    wake_all(&decision->waiter);
+    if (likely(decision->fiber->state == FIBER_PARKED))
+        wait_end(decision->fiber, 0);
 }
 
-static inline void tell(struct decision *decision, int result)
+static void hear_from_afar(struct message *message, struct reactor *reactor)
 {
-    struct reactor *reactor = container_of(current_scheduler, struct reactor, scheduler);
+    hear(container_of(message, struct decision, message));
+}
 
+SLOW_PATH static void tell_afar(struct decision *decision)
+{
+    decision->message.deliver = hear_from_afar;
+    mailbox_send(reactor_for(__func__),
+                 container_of(decision->fiber->scheduler, struct reactor, scheduler)->id,
+                 &decision->message);
+}
+
+HOT_PATH void tell(struct decision *decision, int result)
+{
     decision->result = result;
-    decision->message.deliver = hear;
-    if (decision->reactor == reactor)
-        hear(&decision->message, reactor);
+    if (decision->fiber->scheduler == current_scheduler)
+        hear(decision);
     else
-        mailbox_send(reactor, decision->reactor->id, &decision->message);
+        tell_afar(decision);
 }
 
 int decision_settle(struct decision *decision)
 {
     if (likely(decision->heard))
         return atomic_load_explicit(&decision->chosen, memory_order_relaxed);
-    if (decide(decision, WITHDRAWN))
+    if (decide(decision, WITHDRAWN, true))
         return WITHDRAWN;
+
     /* Another reactor has just chosen, and its word is on the way. */
-    wait_shielded(&decision->reactor->scheduler, "a channel", &decision->waiter);
+    struct list nobody;
+
+    list_init(&nobody);
+    wait_shielded(current_scheduler, "a channel", &nobody);
     return decision->chosen;
 }
 
-int chan_try_send(weft_chan *chan, const void *item)
+HOT_PATH int try_send(weft_chan *chan, const void *item)
 {
     if (unlikely(chan->closed))
         return -EPIPE;
 
-    const struct offer *receiver = claim(&chan->receivers);
+    const struct offer *receiver = claim(chan, &chan->receivers);
 
     if (receiver) {
         copy_item(chan, receiver->item, item);
@@ -122,9 +155,9 @@ int chan_try_send(weft_chan *chan, const void *item)
     return 0;
 }
 
-int chan_try_recv(weft_chan *chan, void *item)
+HOT_PATH int try_recv(weft_chan *chan, void *item)
 {
-    const struct offer *sender = claim(&chan->senders);
+    const struct offer *sender = claim(chan, &chan->senders);
 
     if (chan->count > 0) {
         copy_item(chan, item, slot(chan, 0));
@@ -142,20 +175,36 @@ int chan_try_recv(weft_chan *chan, void *item)
     return 0;
 }
 
+int chan_try_send(weft_chan *chan, const void *item)
+{
+    return try_send(chan, item);
+}
+
+int chan_try_recv(weft_chan *chan, void *item)
+{
+    return try_recv(chan, item);
+}
+
 /* Under the lock, which it lets go. */
 static inline int wait_in(weft_chan *chan, struct list *offers, void *item, struct reactor *reactor,
                           weft_time deadline)
 {
     struct decision decision;
-    struct offer offer = {.decision = &decision, .item = item};
+    struct offer offer;
 
-    decision_init(&decision, reactor);
-    list_append(offers, &offer.link);
+    offer.decision = &decision;
+    offer.item = item;
+    offer.index = 0;
+    decision_init(&decision, reactor->scheduler.running);
+    list_init(&offer.link);
+    /* A callback is about to be refused, and could not wait to hear that its offer was taken. */
+    if (likely(!decision.fiber->callback_depth))
+        list_append(offers, &offer.link);
     chan_unlock(chan);
 
-    const int error = wait_on(&reactor->scheduler, "a channel", &decision.waiter, deadline);
+    const int error = wait_park(&reactor->scheduler, "a channel", deadline);
 
-    if (decision_settle(&decision) != WITHDRAWN)
+    if (likely(decision.heard) || decision_settle(&decision) != WITHDRAWN)
         return decision.result;
     chan_lock(chan);
     list_remove(&offer.link);
@@ -169,7 +218,7 @@ int weft_chan_send(weft_chan *chan, const void *item, weft_time deadline)
 
     chan_lock(chan);
 
-    const int result = chan_try_send(chan, item);
+    const int result = try_send(chan, item);
 
     if (result == -EAGAIN)
         return wait_in(chan, &chan->senders, (void *)item, reactor, deadline);
@@ -184,7 +233,7 @@ int weft_chan_recv(weft_chan *chan, void *item, weft_time deadline)
 
     chan_lock(chan);
 
-    const int result = chan_try_recv(chan, item);
+    const int result = try_recv(chan, item);
 
     if (result == -EAGAIN)
         return wait_in(chan, &chan->receivers, item, reactor, deadline);
@@ -199,7 +248,7 @@ void weft_chan_close(weft_chan *chan)
     chan_lock(chan);
     chan->closed = true;
     for (const struct offer *offer;
-         (offer = claim(&chan->receivers)) || (offer = claim(&chan->senders));)
+         (offer = claim(chan, &chan->receivers)) || (offer = claim(chan, &chan->senders));)
         tell(offer->decision, -EPIPE);
     chan_unlock(chan);
 }

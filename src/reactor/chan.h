@@ -4,14 +4,13 @@
  */
 #pragma once
 
-#include <pthread.h>
 #include <weft/chan.h>
 
 #include "fiber/wait.h"
 #include "reactor/reactor.h"
 
 struct weft_chan {
-    pthread_mutex_t lock;
+    _Atomic bool locked; /* for a few instructions, and a copy of one item */
     bool shared;
     bool closed;
     struct list senders;   /* offers, only while it is full */
@@ -30,8 +29,7 @@ struct decision {
     _Atomic int chosen; /* an offer's index, or one of the above. Whoever sets it has the say */
     int result;
     bool heard; /* the one who chose has finished with this record */
-    struct reactor *reactor;
-    struct list waiter;
+    struct weft_fiber *fiber;
     struct message message;
 };
 
@@ -42,28 +40,29 @@ struct offer {
     int index;
 };
 
+void chan_lock_slowly(weft_chan *chan);
+
 static inline void chan_lock(weft_chan *chan)
 {
-    if (chan->shared)
-        pthread_mutex_lock(&chan->lock);
+    if (chan->shared &&
+        unlikely(atomic_exchange_explicit(&chan->locked, true, memory_order_acquire)))
+        chan_lock_slowly(chan);
 }
 
 static inline void chan_unlock(weft_chan *chan)
 {
-    if (chan->shared)
-        pthread_mutex_unlock(&chan->lock);
+    atomic_store_explicit(&chan->locked, false, memory_order_release);
 }
 
 /* Under the lock. Each returns 0, -EPIPE, or -EAGAIN if it would have to wait. */
 int chan_try_send(weft_chan *chan, const void *item);
 int chan_try_recv(weft_chan *chan, void *item);
 
-static inline void decision_init(struct decision *decision, struct reactor *reactor)
+static inline void decision_init(struct decision *decision, struct weft_fiber *self)
 {
     atomic_init(&decision->chosen, UNDECIDED);
     decision->heard = false;
-    decision->reactor = reactor;
-    list_init(&decision->waiter);
+    decision->fiber = self;
 }
 
 /*
