@@ -27,6 +27,12 @@ int weft_serve_udp(const char *address, weft_udp_handler *handler, void *arg);
 int weft_idle(weft_conn *conn, weft_time deadline);
 
 /*
+ * Has the handler of an idle connection called soon, with no new input. It does nothing to one that
+ * is not idle, so a handler should look for its work after its last wait.
+ */
+void weft_wake(weft_conn *conn);
+
+/*
  * Serves a connection that the caller made or accepted: the handler is called soon, and may return
  * weft_idle. Returns 0, after which the handle is the runtime's, or -ENOMEM.
  */

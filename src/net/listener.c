@@ -66,6 +66,13 @@ int weft_idle(weft_conn *conn, weft_time deadline)
     return 0;
 }
 
+void weft_wake(weft_conn *conn)
+{
+    net_check_owner(conn->net, __func__);
+    if (conn->idle)
+        listener_schedule(conn);
+}
+
 static void adopt(weft_listener *listener, weft_conn *conn)
 {
     conn->listener = listener;

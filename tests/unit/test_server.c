@@ -101,6 +101,26 @@ TEST(a_connection_that_was_made_here_can_be_served_and_go_idle)
     assert_int_equal(destroyed, 1);
 }
 
+static int say_called(weft_conn *conn, void *arg)
+{
+    say(conn, "called");
+    weft_wake(conn);
+    return weft_idle(conn, WEFT_FOREVER);
+}
+
+TEST(waking_calls_an_idle_handler_once)
+{
+    const struct pair pair = pair_open();
+
+    assert_int_equal(weft_attend(pair.server, say_called, NULL), 0);
+    hear(pair.client, "called");
+    weft_wake(pair.server);
+    weft_wake(pair.server);
+    hear(pair.client, "called");
+    assert_int_equal(weft_read(pair.client, &(char){0}, 1, BRIEFLY), -ETIMEDOUT);
+    pair_abort(pair);
+}
+
 TEST(an_idle_connection_closes_at_its_deadline)
 {
     weft_server *server = serve(count_pairs, &(weft_time){5 * WEFT_MILLISECOND});
@@ -268,6 +288,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(idle_connections_hold_no_fiber_and_keep_their_state),
         cmocka_unit_test(a_connection_that_was_made_here_can_be_served_and_go_idle),
+        cmocka_unit_test(waking_calls_an_idle_handler_once),
         cmocka_unit_test(an_idle_connection_closes_at_its_deadline),
         cmocka_unit_test(a_read_that_takes_nothing_does_not_wake_an_idle_handler),
         cmocka_unit_test(a_handler_keeps_its_handle_after_closing),
