@@ -13,6 +13,7 @@ library_sources += files(
   'sim/network.c',
   'uring/uring.c',
   'uring/uring_conn.c',
+  'uring/uring_file.c',
   'uring/uring_port.c',
 )
 if have_ebpf

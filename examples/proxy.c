@@ -1,5 +1,4 @@
 /* weft-proxy: relays each connection to an upstream server, with its half-closes and resets. */
-#include <string.h>
 #include <weft/weft.h>
 
 static const char *listen_address;
@@ -55,7 +54,7 @@ static int serve(weft_conn *client, void *arg)
 
     if (error) {
         weft_log(WEFT_WARNING, "cannot reach the upstream", "upstream", upstream_address, "cause",
-                 strerror(-error));
+                 weft_strerror(error));
         return error;
     }
     error = relay_both_ways(client, upstream);

@@ -4,9 +4,4 @@ library_sources += files(
   'file_open.c',
   'file_send.c',
   'poll.c',
-  '../base/log_output.c',
-  '../net/connect.c',
-  '../net/lookup.c',
-  '../net/resolve.c',
-  '../../drivers/uring/uring_file.c',
 )
