@@ -14,7 +14,7 @@ WEFT_BEGIN_API
 /* The certificates and settings of a server or a client. Every reactor may use the same one. */
 typedef struct weft_tls weft_tls;
 
-/* PEM or DER files. With no `key_file`, the key is in the certificate's file. */
+/* PEM files. With no `key_file`, the key is in the certificate's file. */
 typedef struct weft_tls_identity {
     const char *certificate_file; /* the certificate and its intermediates */
     const char *key_file;

@@ -27,6 +27,7 @@ struct net {
     size_t servers_starting;
 
     struct date_cache date;
+    weft_time next_handshake_log;
 };
 
 void net_init(struct net *net, struct reactor *reactor);

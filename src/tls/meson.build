@@ -1,1 +1,10 @@
-library_sources += files()
+library_sources += files(
+  'config.c',
+  'context.c',
+  'files.c',
+  'handshake.c',
+  'records.c',
+  'resumption.c',
+  'serve.c',
+  'session.c',
+)

@@ -1,0 +1,268 @@
+/* Making OpenSSL's context from the settings, and the choices that a server makes with it. */
+#include "tls/context.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <string.h>
+
+#include "tls/session.h"
+
+/* Forward secret and authenticated. AES-128 is the quickest wherever the CPU has AES. */
+#define DEFAULT_CIPHERS                                                                            \
+    "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256:"                  \
+    "ECDHE-ECDSA-AES128-GCM-SHA256:ECDHE-RSA-AES128-GCM-SHA256:"                                   \
+    "ECDHE-ECDSA-AES256-GCM-SHA384:ECDHE-RSA-AES256-GCM-SHA384:"                                   \
+    "ECDHE-ECDSA-CHACHA20-POLY1305:ECDHE-RSA-CHACHA20-POLY1305"
+
+enum { SECURITY_LEVEL = 2 }; /* 112 bits: RSA of 2,048, and no SHA-1 */
+
+const char *tls_take_reason(void)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_error());
+
+    ERR_clear_error();
+    return reason ? reason : "OpenSSL gave no reason";
+}
+
+/* Moves *at to the list's next word, and returns its size, or 0 at the end. */
+static size_t next_word(const char **at, const char *separators)
+{
+    *at += strspn(*at, separators);
+    return strcspn(*at, separators);
+}
+
+static bool has_cipher(const SSL_CTX *openssl, const char *name, size_t size)
+{
+    const STACK_OF(SSL_CIPHER) *ciphers = SSL_CTX_get_ciphers(openssl);
+
+    for (int i = 0; i < sk_SSL_CIPHER_num(ciphers); i++) {
+        const char *known = SSL_CIPHER_get_name(sk_SSL_CIPHER_value(ciphers, i));
+
+        if (strlen(known) == size && strncasecmp(known, name, size) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* OpenSSL takes a list for each version, and passes over a name that it does not know. */
+static int set_ciphers(SSL_CTX *openssl, const char *names, struct problem *problem)
+{
+    static const char separators[] = ":, \t\r\n";
+    char for_1_2[TLS_MAX_LIST + 2] = "";
+    char for_1_3[TLS_MAX_LIST + 2] = "";
+    size_t size;
+
+    for (const char *at = names; (size = next_word(&at, separators)) > 0; at += size) {
+        char *end = strchr(strncasecmp(at, "TLS_", 4) == 0 ? for_1_3 : for_1_2, '\0');
+
+        for (size_t i = 0; i < size; i++)
+            end[i] = (char)(at[i] >= 'a' && at[i] <= 'z' ? at[i] - 'a' + 'A' : at[i]);
+        end[size] = ':';
+    }
+    SSL_CTX_set_ciphersuites(openssl, for_1_3);
+    if (*for_1_2)
+        SSL_CTX_set_cipher_list(openssl, for_1_2);
+    for (const char *at = names; (size = next_word(&at, separators)) > 0; at += size)
+        if (!has_cipher(openssl, at, size))
+            return problem_set(problem, -EINVAL, "use names that `openssl ciphers` prints",
+                               "there is no cipher named %.*s", (int)size, at);
+    if (!*for_1_2 && !*for_1_3)
+        return problem_set(problem, -EINVAL, "name one, or give no list",
+                           "the list of ciphers is empty");
+    SSL_CTX_set_min_proto_version(openssl, *for_1_2 ? TLS1_2_VERSION : TLS1_3_VERSION);
+    SSL_CTX_set_max_proto_version(openssl, *for_1_3 ? TLS1_3_VERSION : TLS1_2_VERSION);
+    return 0;
+}
+
+/* With nothing in common the handshake fails (RFC 7301, section 3.2). */
+static int choose_protocol(SSL *ssl, const uint8_t **chosen, uint8_t *size, const uint8_t *offered,
+                           unsigned offered_size, void *argument)
+{
+    const struct tls_context *context = argument;
+    const int found = SSL_select_next_proto((uint8_t **)chosen, size, context->protocols,
+                                            context->protocols_size, offered, offered_size);
+
+    return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+static int set_protocols(struct tls_context *context, const struct tls_settings *settings,
+                         struct problem *problem)
+{
+    size_t size;
+
+    for (const char *at = settings->protocols; (size = next_word(&at, ", \t\r\n")) > 0;
+         at += size) {
+        if (size > UINT8_MAX)
+            return problem_set(problem, -EINVAL, "put commas between the names",
+                               "a protocol's name is longer than 255 bytes");
+        context->protocols[context->protocols_size] = (uint8_t)size;
+        memcpy(&context->protocols[context->protocols_size + 1], at, size);
+        context->protocols_size += 1 + (unsigned)size;
+    }
+    if (context->protocols_size == 0)
+        return 0;
+    if (settings->is_server)
+        SSL_CTX_set_alpn_select_cb(context->openssl, choose_protocol, context);
+    else if (SSL_CTX_set_alpn_protos(context->openssl, context->protocols, context->protocols_size))
+        return problem_no_memory(problem);
+    return 0;
+}
+
+/* Only a name that is accepted is kept in the session. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): OpenSSL's signature */
+static int accept_name(SSL *ssl, int *alert, void *argument)
+{
+    return SSL_TLSEXT_ERR_OK;
+}
+
+/* OpenSSL keeps one certificate for each type of key, so the first that is listed goes in last. */
+static int use_matching(const struct tls_context *context, SSL *ssl, const char *name,
+                        unsigned flags)
+{
+    int count = 0;
+
+    for (size_t i = context->identity_count; i-- > 0;) {
+        const struct identity *identity = &context->identities[i];
+
+        if (X509_check_host(identity->certificate, name, 0, flags, NULL) != 1)
+            continue;
+        if (count++ == 0)
+            SSL_certs_clear(ssl);
+        if (!SSL_use_cert_and_key(ssl, identity->certificate, identity->key, identity->chain, 1))
+            return -ENOMEM;
+    }
+    return count;
+}
+
+/* An exact name wins over a wildcard. With neither, the first identity stays. */
+static int choose_identity(SSL *ssl, void *context)
+{
+    const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
+    int count = name ? use_matching(context, ssl, name, X509_CHECK_FLAG_NO_WILDCARDS) : 0;
+
+    if (name && count == 0)
+        count = use_matching(context, ssl, name, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    return count >= 0;
+}
+
+/* Each is tried, so that a weak one is refused now and not in a handshake. The first stays. */
+static int set_identities(struct tls_context *context, const struct tls_settings *settings,
+                          struct problem *problem)
+{
+    SSL *trial = SSL_new(context->openssl);
+    int error = trial ? 0 : problem_no_memory(problem);
+
+    context->identity_count = settings->identity_count;
+    for (size_t i = 0; i < settings->identity_count && !error; i++) {
+        struct identity *one = &context->identities[i];
+
+        error = tls_read_identity(one, &settings->identities[i], problem);
+        if (!error &&
+            !(i == 0 ? SSL_CTX_use_cert_and_key(context->openssl, one->certificate, one->key,
+                                                one->chain, 1)
+                     : SSL_use_cert_and_key(trial, one->certificate, one->key, one->chain, 1)))
+            error = problem_set(problem, -EINVAL,
+                                "use ECDSA, Ed25519 or RSA of 2,048 bits, signed with SHA-256",
+                                "cannot use the certificate in %s: %s",
+                                settings->identities[i].certificate, tls_take_reason());
+    }
+    SSL_free(trial);
+    if (context->identity_count > 1)
+        SSL_CTX_set_cert_cb(context->openssl, choose_identity, context);
+    return error;
+}
+
+/* All are read now. OpenSSL's own look-up in a directory would read files on a reactor. */
+static int set_trust(struct tls_context *context, const struct tls_settings *settings,
+                     struct problem *problem)
+{
+    const bool demands = settings->verify == WEFT_TLS_VERIFY_DEFAULT;
+    X509_STORE *store = SSL_CTX_get_cert_store(context->openssl);
+    STACK_OF(X509) *trusted = NULL;
+    int error = tls_read_certificates(&trusted, "CA", settings->ca_file, problem);
+
+    for (int i = 0; i < sk_X509_num(trusted) && !error; i++) {
+        X509 *one = sk_X509_value(trusted, i);
+
+        if (!X509_STORE_add_cert(store, one) ||
+            (settings->is_server && !SSL_CTX_add_client_CA(context->openssl, one)))
+            error = problem_no_memory(problem);
+    }
+    sk_X509_pop_free(trusted, X509_free);
+    X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN); /* it need not list a root */
+    SSL_CTX_set_verify(context->openssl,
+                       SSL_VERIFY_PEER | (demands ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0), NULL);
+    context->verifies = true;
+    return error;
+}
+
+static int configure(struct tls_context *context, const struct tls_settings *settings,
+                     struct problem *problem)
+{
+    SSL_CTX *openssl = SSL_CTX_new(settings->is_server ? TLS_server_method() : TLS_client_method());
+
+    context->openssl = openssl;
+    context->transport = tls_transport_new();
+    if (!openssl || !context->transport)
+        return problem_set(problem, -ENOMEM, "check the memory limit and openssl.cnf",
+                           "cannot start OpenSSL: %s", tls_take_reason());
+    SSL_CTX_set_security_level(openssl, MAX(SSL_CTX_get_security_level(openssl), SECURITY_LEVEL));
+    SSL_CTX_set_options(openssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE |
+                                     SSL_OP_PRIORITIZE_CHACHA);
+    SSL_CTX_set_mode(openssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+    if (settings->is_server)
+        SSL_CTX_set_tlsext_servername_callback(openssl, accept_name);
+    tls_enable_resumption(context, settings->is_server);
+
+    int error =
+        set_ciphers(openssl, settings->ciphers ? settings->ciphers : DEFAULT_CIPHERS, problem);
+
+    if (!error && settings->protocols)
+        error = set_protocols(context, settings, problem);
+    if (!error)
+        error = set_identities(context, settings, problem);
+    if (!error && settings->ca_file)
+        error = set_trust(context, settings, problem);
+    return error;
+}
+
+int tls_context_new(struct tls_context **out, const struct tls_settings *settings,
+                    struct problem *problem)
+{
+    struct tls_context *context = calloc(1, sizeof *context);
+
+    if (!context)
+        return problem_no_memory(problem);
+    context->references = 1;
+    pthread_mutex_init(&context->lock, NULL);
+    ERR_clear_error();
+
+    const int error = configure(context, settings, problem);
+
+    ERR_clear_error();
+    if (error)
+        tls_context_unref(context);
+    else
+        *out = context;
+    return error;
+}
+
+void tls_context_unref(struct tls_context *context)
+{
+    if (!context || --context->references > 0)
+        return;
+    for (size_t i = 0; i < context->identity_count; i++) {
+        X509_free(context->identities[i].certificate);
+        sk_X509_pop_free(context->identities[i].chain, X509_free);
+        EVP_PKEY_free(context->identities[i].key);
+    }
+    for (size_t i = 0; i < COUNT_OF(context->remembered); i++) {
+        free(context->remembered[i].server);
+        SSL_SESSION_free(context->remembered[i].session);
+    }
+    SSL_CTX_free(context->openssl);
+    BIO_meth_free(context->transport);
+    OPENSSL_cleanse(context->ticket_keys, sizeof context->ticket_keys);
+    pthread_mutex_destroy(&context->lock);
+    free(context);
+}

@@ -1,0 +1,82 @@
+/* Serving and connecting with the handshake included. */
+#include <arpa/inet.h>
+
+#include "net/endpoint.h"
+#include "tls/session.h"
+
+static void log_failure(weft_conn *conn, const weft_address *peer, const char *why)
+{
+    char text[WEFT_ADDRESS_TEXT_SIZE];
+
+    if (log_is_due(&conn->net->next_handshake_log, conn->net->scheduler->now))
+        weft_log(WEFT_WARNING, "a TLS handshake failed", "peer",
+                 peer->any.sa_family ? weft_address_format(peer, text) : NULL, "cause", why);
+}
+
+SLOW_PATH static int accept_and_serve(weft_conn *conn, const weft_tls_service *service)
+{
+    /* The clock starts at the first call, and until the client speaks it holds no stack. */
+    const weft_time deadline =
+        MIN(conn->timer.deadline, weft_after(tls_settings_of(service->tls)->handshake_timeout));
+    weft_address peer = {0};
+    const char *why;
+
+    if (conn->input.bytes == 0)
+        return weft_idle(conn, deadline);
+    timer_pause(&conn->timer);
+    weft_peer_address(conn, &peer);
+
+    const int error = weft_tls_accept(conn, service->tls, &why, deadline);
+
+    if (error) {
+        log_failure(conn, &peer, why);
+        return error;
+    }
+    conn->input_moved = false; /* the handler has yet to see anything */
+    return service->handler(conn, service->arg);
+}
+
+int weft_tls_connection(weft_conn *conn, void *service)
+{
+    const weft_tls_service *given = service;
+
+    return likely(conn->layer) ? given->handler(conn, given->arg) : accept_and_serve(conn, given);
+}
+
+int weft_tls_serve(const char *address, weft_tls *tls, weft_handler *handler, void *arg)
+{
+    if (!tls_settings_of(tls)->is_server)
+        log_misuse(__func__, "was given a client's weft_tls");
+    return weft_serve(address, weft_tls_connection, &(weft_tls_service){tls, handler, arg});
+}
+
+/* `:port` and a Unix socket are this machine. */
+static const char *host_of(const struct endpoint *to, char text[INET6_ADDRSTRLEN])
+{
+    const weft_address *ip = &to->ip;
+
+    if (*to->name)
+        return to->name;
+    if (to->wildcard || ip->any.sa_family == AF_UNIX)
+        return "localhost";
+    return ip->any.sa_family == AF_INET
+               ? inet_ntop(AF_INET, &ip->v4.sin_addr, text, INET6_ADDRSTRLEN)
+               : inet_ntop(AF_INET6, &ip->v6.sin6_addr, text, INET6_ADDRSTRLEN);
+}
+
+int weft_tls_connect(weft_conn **out, weft_tls *tls, const char *address, const char **why,
+                     weft_time deadline)
+{
+    char text[INET6_ADDRSTRLEN];
+    struct endpoint to;
+    weft_conn *conn;
+    int error = endpoint_parse(&to, address) ? -EINVAL : weft_connect(&conn, address, deadline);
+
+    if (!error)
+        error = weft_tls_start(conn, tls, host_of(&to, text), why, deadline);
+    else if (why)
+        *why = strerrordesc_np(-error);
+    if (!error)
+        *out = conn;
+    return error;
+}

@@ -1,0 +1,62 @@
+/*
+ * One connection's TLS, which only its reactor touches. The handshake owns it until that succeeds,
+ * and then the connection does, as its layer.
+ *
+ * OpenSSL's error queue belongs to the thread, which all fibers share. So no call into OpenSSL ever
+ * waits, each begins with an empty queue, and a failure's reason is taken before anything else
+ * runs.
+ */
+#pragma once
+
+#include <openssl/err.h>
+
+#include "net/conn.h"
+#include "tls/context.h"
+
+struct tls_session {
+    struct layer layer;
+    weft_conn *conn;
+    SSL *ssl;
+    struct queue *wire; /* what OpenSSL reads, during a call */
+    struct job seal;    /* in the reactor's `before_flush` while `layer.written` waits */
+    uint32_t records;   /* sealed with the present key */
+    bool input_over;
+    bool out_of_memory;
+    const char *failure;
+
+    struct tls_context *context;
+    char *protocol;     /* made for weft_tls_describe */
+    char *peer_subject; /* likewise */
+    char server[];      /* a client's: "host port", which its sessions are kept under */
+};
+
+static inline struct tls_session *session_of(const weft_conn *conn)
+{
+    return container_of(conn->layer, struct tls_session, layer);
+}
+
+static inline struct tls_session *session_of_ssl(const SSL *ssl)
+{
+    return BIO_get_data(SSL_get_rbio(ssl));
+}
+
+/* The program may have left errors there. Looking costs much less than clearing. */
+static inline void empty_error_queue(void)
+{
+    if (unlikely(ERR_peek_error()))
+        ERR_clear_error();
+}
+
+/* session.c */
+
+/* How OpenSSL reaches a connection's queues. The caller frees it. NULL without memory. */
+BIO_METHOD *tls_transport_new(void);
+
+/* Ready for a handshake over the connection's own input. NULL without memory. */
+struct tls_session *tls_session_new(weft_conn *conn, weft_tls *tls, const char *server);
+void tls_session_free(struct tls_session *session);
+
+/* records.c */
+
+/* After the handshake: makes it the connection's layer, and decodes the input that is left. */
+void tls_session_install(struct tls_session *session);
