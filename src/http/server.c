@@ -70,7 +70,11 @@ SLOW_PATH static int tidy_up(struct exchange *exchange, int result)
 
 static inline int call_handler(struct exchange *exchange)
 {
-    const int result = exchange->config->handler(&exchange->head.request, exchange->config->arg);
+    weft_request *request = &exchange->head.request;
+    const int result =
+        scheduler_may_shed(request->conn->net->scheduler) && weft_should_shed(request->conn)
+            ? weft_http_reply_status(request, 503)
+            : exchange->config->handler(request, exchange->config->arg);
 
     if (unlikely(!exchange->status || exchange->has_extras))
         return tidy_up(exchange, result);
