@@ -1,13 +1,16 @@
-/* weft-httpd: an HTTP server with the routes that benchmarks and tests ask for. */
+/* weft-httpd: static files, and the routes that benchmarks and tests ask for. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <weft/http.h>
+#include <weft/tls.h>
 #include <weft/weft.h>
 
 enum { MAX_SLEEP_MS = 60000 };
 
 static const char *listen_address;
+static const char *root_path;
 static weft_http_config config;
+static weft_tls_config tls_config = {.protocols = "http/1.1, http/1.0"};
 
 static int reply_text(weft_request *request, int status, const char *text)
 {
@@ -83,7 +86,29 @@ static int get_index(weft_request *request, void *arg)
                       "Weft is serving /plaintext, /json, /echo, /sleep?ms=N and /reactor\n");
 }
 
-static int start(void *arg)
+static int serve(void)
+{
+    const weft_tls_identity *identity = &tls_config.identity;
+    weft_tls *tls = NULL;
+
+    if (!identity->certificate_file && !identity->key_file && !tls_config.ca_file)
+        return weft_serve(listen_address, weft_http_connection, &config);
+    if (!identity->certificate_file) {
+        weft_log(WEFT_ERROR, "TLS needs a certificate", "fix", "add --tls-cert FILE");
+        return 2;
+    }
+    tls_config.handshake_timeout = config.head_timeout;
+
+    int error = weft_tls_server_new(&tls, &tls_config);
+
+    if (!error)
+        error = weft_tls_serve(listen_address, tls, weft_http_connection, &config);
+    weft_tls_free(tls);
+    return error;
+}
+
+/* `root` is NULL if there are no files to serve. */
+static int serve_routes(weft_file *root)
 {
     const weft_route routes[] = {
         {"GET /plaintext", get_plaintext},
@@ -91,7 +116,7 @@ static int start(void *arg)
         {"/echo", echo_body},
         {"GET /sleep", get_sleep},
         {"GET /reactor", get_reactor},
-        {"GET /", get_index},
+        {root ? "GET /{path...}" : "GET /", root ? weft_http_files : get_index, root},
         {NULL},
     };
     weft_router *router;
@@ -101,8 +126,25 @@ static int start(void *arg)
         return error;
     config.handler = weft_http_route;
     config.arg = router;
-    error = weft_serve(listen_address, weft_http_connection, &config);
+    error = serve();
     weft_router_free(router);
+    return error;
+}
+
+static int start(void *arg)
+{
+    weft_file *root = NULL;
+    int error =
+        root_path ? weft_file_open(&root, root_path, O_RDONLY | O_DIRECTORY, 0, WEFT_FOREVER) : 0;
+
+    if (error) {
+        weft_log(WEFT_ERROR, WEFT_TEXT("cannot serve '%s': %s", root_path, strerror(-error)), "fix",
+                 "give --root a directory that this user may read");
+        return error;
+    }
+    error = serve_routes(root);
+    if (root)
+        weft_file_close(root);
     return error;
 }
 
@@ -111,6 +153,7 @@ int main(int argc, char **argv)
     const weft_option options[] = {
         {"listen", "ADDRESS", "127.0.0.1:8080", "host:port, [v6]:port, :port or unix:PATH",
          weft_parse_address, &listen_address},
+        {"root", "DIR", NULL, "Serve the files beneath it", weft_parse_text, &root_path},
         {"max-body", "SIZE", "16MiB", "The largest request body", weft_parse_size,
          &config.max_body_size},
         {"head-timeout", "TIME", "10s", "How long a client has to send a request's head",
@@ -121,10 +164,19 @@ int main(int argc, char **argv)
          weft_parse_size, &config.min_body_rate},
         {"access-log", NULL, NULL, "Log a line for each reply", weft_parse_switch,
          &config.access_log},
+        {"tls-cert", "FILE", NULL, "Serve HTTPS with this PEM certificate and its intermediates",
+         weft_parse_text, &tls_config.identity.certificate_file},
+        {"tls-key", "FILE", NULL, "Its private key, if that is in another file", weft_parse_text,
+         &tls_config.identity.key_file},
+        {"tls-client-ca", "FILE", NULL, "Demand a client certificate that one of these signed",
+         weft_parse_text, &tls_config.ca_file},
+        {"tls-reload", "TIME", "2s", "How often to see whether those files changed; 0 for never",
+         weft_parse_duration, &tls_config.reload_interval},
         {NULL},
     };
 
-    return weft_run(argc, argv,
-                    &(weft_program){"Serves /plaintext, /json, /echo, /sleep?ms=N and /reactor.",
-                                    options, start});
+    return weft_run(
+        argc, argv,
+        &(weft_program){"Serves files, /plaintext, /json, /echo, /sleep?ms=N and /reactor.",
+                        options, start});
 }

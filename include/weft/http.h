@@ -5,6 +5,7 @@
 #pragma once
 
 #include <string.h>
+#include <weft/file.h>
 #include <weft/server.h>
 
 WEFT_BEGIN_API
@@ -175,5 +176,22 @@ int weft_http_serve_routes(const char *address, const weft_route *routes);
 
 /* What the route's `{name}` or `{name...}` took, decoded, or NULL if it has no such name. */
 const char *weft_http_param(weft_request *request, const char *name);
+
+/*
+ * The handler for static files. Its `arg` is a weft_file that was opened with O_DIRECTORY, and
+ * nothing outside that is ever served. The file's name is what the route's `{name...}` took, or
+ * else the whole path. A directory is served by its index.html.
+ */
+weft_http_handler weft_http_files;
+
+/*
+ * Replies with a regular file, or as the request's conditions and ranges say: 206, 304, 412 or 416.
+ * Waits for the disk and the client, and leaves the file open. Returns as weft_http_reply does, or
+ * the file's error, which is -ENODATA if it has shrunk.
+ */
+int weft_http_reply_file(weft_request *request, const weft_file *file, const char *content_type);
+
+/* The type for a file name's extension, or else application/octet-stream. The text is static. */
+const char *weft_http_media_type(const char *name);
 
 WEFT_END_API

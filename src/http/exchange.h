@@ -4,7 +4,7 @@
 #include "http/framing.h"
 #include "net/conn.h"
 
-enum { HTTP_ADDED_FIELDS_SIZE = 8 * 1024 };
+enum { HTTP_ADDED_FIELDS_SIZE = 8 * 1024, HTTP_MAX_CONTENT_TYPE = 1024 };
 
 /* What only some requests need. It is set up on first use, so that the others pay nothing. */
 struct extras {
@@ -74,6 +74,11 @@ static inline struct extras *exchange_extras(struct exchange *exchange)
     return &exchange->extras;
 }
 
+static inline bool http_is_content_type(weft_span text)
+{
+    return text.size <= HTTP_MAX_CONTENT_TYPE && http_is_field_text(text);
+}
+
 /* Memory that lasts until the handler returns, or NULL. */
 void *exchange_alloc(struct exchange *exchange, size_t size);
 
@@ -85,6 +90,14 @@ int exchange_invite_body(struct exchange *exchange);
 
 /* Reads and drops what the handler left of the body. Returns 0 or an error. */
 int exchange_skip_body(struct exchange *exchange);
+
+/* As weft_http_write does, for a reply of known length that has room for it. */
+int exchange_write_file(struct exchange *exchange, const weft_file *file, uint64_t offset,
+                        uint64_t size);
+
+/* weft_http_reply_file, for a regular file and a sound type. */
+int exchange_reply_file(struct exchange *exchange, const weft_file *file,
+                        const weft_file_info *info, const char *type);
 
 /* Ends a streamed reply, whose handler returned `result`. */
 void exchange_end_stream(struct exchange *exchange, int result);

@@ -1,10 +1,10 @@
 /* Writing a reply, straight into the connection's output queue. */
 #include "http/exchange.h"
+#include "http/span.h"
 #include "http/status.h"
 
 enum {
     FIXED_HEAD_ROOM = 224, /* the status line and the fields that are always there */
-    MAX_CONTENT_TYPE = 1024,
     INLINE_BODY = 8 * 1024,
     LARGEST_WRITE = 128 * 1024,
 };
@@ -130,8 +130,7 @@ static inline int check_reply(const struct exchange *exchange, int status, weft_
     net_check_owner(exchange->head.request.conn->net, call);
     if (unlikely(exchange->status))
         return -EALREADY;
-    if (unlikely(status < 200 || status > 599 || type.size > MAX_CONTENT_TYPE ||
-                 !http_is_field_text(type)))
+    if (unlikely(status < 200 || status > 599 || !http_is_content_type(type)))
         return -EINVAL;
     return 0;
 }
@@ -175,7 +174,7 @@ int weft_http_reply(weft_request *request, int status, const char *content_type,
 
 int weft_http_reply_status(weft_request *request, int status)
 {
-    char text[MAX_STATUS_SIZE + 1];
+    char text[MAX_STATUS_SIZE + 1]; /* which has room for any number too */
     const char *end = put_text(put_status(text, status), "\n");
 
     return weft_http_reply(request, status, status_has_content(status) ? "text/plain" : NULL, text,
@@ -219,6 +218,19 @@ int weft_http_write(weft_request *request, const void *data, size_t size)
     return write_body(exchange, &extras->writer, data, size);
 }
 
+int exchange_write_file(struct exchange *exchange, const weft_file *file, uint64_t offset,
+                        uint64_t size)
+{
+    const ssize_t sent = weft_file_stream(file, exchange->head.request.conn, (int64_t)offset, size,
+                                          exchange->idle_timeout);
+
+    if (sent < 0)
+        return exchange->reply_error = (int)sent;
+    exchange->extras.writer.left -= size;
+    exchange->sent += size;
+    return 0;
+}
+
 /* A close shows that a length or chunks were cut short. Without those, only a reset can. */
 void exchange_end_stream(struct exchange *exchange, int result)
 {
@@ -247,11 +259,6 @@ int exchange_add_field(struct exchange *exchange, weft_http_field field)
     put_field(exchange->added + extras->added_size, field);
     extras->added_size += field_size(field);
     return 0;
-}
-
-static bool is_called(weft_span text, const char *name)
-{
-    return text.size == strlen(name) && http_equal_ignoring_case(text, span_of(name));
 }
 
 int weft_http_add_field(weft_request *request, weft_http_field field)

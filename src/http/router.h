@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/hash.h"
-#include "http/parser.h"
+#include "http/span.h"
 
 enum { ROUTE_MAX_PARAMETERS = 16 };
 
@@ -83,11 +83,6 @@ HOT_PATH struct route_node **router_slot(const weft_router *router, struct route
              (key.text.size <= 16 || memcmp(found->text.data, key.text.data, key.text.size) == 0)))
             return slot;
     }
-}
-
-static inline bool spans_equal(weft_span a, weft_span b)
-{
-    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
 }
 
 /* The route for exactly that method, or NULL. */

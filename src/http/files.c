@@ -1,0 +1,150 @@
+/*
+ * Static files. The kernel keeps each look-up beneath the root, so no check of the path's text has
+ * to be right for that, and no symbolic link or rename can race one.
+ */
+#include <weft/log.h>
+
+#include "http/compose.h"
+#include "http/exchange.h"
+#include "http/router.h"
+#include "http/target.h"
+
+#define INDEX "index.html"
+
+/* `.git` and `.env` are not meant to be served, and `.well-known` is (RFC 8615). */
+static bool is_hidden(const char *path)
+{
+    for (const char *dot = strchr(path, '.'); dot; dot = strchr(dot + 1, '.'))
+        if ((dot == path || dot[-1] == '/') &&
+            !weft_span_is((weft_span){dot, strcspn(dot, "/")}, ".well-known"))
+            return true;
+    return false;
+}
+
+/* RFC 3986, section 3.3. */
+static bool is_plain_in_path(char c)
+{
+    return ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || (c >= '0' && c <= '9') ||
+           strchr("/-._~!$&()*+,;=:@", c);
+}
+
+/* The target is made anew from the decoded path: `//host/..` as sent would lead to another site. */
+static int redirect_to_directory(weft_request *request)
+{
+    const char *path = weft_http_path(request);
+    char *start =
+        exchange_alloc(exchange_of(request), 3 * request->path.size + request->query.size + 2);
+    char *at = start;
+
+    if (!path || !start)
+        return weft_http_reply_status(request, 404);
+    for (; *path; path++)
+        at = is_plain_in_path(*path) ? put(at, (weft_span){path, 1}) : put_escape(at, *path);
+    at = put_text(at, "/");
+    if (request->query.size > 0)
+        at = put(put_text(at, "?"), request->query);
+
+    const int error = weft_http_add_field(
+        request, (weft_http_field){span_of("Location"), {start, (size_t)(at - start)}});
+
+    return weft_http_reply_status(request, error ? 414 : 301);
+}
+
+static int status_for(int error)
+{
+    switch (-error) {
+    case ENOENT:
+    case ENOTDIR:
+    case ENAMETOOLONG:
+    case ELOOP:
+    case EXDEV: /* it leads out of the root */
+    case ENXIO: /* a socket */
+        return 404;
+    case EACCES:
+    case EPERM:
+        return 403;
+    case EMFILE:
+    case ENFILE:
+    case ENOMEM:
+    case EAGAIN:
+    case EBUSY:
+    case ETIMEDOUT:
+    case ECANCELED:
+        return 503;
+    default:
+        return 500;
+    }
+}
+
+static int reply_failure(struct exchange *exchange, const char *path, int error)
+{
+    const int status = status_for(error);
+
+    if (status >= 500)
+        weft_log(WEFT_WARNING, "cannot serve a file", "error", strerrorname_np(-error), "path",
+                 path);
+    exchange_drop_fields(exchange);
+    return weft_http_reply_status(&exchange->head.request, status);
+}
+
+static int serve_file(struct exchange *exchange, const weft_file *root, const char *path,
+                      bool is_index)
+{
+    weft_file *file;
+    weft_file_info info;
+    int error = weft_file_open_beneath(&file, root, path, O_RDONLY | O_NOCTTY, 0,
+                                       exchange_deadline(exchange));
+
+    if (error)
+        return error;
+    error = weft_file_stat(file, &info);
+    if (!error && S_ISREG(info.mode))
+        error = exchange_reply_file(exchange, file, &info, weft_http_media_type(path));
+    else if (!error)
+        error = S_ISDIR(info.mode) && !is_index ? redirect_to_directory(&exchange->head.request)
+                                                : -ENOENT;
+    weft_file_close(file);
+    return error;
+}
+
+/* Relative to the root, or NULL. */
+static const char *path_for(weft_request *request)
+{
+    const char *path = router_rest_of(request);
+
+    if (path)
+        return path;
+    path = weft_http_path(request);
+    return path ? path + 1 : NULL;
+}
+
+int weft_http_files(weft_request *request, void *root)
+{
+    struct exchange *exchange = exchange_of(request);
+    const char *path = path_for(request);
+
+    if (!weft_span_is(request->method, "GET") && !exchange->head.is_head) {
+        weft_http_add_header(request, "Allow", "GET, HEAD");
+        return weft_http_reply_status(request, 405);
+    }
+    if (!path)
+        return weft_http_reply_status(request, 400);
+    if (is_hidden(path))
+        return reply_failure(exchange, path, -ENOENT);
+
+    const size_t size = strlen(path);
+    const bool is_index = size == 0 || path[size - 1] == '/';
+
+    if (is_index) {
+        char *index = exchange_alloc(exchange, size + sizeof INDEX);
+
+        if (!index)
+            return -ENOMEM;
+        memcpy(mempcpy(index, path, size), INDEX, sizeof INDEX);
+        path = index;
+    }
+
+    const int error = serve_file(exchange, root, path, is_index);
+
+    return error && !exchange->status ? reply_failure(exchange, path, error) : error;
+}
