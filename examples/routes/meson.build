@@ -1,0 +1,1 @@
+executable('routes-example', 'routes.c', dependencies: weft_dep)
