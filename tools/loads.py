@@ -13,17 +13,20 @@ from tools.program import BUILD, LOAD_CPU, on_cpu, parse_log
 from tools.rounds import Figures
 from tools.servers import BODY, PORT, Server
 
+PLAINTEXT = "/plaintext"
+
 Load = Callable[[Link, float], Figures]  # for so many seconds
 
 
-def url(link: Link) -> str:
-    return f"http://{link.ip}:{PORT}/plaintext"
+def url(link: Link, path: str = PLAINTEXT) -> str:
+    return f"http://{link.ip}:{PORT}{path}"
 
 
-def finish(link: Link, seconds: float, command: list[str]) -> subprocess.CompletedProcess[str]:
+def finish(link: Link, seconds: float, command: list[str],
+           may_fail: bool = False) -> subprocess.CompletedProcess[str]:
     with link.load.host.entered():
         done = subprocess.run(command, text=True, capture_output=True, timeout=seconds + 60)
-    if done.returncode != 0:
+    if done.returncode != 0 and not (may_fail and done.stdout):
         raise RuntimeError(f"{' '.join(command)}\n{done.stdout}{done.stderr}")
     return done
 
@@ -32,23 +35,28 @@ def weft_command(link: Link, program: str, *arguments: object) -> list[str]:
     return [*map(str, (BUILD / program, *arguments, "--cpus", LOAD_CPU)), *link.load.options]
 
 
-def weft_bench(mode: str, *options: object) -> Load:
+def weft_bench(mode: str, *options: object, expected: str = "", path: str = PLAINTEXT,
+               body: str | None = BODY) -> Load:
+    """`expected` names the one kind of error that does not end the benchmark."""
     def load(link: Link, seconds: float) -> Figures:
-        target = [url(link), "--expect", BODY] if mode == "http" else [f"{link.ip}:{PORT}"]
+        target = ([url(link, path), *(["--expect", body] if body else [])] if mode == "http"
+                  else [f"{link.ip}:{PORT}"])
         # A long wait is a figure to report, as with thousands of connections to a slow server.
         command = weft_command(link, "weft-bench", mode, *target, *options, "--json",
                                "--duration", seconds, "--timeout", "10s")
-        report = json.loads(finish(link, seconds, command).stdout)
+        report = json.loads(finish(link, seconds, command, bool(expected)).stdout)
+        if report["errors"] != report.get(expected, 0):
+            raise RuntimeError(f"errors other than {expected}: {report}")
         return {name: float(value) for name, value in report.items() if not isinstance(value, str)}
 
     return load
 
 
-def wrk(connections: int) -> Load:
+def wrk(connections: int, *options: object) -> Load:
     """A second opinion, on kernel sockets. It checks only the status, and runs whole seconds."""
     def load(link: Link, seconds: float) -> Figures:
         command = on_cpu(LOAD_CPU, "wrk", "-t1", f"-c{connections}", f"-d{math.ceil(seconds)}",
-                         "--latency", url(link))
+                         "--latency", *options, url(link))
         output = finish(link, seconds, command).stdout
         totals = re.search(r"(\d+) requests in.*Requests/sec: +([\d.]+)", output, re.DOTALL)
         if not totals or "Socket errors" in output or "Non-2xx" in output:

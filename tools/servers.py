@@ -23,7 +23,10 @@ http {{
     access_log off; server_tokens off; keepalive_requests 1000000000; default_type text/plain;
     client_body_temp_path {scratch}; proxy_temp_path {scratch}; fastcgi_temp_path {scratch};
     uwsgi_temp_path {scratch}; scgi_temp_path {scratch};
-    server {{ listen {port} backlog=4096; location = /plaintext {{ return 200 "{body}"; }} }}
+    server {{
+        listen {port} backlog=4096; location = /plaintext {{ return 200 "{body}"; }}
+        {more}
+    }}
 }}
 """
 
@@ -83,16 +86,22 @@ def peer(command: list[object], link: Link) -> Iterator[Program]:
 
 
 @contextmanager
-def configured_peer(command: list[str], template: str, link: Link) -> Iterator[Program]:
+def configured_peer(command: list[str], template: str, link: Link,
+                    more: str = "") -> Iterator[Program]:
     with tempfile.TemporaryDirectory() as scratch:
         config = Path(scratch, "config")
-        config.write_text(template.format(scratch=scratch, port=PORT, body=BODY))
+        config.write_text(template.format(scratch=scratch, port=PORT, body=BODY, more=more))
         Path(scratch, "body.txt").write_text(BODY)
         with peer([*command, "-c", config], link) as server:
             yield server
 
 
-nginx: Server = partial(configured_peer, ["nginx", "-e", "stderr"], NGINX_CONFIG)
+def nginx_with(directives: str) -> Server:
+    """They go in its `server` block."""
+    return partial(configured_peer, ["nginx", "-e", "stderr"], NGINX_CONFIG, more=directives)
+
+
+nginx = nginx_with("")
 h2o: Server = partial(configured_peer, ["h2o"], H2O_CONFIG)
 go: Server = partial(peer, [BUILD / "go-httpd", PORT])
 
