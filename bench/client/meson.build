@@ -1,1 +1,1 @@
-# The connection pool and the HTTP client.
+executable('fetch-load', 'fetch_load.c', dependencies: weft_dep)

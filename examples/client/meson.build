@@ -1,1 +1,2 @@
-# The connection pool and the HTTP client.
+executable('weft-fetch', 'fetch.c', dependencies: weft_dep)
+executable('weft-gateway', 'gateway.c', dependencies: weft_dep)

@@ -36,6 +36,17 @@ static inline struct http_reader http_reader_for(enum http_framing framing, uint
     return (struct http_reader){.left = size};
 }
 
+/* RFC 9112, section 6.3. */
+static inline struct http_reader http_reader_for_reply(const struct http_reply_head *head,
+                                                       bool to_head)
+{
+    if (to_head || head->status < 200 || head->status == 204 || head->status == 304)
+        return http_reader_for(HTTP_BY_LENGTH, 0);
+    if (head->has_length)
+        return http_reader_for(HTTP_BY_LENGTH, head->content_length);
+    return http_reader_for(head->chunked ? HTTP_BY_CHUNKS : HTTP_BY_CLOSE, UINT64_MAX);
+}
+
 static inline bool http_reader_pending(const struct http_reader *reader)
 {
     return reader->left > 0 || reader->next != NEXT_NOTHING;

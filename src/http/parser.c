@@ -10,7 +10,7 @@ struct findings {
     uint64_t content_length;
     weft_span authority; /* of an absolute target */
     uint8_t hosts;
-    uint8_t coding_fields;
+    bool has_coding;
     bool has_length;
     bool ends_chunked; /* the last transfer coding is that */
     bool other_coding;
@@ -179,7 +179,7 @@ HOT_PATH void note_connection(struct findings *findings, weft_span value)
 /* Parsers disagree on `chunked,` and the like, so only the bare word is taken. */
 HOT_PATH int note_codings(struct findings *findings, weft_span value)
 {
-    findings->coding_fields++;
+    findings->has_coding = true;
     for (weft_span rest = value, coding; http_list_next(&rest, &coding);) {
         if (findings->ends_chunked)
             return BAD_REQUEST;
@@ -279,7 +279,7 @@ HOT_PATH int parse_fields(enum kind kind, struct findings *findings, weft_http_f
 /* Sections 6.1 and 6.3. */
 HOT_PATH int check_framing(const struct findings *findings, bool old_version)
 {
-    if (likely(findings->coding_fields == 0))
+    if (likely(!findings->has_coding))
         return HTTP_COMPLETE;
     if (findings->has_length || old_version || !findings->ends_chunked)
         return BAD_REQUEST;

@@ -86,6 +86,11 @@ bool http_is_field_text(weft_span text);
 /* For ASCII, whatever the locale. */
 bool http_equal_ignoring_case(weft_span a, weft_span b);
 
+static inline char http_lower(char c)
+{
+    return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+}
+
 static inline weft_span span_of(const char *text)
 {
     return (weft_span){text, strlen(text)};

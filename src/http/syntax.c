@@ -12,17 +12,12 @@ static const bool host_bytes[256] = {
     [']'] = 1, ['_'] = 1,         ['a' ... 'z'] = 1, ['~'] = 1,
 };
 
-static inline char lower(char c)
-{
-    return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
-}
-
 bool http_equal_ignoring_case(weft_span a, weft_span b)
 {
     if (a.size != b.size)
         return false;
     for (size_t i = 0; i < a.size; i++)
-        if (lower(a.data[i]) != lower(b.data[i]))
+        if (http_lower(a.data[i]) != http_lower(b.data[i]))
             return false;
     return true;
 }
@@ -64,7 +59,7 @@ int http_hex_value(char c)
 {
     if (is_digit(c))
         return c - '0';
-    return lower(c) >= 'a' && lower(c) <= 'f' ? lower(c) - 'a' + 10 : -1;
+    return http_lower(c) >= 'a' && http_lower(c) <= 'f' ? http_lower(c) - 'a' + 10 : -1;
 }
 
 /*

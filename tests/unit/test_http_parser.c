@@ -1,5 +1,5 @@
-/* The request parser. */
-#include "http/parser.h"
+/* The parser of heads, and of what frames a body. */
+#include "http/framing.h"
 #include "support.h"
 
 #define GET "GET / HTTP/1.1\r\nHost: a\r\n"
@@ -72,6 +72,18 @@ TEST(doubtful_requests_are_refused)
         {400, GET "Content-Length:\r\n\r\n"},
         {400, GET "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n"},
         {400, "POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n"},
+        {400, GET "Transfer-Encoding: chunked, gzip\r\n\r\n"},
+        {400, GET "Transfer-Encoding: chunked,\r\n\r\n"},
+        {400, GET "Transfer-Encoding: gzip\r\n\r\n"},
+        {400, GET "Transfer-Encoding:\r\n\r\n"},
+        {400, GET "Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n\r\n"},
+        {400, GET "Transfer-Encoding: chunked\r\nTransfer-Encoding:\r\n\r\n"},
+        {400, "GET * HTTP/1.1\r\n"},
+        {400, "GET /a#b HTTP/1.1\r\n"},
+        {400, "GET ftp://a/ HTTP/1.1\r\n"},
+        {400, "GET http:///a HTTP/1.1\r\n"},
+        {400, "GET http://user@a/ HTTP/1.0\r\n"},
+        {501, "CONNECT a:443 HTTP/1.1\r\n"},
         {400, "GET /\r\n"},
         {400, "GET nowhere HTTP/1.1\r\n"},
         {400, "\x16\x03\x01"},
@@ -94,8 +106,9 @@ TEST(each_byte_in_a_value_is_judged_alike_at_any_offset)
 
             memset(text, 0xe9, sizeof text);
             text[offset] = (char)byte;
-            assert_int_equal(http_is_field_text((weft_span){text, sizeof text}),
-                             byte == '\t' || (byte >= ' ' && byte != 0x7f));
+            for (size_t size = 0; size <= sizeof text; size++)
+                assert_int_equal(http_is_field_text((weft_span){text, size}),
+                                 size <= offset || byte == '\t' || (byte >= ' ' && byte != 0x7f));
         }
     }
 }
@@ -134,6 +147,88 @@ TEST(chunk_sizes_are_strict_hexadecimal)
         assert_false(http_parse_chunk_size(span_of(wrong[i]), &size));
 }
 
+TEST(the_limits_on_a_head_are_exact)
+{
+    static char text[HTTP_MAX_HEAD + 1];
+    char *at = stpcpy(text, GET);
+
+    for (unsigned i = 1; i < HTTP_MAX_FIELDS; i++)
+        at = stpcpy(at, "A: b\r\n");
+    assert_int_equal(parse_copy(text, (size_t)(stpcpy(at, "\r\n") - text)), HTTP_COMPLETE);
+    assert_int_equal(parse_copy(text, (size_t)(stpcpy(at, "A: b\r\n\r\n") - text)), 431);
+    for (size_t size = HTTP_MAX_HEAD; size <= sizeof text; size++) {
+        memset(text, 'a', size);
+        *stpcpy(text, GET "A:") = ' ';
+        text[size - 2] = text[size - 1] = '\n';
+        assert_int_equal(parse_copy(text, size), size == HTTP_MAX_HEAD ? HTTP_COMPLETE : 431);
+    }
+}
+
+TEST(a_folded_reply_is_mended_and_taken_apart)
+{
+    char text[] = "HTTP/1.0 404  Not here \ncontent-LENGTH:\r\n\t7\r\nA: b\n c\r\n"
+                  "Connection: Keep-Alive\r\n\r\n next";
+    struct http_reply_head reply;
+
+    assert_int_equal(http_parse_reply_head(&reply, text, strlen(text)), HTTP_FOLDED);
+    http_unfold(text, reply.size);
+    assert_int_equal(http_parse_reply_head(&reply, text, strlen(text)), HTTP_COMPLETE);
+    assert_string_equal(text + reply.size, " next");
+    assert_true(reply.status == 404 && weft_span_is(reply.reason, "Not here"));
+    assert_true(reply.has_length && reply.content_length == 7 && reply.keep_alive);
+    assert_true(weft_span_is(http_find_field(reply.fields, reply.field_count, "a"), "b  c"));
+}
+
+TEST(doubtful_replies_are_refused)
+{
+    const char *cases[] = {
+        "SSH-2.0-OpenSSH\r\n",
+        "HTTP/2.0 200 OK\r\n\r\n",
+        "HTTP/1.1 20 OK\r\n\r\n",
+        "HTTP/1.1 2000\r\n\r\n",
+        "HTTP/1.1 099 Low\r\n\r\n",
+        "HTTP/1.1 200 OK\r\n A: b\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nContent-Length : 1\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nContent-Length: 99999999999999999999\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n",
+        "HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n",
+    };
+    struct http_reply_head reply;
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        if (http_parse_reply_head(&reply, cases[i], strlen(cases[i])) != -EBADMSG)
+            fail_msg("took %s", cases[i]);
+}
+
+/* Returns 1 if that is a whole body of at most 5 bytes, 0 for a part of one, or an error. */
+static ssize_t decode(const char *text)
+{
+    struct http_reader reader = http_reader_for(HTTP_BY_CHUNKS, 5);
+    ssize_t used = 1;
+
+    for (; used > 0 && http_reader_pending(&reader); text += MAX(used, 0) + reader.left) {
+        reader.left = 0;
+        used = http_reader_decode(&reader, span_of(text));
+    }
+    free(reader.trailers);
+    return MIN(used, 1);
+}
+
+TEST(the_lines_round_chunks_are_strict)
+{
+    assert_int_equal(decode("2\r\nab\r\n3\r\ncde\r\n0\r\nA: b\r\n\r\n"), 1);
+    assert_int_equal(decode("2\r\nab\r\n0\r\nA: b\r\n\r"), 0);
+    assert_int_equal(decode("2\r\nab\r\n4\r\n"), -EMSGSIZE);
+    assert_int_equal(decode("2\nab\r\n"), -EBADMSG);
+    assert_int_equal(decode("2\r\nab\n"), -EBADMSG);
+    assert_int_equal(decode("2\r\nabc"), -EBADMSG);
+    assert_int_equal(decode("0\r\n\n"), -EBADMSG);
+    assert_int_equal(decode("0\r\nA : b\r\n\r\n"), -EBADMSG);
+    assert_int_equal(decode("0\r\nGET / HTTP/1.1\r\n\r\n"), -EBADMSG);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -144,6 +239,10 @@ int main(void)
         cmocka_unit_test(each_byte_in_a_value_is_judged_alike_at_any_offset),
         cmocka_unit_test(a_damaged_request_never_yields_a_line_break_in_a_field),
         cmocka_unit_test(chunk_sizes_are_strict_hexadecimal),
+        cmocka_unit_test(the_limits_on_a_head_are_exact),
+        cmocka_unit_test(a_folded_reply_is_mended_and_taken_apart),
+        cmocka_unit_test(doubtful_replies_are_refused),
+        cmocka_unit_test(the_lines_round_chunks_are_strict),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,101 @@
+/*
+ * One reactor's connections to one service. Only that reactor touches it. It is freed once its
+ * owner has closed it and its leases, waiters and two fibers have let go.
+ */
+#pragma once
+
+#include <weft/resolve.h>
+#include <weft/sync.h>
+#include <weft/upstream.h>
+
+#include "fiber/wait.h"
+
+enum { MAX_NAMES = 16, MAX_NAME_SIZE = 272, MAX_BACKENDS = WEFT_RESOLVE_MAX };
+
+struct backend {
+    struct list link; /* in the pool's `backends`, while its name still gives its address */
+    weft_address address;
+    unsigned name;
+    unsigned references; /* of that list, and of connections */
+    unsigned failures;   /* in a row */
+    weft_time ejected_until;
+};
+
+/* A connection, lent or idle. */
+struct pooled {
+    weft_lease lease;
+    struct conn_pool *pool;
+    struct backend *backend;
+    struct list link; /* in `idle` */
+    weft_time too_old_at;
+    weft_time idle_until;
+};
+
+struct conn_pool {
+    struct scheduler *scheduler;
+    struct list idle; /* the most recently used is first */
+    weft_semaphore leases;
+    size_t waiting;
+    size_t references;
+    bool closed;
+    weft_fiber *sweeper; /* while connections are idle */
+
+    struct list backends; /* the next to try is first */
+    weft_fiber *looker;   /* while names are looked up */
+    struct list awaiting_lookup;
+    weft_time lookup_began;
+    weft_time next_lookup;
+    int lookup_error;
+
+    weft_upstream_config config; /* with the defaults filled in */
+    unsigned name_count;
+    char names[][MAX_NAME_SIZE]; /* and after them the server's name */
+};
+
+/* Copies `from`, with its text. Returns 0 or -ENOMEM, or logs why and returns -EINVAL. */
+int upstream_config_copy(weft_upstream_config *to, const weft_upstream_config *from);
+void upstream_config_free(weft_upstream_config *config);
+
+/* NULL without memory. Precondition: upstream_config_copy would take the config. */
+struct conn_pool *conn_pool_new(const weft_upstream_config *config);
+
+/* Closes the idle connections, and those that come back. `pool` may be NULL. */
+void conn_pool_close(struct conn_pool *pool);
+
+int conn_pool_acquire(struct conn_pool *pool, weft_lease **out, const char **why,
+                      weft_time deadline);
+
+void conn_pool_unref(struct conn_pool *pool);
+
+/* Starts one of the pool's own fibers, which must end with conn_pool_unref. */
+int conn_pool_spawn(struct conn_pool *pool, weft_fiber **out, int (*function)(void *),
+                    const char *name);
+
+/* Returns `error`, and gives the caller its cause: `text`, or if that is NULL the usual words. */
+int explain(const char **why, int error, const char *text);
+
+/* In backends.c. */
+
+/* Splits an address at its commas. Returns how many names, or 0 if they are too many or too long.
+ */
+unsigned split_names(char names[MAX_NAMES][MAX_NAME_SIZE], const char *address);
+
+/* Whether it goes to weft_connect as it is, and has no look-up: `unix:PATH`, or one with a driver.
+ */
+bool is_literal_name(const char *name);
+
+/* Begins to look the names up, unless that is under way. */
+void backends_refresh(struct conn_pool *pool);
+
+/* Waits for a new connection to the best of them, which takes a reference to its back end. */
+int backends_connect(struct conn_pool *pool, struct pooled *pooled, const char **why,
+                     weft_time deadline);
+
+void backend_note_failure(struct conn_pool *pool, struct backend *backend);
+void backend_unref(struct backend *backend);
+void backend_unlist(struct backend *backend);
+
+static inline bool backend_in_use(const struct backend *backend, weft_time now)
+{
+    return list_linked(&backend->link) && now >= backend->ejected_until;
+}
