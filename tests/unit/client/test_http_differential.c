@@ -130,7 +130,7 @@ static void compose(struct message *message, bool is_reply)
     add(message, "GET /next");
 }
 
-static void splice(struct message *message, size_t at, size_t removed, weft_span added)
+static void replace(struct message *message, size_t at, size_t removed, weft_span added)
 {
     memmove(message->text + at + added.size, message->text + at + removed,
             message->size - at - removed);
@@ -145,14 +145,14 @@ static void damage(struct message *message)
     const char byte = "\r\n \t:;,\"0fx-+#\x7f\x80"[random_below(message->seed, 17)];
 
     if (line && random_below(message->seed, 4) == 0)
-        splice(
+        replace(
             message, (size_t)(line + 1 - message->text), 0,
             span_of(PICK(message, "Content-Length: 3\r\n", "Transfer-Encoding: chunked\r\n",
                          "Transfer-Encoding: identity\r\n", "Transfer-Encoding: chunked, gzip\r\n",
                          "Content-Length : 3\r\n", "Host: b\r\n", " folded\r\n", "\r\n")));
     else
-        splice(message, at, random_below(message->seed, 2),
-               (weft_span){&byte, random_below(message->seed, 4) > 0});
+        replace(message, at, random_below(message->seed, 2),
+                (weft_span){&byte, random_below(message->seed, 4) > 0});
 }
 
 TEST(sound_messages_are_read_alike)
