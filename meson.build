@@ -85,6 +85,7 @@ if dpdk.found()
     install: true)
 endif
 
+install_data('tools/weft_gdb.py', install_dir: get_option('datadir') / 'weft')
 install_subdir('include/weft', install_dir: get_option('includedir'))
 
 import('pkgconfig').generate(libweft,

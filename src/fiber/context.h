@@ -31,6 +31,14 @@ void *context_frame(void *stack_top, void (*entry)(void *), void *argument);
  * call returns `result`. */
 int context_jump(void **from, void *to, int result);
 
+/* The last user's frames never returned, so their red zones are still marked. */
+static inline void context_clear_stack(char *stack, size_t size)
+{
+#if WITH_ASAN
+    ASAN_UNPOISON_MEMORY_REGION(stack, size);
+#endif
+}
+
 #if WITH_ASAN
 
 static inline void context_init(struct context *context, char *bottom, char *top,
@@ -38,8 +46,7 @@ static inline void context_init(struct context *context, char *bottom, char *top
 {
     context->stack_bottom = bottom;
     context->stack_size = (size_t)(top - bottom);
-    /* The last user's frames never returned, so their red zones are still marked. */
-    ASAN_UNPOISON_MEMORY_REGION(bottom, context->stack_size);
+
     context->saved = context_frame(top, entry, argument);
 }
 

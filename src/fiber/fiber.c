@@ -55,21 +55,25 @@ static inline bool have_stacks(struct scheduler *scheduler, struct stack_pool *p
     return likely(pool->count >= wanted) || stock_stacks(scheduler, pool, wanted);
 }
 
-/* Stack tops are page-aligned. Staggering them keeps many fibers from sharing a few cache sets. */
-static inline struct weft_fiber *record_in(char *stack, size_t size)
+/*
+ * Stack tops are page-aligned. Staggering them keeps many fibers from sharing a few cache sets, and
+ * keeps a stale handle from pointing at the next fiber on the same stack.
+ */
+static inline struct weft_fiber *record_in(char *stack, size_t size, uint64_t stagger)
 {
-    const size_t stagger = (uintptr_t)stack / STACK_GUARD_SIZE % 32 * CACHE_LINE;
-
-    return (void *)(stack + size - stagger - roundup(sizeof(struct weft_fiber), CACHE_LINE));
+    return (void *)(stack + size - stagger % 31 * CACHE_LINE -
+                    roundup(sizeof(struct weft_fiber), CACHE_LINE));
 }
 
 /* Precondition: the pool has a stack. */
 HOT_PATH struct weft_fiber *create(struct scheduler *scheduler, struct stack_pool *pool,
-                                   int (*function)(void *), void *argument)
+                                   int (*function)(void *), void *argument, uint64_t stagger)
 {
     char *stack = stack_pool_take(pool);
-    struct weft_fiber *fiber = record_in(stack, pool->size);
+    struct weft_fiber *fiber = record_in(stack, pool->size, stagger);
 
+    context_clear_stack(stack, pool->size);
+    fiber->seal = fiber_seal(fiber);
     fiber->queue = scheduler->running->queue;
     fiber->scheduler = scheduler;
     fiber->clauses = NULL;
@@ -102,12 +106,15 @@ struct weft_fiber *fiber_create_runner(struct scheduler *scheduler, int (*functi
 {
     struct stack_pool *pool = &scheduler->stacks[USUAL_STACK_POOL];
 
-    return have_stacks(scheduler, pool, 1) ? create(scheduler, pool, function, NULL) : NULL;
+    /* One is made in most turns, and `live` keeps it on the same cache lines. */
+    return have_stacks(scheduler, pool, 1)
+               ? create(scheduler, pool, function, NULL, scheduler->live)
+               : NULL;
 }
 
 void fiber_free(struct weft_fiber *fiber)
 {
-    fiber->detached = true; /* so that a second join is caught, until the stack is used again */
+    fiber->seal = 0;
     list_remove(&fiber->link);
     stack_pool_give(fiber->pool, fiber->stack);
     fiber->scheduler->out_of_stacks = false;
@@ -117,7 +124,7 @@ void fiber_check_joinable(const struct weft_fiber *fiber, const char *call)
 {
     fiber_check_owner(fiber, call);
     if (unlikely(fiber->detached || !list_empty(&fiber->joiners)))
-        log_misuse(call, "was given a fiber that is detached or already joined");
+        log_misuse(call, "was given a fiber that is detached, or that another is joining");
 }
 
 static inline unsigned pool_index(size_t size)
@@ -150,7 +157,7 @@ HOT_PATH int spawn(weft_fiber **out, int (*function)(void *), void *argument,
         (pool != for_jobs && !have_stacks(scheduler, pool, 1)))
         return -ENOMEM;
 
-    struct weft_fiber *fiber = create(scheduler, pool, function, argument);
+    struct weft_fiber *fiber = create(scheduler, pool, function, argument, scheduler->last_id);
 
     fiber->queue = queue;
     fiber->spawned_at = spawned_at;

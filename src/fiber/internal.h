@@ -7,8 +7,16 @@
 struct weft_fiber *fiber_create_runner(struct scheduler *scheduler, int (*function)(void *));
 void fiber_free(struct weft_fiber *fiber);
 
+/* What a record holds until it is freed. Whatever takes its place is unlikely to. */
+static inline uintptr_t fiber_seal(const struct weft_fiber *fiber)
+{
+    return ~(uintptr_t)fiber;
+}
+
 static inline void fiber_check_owner(const struct weft_fiber *fiber, const char *call)
 {
+    if (unlikely(fiber->seal != fiber_seal(fiber)))
+        log_misuse(call, "was given a fiber that is gone: it was joined, or ended detached");
     if (unlikely(fiber->scheduler != current_scheduler))
         log_misuse(call, "was given a fiber of another reactor");
 }
@@ -34,8 +42,13 @@ HOT_PATH struct weft_fiber *take_turn(struct scheduler *scheduler)
 
     if (first == turns)
         return &scheduler->loop;
-    turns->next = first->next;
-    first->next->prev = turns;
+    /* Spelled out, so that no store has to wait for its address in the usual case. */
+    if (first->next == turns) {
+        list_init(turns);
+    } else {
+        turns->next = first->next;
+        first->next->prev = turns;
+    }
     return container_of(first, struct weft_fiber, turn);
 }
 

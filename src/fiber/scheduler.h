@@ -47,6 +47,7 @@ struct weft_fiber {
     int result;
     const char *name;
     uint64_t id;
+    uintptr_t seal;         /* see fiber_seal */
     const void *spawned_at; /* a return address; NULL if it runs jobs */
     weft_time start_by;
     struct key_value *values;

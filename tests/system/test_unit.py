@@ -22,7 +22,7 @@ def test_part(name):
     check(name)
 
 
-@pytest.mark.parametrize("name", ["sim", "sim_tcp", "sim_multicast"])
+@pytest.mark.parametrize("name", ["sim", "sim_tcp", "sim_multicast", "scheduling"])
 def test_in_simulation(name):
     check(name)
 
@@ -39,14 +39,14 @@ def test_fibers_on_a_kernel_without_guard_regions():
 
 
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
-def test_reactors(driver):
+def test_reactors_across_threads(driver):
     need(driver, "two CPUs")
     check("reactor", "--driver", driver)
 
 
 @pytest.mark.parametrize("reactors", [1, 2])
-@pytest.mark.parametrize("name", ["chan", "sync"])
-def test_fibers_together(name, reactors):
+@pytest.mark.parametrize("name", ["chan", "sync", "continuation", "colour"])
+def test_fibers_together_across_threads(name, reactors):
     need(*(["two CPUs"] if reactors == 2 else []))
     check(name, "--cpus", ",".join(map(str, CPUS[:reactors])))
 
