@@ -83,6 +83,7 @@ static void *run_thread(void *argument)
 
     self->id = gettid();
     pool_lock(pool); /* whoever called it has now said what for */
+    list_remove(&self->link);
     pool_unlock(pool);
     do {
         pool->dispatch->serve(self);
@@ -115,6 +116,7 @@ int pool_start_thread(struct pool_thread *thread)
     thread->started = true;
     pool->started++;
     pool->awake++;
+    list_append(&pool->idle, &thread->link); /* so that it is called before another is started */
     return 0;
 }
 
@@ -158,6 +160,7 @@ struct pool_thread *pool_call_thread(weft_pool *pool)
             thread++;
         if (pool_start_thread(thread) < 0)
             return NULL;
+        list_remove(&thread->link);
     }
     pool->wakes++;
     return thread;
