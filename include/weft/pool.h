@@ -84,7 +84,7 @@ weft_pool_stats weft_pool_read(weft_pool *pool);
 /* The caller owns it, usually on its stack, and must wait for it once before its own task returns.
  */
 typedef struct weft_subtask {
-    uint64_t opaque[12];
+    uint64_t opaque[16];
 } weft_subtask;
 
 /*

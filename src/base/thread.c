@@ -15,7 +15,6 @@
 
 static cpu_set_t aside;
 static unsigned aside_count;
-static bool apart;
 
 void thread_set_aside_cpus(const cpu_set_t *taken)
 {
@@ -24,8 +23,7 @@ void thread_set_aside_cpus(const cpu_set_t *taken)
     sched_getaffinity(0, sizeof allowed, &allowed);
     CPU_XOR(&aside, &allowed, taken);
     CPU_AND(&aside, &aside, &allowed);
-    apart = CPU_COUNT(&aside) > 0 && CPU_COUNT(taken) > 0;
-    if (!apart)
+    if (CPU_COUNT(&aside) == 0)
         aside = allowed;
     aside_count = (unsigned)CPU_COUNT(&aside);
 }
@@ -38,11 +36,6 @@ const cpu_set_t *thread_aside_cpus(void)
 unsigned thread_aside_cpu_count(void)
 {
     return aside_count;
-}
-
-bool thread_aside_is_apart(void)
-{
-    return apart;
 }
 
 int thread_start_aside(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)

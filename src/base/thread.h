@@ -13,9 +13,6 @@ void thread_set_aside_cpus(const cpu_set_t *taken);
 const cpu_set_t *thread_aside_cpus(void);
 unsigned thread_aside_cpu_count(void);
 
-/* Whether they have those to themselves. */
-bool thread_aside_is_apart(void);
-
 /* Any thread may call it. `name` is cut at 15 bytes. Returns 0 or a negative errno. */
 int thread_start_aside(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 

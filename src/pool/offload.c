@@ -6,9 +6,6 @@
 #include "fiber/wait.h"
 #include "pool/pools.h"
 
-/* Enough to share the cost of the lock and of a wake-up, and few enough to keep the pool busy. */
-enum { BATCH = 32 };
-
 struct offload {
     alignas(CACHE_LINE) struct task task;
     int (*function)(void *);
@@ -22,7 +19,6 @@ struct offload {
 
     /* The reactor's. */
     struct list waiter;
-    bool sent;
     bool answered;
     bool found_full;
 };
@@ -36,6 +32,12 @@ static void run_offload(struct task *task)
         offload->error = -ETIMEDOUT;
     else
         offload->result = offload->function(offload->argument);
+
+    struct pool_thread *self = current_pool_thread;
+    struct list **earlier = &self->replies[self->replies_sent++ % LOOK_AHEAD];
+
+    offload->reply.link.prev = *earlier;
+    *earlier = &offload->reply.link;
     mailbox_post(offload->home, &offload->reply);
 }
 
@@ -50,9 +52,10 @@ static void on_reply(struct message *reply, struct reactor *home)
 static void send_batch(struct reactor_thread *side)
 {
     weft_pool *pool = side->batch_pool;
+    const size_t size = side->batch_size;
     size_t admitted = 0;
 
-    if (side->batch_size == 0)
+    if (size == 0)
         return;
     side->batch_size = 0;
     pool_lock(pool);
@@ -60,10 +63,10 @@ static void send_batch(struct reactor_thread *side)
     const int error = pool_get_ready(pool);
     const size_t waiting = pool->waiting;
 
-    while (!list_empty(&side->batch)) {
-        struct offload *offload = list_pop(&side->batch, struct offload, task.link);
+    for (size_t i = 0; i < size; i++) {
+        struct offload *offload = side->batch[i];
 
-        offload->sent = true;
+        offload->task.ahead = i + LOOK_AHEAD < size ? side->batch[i + LOOK_AHEAD] : NULL;
         offload->found_full = waiting + admitted >= pool->config.queue_limit;
         pool->overflows += offload->found_full;
         if (error || (offload->found_full && pool->config.refuse_when_full)) {
@@ -96,14 +99,28 @@ static void add_to_batch(struct reactor_thread *side, weft_pool *pool, struct of
     if (side->batch_pool != pool)
         send_batch(side);
     side->batch_pool = pool;
-    list_append(&side->batch, &offload->task.link);
-    if (++side->batch_size == BATCH || !scheduler_has_work(&side->reactor->scheduler)) {
+    side->batch[side->batch_size++] = offload;
+    if (side->batch_size == BATCH || !scheduler_has_work(&side->reactor->scheduler)) {
         send_batch(side);
     } else if (!side->reminded) {
         side->reminded = true;
         side->reminder.deliver = on_reminder;
         mailbox_post(&side->reactor->mailbox, &side->reminder);
     }
+}
+
+static bool leave_batch(struct reactor_thread *side, const struct offload *offload)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < side->batch_size; i++)
+        if (side->batch[i] != offload)
+            side->batch[kept++] = side->batch[i];
+
+    const bool was_there = kept < side->batch_size;
+
+    side->batch_size = kept;
+    return was_there;
 }
 
 static int await_reply(struct reactor_thread *side, struct offload *offload)
@@ -114,12 +131,7 @@ static int await_reply(struct reactor_thread *side, struct offload *offload)
 
     if (!error)
         return offload->error;
-    if (!offload->sent) {
-        list_remove(&offload->task.link);
-        side->batch_size--;
-        return error;
-    }
-    if (task_withdraw(&offload->task))
+    if (leave_batch(side, offload) || task_withdraw(&offload->task))
         return error;
     if (!offload->answered)
         wait_shielded(scheduler, "a pool", &offload->waiter);

@@ -27,8 +27,10 @@ struct pool_thread {
     _Atomic bool started;
     pthread_t handle;
     sem_t wakes;
-    struct list link; /* in the pool's `idle` */
-    bool searching;   /* it is counted in the pool's */
+    struct list link;                 /* in the pool's `idle` */
+    struct list *replies[LOOK_AHEAD]; /* the last that it posted, as hints for their reader */
+    unsigned replies_sent;
+    bool searching; /* it is counted in the pool's */
 };
 
 struct dispatch {

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "pool/pool.h"
+#include "pool/pools.h"
 
 __thread struct pool_thread *current_pool_thread;
 
@@ -192,7 +192,8 @@ bool pool_may_spin(const struct pool_thread *self, weft_time *until)
 
     const weft_time now = clock_read(CLOCK_MONOTONIC);
 
-    *until = *until ?: now + pool->spin;
+    if (*until == 0)
+        *until = pools_cpu_is_spare() ? now + pool->spin : now;
     return now < MIN(*until, self->thread.agenda.next_due);
 }
 

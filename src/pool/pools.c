@@ -91,12 +91,25 @@ static int add_reactors(const struct reactor_group *group)
 
         *side = (struct reactor_thread){.thread = {.pool = &pools.of_reactors, .index = id},
                                         .reactor = group->reactors[id],
+                                        .cpu = group->reactors[id]->cpu,
                                         .rousing.deliver = on_rousing};
         agenda_init(&side->thread.agenda, rouse_reactor);
         timer_init(&side->next_due, run_agenda);
-        list_init(&side->batch);
     }
     return 0;
+}
+
+bool pools_cpu_is_spare(void)
+{
+    const int cpu = sched_getcpu();
+
+    for (unsigned id = 0; id < pools.of_reactors.config.threads; id++) {
+        const struct mailbox *mailbox = &pools.reactors[id].reactor->mailbox;
+
+        if (pools.reactors[id].cpu == cpu)
+            return mailbox->sleeping && !mailbox->has_mail;
+    }
+    return true;
 }
 
 static weft_pool *find(const char *name)
@@ -143,8 +156,7 @@ int pools_start(struct reactor_group *group, weft_pool_config config, weft_time 
 {
     const weft_pool_config for_names = {"names", WEFT_HALF_SYNC, 16, .queue_limit = 1024};
 
-    /* On a reactor's CPU, polling would hold up the very thread that it waits for. */
-    thread_spin = thread_aside_is_apart() ? MIN(spin, LONGEST_SPIN) : 0;
+    thread_spin = MIN(spin, LONGEST_SPIN);
     config.name = "default";
 
     int error = add_reactors(group);

@@ -8,16 +8,20 @@
 #include "pool/pool.h"
 #include "reactor/reactor.h"
 
+/* Enough to share the cost of the lock and of a wake-up, and few enough to keep the pool busy. */
+enum { BATCH = 32 };
+
 /* A reactor's side of the pools. Only the agenda and `roused` are for other threads. */
 struct reactor_thread {
     alignas(CACHE_LINE) struct weft_thread thread;
     struct reactor *reactor;
+    int cpu;
     _Atomic bool roused; /* `rousing` is on its way */
     struct message rousing;
     struct timer next_due;
 
     /* Offloads to one pool, which go to it together. */
-    alignas(CACHE_LINE) struct list batch;
+    alignas(CACHE_LINE) struct offload *batch[BATCH];
     size_t batch_size;
     weft_pool *batch_pool;
     bool reminded; /* `reminder` is on its way */
@@ -73,3 +77,6 @@ static inline struct reactor_thread *pools_side_of(const struct reactor *reactor
 
 /* weft_post, with a handle. Any thread may call it at any time. */
 int affinity_book_on_reactor(weft_booking *out, unsigned id, weft_continuation then);
+
+/* Whether the caller's CPU has no reactor, or one that sleeps, so that polling holds none up. */
+bool pools_cpu_is_spare(void);

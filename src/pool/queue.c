@@ -71,6 +71,8 @@ bool queue_move(struct task_queue *to, struct task_queue *from, size_t share, si
     for (size_t i = 0; i < count; i++) {
         struct task *task = list_first(&from->tasks, struct task, link);
 
+        __builtin_prefetch(task->ahead, 1);
+        __builtin_prefetch((const char *)task + CACHE_LINE, 1);
         unlink_task(from, task);
         queue_push_locked(to, task);
     }

@@ -10,11 +10,15 @@
 
 #include "base/list.h"
 
+/* Following a list that another CPU wrote is one cache miss after another, unless they overlap. */
+enum { LOOK_AHEAD = 6 };
+
 struct task {
     struct list link;
     _Atomic(struct task_queue *) queue; /* NULL once it is taken; changed under that queue's lock */
     _Atomic size_t *tally;              /* if not NULL, it counts this task until it is taken */
     void (*run)(struct task *task);
+    const void *ahead; /* a hint, which may be stale: a task that is LOOK_AHEAD further on */
 };
 
 struct task_queue {

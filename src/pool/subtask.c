@@ -44,6 +44,7 @@ void weft_subtask_spawn(weft_subtask *subtask, int (*fn)(void *), void *arg)
         return;
     }
     record->task.tally = NULL;
+    record->task.ahead = NULL;
     record->task.run = run_stolen;
     record->function = fn;
     record->argument = arg;

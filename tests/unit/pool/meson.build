@@ -1,5 +1,5 @@
 # tests/system/test_unit_pool.py runs these.
-foreach name : ['offload', 'stealing', 'leader', 'affinity', 'pool_stress', 'pool_shutdown', 'pool_sim']
+foreach name : ['offload', 'stealing', 'leader', 'affinity', 'stress', 'shutdown', 'pool_sim']
   executable('test_' + name, 'test_' + name + '.c', 'in_pool.c', '../in_runtime.c',
     include_directories: private_includes,
     link_with: internal,

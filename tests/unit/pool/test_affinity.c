@@ -59,7 +59,8 @@ static void schedule_request(void *argument, int result)
     struct request *request = argument;
 
     assert_int_equal(
-        weft_schedule_on_pool(NULL, request->pool, request->affinity, noting(&request->probe), 0), 0);
+        weft_schedule_on_pool(NULL, request->pool, request->affinity, noting(&request->probe), 0),
+        0);
 }
 
 /* Has `caller` schedule on the pool, and returns where that ran. */
@@ -229,10 +230,11 @@ TEST(a_pin_is_dropped_at_home_after_a_run_a_cancel_or_a_refusal)
     weft_booking booking;
 
     weft_pin_init(&pinned.pin, release);
-    weft_schedule_on_thread(&booking, thread, NULL, weft_then(note, &probe, &pinned.pin), WEFT_FOREVER);
+    weft_schedule_on_thread(&booking, thread, NULL, weft_then(note, &probe, &pinned.pin),
+                            WEFT_FOREVER);
     assert_true(weft_booking_cancel(booking));
-    assert_int_equal(weft_schedule_on_pool(NULL, NULL, NULL, weft_then(note, &probe, &pinned.pin), 0),
-                     -EINVAL);
+    assert_int_equal(
+        weft_schedule_on_pool(NULL, NULL, NULL, weft_then(note, &probe, &pinned.pin), 0), -EINVAL);
     weft_schedule_on_thread(NULL, thread, NULL, weft_then(note, &probe, &pinned.pin), 0);
     weft_pin_drop(&pinned.pin);
     assert_ptr_equal(ran_on(&pinned.released), weft_thread_self());
@@ -250,7 +252,8 @@ TEST(stopping_ends_a_delay_with_an_error_and_refuses_more)
     await_value(&probe.runs, 1);
     assert_int_equal(probe.result, -ESHUTDOWN);
     for (int i = 0; i < 2; i++)
-        assert_int_equal(weft_schedule_on_pool(NULL, pool, &affinity, noting(&probe), 0), -ESHUTDOWN);
+        assert_int_equal(weft_schedule_on_pool(NULL, pool, &affinity, noting(&probe), 0),
+                         -ESHUTDOWN);
     assert_null(weft_affinity_get(&affinity));
 }
 

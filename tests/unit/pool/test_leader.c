@@ -155,7 +155,8 @@ TEST(what_cannot_be_watched_says_why)
     assert_int_equal(weft_pool_watch(pool, -1, POLLIN, on_ready, NULL), -EBADF);
     assert_int_equal(weft_pool_watch(pool, INT_MAX, POLLIN, on_ready, NULL), -EBADF);
     assert_int_equal(weft_pool_watch(pool, file, POLLIN, on_ready, NULL), -EPERM);
-    assert_int_equal(weft_pool_watch(weft_pool_find("default"), 0, POLLIN, on_ready, NULL), -ENOTSUP);
+    assert_int_equal(weft_pool_watch(weft_pool_find("default"), 0, POLLIN, on_ready, NULL),
+                     -ENOTSUP);
     assert_false(weft_pool_unwatch(pool, INT_MAX));
     close(file);
 }

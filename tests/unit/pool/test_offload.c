@@ -2,7 +2,6 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "in_pool.h"
 
 /* A pool whose one thread is held at the gate. */
@@ -56,7 +55,7 @@ static int offload_from_here(void *argument)
     assert_int_not_equal(thread, reactor);
     assert_int_equal(gettid(), reactor);
     sched_getaffinity(getpid(), sizeof allowed, &allowed);
-    if (!thread_aside_is_apart())
+    if (CPU_COUNT(&allowed) == (int)weft_reactor_count())
         return !CPU_EQUAL(&theirs, &allowed);
     CPU_AND(&own, &own, &theirs);
     return CPU_COUNT(&own);

@@ -198,7 +198,8 @@ TEST(nothing_is_lost_or_run_twice)
         pthread_join(visitors[i], NULL);
     assert_int_equal(owed, 0);
 
-    const int reached[] = {ran, timed_out, found_full, cancelled, refused, unbooked, cut_short, called_in};
+    const int reached[] = {ran,     timed_out, found_full, cancelled,
+                           refused, unbooked,  cut_short,  called_in};
 
     for (size_t i = 0; i < COUNT_OF(reached); i++)
         assert_int_not_equal(reached[i], 0);
