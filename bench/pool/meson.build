@@ -1,1 +1,4 @@
-# The benchmarks of tools/bench_pool.py.
+# The programs of tools/bench_pool.py.
+executable('pool-costs', 'costs.c', '../histogram.c', dependencies: weft_dep)
+executable('dispatch-server', 'dispatch_server.c', dependencies: [weft_dep, dependency('threads')])
+executable('libuv-work', '../peers/libuv_work.c', dependencies: dependency('libuv', required: false, disabler: true))
