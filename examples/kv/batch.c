@@ -2,11 +2,15 @@
 #include "batch.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum { MAX_SPARE_BATCHES = 256 };
 
-/* How many steps ahead a key's slot, and then its entry, is fetched into the cache. */
-enum { SLOT_LEAD = 16, ENTRY_LEAD = 8 };
+/*
+ * A look-up misses the cache for its slot, and then for its entry. Both are fetched this many steps
+ * ahead, and a few keys at a time, so that the translations of their addresses overlap too.
+ */
+enum { SLOT_LEAD = 48, ENTRY_LEAD = 24, FETCH_GROUP = 8 };
 
 /* A call, by index, since the parser's words move as they grow. */
 struct step {
@@ -15,7 +19,8 @@ struct step {
     uint32_t first_arg;
     uint32_t count;
     uint32_t group;
-    uint32_t reply_size;
+    uint32_t reply_size : 31;
+    uint32_t resp3 : 1;
 };
 
 /* A step's place among the replies. */
@@ -66,6 +71,8 @@ static void batch_free(struct batch *batch)
         bytes_free(&batch->lanes[id].replies.bytes);
     }
     bytes_free(&batch->order);
+    bytes_free(&batch->requests);
+    bytes_free(&batch->seats);
     bytes_free(&batch->out.bytes);
     parser_free(&batch->parser);
     free(batch);
@@ -110,17 +117,18 @@ void batch_free_spares(struct shard *shard)
         batch_free(take_spare(shard));
 }
 
-static inline void add_step(struct batch *batch, unsigned owner, struct step step, size_t joined)
+static inline void add_step(struct batch *batch, unsigned owner, const struct command *command,
+                            uint64_t hash, size_t first_arg, size_t count, size_t joined)
 {
-    struct step *added = bytes_extend(&batch->lanes[owner].steps, sizeof *added);
+    struct step *step = bytes_extend(&batch->lanes[owner].steps, sizeof *step);
     struct part *part = bytes_extend(&batch->order, sizeof *part);
 
-    if (!added || !part) {
+    if (!step || !part) {
         batch->out.bytes.failed = true;
         return;
     }
-    step.group = batch->group;
-    *added = step;
+    *step = (struct step){command,         hash,         (uint32_t)first_arg,
+                          (uint32_t)count, batch->group, .resp3 = batch->out.resp3};
     *part = (struct part){owner, (uint32_t)joined};
     batch->needs_merging |= joined > 0 || owner != batch->home->id;
 }
@@ -137,13 +145,12 @@ static void plan_each_key(struct batch *batch, const struct command *command, si
     const size_t keys = count / stride;
 
     if (command->join == JOIN_ARRAY)
-        add_step(batch, batch->home->id, (struct step){.count = (uint32_t)keys}, 0);
+        add_step(batch, batch->home->id, NULL, 0, 0, keys, 0);
     for (size_t i = 0; i < count; i += stride) {
         const struct key key = key_in(batch, first_arg + i);
         const bool starts_join = i == 0 && keys > 1 && command->join != JOIN_ARRAY;
 
-        add_step(batch, shard_owner(&key),
-                 (struct step){command, key.hash, (uint32_t)(first_arg + i), stride},
+        add_step(batch, shard_owner(&key), command, key.hash, first_arg + i, stride,
                  starts_join ? keys : 0);
     }
 }
@@ -173,7 +180,7 @@ bool batch_plan(struct batch *batch, const struct command *command, size_t first
         plan_each_key(batch, command, first_arg, count);
         return true;
     }
-    if (command->routing != ONE_KEY && command->routing != TOGETHER)
+    if (!command_has_keys(command))
         return false;
 
     const struct key key = key_in(batch, first_arg);
@@ -181,8 +188,7 @@ bool batch_plan(struct batch *batch, const struct command *command, size_t first
 
     if (command->routing == TOGETHER && !has_one_owner(batch, command, first_arg, count, owner))
         return false;
-    add_step(batch, owner, (struct step){command, key.hash, (uint32_t)first_arg, (uint32_t)count},
-             0);
+    add_step(batch, owner, command, key.hash, first_arg, count, 0);
     return true;
 }
 
@@ -190,6 +196,7 @@ static inline void run_step(struct step *step, const struct text *words, struct 
 {
     const size_t size_before = call->out->bytes.size;
 
+    call->out->resp3 = step->resp3;
     if (step->command) {
         call->command = step->command;
         call->args = words + step->first_arg;
@@ -205,23 +212,25 @@ static inline void run_step(struct step *step, const struct text *words, struct 
 static void run_lane(const struct batch *batch, struct lane *lane, struct shard *shard,
                      struct replies *out)
 {
-    const struct table *table = &shard->store.table;
     const struct text *words = parser_words(&batch->parser);
-    struct step *step = steps_of(lane) + lane->steps_run;
-    const struct step *const end = steps_of(lane) + step_count(lane);
-    const struct step *slot_fetched = step + 1;
-    const struct step *entry_fetched = step + 1;
+    struct step *const steps = steps_of(lane);
+    const size_t end = step_count(lane);
+    size_t at = lane->steps_run;
+    size_t slots_fetched = at;
+    size_t entries_fetched = at;
     struct call call = {.shard = shard, .out = out};
 
     shard_set_time(shard);
     do {
-        for (; slot_fetched < end && slot_fetched - step <= SLOT_LEAD; slot_fetched++)
-            table_prefetch_slot(table, slot_fetched->hash);
-        for (; entry_fetched < end && entry_fetched - step <= ENTRY_LEAD; entry_fetched++)
-            table_prefetch_entry(table, entry_fetched->hash);
-        run_step(step++, words, &call);
-    } while (step < end && (out->bytes.size < REPLIES_DUE || step->group == step[-1].group));
-    lane->steps_run = (size_t)(step - steps_of(lane));
+        if (at % FETCH_GROUP == 0) {
+            while (slots_fetched < MIN(end, at + SLOT_LEAD))
+                table_prefetch_slot(&shard->store.table, steps[slots_fetched++].hash);
+            while (entries_fetched < MIN(end, at + ENTRY_LEAD))
+                table_prefetch_entry(&shard->store.table, steps[entries_fetched++].hash);
+        }
+        run_step(&steps[at++], words, &call);
+    } while (at < end && (out->bytes.size < REPLIES_DUE || steps[at].group == steps[at - 1].group));
+    lane->steps_run = at;
 }
 
 static int run_own_lane(void *argument)
@@ -232,7 +241,6 @@ static int run_own_lane(void *argument)
 
     lane->replies.bytes.size = 0;
     lane->replies.limit = batch->out.limit;
-    lane->replies.resp3 = batch->out.resp3;
     lane->bytes_merged = 0;
     run_lane(batch, lane, shard, &lane->replies);
     return lane->replies.bytes.failed ? -ENOMEM : 0;
@@ -258,7 +266,8 @@ static bool run_lanes(struct batch *batch)
     batch->home->counts.batches += count;
     if (result == 0 && count > 0 &&
         weft_call_on_each(others, count, run_own_lane, batch, &result, WEFT_FOREVER) < 0)
-        return false;
+        result = -ECANCELED;
+    batch->out.bytes.failed |= result < 0;
     return result == 0;
 }
 
@@ -303,10 +312,7 @@ static inline bool has_run(struct batch *batch, size_t part)
     return lane_of(batch, part)->steps_merged < lane_of(batch, part)->steps_run;
 }
 
-/*
- * A lane stops only between groups. So if it has a reply waiting once all before a command have
- * been merged, it has run all of its steps of that command.
- */
+/* A lane stops only between groups, so it has run all of a command's steps or none. */
 static bool is_ready_to_merge(struct batch *batch, size_t first, size_t count)
 {
     for (size_t part = first; part < first + count; part++)
@@ -333,25 +339,17 @@ static void merge_replies(struct batch *batch)
     }
 }
 
-static inline void clear_lane(struct lane *lane)
+static void clear_steps(struct batch *batch)
 {
-    bytes_clear(&lane->steps);
-    lane->steps_run = 0;
-}
+    const unsigned home = batch->home->id;
+    const unsigned end = batch->needs_merging ? cache.shard_count : home + 1;
 
-static void run_and_merge(struct batch *batch)
-{
-    if (!run_lanes(batch)) {
-        batch->out.bytes.failed = true;
-        return;
-    }
-    merge_replies(batch);
-    if (batch->parts_merged < part_count(batch))
-        return;
-    for (struct lane *lane = batch->lanes; lane < batch->lanes + cache.shard_count; lane++) {
-        clear_lane(lane);
+    for (unsigned id = batch->needs_merging ? 0 : home; id < end; id++) {
+        struct lane *lane = &batch->lanes[id];
+
+        bytes_clear(&lane->steps);
         bytes_clear(&lane->replies.bytes);
-        lane->steps_merged = 0;
+        lane->steps_run = lane->steps_merged = 0;
     }
     bytes_clear(&batch->order);
     batch->parts_merged = 0;
@@ -362,13 +360,24 @@ void batch_run(struct batch *batch)
 {
     struct lane *lane = &batch->lanes[batch->home->id];
 
-    if (batch->needs_merging) {
-        run_and_merge(batch);
-        return;
+    if (!batch->needs_merging) {
+        run_lane(batch, lane, batch->home, &batch->out);
+        batch->parts_merged = lane->steps_run;
+    } else if (run_lanes(batch)) {
+        merge_replies(batch);
     }
-    run_lane(batch, lane, batch->home, &batch->out);
-    if (lane->steps_run == step_count(lane)) {
-        clear_lane(lane);
-        bytes_clear(&batch->order);
+    if (batch->parts_merged == part_count(batch))
+        clear_steps(batch);
+}
+
+void batch_run_apart(struct batch *batch,
+                     void (*deliver)(struct batch *batch, size_t index, struct text reply))
+{
+    for (size_t index = 0; index < batch->seats.size / sizeof(struct client *); index++) {
+        const bool has_reply =
+            !batch->out.bytes.failed && (has_run(batch, index) || run_lanes(batch));
+
+        deliver(batch, index, has_reply ? take_reply(batch) : (struct text){NULL});
     }
+    clear_steps(batch);
 }

@@ -1,7 +1,8 @@
 /*
- * A run of one client's pipelined commands. They are planned as steps, in a lane for each shard.
- * Then the lanes run at once, each in one call to its reactor, and their replies are put back in
- * order. A batch belongs to the client's reactor. During that call, a lane belongs to its shard.
+ * One client's pipelined commands, or the lone ones of several. They are planned as steps, in a
+ * lane for each shard. Then the lanes run at once, each in one call to its reactor, and their
+ * replies are put back in order. A batch belongs to the client's reactor. During that call, a lane
+ * belongs to its shard.
  */
 #pragma once
 
@@ -23,7 +24,7 @@ struct lane {
 
 struct batch {
     struct shard *home;
-    struct client *client;
+    struct client *client; /* NULL if it is shared */
     struct batch *next_spare;
     struct parser parser;
     struct replies out; /* in order, and not yet sent */
@@ -35,6 +36,11 @@ struct batch {
     struct bytes order; /* of struct part, in batch.c */
     size_t parts_merged;
     bool needs_merging; /* or else the home lane's replies are right as they come */
+
+    /* In a batch that clients share: their requests, and a pointer to the client of each. */
+    struct bytes requests;
+    struct bytes seats;
+
     struct lane lanes[];
 };
 
@@ -59,3 +65,10 @@ static inline bool batch_has_steps(const struct batch *batch)
  * are due. It waits only for other reactors. A failure shows in batch->out.bytes.failed.
  */
 void batch_run(struct batch *batch);
+
+/*
+ * Runs all steps, and hands over the reply of each, in order. After a failure their data is NULL.
+ * Precondition: every command is for ONE_KEY.
+ */
+void batch_run_apart(struct batch *batch,
+                     void (*deliver)(struct batch *batch, size_t index, struct text reply));

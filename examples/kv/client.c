@@ -6,9 +6,6 @@
 
 enum { WORDS_IN_BATCH = 1024 };
 
-/* What weft_write takes whole or not at all. */
-enum { MAX_WRITE = 256 << 10 };
-
 /* A client that vanishes is dropped after ten minutes, as in Redis. */
 #define KEEP_ALIVE_IDLE (300 * WEFT_SECOND)
 #define KEEP_ALIVE_INTERVAL (100 * WEFT_SECOND)
@@ -19,6 +16,8 @@ static void client_free(void *state)
     struct client *client = state;
 
     client->home->counts.clients--;
+    if (client->seat)
+        *client->seat = NULL;
     bytes_free(&client->unfinished);
     bytes_free(&client->unsent);
     bytes_free(&client->queue);
@@ -49,23 +48,37 @@ static inline weft_time patience(void)
     return weft_now_coarse() + cache.timeout;
 }
 
-/* Writes what there is room for. It waits only while more than --client-buffer is left. */
-static int write_unsent(struct client *client)
+/* Writes until there is no room and no more than `may_leave` bytes. Returns the count or an error.
+ */
+static inline ssize_t write_some(weft_conn *conn, struct text text, size_t may_leave)
 {
-    struct bytes *unsent = &client->unsent;
+    size_t done = 0;
 
-    for (size_t left; (left = unsent->size - client->unsent_start) > 0;) {
-        const bool must_wait = left > cache.client_buffer;
-        const ssize_t written = weft_write(client->conn, unsent->data + client->unsent_start,
-                                           MIN(left, MAX_WRITE), must_wait ? patience() : 0);
+    while (done < text.size) {
+        const bool must_wait = text.size - done > may_leave;
+        const ssize_t written = weft_write(conn, text.data + done, MIN(text.size - done, MAX_WRITE),
+                                           must_wait ? patience() : 0);
 
         if (written == -ETIMEDOUT && !must_wait)
             break;
         if (written < 0)
-            return (int)written;
-        client->unsent_start += (size_t)written;
+            return written;
+        done += (size_t)written;
     }
-    if (client->unsent_start >= unsent->size - unsent->size / 2) {
+    return (ssize_t)done;
+}
+
+static int write_unsent(struct client *client)
+{
+    struct bytes *unsent = &client->unsent;
+    const struct text rest = {unsent->data + client->unsent_start,
+                              unsent->size - client->unsent_start};
+    const ssize_t written = write_some(client->conn, rest, cache.client_buffer);
+
+    if (written < 0)
+        return (int)written;
+    client->unsent_start += (size_t)written;
+    if (client->unsent_start >= unsent->size - client->unsent_start) {
         bytes_shift(unsent, client->unsent_start);
         client->unsent_start = 0;
     }
@@ -81,20 +94,17 @@ static void send_replies(struct batch *batch)
     struct client *client = batch->client;
     struct bytes *replies = &batch->out.bytes;
 
-    if (replies->failed || replies->size == 0)
+    if (replies->failed)
         return;
-    if (client->unsent.size > 0) {
-        bytes_append(&client->unsent, replies->data, replies->size);
-    } else if (replies->size <= MAX_WRITE &&
-               weft_write(client->conn, replies->data, replies->size, 0) > 0) {
-        replies->size = 0;
-        return;
-    } else {
-        client->unsent = *replies;
-        *replies = (struct bytes){0};
-    }
+
+    const ssize_t written =
+        client->unsent.size > 0 ? 0 : write_some(client->conn, bytes_text(replies), SIZE_MAX);
+
+    if (written >= 0 && (size_t)written < replies->size)
+        bytes_append(&client->unsent, replies->data + written, replies->size - (size_t)written);
     replies->size = 0;
-    replies->failed = client->unsent.failed || write_unsent(client) < 0;
+    replies->failed = written < 0 || client->unsent.failed ||
+                      (client->unsent.size > 0 && write_unsent(client) < 0);
 }
 
 void client_catch_up(struct batch *batch)
@@ -148,6 +158,10 @@ static inline void take_request(struct batch *batch, size_t first_word)
     struct replies error = {0};
     const struct command *command = command_for(words, count, &error);
 
+    if (command && batch->client->is_shed && command_has_keys(command)) {
+        reply_error(&error, "BUSY the server is overloaded, and has not run the command");
+        command = NULL;
+    }
     if (!command)
         refuse(batch, words[0], &error);
     else if (batch->client->queuing && !command->is_never_queued)
@@ -207,23 +221,38 @@ static void take_piece(struct batch *batch, struct text piece)
     batch->out.bytes.failed |= unfinished->failed;
 }
 
-static int take_input(struct client *client)
+static int answer(struct client *client, struct text piece)
 {
-    const void *data;
-    const ssize_t size = weft_peek(client->conn, &data, 1, 0);
-    struct batch *batch = size > 0 ? batch_take(client->home, client) : NULL;
+    struct batch *batch = batch_take(client->home, client);
 
     if (!batch)
-        return size < 0 ? (int)size : -ENOMEM;
+        return -ENOMEM;
     batch->out.resp3 = client->resp3;
-    take_piece(batch, (struct text){data, (size_t)size});
-    weft_consume(client->conn, (size_t)size);
+    take_piece(batch, piece);
     send_replies(batch);
 
     const bool failed = batch->out.bytes.failed;
 
     batch_give_back(batch);
     return failed ? -EIO : 0;
+}
+
+static int take_input(struct client *client)
+{
+    const void *data;
+    const ssize_t size = weft_peek(client->conn, &data, 1, 0);
+
+    if (size <= 0)
+        return size < 0 ? (int)size : -EIO;
+
+    const struct text piece = {data, (size_t)size};
+
+    client->is_shed = weft_should_shed(client->conn);
+
+    const int error = !client->is_shed && gather(client, piece) ? 0 : answer(client, piece);
+
+    weft_consume(client->conn, piece.size);
+    return error;
 }
 
 static int await_room_or_input(struct client *client)
@@ -238,6 +267,11 @@ static int await_room_or_input(struct client *client)
     return write_unsent(client);
 }
 
+static inline bool has_input(const struct client *client)
+{
+    return !client->quitting && weft_available(client->conn) > 0;
+}
+
 int client_serve(weft_conn *conn, void *arg)
 {
     struct client *client = weft_state(conn);
@@ -245,14 +279,14 @@ int client_serve(weft_conn *conn, void *arg)
 
     if (!client && !(client = client_new(conn)))
         return -ENOMEM;
-    while (!error) {
-        if (!client->quitting && weft_available(conn) > 0)
+    do {
+        if (client->seat)
+            error = weft_cond_wait(&client->answered, NULL, WEFT_FOREVER);
+        else if (has_input(client))
             error = take_input(client);
         else if (client->unsent.size > 0)
             error = await_room_or_input(client);
-        else
-            break;
-    }
+    } while (!error && (has_input(client) || client->unsent.size > 0));
     if (error || client->quitting)
         return error;
     if (client->unfinished.size > 0)

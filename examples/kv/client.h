@@ -3,6 +3,9 @@
 
 #include "batch.h"
 
+/* What weft_write takes whole or not at all. */
+enum { MAX_WRITE = 256 << 10 };
+
 struct client {
     struct shard *home;
     weft_conn *conn;
@@ -10,10 +13,14 @@ struct client {
     bool quitting; /* no more is read, and it is closed once its replies have gone */
     bool queuing;  /* after MULTI */
     bool queue_is_bad;
+    bool is_shed; /* the reactor is overloaded, so the commands now being read are refused */
     struct progress progress;
     struct bytes unfinished; /* a request whose end has not come */
     struct bytes unsent;     /* replies for which the connection had no room */
     size_t unsent_start;
+
+    struct client **seat; /* in the shared batch that has its command, if one has */
+    weft_cond answered;
 
     struct bytes queue; /* of requests */
     size_t queued_commands;
@@ -31,6 +38,14 @@ void client_catch_up(struct batch *batch);
 
 /* Plans or runs the command whose words are the parser's last, from `first_word`. */
 void client_execute(struct batch *batch, const struct command *command, size_t first_word);
+
+/* gather.c */
+
+/*
+ * If the input is one command on one key, copies it to a batch that several clients share, and
+ * returns true. The client then has a seat until its reply has been sent.
+ */
+bool gather(struct client *client, struct text input);
 
 /* transaction.c */
 

@@ -4,45 +4,60 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { INDEX_SIZE = 512, MAX_NAME = 16, MAX_QUOTED = 128 };
+enum { INDEX_BITS = 8, INDEX_SIZE = 1 << INDEX_BITS, MAX_NAME = 16, MAX_QUOTED = 128 };
 
 static const struct command *const tables[] = {
     string_commands,  expiry_commands,      key_commands,    keyspace_commands,
-    session_commands, transaction_commands, server_commands,
+    session_commands, transaction_commands, server_commands, NULL,
 };
 
 /* With linear probing. */
-static const struct command *by_name[INDEX_SIZE];
+static struct named {
+    unsigned __int128 letters;
+    const struct command *command;
+} by_name[INDEX_SIZE];
 
-/* Where the name is, or would go. */
-static inline const struct command **place_of(struct text name)
+/* Only a letter's two cases give that letter, and every command's name is of letters alone. */
+static inline unsigned __int128 pack(struct text name)
 {
-    size_t index = 0;
+    unsigned __int128 letters = 0;
 
     for (size_t i = 0; i < name.size; i++)
-        index = index * 33 + (uint8_t)(name.data[i] | ' ');
-    while (by_name[index % INDEX_SIZE] && !text_is(name, by_name[index % INDEX_SIZE]->name))
-        index++;
-    return &by_name[index % INDEX_SIZE];
+        letters = letters << 8 | (uint8_t)(name.data[i] | ' ');
+    return letters;
+}
+
+/* Where the name is, or would go. */
+static inline struct named *place_of(unsigned __int128 letters)
+{
+    size_t index = (uint64_t)letters * UINT64_C(0x9e3779b97f4a7c15) >> (64 - INDEX_BITS);
+
+    while (by_name[index].letters != letters && by_name[index].command)
+        index = (index + 1) % INDEX_SIZE;
+    return &by_name[index];
 }
 
 void commands_index(void)
 {
-    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) /* NOLINT(bugprone-sizeof-*) */
-        for (const struct command *command = tables[i]; command->name; command++)
-            *place_of(text_of(command->name)) = command;
+    for (const struct command *const *table = tables; *table; table++) {
+        for (const struct command *command = *table; command->name; command++) {
+            const unsigned __int128 letters = pack(text_of(command->name));
+
+            *place_of(letters) = (struct named){letters, command};
+        }
+    }
 }
 
 const struct command *command_named(struct text name)
 {
-    return name.size <= MAX_NAME ? *place_of(name) : NULL;
+    return name.size <= MAX_NAME ? place_of(pack(name))->command : NULL;
 }
 
 const struct command *command_next(size_t *position)
 {
     while (*position < INDEX_SIZE)
-        if (by_name[(*position)++])
-            return by_name[*position - 1];
+        if (by_name[(*position)++].command)
+            return by_name[*position - 1].command;
     return NULL;
 }
 
@@ -86,8 +101,7 @@ const struct command *command_for(const struct text *words, size_t count, struct
         reply_unknown(error, words, count);
     else if (command->routing == FAMILY && count > 1)
         command = member_for(command, words[1], error);
-    if (!command ||
-        (command->arity < 0 ? (int)count >= -command->arity : (int)count == command->arity))
+    if (!command || command_takes(command, count))
         return command;
     reply_wrong_arity(error, command);
     return NULL;

@@ -59,6 +59,16 @@ const struct command *command_named(struct text name);
 /* The one at *position, which starts at 0 and which it moves on. NULL after the last. */
 const struct command *command_next(size_t *position);
 
+static inline bool command_has_keys(const struct command *command)
+{
+    return command->routing != AT_HOME && command->routing != FAMILY;
+}
+
+static inline bool command_takes(const struct command *command, size_t words)
+{
+    return command->arity < 0 ? (int)words >= -command->arity : (int)words == command->arity;
+}
+
 /* The command, or a family's member, that a request is for. If NULL, it has written the error. */
 const struct command *command_for(const struct text *words, size_t count, struct replies *error);
 

@@ -6,6 +6,7 @@ kv_sources = kv_parts + files(
   'client.c',
   'command.c',
   'expiry.c',
+  'gather.c',
   'keys.c',
   'keyspace.c',
   'main.c',

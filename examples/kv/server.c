@@ -118,12 +118,16 @@ static void get_info(struct call *call)
     reply_sections(call, fields);
 }
 
-static bool wants_setting(const struct call *call, const char *name)
+/* The name to give it in the reply, which is the client's own spelling, or an empty one. */
+static struct text name_as_asked(const struct call *call, const char *name)
 {
-    for (size_t i = 1; i < call->count; i++)
-        if (text_is(call->args[i], name) || text_matches(text_of(name), call->args[i]))
-            return true;
-    return false;
+    for (size_t i = 1; i < call->count; i++) {
+        if (text_is(call->args[i], name))
+            return call->args[i];
+        if (text_matches(text_of(name), call->args[i]))
+            return text_of(name);
+    }
+    return text_of("");
 }
 
 static void get_config(struct call *call)
@@ -142,8 +146,10 @@ static void get_config(struct call *call)
     size_t count = 0;
 
     for (const struct field *setting = settings; setting->name; setting++) {
-        if (wants_setting(call, setting->name)) {
-            reply_string(&pairs, text_of(setting->name));
+        const struct text name = name_as_asked(call, setting->name);
+
+        if (name.size > 0) {
+            reply_string(&pairs, name);
             reply_string(&pairs, text_of(setting->value));
             count++;
         }
@@ -165,7 +171,7 @@ static void get_time(struct call *call)
 /* Its name, arity and flags, and its first key, last key and the step between them. */
 static void describe(struct replies *out, const struct command *command)
 {
-    const bool has_keys = command->routing != AT_HOME && command->routing != FAMILY;
+    const bool has_keys = command_has_keys(command);
 
     reply_array(out, 6);
     reply_string(out, text_of(command->name));

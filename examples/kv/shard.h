@@ -32,6 +32,7 @@ struct shard {
     struct counts counts;
     struct batch *spare_batches; /* batch.c's */
     size_t spare_batch_count;
+    struct batch *gathering; /* gather.c's */
     struct store store;
 };
 

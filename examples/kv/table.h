@@ -99,16 +99,16 @@ static inline struct place table_find(const struct table *table, uint64_t hash,
     }
 }
 
-/* A look-up misses the cache twice. These two start each miss early, in this order. */
 static inline void table_prefetch_slot(const struct table *table, uint64_t hash)
 {
     const struct route *route = table_route(table, hash);
     const uint64_t *slot = &route->segment->slots[home_of(tag_of(hash, route->depth))];
 
     __builtin_prefetch(slot);
-    __builtin_prefetch(slot + 4);
+    __builtin_prefetch(slot + 3);
 }
 
+/* It reads the slot, so that should have been fetched a while before. */
 static inline void table_prefetch_entry(const struct table *table, uint64_t hash)
 {
     const char *entry = (const char *)entry_at(table_find(table, hash, NULL));
@@ -116,6 +116,7 @@ static inline void table_prefetch_entry(const struct table *table, uint64_t hash
     if (entry) {
         __builtin_prefetch(entry);
         __builtin_prefetch(entry + 64);
+        __builtin_prefetch(entry + 96);
     }
 }
 

@@ -1,0 +1,100 @@
+/*
+ * Clients that send one command at a time would each wait alone, for memory or for another core.
+ * So the lone commands of a turn share a batch, which a fiber runs once the handlers have returned.
+ * A handler needs no stack meanwhile.
+ */
+#include <stdlib.h>
+
+#include "client.h"
+
+enum { MAX_SEATS = 256, MAX_GATHERED_REQUEST = 2 << 10, GATHERED_BYTES = 32 << 10 };
+
+/* It never waits for one client. What cannot be written at once is left to that one's handler. */
+static void deliver(struct batch *batch, size_t index, struct text reply)
+{
+    struct client *const *seat = (struct client **)(void *)batch->seats.data + index;
+    const bool is_written = *seat && reply.data && reply.size <= MAX_WRITE &&
+                            weft_write((*seat)->conn, reply.data, reply.size, 0) > 0;
+    struct client *const client = *seat; /* it may have left, even during the write */
+
+    if (!client)
+        return;
+    client->seat = NULL;
+    weft_cond_signal(&client->answered);
+    if (is_written)
+        return;
+    bytes_append(&client->unsent, reply.data, reply.size);
+    if (!reply.data || client->unsent.failed)
+        weft_abort(client->conn);
+    else
+        weft_wake(client->conn);
+}
+
+static int run_gathered(void *argument)
+{
+    struct batch *batch = argument;
+
+    if (batch->home->gathering == batch)
+        batch->home->gathering = NULL;
+    batch_run_apart(batch, deliver);
+    batch_give_back(batch);
+    return 0;
+}
+
+/* Its seats and its requests never move, since their room is reserved. */
+static struct batch *begin_gathering(struct shard *home)
+{
+    struct batch *batch = batch_take(home, NULL);
+
+    if (!batch)
+        return NULL;
+    batch->seats.size = batch->requests.size = 0;
+    if (bytes_reserve(&batch->seats, MAX_SEATS * sizeof(struct client *)) &&
+        bytes_reserve(&batch->requests, GATHERED_BYTES) &&
+        weft_spawn_with(NULL, run_gathered, batch, &(weft_spawn_options){.name = "batch"}) == 0)
+        return home->gathering = batch;
+    batch_give_back(batch);
+    return NULL;
+}
+
+static inline bool has_room(const struct batch *batch, struct text request)
+{
+    return batch && batch->seats.size < MAX_SEATS * sizeof(struct client *) &&
+           batch->requests.size + request.size <= GATHERED_BYTES;
+}
+
+bool gather(struct client *client, struct text input)
+{
+    struct shard *home = client->home;
+
+    if (input.size > MAX_GATHERED_REQUEST || request_is_inline(input) || client->queuing ||
+        client->unfinished.size > 0 || client->unsent.size > 0 || weft_stopping())
+        return false;
+
+    struct batch *batch =
+        has_room(home->gathering, input) ? home->gathering : begin_gathering(home);
+
+    if (!batch)
+        return false;
+
+    struct parser *parser = &batch->parser;
+    const size_t first_word = parser_word_count(parser);
+    const struct text copy = {
+        memcpy(batch->requests.data + batch->requests.size, input.data, input.size), input.size};
+    const bool is_lone = request_parse(parser, copy, &(struct progress){0}) == (ssize_t)copy.size;
+    const size_t count = parser_word_count(parser) - first_word;
+    const struct command *command =
+        is_lone && count > 0 ? command_named(parser_words(parser)[first_word]) : NULL;
+
+    batch->out.resp3 = client->resp3;
+    if (!command || command->routing != ONE_KEY || !command_takes(command, count) ||
+        !batch_plan(batch, command, first_word) || batch->out.bytes.failed) {
+        parser->words.size = first_word * sizeof(struct text);
+        return false;
+    }
+    home->counts.commands++;
+    batch->requests.size += copy.size;
+    client->seat = bytes_extend(&batch->seats, sizeof(struct client *));
+    *client->seat = client;
+    return true;
+}
