@@ -120,6 +120,35 @@ void uring_send(weft_conn *base)
     operation_start(driver_of(conn), &conn->send);
 }
 
+static const struct operation_kind sending;
+
+/*
+ * Once the peer has half-closed, every poll on the ring fires at once with POLLRDHUP, so a send
+ * gives up with -EAGAIN. A multishot poll says that once, and then waits for news.
+ */
+static void prepare_room_wait(struct operation *operation, struct io_uring_sqe *sqe)
+{
+    io_uring_prep_poll_multishot(sqe, container_of(operation, struct uring_conn, send)->kernel.fd,
+                                 POLLOUT);
+}
+
+static void complete_room_wait(struct operation *operation, int result, uint32_t flags)
+{
+    struct uring_conn *conn = container_of(operation, struct uring_conn, send);
+
+    if (operation->in_flight) {
+        if (result & (POLLOUT | POLLERR | POLLHUP))
+            operation_cancel(driver_of(conn), operation);
+    } else if (conn->kernel.conn.detached) {
+        close_if_quiet(conn);
+    } else {
+        operation->kind = &sending;
+        uring_send(&conn->kernel.conn);
+    }
+}
+
+static const struct operation_kind awaiting_room = {prepare_room_wait, complete_room_wait};
+
 static void complete_send(struct operation *operation, int result, uint32_t flags)
 {
     struct uring_conn *conn = container_of(operation, struct uring_conn, send);
@@ -127,6 +156,9 @@ static void complete_send(struct operation *operation, int result, uint32_t flag
 
     if (unlikely(base->detached)) {
         close_if_quiet(conn);
+    } else if (unlikely(result == -EAGAIN)) {
+        operation->kind = &awaiting_room;
+        uring_send(base);
     } else if (unlikely(result < 0)) {
         conn_send_failed(base, result);
     } else {
