@@ -72,6 +72,7 @@ static void deliver_posted(struct reactor *reactor)
     for (struct list *node = atomic_exchange(&reactor->mailbox.posted, NULL), *older; node;
          node = older) {
         older = node->next;
+        __builtin_prefetch(node->prev, 1);
         list_prepend(&in_order, node);
     }
     while (!list_empty(&in_order)) {

@@ -42,7 +42,9 @@ void mailbox_destroy(struct mailbox *mailbox);
 /* Cannot fail: a message that finds the ring full waits at the sender. Order is kept. */
 void mailbox_send(struct reactor *from, unsigned to, struct message *message);
 
-/* The same from a thread that is not a reactor. It never blocks. Each thread's order is kept. */
+/* The same from a thread that is not a reactor. It never blocks. Each thread's order is kept.
+ * The message's `link.prev` may point to one that was posted a little earlier, which is prefetched.
+ */
 void mailbox_post(struct mailbox *mailbox, struct message *message);
 
 void mailbox_flush(struct reactor *reactor);

@@ -9,7 +9,9 @@ IN_RUNTIME = ["conn", "server", "udp"]
 
 
 def check(name, *options, prefix=()):
-    done = run(*prefix, TESTS / f"test_{name}", *options)
+    """pool/offload stands for unit/pool/test_offload."""
+    part, _, own = name.rpartition("/")
+    done = run(*prefix, (TESTS / "unit" / part if part else TESTS) / f"test_{own}", *options)
     assert done.returncode == 0 and "PASSED" in done.stderr, done.stdout + done.stderr
     return done.stderr
 
