@@ -6,7 +6,8 @@ import argparse
 from collections.abc import Mapping
 from functools import cache, partial
 
-from tools import bench_fibers, bench_pool, charts, goodput, idle, links, loads, servers, sharing, testpmd
+from tools import bench_client, bench_fibers, bench_pool, bench_static
+from tools import charts, goodput, idle, links, loads, servers, sharing, testpmd
 from tools.benchmark import Benchmark, one
 from tools.links import MakeLink
 from tools.loads import Load, weft_bench, wrk
@@ -204,5 +205,6 @@ def frame_benchmarks() -> dict[str, Benchmark]:
 def by_name(options: argparse.Namespace) -> dict[str, Benchmark]:
     return (http_benchmarks() | idle_benchmarks() | frame_benchmarks() | curves()
             | bench_fibers.benchmarks() | bench_pool.benchmarks()
+            | bench_static.benchmarks() | bench_client.benchmarks()
             | {"echo": echo_benchmark(), "sharing": sharing_benchmark(),
                "goodput": Benchmark(goodput.comparisons(options))})

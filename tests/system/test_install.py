@@ -1,12 +1,16 @@
 """An installed Weft, used from outside the checkout."""
 
 import re
+import socket
+from contextlib import ExitStack
 
 import pytest
 
-from support import CPUS, NULL_DEVICE, ROOT, check_echo, need, rig_for, run
+from support import CPUS, NULL_DEVICE, ROOT, check_echo, need, receive_all, rig_for, run
+from tools import api_reference
 from tools.program import Program
 
+DECLARED = re.compile(r"^(?!typedef|static|#| |/)[\w *]+\b(weft_\w+)[(;]", re.M)
 NO_HINTS = {"LD_LIBRARY_PATH": ""}
 
 
@@ -45,8 +49,7 @@ def test_exactly_what_the_headers_declare_is_exported(prefix, library, scope):
     listing = run("nm", scope, "--defined-only", prefix / "lib" / library).stdout
     exported = {line.split()[2] for line in listing.splitlines() if len(line.split()) == 3}
     headers = "".join(path.read_text() for path in (prefix / "include/weft").iterdir())
-    declared = re.findall(r"^(?!typedef|static|#| |/)[\w *]+\b(weft_\w+)[(;]", headers, re.M)
-    assert exported == set(declared)
+    assert exported == set(DECLARED.findall(headers))
 
 
 def test_each_header_stands_alone_in_strict_c(prefix):
@@ -56,9 +59,55 @@ def test_each_header_stands_alone_in_strict_c(prefix):
         assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/http.md", "docs/fibers.md"])
-def test_the_code_in_the_docs_builds(prefix, page):
-    code = re.search(r"```c\n(.*?)```", (ROOT / page).read_text(), re.S)[1]
+def programs_in(page):
+    blocks = re.findall(r"```c\n(.*?)```", (ROOT / page).read_text(), re.S)
+    return [code for code in blocks if "int main(" in code]
+
+
+def build(prefix, code):
     done = run("sh", "-c", "cc -Wall -Werror -xc - $(pkg-config --cflags --libs weft)", input=code,
                cwd=prefix, env={"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")})
     assert done.returncode == 0, done.stderr
+    return prefix / "a.out"
+
+
+@pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix()
+                                  for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+                                  if programs_in(page)])
+def test_the_code_in_the_docs_builds(prefix, page):
+    for code in programs_in(page):
+        build(prefix, code)
+
+
+@pytest.mark.parametrize("step, replies", [(1, b"a\nb\n"), (2, b"1 a\n2 b\n"),
+                                           (3, b"a\nb\ntick\n")])
+def test_the_tutorials_servers_answer(prefix, step, replies):
+    need("root")
+    with rig_for("epoll") as rig:
+        server = rig.start(build(prefix, programs_in("docs/tutorial.md")[step - 1]))
+        with rig.connect((rig.ip, 7000)) as client:
+            client.sendall(b"a\nb\n")
+            assert client.makefile("rb").read(len(replies)) == replies
+        server.stop()
+
+
+def test_the_tutorials_fan_out_takes_the_first_answer_or_gives_up(prefix):
+    need("root")
+    code = programs_in("docs/tutorial.md")[3]
+    with rig_for("epoll") as rig, ExitStack() as stack:
+        with rig.on_peer():
+            silent, quick = (stack.enter_context(socket.create_server((rig.ip, port)))
+                             for port in (7001, 7003))
+        rig.start(build(prefix, code.replace("200 * WEFT_MILLISECOND", "2 * WEFT_SECOND")))
+        with rig.connect((rig.ip, 7000)) as client, quick.accept()[0] as answering:
+            answering.sendall(b"first\n")
+            assert receive_all(client) == b"first\n"
+        with rig.connect((rig.ip, 7000)) as client, pytest.raises(ConnectionResetError):
+            client.recv(1)
+
+
+def test_the_api_reference_is_what_the_headers_say():
+    page = (ROOT / "docs/api.md").read_text()
+    assert page == api_reference.page() + "\n", "run ./dev docs"
+    for header in (ROOT / "include/weft").iterdir():
+        assert [name for name in DECLARED.findall(header.read_text()) if name not in page] == []
