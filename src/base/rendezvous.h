@@ -1,0 +1,35 @@
+/*
+ * Where one user's processes find each other: Unix stream sockets in a directory that only that
+ * user can enter. It is $WEFT_RUNTIME_DIR, or else /run/weft for root and /tmp/weft-UID for others,
+ * so that a service and a login shell agree. Both ends of a connection check the other's user.
+ *
+ * Any thread may call these. Each descriptor is the caller's, non-blocking and closed on exec.
+ */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "base/problem.h"
+
+/* Returns `path`. */
+const char *rendezvous_directory(char path[PATH_MAX]);
+
+/*
+ * Makes the directory if need be, and replaces a socket that a dead process left. Returns a
+ * listener, or a negative errno: -EADDRINUSE if a live process has the name.
+ */
+int rendezvous_listen(const char *name, struct problem *problem);
+
+/* Closes the listener, and removes the name unless another process still listens on it. */
+void rendezvous_close(const char *name, int listener);
+
+/* Returns a connection, or a negative errno: -EAGAIN, or -EPERM having refused another user. */
+int rendezvous_accept(int listener, pid_t *peer);
+
+/* Returns a connection, or a negative errno: -ENOENT if nobody listens. `peer` may be NULL. */
+int rendezvous_connect(const char *name, pid_t *peer, struct problem *problem);
+
+/* Removes the sockets that dead processes left, and calls `visit`, if any, for each of the rest. */
+int rendezvous_list(const char *suffix, void (*visit)(const char *name, void *argument),
+                    void *argument, struct problem *problem);
