@@ -9,11 +9,19 @@
 
 WEFT_BEGIN_API
 
-typedef enum weft_log_level { WEFT_INFO, WEFT_WARNING, WEFT_ERROR } weft_log_level;
+typedef enum weft_log_level { WEFT_DEBUG, WEFT_INFO, WEFT_WARNING, WEFT_ERROR } weft_log_level;
 
-/* weft_log(WEFT_INFO, "accepted", "peer", text, "count", WEFT_TEXT("%d", count)); */
+/* Whether --log-level lets such lines through. */
+bool weft_log_enabled(weft_log_level level);
+
+/*
+ * weft_log(WEFT_INFO, "accepted", "peer", text, "count", WEFT_TEXT("%d", count));
+ * Below --log-level, the fields are not evaluated.
+ */
 #define weft_log(level, ...)                                                                       \
-    weft_log_fields((level), (const char *const[]){"msg", __VA_ARGS__, NULL})
+    (weft_log_enabled(level)                                                                       \
+         ? weft_log_fields((level), (const char *const[]){"msg", __VA_ARGS__, NULL})               \
+         : (void)0)
 
 /* Formats a value of up to 255 bytes, which lives until the end of the enclosing block. */
 #define WEFT_TEXT(...) weft_format((char[256]){0}, 256, __VA_ARGS__)

@@ -13,6 +13,9 @@ struct line {
     char text[PIPE_BUF];
 };
 
+const char *const log_level_names[] = {"debug", "info", "warning", "error", NULL};
+
+static _Atomic weft_log_level least_level = WEFT_INFO;
 static _Atomic uint64_t error_count;
 
 static void put(struct line *line, const char *text, size_t size)
@@ -68,22 +71,37 @@ static void put_field(struct line *line, const char *key, const char *value)
         put(line, value, strnlen(value, sizeof line->text - line->size - 2));
 }
 
-void weft_log_fields(weft_log_level level, const char *const *fields)
+void log_at_any_level(weft_log_level level, const char *const *fields)
 {
-    static const char *const level_names[] = {"info", "warning", "error"};
     const int caller_errno = errno;
     struct line line;
 
     line.size = 0;
     if (level == WEFT_ERROR)
         error_count++;
-    put_field(&line, "level", level_names[level]);
+    put_field(&line, "level", log_level_names[level]);
     for (; fields[0]; fields += 2)
         if (fields[1])
             put_field(&line, fields[0], fields[1]);
     line.text[line.size++] = '\n';
     log_output(line.text, line.size, level == WEFT_ERROR);
     errno = caller_errno;
+}
+
+void log_set_level(weft_log_level level)
+{
+    least_level = level;
+}
+
+bool weft_log_enabled(weft_log_level level)
+{
+    return level >= least_level;
+}
+
+void weft_log_fields(weft_log_level level, const char *const *fields)
+{
+    if (weft_log_enabled(level))
+        log_at_any_level(level, fields);
 }
 
 const char *weft_format(char *text, size_t size, const char *format, ...)
