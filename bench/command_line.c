@@ -1,4 +1,5 @@
 /* weft-bench's options, and the rules that they must keep in every mode. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "load.h"
@@ -41,12 +42,16 @@ const char *parse_target_address(const char *text, void *target)
 {
     struct load *into = target;
     const char *expected = weft_parse_address(text, &(const char *){NULL});
-    weft_address address;
 
-    if (!expected && weft_address_parse(&address, text) == 0 && weft_address_port(&address) == 0)
+    if (!expected && !strcasestr(text, "unix:") && strtoul(strrchr(text, ':') + 1, NULL, 10) == 0)
         return "a port from 1 to 65535";
     weft_format(into->address, sizeof into->address, "%s", text);
     return expected;
+}
+
+const char *parse_target_host(const char *text, void *target)
+{
+    return strcasestr(text, "unix:") ? "host:port or [v6]:port" : parse_target_address(text, target);
 }
 
 static const char *note_misplaced(const char *text, void *name)

@@ -1,7 +1,6 @@
 /* Opening, visiting and closing a shard's connections. */
 #include "conns.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -32,15 +31,34 @@ static void connect_failed(struct shard *shard, int error)
         hint = " (no source port is left; on DPDK, give --ip a larger range)";
     if (error != -ECANCELED)
         tally_fail(&shard->tally, FAILED_CONNECT, "cannot connect to %s: %s%s",
-                   shard->load->address, strerror(-error), hint);
+                   shard->load->address, shard->refusal ? shard->refusal : weft_strerror(error), hint);
 }
 
-static int try_connect(const struct shard *shard, weft_conn **conn)
+static int try_connect(struct shard *shard, weft_conn **out)
 {
-    const weft_time deadline = weft_now_coarse() + shard->load->timeout;
+    const struct load *load = shard->load;
+    const weft_time deadline = weft_now_coarse() + load->timeout;
+    weft_conn *conn;
+    int error = shard->target.any.sa_family ? weft_connect_to(&conn, &shard->target, deadline)
+                                            : weft_connect(&conn, load->address, deadline);
 
-    return shard->target.any.sa_family ? weft_connect_to(conn, &shard->target, deadline)
-                                       : weft_connect(conn, shard->load->address, deadline);
+    shard->refusal = NULL;
+    if (!error && load->tls)
+        error = weft_tls_start(conn, load->tls, load->tls_host, &shard->refusal, deadline);
+    if (!error)
+        *out = conn;
+    return error;
+}
+
+/* Spares the other connections a look-up. A prefix or a path has to be read each time. */
+static void note_target(struct shard *shard)
+{
+    const char *text = shard->load->address;
+    weft_address peer;
+
+    if ((text[0] == '[' || strchr(text, ':') == strrchr(text, ':')) &&
+        weft_peer_address(shard->conns[0], &peer) == 0 && peer.any.sa_family != AF_UNIX)
+        shard->target = peer;
 }
 
 int conns_reach_target(struct shard *shard)
@@ -52,9 +70,6 @@ int conns_reach_target(struct shard *shard)
     shard->conns = calloc(shard->connections, sizeof(weft_conn *));
     if (!shard->conns)
         return -ENOMEM;
-    /* A prefix, a path or a missing host has to be read by weft_connect each time. */
-    if (isdigit((unsigned char)shard->load->address[0]) || shard->load->address[0] == '[')
-        weft_address_parse(&shard->target, shard->load->address);
     while ((error = try_connect(shard, &shard->conns[0])) < 0) {
         refusals += error != -ETIMEDOUT && error != -EHOSTUNREACH;
         if (refusals == MAX_REFUSALS || weft_now() >= give_up) {
@@ -64,6 +79,8 @@ int conns_reach_target(struct shard *shard)
         if (weft_sleep(RETRY_PAUSE) < 0)
             return -ECANCELED;
     }
+    if (!error)
+        note_target(shard);
     return error;
 }
 

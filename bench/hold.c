@@ -100,7 +100,7 @@ static void add_figures(struct report *report, const struct tally *sum)
 
 const struct mode hold_mode = {
     .name = "hold",
-    .takes = (const char *const[]){"connections", "header", "expect", NULL},
+    .takes = (const char *const[]){"connections", "header", "expect", "ca", NULL},
     .parse_target = http_parse_url,
     .build = build,
     .prepare = prepare,

@@ -6,6 +6,9 @@ static const weft_option options[] = {
      http_parse_header, &http_settings},
     {"expect", "TEXT", NULL, "http, hold: the body that every reply must have", weft_parse_text,
      &http_settings.expected_body},
+    {"ca", "FILE", NULL,
+     "http, hold: who signed an https server's certificate, if not the system's CAs",
+     weft_parse_text, &http_settings.ca_file},
     {NULL},
 };
 
@@ -25,7 +28,7 @@ const struct mode http_mode = {
     .name = "http",
     .options = options,
     .takes = (const char *const[]){"connections", "pipeline", "rate", "size", "close", "header",
-                                   "expect", NULL},
+                                   "expect", "ca", NULL},
     .parse_target = http_parse_url,
     .check = clients_check,
     .build = http_build,

@@ -7,11 +7,12 @@ enum { MAX_HEADERS = 64 };
 
 /* Read-only once the run has begun. */
 extern struct http_settings {
-    char host[128];
+    char host[ADDRESS_SIZE];
     const char *path; /* with the query; may be empty */
     const char *headers[MAX_HEADERS];
     size_t header_count;
     const char *expected_body; /* NULL for any */
+    const char *ca_file;       /* NULL for the system's */
     bool any_status;           /* or only 2xx */
 } http_settings;
 

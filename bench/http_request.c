@@ -14,10 +14,10 @@ const char *http_parse_url(const char *text, void *target)
         "a URL such as http://127.0.0.1:8080/plaintext, with a numeric host or localhost";
     struct load *load = target;
     char *host = http_settings.host;
-    weft_address address;
 
-    if (strncasecmp(text, "http://", 7) == 0)
-        text += 7;
+    load->secure = strncasecmp(text, "https://", 8) == 0;
+    if (load->secure || strncasecmp(text, "http://", 7) == 0)
+        text += 7 + load->secure;
 
     const int size = (int)strcspn(text, "/?#");
     const char *colon = memrchr(text, ':', (size_t)size);
@@ -27,11 +27,14 @@ const char *http_parse_url(const char *text, void *target)
         if ((unsigned char)*at <= ' ')
             return expected;
     weft_format(host, sizeof http_settings.host, "%.*s", size, text);
-    weft_format(load->address, sizeof load->address, "%s%s", host, has_port ? "" : ":80");
+    weft_format(load->tls_host, sizeof load->tls_host, "%.*s",
+                has_port ? (int)(colon - text) : size, text);
     http_settings.path = text + size;
-    if (size == 0 || weft_address_parse(&address, load->address) < 0)
-        return expected;
-    return weft_address_port(&address) == 0 ? expected : NULL;
+
+    char address[ADDRESS_SIZE];
+
+    weft_format(address, sizeof address, "%s%s", host, has_port ? "" : load->secure ? ":443" : ":80");
+    return size == 0 || parse_target_host(address, load) ? expected : NULL;
 }
 
 static bool has_name(const char *header, const char *name_and_colon)
@@ -82,6 +85,12 @@ static void print_request(FILE *text, const struct load *load, bool closes)
 
 int http_build(struct load *load)
 {
+    const weft_tls_config config = {.ca_file = http_settings.ca_file};
+    const int error = load->secure ? weft_tls_client_new(&load->tls, &config) : 0;
+
+    if (error)
+        return error;
+
     FILE *text = open_memstream(&load->batch, &load->batch_size);
 
     if (!text)

@@ -4,16 +4,20 @@
  */
 #pragma once
 
+#include <weft/tls.h>
 #include <weft/weft.h>
 
 #include "tally.h"
 
 enum { EXIT_USAGE = 2 };
 
+/* For the longest host name, with a prefix and a port. */
+enum { ADDRESS_SIZE = 288 };
+
 /* Read-only once the run has begun. */
 struct load {
     const struct mode *mode;
-    char address[128];
+    char address[ADDRESS_SIZE];
     uint64_t connections;
     uint64_t pipeline;
     uint64_t size; /* of a message, or of a request's body */
@@ -23,6 +27,10 @@ struct load {
     weft_time wait;
     bool close;
     bool json;
+
+    bool secure;
+    char tls_host[ADDRESS_SIZE];
+    weft_tls *tls; /* if `secure`; main.c frees it */
 
     char *batch; /* what a connection sends at a time; main.c frees it */
     size_t batch_size;
@@ -68,6 +76,9 @@ int command_line_run(int argc, char **argv, int (*start)(struct load *load));
 
 /* A parse_target for an address with a port, or a Unix socket. */
 weft_option_parser parse_target_address;
+
+/* The same, without Unix sockets. */
+weft_option_parser parse_target_host;
 
 /* pattern.c */
 

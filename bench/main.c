@@ -107,6 +107,7 @@ static int start(struct load *load)
     }
     free(shards);
     free(load->batch);
+    weft_tls_free(load->tls);
     return status;
 }
 

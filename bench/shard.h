@@ -5,13 +5,14 @@
 
 struct shard {
     const struct load *load;
-    weft_time end;      /* nothing is sent from then on */
-    weft_time heard_at; /* the start of the last turn that had input */
-    double interval;    /* between batches, in nanoseconds; 0 for a closed loop */
-    void *state;        /* the mode's; main.c frees it */
-    weft_conn **conns;  /* NULL where none is open; main.c frees the array */
+    weft_time end;       /* nothing is sent from then on */
+    weft_time heard_at;  /* the start of the last turn that had input */
+    double interval;     /* between batches, in nanoseconds; 0 for a closed loop */
+    void *state;         /* the mode's; main.c frees it */
+    const char *refusal; /* why the last TLS handshake failed, or NULL */
+    weft_conn **conns;   /* NULL where none is open; main.c frees the array */
     uint64_t connections;
-    weft_address target; /* load->address, if that is a plain IP address and port */
+    weft_address target; /* where the first connection went, unless load->address has a prefix or a path */
     weft_time first_due;
     struct tally tally;
 };

@@ -37,12 +37,6 @@ struct flows {
     weft_udp *sockets[];
 };
 
-static const char *parse_target(const char *text, void *target)
-{
-    return weft_address_parse(&(weft_address){0}, text) < 0 ? "host:port or [v6]:port"
-                                                            : parse_target_address(text, target);
-}
-
 static const char *check(const struct load *load)
 {
     if (load->size < sizeof(uint64_t) || load->size > MAX_DATAGRAM)
@@ -95,10 +89,23 @@ static int await_target(struct shard *shard, weft_udp *socket)
     return -ETIMEDOUT;
 }
 
+static int find_target(struct shard *shard, weft_address *target)
+{
+    const struct load *load = shard->load;
+    const ssize_t result = weft_address_parse(target, load->address) == 0
+                               ? 0
+                               : weft_resolve(target, 1, load->address, weft_after(MAX(load->wait, load->timeout)));
+
+    if (result < 0 && result != -ECANCELED)
+        tally_fail(&shard->tally, FAILED_CONNECT, "cannot look up %s: %s", load->address,
+                   weft_strerror((int)result));
+    return (int)MIN(result, 0);
+}
+
 static int prepare(struct shard *shard)
 {
     struct flows *flows = calloc(1, sizeof *flows + shard->connections * sizeof(weft_udp *));
-    int error = flows ? weft_address_parse(&flows->target, shard->load->address) : -ENOMEM;
+    int error = flows ? find_target(shard, &flows->target) : -ENOMEM;
 
     shard->state = flows;
     for (uint64_t i = 0; i < shard->connections && !error; i++)
@@ -295,7 +302,7 @@ const struct mode udp_mode = {
     .takes = (const char *const[]){"connections", "pipeline", "rate", "size", NULL},
     .default_size = 64,
     .sends_regardless = true,
-    .parse_target = parse_target,
+    .parse_target = parse_target_host,
     .check = check,
     .build = build,
     .prepare = prepare,

@@ -354,10 +354,12 @@ def test_a_silent_target_is_not_a_rate(mode):
 
 
 @pytest.mark.parametrize("words, cause", [
-    ("http https://127.0.0.1/", "a URL"), ("http http://", "a URL"),
+    ("http ftp://127.0.0.1/", "a URL"), ("http http://", "a URL"),
     ("http http://127.0.0.1/a\tb", "a URL"), ("http 127.0.0.1:0", "a URL"),
     ("ftp 127.0.0.1:9", "http, echo"), ("echo", "TARGET is missing"),
     ("echo http://127.0.0.1:9/", "TARGET"), ("echo 127.0.0.1:0", "a port from 1"),
+    ("kv :9 --writes 101", "percentage"), ("kv :9 --keys 101M", "--keys"),
+    ("echo name.test:0", "a port from 1"), ("http unix:80", "a URL"),
     ("udp unix:/nowhere", "host:port"),
     ("echo :9 --size 0", "at least 1"), ("echo :9 --size big", "--size"),
     ("echo :9 --size 600M --pipeline 2", "1GiB"), ("echo :9 --pipeline 2k", "1024"),
