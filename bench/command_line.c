@@ -51,7 +51,8 @@ const char *parse_target_address(const char *text, void *target)
 
 const char *parse_target_host(const char *text, void *target)
 {
-    return strcasestr(text, "unix:") ? "host:port or [v6]:port" : parse_target_address(text, target);
+    return strcasestr(text, "unix:") ? "host:port or [v6]:port"
+                                     : parse_target_address(text, target);
 }
 
 static const char *note_misplaced(const char *text, void *name)

@@ -31,7 +31,8 @@ static void connect_failed(struct shard *shard, int error)
         hint = " (no source port is left; on DPDK, give --ip a larger range)";
     if (error != -ECANCELED)
         tally_fail(&shard->tally, FAILED_CONNECT, "cannot connect to %s: %s%s",
-                   shard->load->address, shard->refusal ? shard->refusal : weft_strerror(error), hint);
+                   shard->load->address, shard->refusal ? shard->refusal : weft_strerror(error),
+                   hint);
 }
 
 static int try_connect(struct shard *shard, weft_conn **out)

@@ -10,8 +10,7 @@ struct http_settings http_settings;
 
 const char *http_parse_url(const char *text, void *target)
 {
-    static const char *const expected =
-        "a URL such as http://127.0.0.1:8080/plaintext, with a numeric host or localhost";
+    static const char *const expected = "a URL such as http://127.0.0.1:8080/plaintext";
     struct load *load = target;
     char *host = http_settings.host;
 
@@ -33,7 +32,10 @@ const char *http_parse_url(const char *text, void *target)
 
     char address[ADDRESS_SIZE];
 
-    weft_format(address, sizeof address, "%s%s", host, has_port ? "" : load->secure ? ":443" : ":80");
+    weft_format(address, sizeof address, "%s%s", host,
+                has_port       ? ""
+                : load->secure ? ":443"
+                               : ":80");
     return size == 0 || parse_target_host(address, load) ? expected : NULL;
 }
 

@@ -174,6 +174,8 @@ static int prepare(struct shard *shard)
     if (!error) {
         *random_state = UINT64_C(0x9e3779b97f4a7c15) * (weft_reactor_id() + 1);
         error = fill(shard, shard->conns[0], batch);
+        if (error)
+            conns_abort(&shard->conns[0]);
     }
     free(batch);
     return error ? error : clients_open(shard);

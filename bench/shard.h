@@ -12,7 +12,8 @@ struct shard {
     const char *refusal; /* why the last TLS handshake failed, or NULL */
     weft_conn **conns;   /* NULL where none is open; main.c frees the array */
     uint64_t connections;
-    weft_address target; /* where the first connection went, unless load->address has a prefix or a path */
+    weft_address
+        target; /* where the first connection went, unless load->address has a prefix or a path */
     weft_time first_due;
     struct tally tally;
 };

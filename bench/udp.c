@@ -92,9 +92,10 @@ static int await_target(struct shard *shard, weft_udp *socket)
 static int find_target(struct shard *shard, weft_address *target)
 {
     const struct load *load = shard->load;
-    const ssize_t result = weft_address_parse(target, load->address) == 0
-                               ? 0
-                               : weft_resolve(target, 1, load->address, weft_after(MAX(load->wait, load->timeout)));
+    const ssize_t result =
+        weft_address_parse(target, load->address) == 0
+            ? 0
+            : weft_resolve(target, 1, load->address, weft_after(MAX(load->wait, load->timeout)));
 
     if (result < 0 && result != -ECANCELED)
         tally_fail(&shard->tally, FAILED_CONNECT, "cannot look up %s: %s", load->address,

@@ -1,4 +1,4 @@
-"""A bare client of the Redis protocol, which keeps each reply's type, and weft-kv to point it at."""
+"""A bare client of the Redis protocol, which keeps each reply's type, and weft-kv for it."""
 
 import socket
 from contextlib import contextmanager

@@ -15,13 +15,15 @@ from threading import Thread
 
 import pytest
 
+from resp import KV, Client
 from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, check_one_message, errors_in, need,
                      port_of, receive, run)
 from tools import rigs
-from tools.program import Program
+from tools.program import Program, wait_for
 
 BENCH = BUILD / "weft-bench"
 ECHO = BUILD / "weft-echo"
+KEY = "weft:kv:00000001"
 
 
 def command(mode, target, *options):
@@ -267,6 +269,44 @@ def test_echo_checks_every_byte(spoil):
     assert result["reply_errors"] == result["errors"] >= result["requests"] - 1
 
 
+# kv
+
+@pytest.mark.parametrize("options, write_share", [
+    ([], 0.1), (["--pipeline", "128", "--writes", "50%"], 0.5),
+    (["--size", "0", "--writes", "0"], 0),
+    (["--size", "3", "--close", "--writes", "100"], 1), (["--size", "300k", "--writes", "0"], 0),
+    (["--size", "40k", "--pipeline", "8", "--connections", "1", "--writes", "100"], 1)])
+def test_kv_sets_every_key_and_then_keeps_to_its_mix(options, write_share):
+    with serving(KV) as (program, address), Client(port_of(program)) as client:
+        result = figures(bench("kv", address, "--keys", "101", *options))
+        commands = client.info("total_commands_processed") - 102  # without the first SETs and this
+        reads = client.info("keyspace_hits")
+        assert client.ask("dbsize") == (":", 101) and client.info("keyspace_misses") == 0
+    assert 0 <= commands - result["requests"] <= 8 * 128
+    assert abs(1 - reads / commands - write_share) <= 3 / commands ** 0.5
+
+
+@pytest.mark.parametrize("spoil, cause", [
+    (["del", KEY], "key 00000001 is gone"), (["setrange", KEY, 63, "?"], "key 00000001 is wrong"),
+    (["append", KEY, "?"], "is wrong: $65"),
+    (["copy", "weft:kv:00000000", KEY, "replace"], "key 00000001 is wrong")])
+def test_kv_checks_every_reply(spoil, cause):
+    with serving(KV) as (program, address), Client(port_of(program)) as client:
+        with in_background("kv", address, "--keys", "2", "--writes", "0", "--duration", "1h") as (
+                process, _, finish):
+            wait_for(lambda: client.info("keyspace_hits") > 100, "the run")
+            client.ask(*spoil)
+            wait_for(lambda: client.info("total_connections_received") > 9, "a reconnection")
+            process.send_signal(signal.SIGINT)
+            done = finish()
+    assert figures(done, 1)["reply_errors"] > 0 and cause in done.stderr
+
+
+def test_kv_quotes_a_servers_error():
+    with serving(KV, "--max-memory", "2M") as (_, address):
+        check_no_result(bench("kv", address, "--size", "3M"), "is wrong: -OOM")
+
+
 # udp
 
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
@@ -336,14 +376,29 @@ def test_hold_gives_up_on_a_server_that_fails_every_request(server):
 
 # Every mode
 
-@pytest.mark.parametrize("mode", ["http", "echo", "hold"])
+@pytest.mark.parametrize("mode, program", [("http", HTTPD), ("echo", ECHO), ("udp", ECHO)])
+def test_a_target_may_have_a_name(tmp_path, mode, program):
+    need("root")
+    (tmp_path / "hosts").write_text("127.0.0.1 known.test\n")
+    (tmp_path / "nsswitch.conf").write_text("hosts: files\n")
+    with_own_names = ["unshare", "--mount", "sh", "-c", 'for file in hosts nsswitch.conf; do '
+                      'mount --bind $file /etc/$file || exit; done; exec "$@"', "sh"]
+    with serving(program) as (running, _):
+        known, unknown = (run(*with_own_names, *command(mode, f"{name}:{port_of(running)}"),
+                              cwd=tmp_path)
+                          for name in ("Known.test", "unknown.test"))
+    figures(known)
+    check_no_result(unknown, "unknown.test")
+
+
+@pytest.mark.parametrize("mode", ["http", "echo", "kv", "hold"])
 def test_a_target_that_refuses_is_not_a_rate(mode):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         check_no_result(bench(mode, "%s:%d" % closed.getsockname()), "refused")
 
 
-@pytest.mark.parametrize("mode", ["http", "echo", "udp", "hold"])
+@pytest.mark.parametrize("mode", ["http", "echo", "kv", "udp", "hold"])
 def test_a_silent_target_is_not_a_rate(mode):
     with socket.socket(type=socket.SOCK_DGRAM if mode == "udp" else socket.SOCK_STREAM) as silent:
         silent.bind(("127.0.0.1", 0))
@@ -359,7 +414,7 @@ def test_a_silent_target_is_not_a_rate(mode):
     ("ftp 127.0.0.1:9", "http, echo"), ("echo", "TARGET is missing"),
     ("echo http://127.0.0.1:9/", "TARGET"), ("echo 127.0.0.1:0", "a port from 1"),
     ("kv :9 --writes 101", "percentage"), ("kv :9 --keys 101M", "--keys"),
-    ("echo name.test:0", "a port from 1"), ("http unix:80", "a URL"),
+    ("echo localhost:0", "a port from 1"), ("http unix:80", "a URL"),
     ("udp unix:/nowhere", "host:port"),
     ("echo :9 --size 0", "at least 1"), ("echo :9 --size big", "--size"),
     ("echo :9 --size 600M --pipeline 2", "1GiB"), ("echo :9 --pipeline 2k", "1024"),

@@ -38,7 +38,7 @@ def check_redis_benchmark(rig, target):
 
 def check_redis_py(client, reactors):
     large = bytes(range(256)) * 8000
-    assert client.flushall() and client.client_getname() == "tester"
+    assert client.flushall() and client.client_getname() == "me"
     assert client.set("large", large, ex=100) and 0 < client.ttl("large") <= 100
     assert client.rename("large", "moved")
     intact = client.get("moved") == large
@@ -65,7 +65,7 @@ def test_real_clients(driver, reactors):
         server, (ip, port) = rig.serve(KV, "--cpus", ",".join(map(str, CPUS[:reactors])))
         check_redis_cli(rig, ["-h", ip, "-p", port])
         check_redis_benchmark(rig, ["-h", ip, "-p", port])
-        with rig.on_peer(), redis.Redis(ip, port, client_name="tester", socket_timeout=20) as client:
+        with rig.on_peer(), redis.Redis(ip, port, client_name="me", socket_timeout=20) as client:
             check_redis_py(client, reactors)
         done = rig.run(BUILD / "weft-bench", "kv", f"{ip}:{port}", "--keys", 1000, "--json",
                        "--connections", 8, "--duration", "200ms", "--timeout", "15s")

@@ -50,7 +50,8 @@ def test_large_replies_keep_their_order_and_a_lone_one_outlasts_a_half_close(rea
     values = [bytes([i]) * (i * 300_000) for i in range(12)]
     with serving(reactors) as (_, connect), connect() as client:
         assert client.ask_all([["set", i, value] for i, value in enumerate(values)]) == [OK] * 12
-        replies = client.ask_all([words for i in range(12) for words in (["get", i], ["exists", *range(i + 1)])])
+        replies = client.ask_all([words for i in range(12)
+                                  for words in (["get", i], ["exists", *range(i + 1)])])
         intact = replies == [reply for i in range(12) for reply in (("$", values[i]), (":", i + 1))]
         assert intact
         for i in (0, 1, 2, 11):
@@ -76,7 +77,8 @@ def test_clients_that_share_a_batch_each_get_their_own_reply(reactors):
                 leaver.stream.close()
                 reset(leaver.socket)
             for i, client in enumerate(clients):
-                assert client.read() == ((":", i * (turn + 1) // 2) if turn % 2 else ("_$"[i % 2], None))
+                null = ("_$"[i % 2], None)
+                assert client.read() == ((":", i * (turn + 1) // 2) if turn % 2 else null)
         wait_for(lambda: clients[0].info("connected_clients") == 300, "the leavers to be forgotten")
 
 
@@ -150,8 +152,8 @@ def test_what_passes_a_clients_limit_is_refused_by_name():
     with serving(1, "--client-buffer", "1M") as (_, connect), connect() as client:
         assert client.ask_all([["append", "a", half]] * 3)[1:] == [
             (":", MIB), ("-", b"ERR string exceeds maximum allowed size (proto-max-bulk-len)")]
-        too_large = ("-", b"ERR the reply is larger than --client-buffer")
-        assert client.ask_all([["multi"], ["get", "a"], ["getdel", "a"], ["exec"]])[3][1][1] == too_large
+        replies = client.ask_all([["multi"], ["get", "a"], ["getdel", "a"], ["exec"]])
+        assert replies[3][1][1] == ("-", b"ERR the reply is larger than --client-buffer")
         assert client.ask("exists", "a") == (":", 1)
         replies = client.ask_all([["multi"], *[["set", "b", half]] * 3, ["exec"], ["exists", "b"]])
         assert b"--client-buffer" in replies[2][1] and b"EXECABORT" in replies[4][1]

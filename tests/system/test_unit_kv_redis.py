@@ -14,7 +14,8 @@ KEYS = [b"a", b"b", b"ab", b"key:1", b"key:2", b"{t}1", b"{t}2", b"{}", b"", b"x
 INTEGERS = [0, 1, -1, 2, 5, -3, 17, 100, 2 ** 63 - 1, -2 ** 63, 2 ** 63 - 2]
 NOT_INTEGERS = ["", "x", "1.5", "+1", " 1", "1 ", "01", "-0", 2 ** 63, "1e3"]
 FLOATS = ["0.1", "-2.5", "3.0e3", "1e-20", "-1e-30", "inf", "nan", "1e5000", "1e4932", "0x10", ".5"]
-PATTERNS = ["*", "a*", "?", "key:[12]", "[^a]*", "*1", "{t}?", "[a-b]", "\\a", "[b-a]*", "[a", "k*k"]
+PATTERNS = ["*", "a*", "?", "key:[12]", "[^a]*", "*1", "{t}?", "[a-b]", "\\a", "[b-a]*", "[a",
+            "k*k"]
 YEAR_2100 = 4_102_444_800
 # With how many of their units make a second. Their replies depend on the clock.
 TIMES = {b"ttl": 1, b"pttl": 1000, b"expiretime": 1, b"pexpiretime": 1000}
@@ -43,7 +44,8 @@ class Commands:
     def time(self, unit, may_be_past):
         """The unit is ex, px, exat or pxat."""
         if self.random.random() < 0.15:
-            return self.pick([0, -1, "x", 2 ** 63 - 1, -2 ** 63] + [1] * (may_be_past and "at" in unit))
+            past = [1] if may_be_past and "at" in unit else []
+            return self.pick([0, -1, "x", 2 ** 63 - 1, -2 ** 63, *past])
         scale = 1000 if unit[0] == "p" else 1
         if "at" in unit:
             return YEAR_2100 * scale + self.pick([0, 1, 499, 500, 1500])
@@ -67,24 +69,28 @@ class Commands:
             *[lambda: ["set", key(), value(), *some(lambda: self.option(False), 3)]] * 3,
             *[self.expire] * 2,
             lambda: ["getex", key(), *some(lambda: self.option(True), 2, 0)],
-            *[lambda: [pick(["get", "getdel", "strlen", "type", "persist", "incr", "decr"]), key()]] * 4,
+            *[lambda: [pick(["get", "getdel", "strlen", "type", "persist", "incr", "decr"]),
+                       key()]] * 4,
             lambda: [pick(["getset", "setnx", "append"]), key(), value()],
             lambda: pick([["setex", key(), self.time("ex", False), value()],
                           ["psetex", key(), self.time("px", False), value()]]),
-            *[lambda: [pick(["mget", "del", "unlink", "exists", "touch"]), *some(lambda: [key()])]] * 2,
+            *[lambda: [pick(["mget", "del", "unlink", "exists", "touch"]),
+                       *some(lambda: [key()])]] * 2,
             lambda: [pick(["mset", "msetnx"]), *some(lambda: [key(), value()], 3)],
             lambda: [pick(["incrby", "decrby"]), key(), self.integer()],
             lambda: ["incrbyfloat", key(), pick([self.integer(), pick(FLOATS)])],
             lambda: [pick(["getrange", "substr"]), key(), self.integer(), self.integer()],
             lambda: ["setrange", key(), pick([0, 1, 7, 300, -1, "x", 2 ** 40]), value()],
             lambda: [pick(["rename", "renamenx"]), key(), key()],
-            lambda: ["copy", key(), key(), *pick([[], [], ["replace"], ["db", 0], ["db", 1], ["db"]])],
+            lambda: ["copy", key(), key(),
+                     *pick([[], [], ["replace"], ["db", 0], ["db", 1], ["db"]])],
             lambda: pick([["dbsize"], ["ping"], ["ping", value()], ["echo", value()],
                           ["select", pick([0, 1, "x"])], ["auth", "secret"],
                           ["auth", pick(["default", "other"]), "secret"], ["client", "getname"],
                           ["client", "setname", pick(["", "me", "a b"])], ["client", "what"],
                           ["flushall", *pick([[], ["async"], ["x"], ["sync", "x"]])], ["client"],
-                          ["hello", pick([1, 4, "x"])], ["config", "get", pick(["datab*", "SAVE", "none"])],
+                          ["hello", pick([1, 4, "x"])],
+                          ["config", "get", pick(["datab*", "SAVE", "none"])],
                           ["what\r\n", *some(lambda: [key()], 4, 0)]]),
         ])()
 
@@ -99,7 +105,8 @@ class Commands:
         roll = self.random.random()
         if roll < 0.05:
             inside = self.some(lambda: [self.pick([self.mangled()] * 20 + [["multi"]])], 6, 0)
-            return [["multi"], *inside, self.pick([["exec"]] * 8 + [["discard"], ["reset"], ["exec", 1]])]
+            end = self.pick([["exec"]] * 8 + [["discard"], ["reset"], ["exec", 1]])
+            return [["multi"], *inside, end]
         if roll < 0.15:
             return [[self.pick(list(TIMES)), self.key()]]
         if roll < 0.19:
@@ -169,8 +176,9 @@ def test_the_same_commands_get_the_same_replies(redis_port, reactors):
 
 def test_a_malformed_request_gets_the_same_error_and_a_close(redis_port):
     with serving(1) as (_, connect):
-        for bad in [b"*x\r\n", b"*1\r\n$x\r\n", b"*1\r\n$-1\r\n", b"*1\r\n+a\r\n", b"*1\r\n\r\n\r\n",
-                    b"*99999999999\r\n", b'get "a\r\n', b"get 'a'b\n", b"quit\r\nping\r\n"]:
+        for bad in [b"*x\r\n", b"*1\r\n$x\r\n", b"*1\r\n$-1\r\n", b"*1\r\n+a\r\n",
+                    b"*1\r\n\r\n\r\n", b"*99999999999\r\n", b'get "a\r\n', b"get 'a'b\n",
+                    b"quit\r\nping\r\n"]:
             with ExitStack() as stack:
                 replies = []
                 for client in map(stack.enter_context, (connect(), Client(redis_port))):
