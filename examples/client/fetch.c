@@ -6,7 +6,7 @@
 #include <weft/client.h>
 #include <weft/weft.h>
 
-static const char *list_path;
+static char *list;
 static const char *ca_file;
 static weft_time timeout;
 static uint64_t parallel;
@@ -65,54 +65,46 @@ static int fetch_all(weft_scope *scope, void *text)
     return error;
 }
 
-/* On the task pool, since a pipe or a terminal would hold the reactor up. */
-static int read_list(void *text)
+/* As an option, so that it is read before any reactor could be held up by a pipe or a terminal. */
+static const char *read_list(const char *path, void *target)
 {
-    FILE *file = strcmp(list_path, "-") == 0 ? stdin : fopen(list_path, "re");
+    static char expected[128];
+    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
+    char **text = target;
     size_t room = 0;
+    const ssize_t size = file ? getdelim(text, &room, '\0', file) : -1;
+    const int error = !file || ferror(file) ? errno : 0;
 
-    if (!file)
-        return -errno;
-
-    const ssize_t size = getdelim(text, &room, '\0', file);
-    const int error = ferror(file)                                     ? -errno
-                      : size > 0 && (*(char **)text)[size - 1] == '\0' ? -EILSEQ
-                                                                       : 0;
-
-    if (size < 0 && *(char **)text)
-        **(char **)text = '\0';
-    fclose(file);
-    return error;
+    if (file)
+        fclose(file);
+    if (error)
+        return weft_format(expected, sizeof expected, "a file to read (%s)", strerror(error));
+    return size > 0 && (*text)[size - 1] != '\0' ? NULL : "a list of URLs in UTF-8";
 }
 
 static int start(void *arg)
 {
     weft_client_config config = {.pool.max_connections = parallel};
-    char *text = NULL;
-    int result = 0;
-    int error = weft_offload(read_list, &text, &result, WEFT_FOREVER);
+    int error = 0;
 
-    if (!error && (error = result) < 0)
-        weft_log(WEFT_ERROR, "cannot read the list", "file", list_path, "cause",
-                 error == -EILSEQ ? "it is not UTF-8 text" : strerror(-error));
-    if (!error && ca_file)
+    weft_ready();
+    if (ca_file)
         error = weft_tls_client_new(&config.pool.tls, &(weft_tls_config){.ca_file = ca_file});
     if (!error)
         error = weft_client_new(&client, &config);
     slots.count = parallel;
     if (!error)
-        error = weft_scope_run(fetch_all, text, WEFT_FOREVER);
+        error = weft_scope_run(fetch_all, list, WEFT_FOREVER);
     weft_client_free(client);
     weft_tls_free(config.pool.tls);
-    free(text);
     return error || any_failed || fflush(stdout) != 0;
 }
 
 int main(int argc, char **argv)
 {
     const weft_option options[] = {
-        {"list", "FILE", NULL, "A URL on each line, or - for standard input", weft_parse_text,
-         &list_path, true},
+        {"list", "FILE", NULL, "A URL on each line, or - for standard input", read_list,
+         &list, true},
         {"parallel", "COUNT", "100", "How many at once", weft_parse_count, &parallel},
         {"timeout", "TIME", "30s", "For each", weft_parse_duration, &timeout},
         {"ca-file", "FILE", NULL, "Who may sign certificates, instead of the system's list",

@@ -14,7 +14,8 @@ struct relay {
     weft_request *request;
     weft_fetch *fetch;
     weft_time reply_due; /* the upstream's time runs only once it has the whole request */
-    bool upload_failed;
+    const char *why; /* the upstream last failed */
+    bool client_failed;
 };
 
 static int upload(void *argument)
@@ -29,12 +30,12 @@ static int upload(void *argument)
     if (!error && size == 0)
         error = weft_fetch_end(relay->fetch, NULL, 0, weft_after(timeout));
     relay->reply_due = error == -ETIMEDOUT ? weft_now() : weft_after(timeout);
-    relay->upload_failed = size < 0 && size != -ECANCELED;
+    relay->client_failed |= size < 0 && size != -ECANCELED;
     /* An upstream that takes no more may yet say why, so only the client's errors end the scope. */
     return size < 0 ? (int)size : 0;
 }
 
-static int download(const struct relay *relay)
+static int download(struct relay *relay)
 {
     const void *piece;
     ssize_t size = 0;
@@ -48,8 +49,10 @@ static int download(const struct relay *relay)
     } while (error == -ETIMEDOUT && weft_now() < relay->reply_due);
     if (!error)
         error = weft_fetch_relay_head(relay->fetch, relay->request);
-    while (!error && (size = weft_fetch_next(relay->fetch, &piece, weft_after(timeout))) > 0)
+    while (!error && (size = weft_fetch_next(relay->fetch, &piece, weft_after(timeout))) > 0) {
         error = weft_http_write(relay->request, piece, (size_t)size);
+        relay->client_failed |= error < 0;
+    }
     return error ? error : (int)size;
 }
 
@@ -68,7 +71,6 @@ static int both_ways(weft_scope *scope, void *argument)
 static int handle(weft_request *request, void *client)
 {
     char peer[WEFT_ADDRESS_TEXT_SIZE];
-    const char *why = NULL;
     struct relay relay = {request, .reply_due = WEFT_FOREVER};
     weft_address address = {0};
 
@@ -82,7 +84,7 @@ static int handle(weft_request *request, void *client)
                                          .forwarded = request,
                                          .fields = &forwarded,
                                          .field_count = 1,
-                                         .why = &why};
+                                         .why = &relay.why};
     int error = weft_http_cancel_on_leave(request);
 
     if (!error)
@@ -94,9 +96,9 @@ static int handle(weft_request *request, void *client)
         error = download(&relay);
     }
     weft_fetch_free(relay.fetch); /* which resets an unfinished exchange, so the upstream stops */
-    if (!error || error == -ECANCELED || relay.upload_failed || !why)
+    if (!error || error == -ECANCELED || relay.client_failed || weft_http_client_left(request))
         return error;
-    weft_log(WEFT_WARNING, "the upstream failed", "cause", why);
+    weft_log(WEFT_WARNING, "the upstream failed", "cause", relay.why ? relay.why : weft_strerror(error));
     /* If the reply has begun this does nothing, and the error cuts it short. */
     weft_http_reply_status(request, error == -ETIMEDOUT ? 504 : error == -EAGAIN ? 503 : 502);
     return error;
@@ -130,6 +132,8 @@ int main(int argc, char **argv)
          weft_parse_address, &listen_address},
         {"backends", "ADDRESSES", NULL, "Where to connect instead of the URL's host, with commas",
          weft_parse_text, &client_config.pool.address},
+        {"lookup-interval", "TIME", "30s", "How often names are looked up afresh",
+         weft_parse_duration, &client_config.pool.lookup_interval},
         {"ca-file", "FILE", NULL, "Who may sign an https upstream's certificate", weft_parse_text,
          &ca_file},
         {"timeout", "TIME", "60s", "How long the upstream may be silent", weft_parse_duration,

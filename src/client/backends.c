@@ -171,6 +171,9 @@ void backend_note_failure(struct conn_pool *pool, struct backend *backend)
         return;
     backend->ejected_until = time_add(pool->scheduler->now, pool->config.ejection_time);
     pool->scheduler->counters.upstream_ejections++;
+    if (backend->reported)
+        return;
+    backend->reported = true;
     weft_log(WEFT_WARNING, "ejected a failing back end", "name", pool->names[backend->name],
              "address", weft_address_format(&backend->address, text));
 }

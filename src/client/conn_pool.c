@@ -161,7 +161,7 @@ void conn_pool_close(struct conn_pool *pool)
     close_idle(pool);
     if (pool->sweeper)
         weft_cancel(pool->sweeper);
-    if (pool->looker && list_empty(&pool->awaiting_lookup))
+    if (pool->looker && pool->leases.count == pool->config.max_connections)
         weft_cancel(pool->looker);
     conn_pool_unref(pool);
 }
@@ -174,19 +174,22 @@ static void end_turn(struct conn_pool *pool)
 
 static int await_turn(struct conn_pool *pool, const char **why, weft_time deadline)
 {
-    const bool must_wait = pool->leases.count == 0;
-
-    if (unlikely(must_wait && pool->waiting >= pool->config.max_waiting)) {
+    if (likely(pool->leases.count > 0)) {
+        pool->leases.count--;
+        pool->references++;
+        return 0;
+    }
+    if (pool->waiting >= pool->config.max_waiting) {
         pool->scheduler->counters.upstream_refusals++;
         return explain(why, -EAGAIN, "too many are waiting for a connection");
     }
-    pool->scheduler->counters.upstream_waits += must_wait;
+    pool->scheduler->counters.upstream_waits++;
     pool->references++;
-    pool->waiting += must_wait;
+    pool->waiting++;
 
     const int error = weft_semaphore_acquire(&pool->leases, deadline);
 
-    pool->waiting -= must_wait;
+    pool->waiting--;
     if (likely(!error))
         return 0;
     conn_pool_unref(pool);
@@ -298,7 +301,7 @@ void weft_lease_release(weft_lease *lease, weft_lease_end end)
     const bool went_well = end == WEFT_LEASE_REUSE || end == WEFT_LEASE_CLOSE;
 
     if (likely(went_well))
-        pooled->backend->failures = 0;
+        backend_note_success(pooled->backend);
     else if (end == WEFT_LEASE_FAILED)
         backend_note_failure(pool, pooled->backend);
     if (unlikely(end != WEFT_LEASE_REUSE || !keep_idle(pooled)))

@@ -18,6 +18,7 @@ struct backend {
     unsigned name;
     unsigned references; /* of that list, and of connections */
     unsigned failures;   /* in a row */
+    bool reported;       /* as ejected, since it last did well */
     weft_time ejected_until;
 };
 
@@ -94,6 +95,12 @@ int backends_connect(struct conn_pool *pool, struct pooled *pooled, const char *
 void backend_note_failure(struct conn_pool *pool, struct backend *backend);
 void backend_unref(struct backend *backend);
 void backend_unlist(struct backend *backend);
+
+static inline void backend_note_success(struct backend *backend)
+{
+    backend->failures = 0;
+    backend->reported = false;
+}
 
 static inline bool backend_in_use(const struct backend *backend, weft_time now)
 {

@@ -20,6 +20,14 @@ static int fail(struct fetch *fetch, int error, const char *cause)
     return explain(fetch->why, error, cause);
 }
 
+/* What TLS has to say about a broken connection, or NULL. */
+static const char *tls_failure(const struct fetch *fetch)
+{
+    weft_tls_info info;
+
+    return weft_tls_describe(fetch->lease->conn, &info) == 0 ? info.failure : NULL;
+}
+
 static void release(struct fetch *fetch)
 {
     const bool whole = fetch->shown.status && !fetch->error && !http_reader_pending(&fetch->reader);
@@ -49,7 +57,7 @@ static int lost_before_head(struct fetch *fetch, int error)
         return heard ? fail(fetch, -ENODATA, "the reply was cut short")
                      : fail(fetch, -ECONNRESET, "the server closed the connection without a reply");
     }
-    return fail(fetch, error, NULL);
+    return fail(fetch, error, tls_failure(fetch));
 }
 
 static weft_span moved(weft_span span, const char *from, const char *to)
@@ -180,7 +188,7 @@ static ssize_t after_read(struct fetch *fetch, ssize_t result)
                     result == -EBADMSG    ? "the reply's chunks are not valid"
                     : result == -ENODATA  ? "the reply was cut short"
                     : result == -EMSGSIZE ? "the reply's body is over max_body_size"
-                                          : NULL);
+                                          : tls_failure(fetch));
     release_if_done(fetch);
     return result;
 }

@@ -89,17 +89,17 @@ int fetch_recover(struct fetch *fetch, int error, weft_time deadline)
     fetch_stop_sender(fetch);
     current_scheduler->counters.http_client_retries++;
     fetch->stale = false;
-    fetch->error = weft_lease_renew(fetch->lease, &fetch->cause, deadline);
-    if (fetch->error) {
+    fetch->error = 0;
+    error = weft_lease_renew(fetch->lease, &fetch->cause, deadline);
+    if (error) {
         fetch->lease = NULL;
-        return explain(fetch->why, fetch->error, fetch->cause);
+        explain(fetch->why, error, fetch->cause);
+    } else {
+        error = send_request(fetch, deadline);
     }
-    /* A request that is half sent cannot be taken up again. */
-    error = send_request(fetch, deadline);
-    if (error && !fetch->error) {
-        fetch->error = error;
-        fetch->cause = NULL;
-    }
+    /* It cannot be taken up again, so a caller that waits on after a timeout must hear of that. */
+    if (error && !fetch->error)
+        fetch->error = error == -ETIMEDOUT || error == -ECANCELED ? -ECONNRESET : error;
     return error;
 }
 

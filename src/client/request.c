@@ -94,7 +94,7 @@ static weft_span find(const weft_fetch_request *request, const struct draft *dra
     return own.data ? own : http_find_field(draft->passed, draft->passed_count, name);
 }
 
-/* A forwarded target goes on byte for byte, unless the URL replaces it. */
+/* A forwarded target goes on with its own escapes, unless the URL replaces it. */
 static char *put_target(char *at, const struct url *url, const weft_request *forwarded)
 {
     if (!forwarded || url_has_target(url))

@@ -2,6 +2,7 @@ library_sources += files(
   'access_log.c',
   'exchange.c',
   'files.c',
+  'chunks.c',
   'framing.c',
   'media_type.c',
   'parser.c',

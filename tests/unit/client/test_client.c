@@ -302,6 +302,28 @@ TEST(nothing_else_is_and_nothing_a_third_time)
     weft_fetch_free(fetch);
 }
 
+static int stall_when_told(weft_conn *conn, void *stall, weft_time deadline)
+{
+    return *(const bool *)stall ? -ETIMEDOUT : 0;
+}
+
+TEST(a_resend_that_times_out_ends_the_fetch)
+{
+    bool stall = false;
+    const weft_client_config config = {{mock.address, .prepare = stall_when_told, .arg = &stall}};
+
+    weft_client_free(client);
+    assert_int_equal(weft_client_new(&client, &config), 0);
+
+    weft_fetch *fetch = begin_on_stale((weft_fetch_request){0}, "");
+
+    stall = true;
+    assert_int_equal(weft_fetch_wait(fetch, SOON), -ETIMEDOUT);
+    expect_failure(fetch, -ECONNRESET, "prepared");
+    weft_listener_close(mock.listener);
+    mock = mock_open();
+}
+
 TEST(a_streamed_body_is_framed_and_held_to_its_length)
 {
     weft_fetch *fetch = begin((weft_fetch_request){.length = WEFT_HTTP_UNKNOWN_LENGTH});
@@ -434,6 +456,7 @@ int main(int argc, char **argv)
         CLIENT_TEST(a_reply_with_no_end_meets_a_limit),
         CLIENT_TEST(what_may_happen_twice_is_sent_again_on_a_new_connection),
         CLIENT_TEST(nothing_else_is_and_nothing_a_third_time),
+        CLIENT_TEST(a_resend_that_times_out_ends_the_fetch),
         CLIENT_TEST(a_streamed_body_is_framed_and_held_to_its_length),
         CLIENT_TEST(a_body_waits_to_be_invited_but_not_for_ever),
         CLIENT_TEST(a_long_body_is_sent_while_its_reply_is_read_or_refused),

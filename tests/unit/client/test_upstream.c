@@ -95,9 +95,10 @@ TEST(waiters_are_bounded_and_served_in_order)
 
     assert_int_equal(weft_upstream_acquire(upstream, &other, &why, BRIEFLY), -ETIMEDOUT);
     assert_string_equal(why, "no connection came free in time");
-    for (size_t i = 0; i < COUNT_OF(waiters); i++)
+    for (size_t i = 0; i < COUNT_OF(waiters); i++) {
         waiters[i] = spawn(take_a_turn, &turns);
-    weft_yield();
+        weft_sleep(WEFT_MILLISECOND);
+    }
     assert_int_equal(weft_upstream_acquire(upstream, &other, NULL, SOON), -EAGAIN);
     weft_cancel(waiters[1]);
     weft_lease_release(lease, WEFT_LEASE_REUSE);
