@@ -87,13 +87,15 @@ ssize_t kernel_send_file(weft_conn *conn, int fd, int64_t offset, size_t size)
 {
     sigset_t broken_pipe;
     sigset_t before;
+    const int socket = container_of(conn, struct kernel_conn, conn)->fd;
 
+    /* Unsent megabytes would be sent as ACKs come, by whichever core takes those and not this. */
+    socket_set(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 128 * KIB);
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
 
-    const ssize_t sent =
-        sendfile(container_of(conn, struct kernel_conn, conn)->fd, fd, &(off_t){offset}, size);
+    const ssize_t sent = sendfile(socket, fd, &(off_t){offset}, size);
     const ssize_t result = sent >= 0 ? sent : errno == EAGAIN ? 0 : -errno;
 
     if (sent != (ssize_t)size)

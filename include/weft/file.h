@@ -19,6 +19,8 @@ typedef struct weft_file weft_file;
 typedef struct weft_file_info {
     uint64_t size;
     int64_t modified_ns; /* since 1970 */
+    int64_t changed_ns;  /* by any change, to its owner or its times too */
+    uint64_t device;
     uint64_t inode;
     mode_t mode; /* for S_ISREG and the like */
 } weft_file_info;

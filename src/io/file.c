@@ -2,6 +2,7 @@
 #include "io/file.h"
 
 #include <limits.h>
+#include <sys/sysmacros.h>
 
 #include "fiber/slice.h"
 
@@ -97,30 +98,41 @@ int weft_file_sync(const weft_file *file, weft_time deadline)
     return file_call_make(&(struct file_call){FILE_SYNC, file->fd}, deadline);
 }
 
-static int describe(int error, const struct statx *about, weft_file_info *out)
+/* A file's time can be set to anything, and nanoseconds reach only 292 years either way. */
+static int64_t nanoseconds_of(struct statx_timestamp time)
 {
-    /* A file's time can be set to anything, and nanoseconds reach only 292 years either way. */
     const int64_t farthest_s = INT64_MAX / WEFT_SECOND - 1;
 
+    return MAX(MIN(time.tv_sec, farthest_s), -farthest_s) * WEFT_SECOND + time.tv_nsec;
+}
+
+static int describe(int error, const struct statx *about, weft_file_info *out)
+{
     if (error)
         return error;
     *out = (weft_file_info){
         .size = about->stx_size,
-        .modified_ns = MAX(MIN(about->stx_mtime.tv_sec, farthest_s), -farthest_s) * WEFT_SECOND +
-                       about->stx_mtime.tv_nsec,
+        .modified_ns = nanoseconds_of(about->stx_mtime),
+        .changed_ns = nanoseconds_of(about->stx_ctime),
+        .device = makedev(about->stx_dev_major, about->stx_dev_minor),
         .inode = about->stx_ino,
         .mode = about->stx_mode,
     };
     return 0;
 }
 
-int weft_file_stat(const weft_file *file, weft_file_info *out)
+int file_stat_here(const weft_file *from, const char *path, weft_file_info *out)
 {
     struct statx about;
     const int error = result_or_errno(
-        statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, FILE_INFO_FIELDS, &about));
+        statx(from->fd, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, FILE_INFO_FIELDS, &about));
 
     return describe(error, &about, out);
+}
+
+int weft_file_stat(const weft_file *file, weft_file_info *out)
+{
+    return file_stat_here(file, "", out);
 }
 
 int weft_path_stat(const char *path, weft_file_info *out, weft_time deadline)

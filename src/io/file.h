@@ -28,6 +28,9 @@ static inline int open_with(int directory, const char *path, const struct open_h
  */
 ssize_t file_read_cached(const weft_file *file, void *buf, size_t size, int64_t offset);
 
+/* Blocks unless the path is empty, or was opened a moment ago from a local directory `from`. */
+int file_stat_here(const weft_file *from, const char *path, weft_file_info *out);
+
 /* Makes the call where it holds up no reactor, and returns its result. */
 int file_call_make(struct file_call *call, weft_time deadline);
 

@@ -6,7 +6,8 @@
 
 #include "base/list.h"
 
-#define FILE_INFO_FIELDS (STATX_TYPE | STATX_MODE | STATX_SIZE | STATX_MTIME | STATX_INO)
+#define FILE_INFO_FIELDS                                                                           \
+    (STATX_TYPE | STATX_MODE | STATX_SIZE | STATX_MTIME | STATX_CTIME | STATX_INO)
 
 struct file_call {
     enum { FILE_OPEN, FILE_READ, FILE_WRITE, FILE_SYNC, FILE_STAT, FILE_CLOSE } kind;
