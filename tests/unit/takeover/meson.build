@@ -1,0 +1,1 @@
+# Programs for tests/system/test_takeover.py.
