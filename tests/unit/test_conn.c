@@ -211,6 +211,23 @@ static void expect_reset_after_data(weft_conn *conn)
     assert_int_equal(result, -ECONNRESET);
 }
 
+TEST(a_peer_that_has_half_closed_may_be_slow_to_read)
+{
+    static char piece[64 * KIB];
+    const struct pair pair = pair_open();
+    size_t unread = 0;
+    ssize_t result;
+
+    weft_shutdown(pair.client);
+    while ((result = weft_write(pair.server, piece, sizeof piece,
+                                weft_after(50 * WEFT_MILLISECOND))) > 0)
+        unread += sizeof piece;
+    assert_int_equal(result, -ETIMEDOUT);
+    for (; unread > 0; unread -= sizeof piece)
+        assert_int_equal(weft_read_exact(pair.client, piece, sizeof piece, SOON), sizeof piece);
+    pair_abort(pair);
+}
+
 TEST(a_write_that_fails_part_way_breaks_the_connection)
 {
     const struct pair pair = pair_open();
@@ -427,6 +444,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_long_read_exact_that_times_out_loses_nothing),
         cmocka_unit_test(peeked_bytes_stay_put_while_more_are_gathered),
         cmocka_unit_test(a_write_that_timed_out_at_the_high_water_mark_can_be_retried),
+        cmocka_unit_test(a_peer_that_has_half_closed_may_be_slow_to_read),
         cmocka_unit_test(a_write_that_fails_part_way_breaks_the_connection),
         cmocka_unit_test(a_close_that_cannot_flush_resets),
         cmocka_unit_test(large_writes_of_two_fibers_do_not_interleave),
