@@ -26,6 +26,7 @@ private_includes = include_directories('.', 'include', 'src', 'drivers', 'bpf')
 
 liburing = dependency('liburing', version: '>= 2.3')
 libdw = dependency('libdw')
+libsystemd = dependency('libsystemd')
 openssl = dependency('openssl', version: '>= 3.0')
 dpdk = dependency('libdpdk', version: '>= 22.11', required: get_option('dpdk'), include_type: 'system')
 libxdp = dependency('libxdp', version: '>= 1.3', required: get_option('xdp'))
@@ -44,7 +45,7 @@ configure_file(output: 'config.h', configuration: config)
 subdir('src')
 subdir('drivers')
 
-libraries = [liburing, libdw, openssl, have_ebpf ? libbpf : [], have_xdp ? [libxdp, libmnl] : []]
+libraries = [liburing, libdw, libsystemd, openssl, have_ebpf ? libbpf : [], have_xdp ? [libxdp, libmnl] : []]
 libm = cc.find_library('m')
 library_dependencies = [libraries, libm, dependency('threads')]
 

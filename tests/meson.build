@@ -52,7 +52,7 @@ if have_xdp
     dependencies: [cmocka, libbpf])
 endif
 
-foreach name : ['conformance_peer', 'frames_calls', 'inspected', 'misuse', 'multicast_peer', 'scenario', 'sim_death']
+foreach name : ['conformance_peer', 'frames_calls', 'inspected', 'misuse', 'phases', 'multicast_peer', 'scenario', 'sim_death']
   executable(name, 'programs' / name + '.c', dependencies: weft_dep)
 endforeach
 # `./dev fuzz` builds it with clang. This tells the linter how to read it.

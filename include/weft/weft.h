@@ -16,6 +16,7 @@
 #include <weft/hash.h>
 #include <weft/log.h>
 #include <weft/overload.h>
+#include <weft/phase.h>
 #include <weft/poll.h>
 #include <weft/pool.h>
 #include <weft/program.h>

@@ -29,6 +29,7 @@ struct lookout {
     timer_t timer;
     _Atomic weft_time turn;      /* the one that is wanted */
     _Atomic enum sampling state; /* whoever moves it to TAKING writes `stall` */
+    _Atomic uint64_t count;
     struct stall stall;
 };
 
@@ -174,6 +175,7 @@ static weft_time check(struct patrol *patrol, weft_time now)
         if (watch.limit && now - turn >= watch.limit)
             ask_for_sample(lookout, turn);
         if (lookout->state == TAKEN) {
+            lookout->count++;
             report(lookout, now);
             lookout->state = REPORTED;
         }
@@ -235,4 +237,26 @@ bool stall_find(unsigned reactor, struct stall *out)
     }
     pthread_mutex_unlock(&watch.lock);
     return found;
+}
+
+weft_time stalls_longest(weft_time now)
+{
+    weft_time earliest = now;
+
+    for (unsigned id = 0; id < watch.count; id++) {
+        const weft_time turn = turn_of(&watch.lookouts[id]);
+
+        earliest = MIN(earliest, turn);
+    }
+    return now - earliest;
+}
+
+bool stalls_any(void)
+{
+    return watch.limit && stalls_longest(clock_read(CLOCK_MONOTONIC)) >= watch.limit;
+}
+
+uint64_t stalls_count(unsigned reactor)
+{
+    return watch.lookouts[reactor].count;
 }

@@ -27,3 +27,13 @@ void stalls_unwatch(void);
 /* Returns whether the reactor is in a stall that has been noticed. It may block, so not on a
  * reactor. */
 bool stall_find(unsigned reactor, struct stall *out);
+
+/* Any thread may make these calls while the reactors are watched, and they do not block. */
+
+/* How long the reactor that polled least lately has gone without, or 0 if all sleep. */
+weft_time stalls_longest(weft_time now);
+
+/* Whether one has gone without for the limit. */
+bool stalls_any(void);
+
+uint64_t stalls_count(unsigned reactor);

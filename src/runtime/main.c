@@ -1,4 +1,4 @@
-/* The main thread: it starts the reactors, waits for a reason to stop, and leads the shutdown. */
+/* The main thread: it starts everything, waits for a reason to stop, and frees it all. */
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -8,24 +8,17 @@
 #include "base/thread.h"
 #include "inspect/stall.h"
 #include "pool/pools.h"
-#include "runtime/worker.h"
+#include "runtime/exit.h"
+#include "runtime/hooks.h"
+#include "runtime/notices.h"
+#include "runtime/runtime.h"
 
 enum { EXIT_USAGE = 2 };
-
-struct runtime {
-    struct settings settings;
-    struct placement placement;
-    struct drivers drivers;
-    struct crew crew;
-    struct worker *workers;
-    unsigned made;
-    unsigned started;
-    atomic_flag announced;
-};
 
 /* Signal handlers, other threads and gdb reach the one runtime through these. */
 static struct runtime *the_runtime;
 static sem_t events;
+static _Atomic bool ready;
 static _Atomic bool stop_requested;
 static _Atomic unsigned signals_seen;
 
@@ -46,15 +39,20 @@ void weft_stop(void)
         stop_process();
 }
 
+void runtime_hand_over(void)
+{
+    the_runtime->handed_over = true;
+    stop_process();
+}
+
+bool weft_is_ready(void)
+{
+    return ready && !stop_requested;
+}
+
 bool weft_stopping(void)
 {
     return reactor_for(__func__)->stopping;
-}
-
-static _Noreturn void exit_at_once(void)
-{
-    weft_log_flush();
-    _exit(EXIT_FAILURE);
 }
 
 static void on_stop_signal(int number)
@@ -66,54 +64,17 @@ static void on_stop_signal(int number)
 
 static void announce_ready(const weft_address *listening)
 {
-    if (!atomic_flag_test_and_set(&the_runtime->announced))
-        drivers_log_ready(&the_runtime->drivers, &the_runtime->placement, listening);
+    if (atomic_exchange(&the_runtime->announced, true))
+        return;
+    ready = true;
+    drivers_log_ready(&the_runtime->drivers, &the_runtime->placement, listening);
+    the_runtime->ready_printed = true;
+    sem_post(&events);
 }
 
 void weft_ready(void)
 {
     reactor_for(__func__)->net->announce_ready(NULL);
-}
-
-/* Returns the first worker that has not settled by the deadline, or NULL. */
-static struct worker *lead(struct runtime *runtime, enum phase phase, weft_time deadline)
-{
-    const struct timespec until = time_to_timespec(deadline);
-
-    runtime->crew.phase = phase;
-    for (unsigned i = 0; i < runtime->started; i++)
-        mailbox_alert(&runtime->workers[i].reactor->mailbox);
-    for (unsigned i = 0; i < runtime->started; i++)
-        while (runtime->workers[i].settled < phase)
-            if (sem_clockwait(&events, CLOCK_MONOTONIC, &until) < 0 && errno == ETIMEDOUT)
-                return &runtime->workers[i];
-    return NULL;
-}
-
-static void lead_shutdown(struct runtime *runtime, enum phase phase, weft_time deadline)
-{
-    const struct worker *late = lead(runtime, phase, deadline);
-
-    if (late)
-        worker_log_late(late, runtime->settings.drain);
-    /* A thread that is still running rules out freeing anything, and exit handlers too. */
-    if (late && phase_must_settle(phase))
-        exit_at_once();
-}
-
-static void shut_down(struct runtime *runtime)
-{
-    const weft_time drained_by = weft_after(runtime->settings.drain);
-
-    for (enum phase phase = PHASE_DRAINING; phase < PHASE_EXITING; phase++) {
-        /* Offloads go on to the end, but nothing else may reach a state that is being torn down. */
-        if (phase == PHASE_FINISHING)
-            pools_close();
-        if (phase == PHASE_TEARING_DOWN &&
-            !pools_settle(phase_deadline(phase, weft_now(), drained_by)))
-            exit_at_once();
-        lead_shutdown(runtime, phase, phase_deadline(phase, weft_now(), drained_by));
-    }
 }
 
 static int start_workers(struct runtime *runtime, struct problem *problem)
@@ -148,7 +109,7 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
     }
     if (error)
         return error;
-    lead(runtime, PHASE_OPENING, WEFT_FOREVER);
+    runtime_lead(runtime, PHASE_OPENING, WEFT_FOREVER);
     for (unsigned id = 0; id < placement->count; id++) {
         if (runtime->workers[id].error) {
             *problem = runtime->workers[id].problem;
@@ -163,9 +124,8 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
 
 static void join_workers(struct runtime *runtime, struct counters *totals)
 {
-    lead_shutdown(runtime, PHASE_EXITING, weft_after(5 * GRACE));
-    for (unsigned i = 0; i < runtime->started; i++)
-        pthread_join(runtime->workers[i].thread, NULL);
+    shutdown_end_threads(runtime);
+    notices_stop();
     stalls_unwatch();
     pools_free();
     for (unsigned i = 0; i < runtime->made; i++) {
@@ -214,6 +174,54 @@ static int exit_status(int result, uint64_t errors_before)
     return EXIT_FAILURE;
 }
 
+static void await_stop(struct runtime *runtime)
+{
+    while (!runtime->ready_printed && !stop_requested)
+        sem_wait(&events);
+    if (runtime->ready_printed)
+        runtime->hook_error = hooks_run(WEFT_PHASE_READY, WEFT_FOREVER);
+    if (runtime->hook_error)
+        return;
+    if (!stop_requested)
+        notices_say_ready();
+    while (!stop_requested)
+        sem_wait(&events);
+}
+
+static void serve(struct runtime *runtime)
+{
+    notices_start();
+    runtime->hook_error = hooks_run(WEFT_PHASE_STARTED, WEFT_FOREVER);
+    if (runtime->hook_error) {
+        runtime->crew.program = NULL;
+    } else {
+        runtime_lead(runtime, PHASE_RUNNING, 0);
+        await_stop(runtime);
+    }
+    stop_requested = true;
+    shutdown_drain(runtime);
+}
+
+/* With the monitor and the log's writer running. */
+static int start_and_serve(struct runtime *runtime, struct problem *problem)
+{
+    runtime->hook_error = hooks_run(WEFT_PHASE_STARTING, WEFT_FOREVER);
+    if (runtime->hook_error)
+        return 0;
+
+    int error =
+        drivers_prepare(&runtime->drivers, &runtime->settings, &runtime->placement, problem);
+
+    if (!error)
+        error = start_workers(runtime, problem);
+    if (!error)
+        error =
+            pools_start(&runtime->crew.group, runtime->settings.pool, runtime->crew.spin, problem);
+    if (!error)
+        serve(runtime);
+    return error;
+}
+
 static int run(struct runtime *runtime)
 {
     const uint64_t errors_before = log_error_count();
@@ -232,26 +240,16 @@ static int run(struct runtime *runtime)
     if (!error)
         error = log_output_start(&problem);
     if (!error)
-        error =
-            drivers_prepare(&runtime->drivers, &runtime->settings, &runtime->placement, &problem);
-    if (!error)
-        error = start_workers(runtime, &problem);
-    if (!error)
-        error =
-            pools_start(&runtime->crew.group, runtime->settings.pool, runtime->crew.spin, &problem);
-    if (error) {
+        error = start_and_serve(runtime, &problem);
+    if (error)
         log_problem(WEFT_ERROR, &problem);
-    } else {
-        lead(runtime, PHASE_RUNNING, 0);
-        while (!stop_requested)
-            sem_wait(&events);
-        shut_down(runtime);
-    }
     join_workers(runtime, &totals);
     if (monitored)
         monitor_stop();
     drivers_release(&runtime->drivers);
-    if (atomic_flag_test_and_set(&runtime->announced))
+    if (hooks_run(WEFT_PHASE_STOPPED, WEFT_FOREVER) < 0 || runtime->hook_error)
+        error = -ECANCELED;
+    if (runtime->announced)
         counters_log(&totals, "stopped");
 
     const int status = exit_status(error ? error : crew_result(&runtime->crew), errors_before);
@@ -266,6 +264,7 @@ static int run_with_signals(struct runtime *runtime)
     struct sigaction on_terminate;
 
     the_runtime = runtime;
+    ready = false;
     stop_requested = false;
     signals_seen = 0;
     sem_init(&events, 0, 0);
@@ -303,6 +302,7 @@ int weft_run(int argc, char **argv, const weft_program *program)
         log_problem(WEFT_ERROR, &problem);
     else if (read == OPTIONS_READ)
         status = run_with_signals(runtime);
+    hooks_clear();
     option_texts_free(&runtime->settings.texts);
     free(runtime);
     return status;

@@ -19,6 +19,7 @@ struct settings {
     enum driver driver;
     cpu_set_t cpus; /* empty if not given */
     weft_time spin;
+    weft_time shutdown_delay;
     weft_time drain;
     weft_time slice;
     weft_time stall;

@@ -12,6 +12,7 @@ static int run_program(void *argument)
     weft_set_name(weft_self(), "start");
     crew->program_result = crew->program->start(crew->program->arg);
     crew->program_interrupted = crew->phase > PHASE_RUNNING;
+    crew->program_ended = true;
     weft_stop();
     return 0;
 }
@@ -31,7 +32,8 @@ static void begin_phase(struct worker *worker, enum phase phase)
 
     switch (phase) {
     case PHASE_RUNNING:
-        if (reactor->id == 0 && weft_spawn(NULL, run_program, worker->crew) < 0) {
+        if (reactor->id == 0 && worker->crew->program &&
+            weft_spawn(NULL, run_program, worker->crew) < 0) {
             worker->crew->program_result = -ENOMEM;
             weft_stop();
         }

@@ -37,7 +37,8 @@ struct crew {
     weft_time spin;
     weft_time slice;
     weft_limits limits;
-    const weft_program *program;
+    const weft_program *program; /* NULL if it is not to be run */
+    _Atomic bool program_ended;
     void (*announce_ready)(const weft_address *listening);
     void (*stop)(struct crew *crew); /* if not NULL, what weft_stop does on its reactors */
 

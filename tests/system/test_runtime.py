@@ -105,7 +105,8 @@ def test_touching_another_reactors_connection_aborts():
 
 @pytest.mark.parametrize("guard", GUARDS)
 def test_100000_fibers_park_or_spawn_names_the_limit(guard):
-    with Program([*GUARDS[guard], SCENARIO, "crowd", "--cpus", str(CPUS[0])]) as server:
+    with Program([*GUARDS[guard], SCENARIO, "crowd", "--cpus", str(CPUS[0]),
+                  "--stall", "0"]) as server:
         with socket.create_connection(("127.0.0.1", port_of(server)), 60) as client:
             parked = int(get(client, "/park"))
             limit = int(Path("/proc/sys/vm/max_map_count").read_text())

@@ -1,0 +1,53 @@
+/* sd_notify does nothing where there is no systemd. */
+#include "runtime/notices.h"
+
+#include <inttypes.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "base/monitor.h"
+#include "inspect/stall.h"
+
+enum { FEEDS_IN_A_TIMEOUT = 4 };
+
+static weft_time feed_interval; /* 0 while there is no watchdog to feed */
+static weft_time next_feed;
+
+static weft_time feed(struct patrol *patrol, weft_time now)
+{
+    if (now < next_feed)
+        return next_feed;
+    if (stalls_longest(now) < feed_interval)
+        sd_notify(0, "WATCHDOG=1");
+    return next_feed = now + feed_interval;
+}
+
+static struct patrol feeder = {.check = feed};
+
+void notices_start(void)
+{
+    uint64_t timeout_us;
+
+    if (sd_watchdog_enabled(0, &timeout_us) <= 0)
+        return;
+    feed_interval = (weft_time)MIN(timeout_us, UINT32_MAX) * WEFT_MICROSECOND / FEEDS_IN_A_TIMEOUT;
+    monitor_add(&feeder);
+}
+
+void notices_stop(void)
+{
+    if (feed_interval)
+        monitor_remove(&feeder);
+    feed_interval = 0;
+}
+
+void notices_say_ready(void)
+{
+    /* After a takeover, systemd must follow this process and not the one that it started. */
+    sd_notifyf(0, "READY=1\nMAINPID=%d", getpid());
+}
+
+void notices_say_stopping(weft_time longest)
+{
+    sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRId64, longest / WEFT_MICROSECOND);
+}
