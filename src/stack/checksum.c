@@ -1,7 +1,8 @@
 /* The checksum's vector loop, with or without a copy. */
 #include "stack/checksum.h"
 
-#ifdef __x86_64__
+/* The loader would choose a clone before TSan has started, with code that calls it. */
+#if defined(__x86_64__) && !WITH_TSAN
 #define BEST_VECTORS __attribute__((target_clones("avx2", "default")))
 #else
 #define BEST_VECTORS
