@@ -38,6 +38,8 @@
     X(multicast_overflows)                                                                         \
     X(http_requests)                                                                               \
     X(http_refusals)                                                                               \
+    X(http_file_cache_hits)                                                                        \
+    X(http_file_cache_overflows)                                                                   \
     X(upstream_connects)                                                                           \
     X(upstream_reuses)                                                                             \
     X(upstream_waits)                                                                              \
