@@ -99,6 +99,7 @@ import('pkgconfig').generate(libweft,
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes, compile_args: fiber_flags)
 meson.override_dependency('weft', weft_dep)
 
+subdir('src/cli')
 subdir('bench')
 subdir('examples/kv')
 programs = {

@@ -8,6 +8,7 @@ library_sources = files(
   'base/log_output.c',
   'base/monitor.c',
   'base/pages.c',
+  'base/rendezvous.c',
   'base/slab.c',
   'base/thread.c',
   'base/timer.c',
@@ -117,6 +118,7 @@ library_sources = files(
   'runtime/worker.c',
   'fiber/switch_' + host_machine.cpu_family() + '.S',
 )
+subdir('admin')
 subdir('http')
 subdir('tls')
 subdir('client')
