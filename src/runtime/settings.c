@@ -13,6 +13,16 @@ static const char *parse_driver(const char *text, void *target)
     return choice < 0 ? "auto, io_uring, epoll, xdp or dpdk" : NULL;
 }
 
+static const char *parse_log_level(const char *text, void *target)
+{
+    const int choice = option_choose(text, log_level_names);
+
+    if (choice < 0)
+        return "debug, info, warning or error";
+    *(weft_log_level *)target = (weft_log_level)choice;
+    return NULL;
+}
+
 static const char *parse_hugepages(const char *text, void *target)
 {
     bool on;
@@ -234,6 +244,9 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
         {"hugepages", "MODE", "auto",
          "For drivers' buffers: on, off, or auto: if there are enough",
          parse_hugepages, &settings->hugepages},
+        {"log-level", "LEVEL", "info",
+         "The least that is logged: debug, info, warning or error",
+         parse_log_level, &settings->log_level},
         {"freelists", "MODE", WITH_ASAN ? "off" : "on",
          "off takes each connection and buffer from malloc, for sanitizers\n"
          "and heap profilers",

@@ -5,6 +5,7 @@
 #include <weft/overload.h>
 #include <weft/pool.h>
 
+#include "base/log.h"
 #include "base/pages.h"
 #include "runtime/addresses.h"
 #include "runtime/options.h"
@@ -27,6 +28,7 @@ struct settings {
     weft_pool_config pool;
     enum hugepages hugepages;
     bool freelists;
+    weft_log_level log_level;
 
     enum steering_policy steering;
     bool require_ebpf;
