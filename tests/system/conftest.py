@@ -1,6 +1,7 @@
 """Each test runs on a network of its own where it can, and in CI a skip is a failure."""
 
 import os
+import tempfile
 from contextlib import ExitStack
 
 import pytest
@@ -14,6 +15,14 @@ def own_network():
     with ExitStack() as stack:
         if IS_ROOT:
             stack.enter_context(stack.enter_context(rigs.Namespace()).entered())
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_runtime_directory(monkeypatch):
+    """Not under tmp_path, which is too long for a socket's address."""
+    with tempfile.TemporaryDirectory() as directory:
+        monkeypatch.setenv("WEFT_RUNTIME_DIR", directory)
         yield
 
 
