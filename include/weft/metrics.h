@@ -1,0 +1,49 @@
+/*
+ * A program's own figures for /metrics. Each reactor writes its own share of one, with no lock, and
+ * a reader adds the shares up. Other threads may call these too: they have one share between them.
+ * None waits.
+ */
+#pragma once
+
+#include <weft/api.h>
+
+WEFT_BEGIN_API
+
+/* It belongs to the process, and is never freed. */
+typedef struct weft_metric weft_metric;
+
+typedef enum weft_metric_kind { WEFT_COUNTER, WEFT_GAUGE, WEFT_HISTOGRAM } weft_metric_kind;
+
+/* All of it is copied. */
+typedef struct weft_metric_config {
+    weft_metric_kind kind;
+    const char *name; /* by Prometheus's rules: a counter's ends in _total, and no other's does */
+    const char *help;
+    const char *const *labels; /* up to 16 names and values in turn, and then NULL; may be NULL */
+    const double *bounds;      /* of a histogram's buckets, rising. NULL: 100 µs to 10 s */
+    size_t bound_count;        /* up to 64 */
+} weft_metric_config;
+
+/*
+ * Makes one series, or finds the one that has this name and these labels. It takes a lock, so keep
+ * the handle. It works before weft_run too. Returns 0, -EINVAL (and logs why), -ENOSPC past 4,096
+ * series, or -ENOMEM.
+ */
+int weft_metric_new(weft_metric **out, const weft_metric_config *config);
+
+/* For a counter or a gauge. NaN is ignored, and so is a negative amount for a counter. */
+void weft_metric_add(weft_metric *metric, double amount);
+
+/* Sets the caller's share of a gauge. */
+void weft_metric_set(weft_metric *gauge, double value);
+
+/* Counts `value` in a histogram. NaN is ignored. */
+void weft_metric_observe(weft_metric *histogram, double value);
+
+/* The sum of all shares. For a histogram, how many values it has counted. */
+double weft_metric_read(const weft_metric *metric);
+
+/* On a reactor: counts requests of a protocol other than HTTP, so that `weft top` shows them. */
+void weft_count_requests(uint64_t count);
+
+WEFT_END_API
