@@ -18,9 +18,9 @@ weft_thread *weft_thread_self(void)
     if (!current_scheduler)
         return current_pool_thread ? &current_pool_thread->thread : NULL;
 
-    struct reactor_thread *side = pools_side_of(reactor_for(__func__));
+    const struct reactor *reactor = reactor_for(__func__);
 
-    return side ? &side->thread : NULL;
+    return reactor->group == pools.group ? thread_at(&pools.of_reactors, reactor->id) : NULL;
 }
 
 weft_pool *weft_thread_pool(const weft_thread *thread)

@@ -240,7 +240,7 @@ static int arm(struct watch *watch, int fd, int events)
 static int add_watch(weft_pool *pool, int fd, int events, void (*function)(void *, int),
                      void *argument)
 {
-    if (pool->dispatch != &leader_followers)
+    if (!pool || pool->dispatch != &leader_followers)
         return -ENOTSUP;
 
     struct watch *watch = malloc(sizeof *watch);
@@ -255,7 +255,7 @@ static int add_watch(weft_pool *pool, int fd, int events, void (*function)(void 
     pool_unlock(pool);
     if (error)
         free(watch);
-    return error;
+    return error; /* NOLINT(clang-analyzer-unix.Malloc): a failed epoll_ctl sets errno */
 }
 
 int weft_pool_watch(weft_pool *pool, int fd, int events, void (*fn)(void *arg, int ready),
@@ -270,7 +270,7 @@ bool weft_pool_unwatch(weft_pool *pool, int fd)
 {
     WITH_POOLS(running);
 
-    if (!running || pool->dispatch != &leader_followers)
+    if (!running || !pool || pool->dispatch != &leader_followers)
         return false;
 
     struct leadership *mode = pool->mode;

@@ -3,6 +3,7 @@
  * simply keeping a place in line, and a full queue costs no memory beyond the fibers that it holds
  * back.
  */
+#include "fiber/slice.h"
 #include "fiber/wait.h"
 #include "pool/pools.h"
 
@@ -126,8 +127,14 @@ static bool leave_batch(struct reactor_thread *side, const struct offload *offlo
 static int await_reply(struct reactor_thread *side, struct offload *offload)
 {
     struct scheduler *scheduler = &side->reactor->scheduler;
-    const int error =
-        offload->answered ? 0 : wait_on(scheduler, "a pool", &offload->waiter, offload->deadline);
+
+    /* Refused on the spot. A caller that tries again and again must not keep the reactor. */
+    if (offload->answered) {
+        slice_checkpoint(scheduler);
+        return offload->error;
+    }
+
+    const int error = wait_on(scheduler, "a pool", &offload->waiter, offload->deadline);
 
     if (!error)
         return offload->error;
@@ -155,11 +162,12 @@ static int simulate(int (*function)(void *), void *argument, int *result)
 
 int weft_offload_to(weft_pool *pool, int (*fn)(void *), void *arg, int *result, weft_time deadline)
 {
+    const struct weft_fiber *self = fiber_for(__func__);
     struct reactor *reactor = reactor_for(__func__);
     struct scheduler *scheduler = &reactor->scheduler;
     struct reactor_thread *side = pools_side_of(reactor);
 
-    if (fiber_must_stop(scheduler->running) || deadline <= scheduler->now)
+    if (fiber_must_stop(self) || deadline <= scheduler->now)
         return wait_park(scheduler, "a pool", deadline);
     if (!side)
         return simulate(fn, arg, result);

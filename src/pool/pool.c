@@ -33,10 +33,8 @@ static const char *find_mistake(const weft_pool_config *config)
     return NULL;
 }
 
-static weft_pool_config with_defaults(weft_pool_config config)
+static weft_pool_config with_defaults(weft_pool_config config, unsigned cpus)
 {
-    const unsigned cpus = thread_aside_cpu_count();
-
     if (config.dispatch == WEFT_WORK_STEALING) {
         config.threads = config.threads ?: MIN(cpus, config.max_threads ?: cpus);
         config.max_threads =
@@ -63,7 +61,7 @@ static int set_up(weft_pool *pool)
     return pool->dispatch->open ? pool->dispatch->open(pool) : 0;
 }
 
-int pool_new(weft_pool **out, const weft_pool_config *config, weft_time spin)
+int pool_new(weft_pool **out, const weft_pool_config *config, struct pool_means means)
 {
     const char *mistake = find_mistake(config);
 
@@ -76,7 +74,7 @@ int pool_new(weft_pool **out, const weft_pool_config *config, weft_time spin)
 
     if (!pool)
         return -ENOMEM;
-    *pool = (weft_pool){.config = with_defaults(*config), .spin = spin};
+    *pool = (weft_pool){.config = with_defaults(*config, means.cpus), .means = means};
 
     const int error = set_up(pool);
 
@@ -147,11 +145,17 @@ bool pool_is_quiet(const weft_pool *pool)
     return pool->watches == 0;
 }
 
-void pool_free(weft_pool *pool)
+void pool_join(weft_pool *pool)
 {
-    for (unsigned index = 0; index < pool->config.max_threads; index++)
+    for (unsigned index = 0; index < pool->config.max_threads && !pool->joined; index++)
         if (pool->threads[index].started)
             pthread_join(pool->threads[index].handle, NULL);
+    pool->joined = true;
+}
+
+void pool_free(weft_pool *pool)
+{
+    pool_join(pool);
     if (pool->dispatch->free)
         pool->dispatch->free(pool);
     for (unsigned index = 0; index < pool->config.max_threads; index++)

@@ -49,6 +49,13 @@ struct dispatch {
 
 extern const struct dispatch work_stealing, half_sync, leader_followers;
 
+/* What the machine affords each pool. */
+struct pool_means {
+    unsigned cpus;
+    weft_time spin; /* how long a thread may poll before it rests */
+};
+
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each line has its own writers */
 struct weft_pool {
     /* These are fixed. The reactors' pool has no `dispatch`, and none of its own `threads`. */
     weft_pool_config config;
@@ -56,7 +63,7 @@ struct weft_pool {
     const struct dispatch *dispatch;
     void *mode;
     struct pool_thread *threads; /* config.max_threads of them */
-    weft_time spin;
+    struct pool_means means;
 
     struct task_queue queue;
 
@@ -67,6 +74,7 @@ struct weft_pool {
     _Atomic unsigned awake;
     _Atomic bool closed;   /* to continuations and watches */
     _Atomic bool stopping; /* and to tasks too */
+    bool joined;
     uint64_t overflows;
     uint64_t wakes;
     uint64_t hand_overs;
@@ -81,8 +89,8 @@ struct weft_pool {
 
 extern __thread struct pool_thread *current_pool_thread __attribute__((tls_model("initial-exec")));
 
-/* `spin` is how long a thread may poll before it rests. Returns as weft_pool_new does. */
-int pool_new(weft_pool **out, const weft_pool_config *config, weft_time spin);
+/* Returns as weft_pool_new does. */
+int pool_new(weft_pool **out, const weft_pool_config *config, struct pool_means means);
 
 /* Ends the continuations and watches, and then the same for tasks as well. Neither waits. */
 void pool_close(weft_pool *pool);
@@ -91,10 +99,11 @@ void pool_stop(weft_pool *pool);
 /* Whether every continuation and watch has ended. */
 bool pool_is_quiet(const weft_pool *pool);
 
-/* Waits for its threads. Precondition: it is stopped. */
+/* Each waits for its threads to end. Precondition: it is stopped. */
+void pool_join(weft_pool *pool);
 void pool_free(weft_pool *pool);
 
-/* The same, but on another thread, so that the process can exit while tasks are running. */
+/* Frees it on another thread, so that the process can exit while tasks are running. */
 void pool_forsake(weft_pool *pool);
 
 /*

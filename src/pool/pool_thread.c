@@ -187,13 +187,13 @@ bool pool_may_spin(const struct pool_thread *self, weft_time *until)
     const weft_pool *pool = self->thread.pool;
 
     /* With more threads than CPUs, polling would keep one that has work from running. */
-    if (pool->spin == 0 || pool->awake > thread_aside_cpu_count())
+    if (pool->means.spin == 0 || pool->awake > pool->means.cpus)
         return false;
 
     const weft_time now = clock_read(CLOCK_MONOTONIC);
 
     if (*until == 0)
-        *until = pools_cpu_is_spare() ? now + pool->spin : now;
+        *until = pools_cpu_is_spare() ? now + pool->means.spin : now;
     return now < MIN(*until, self->thread.agenda.next_due);
 }
 

@@ -20,7 +20,7 @@ static pthread_rwlock_t door = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
 static pthread_mutex_t making = PTHREAD_MUTEX_INITIALIZER;
 static weft_pool *made[MAX_POOLS];
 static _Atomic unsigned made_count;
-static weft_time thread_spin;
+static struct pool_means means;
 
 /* Stands for every pool in a simulation. */
 static weft_pool simulated;
@@ -129,7 +129,7 @@ static int add_pool(weft_pool **out, const weft_pool_config *config)
     if (made_count == MAX_POOLS)
         return -ENOSPC;
 
-    const int error = pool_new(out, config, thread_spin);
+    const int error = pool_new(out, config, means);
 
     if (error)
         return error;
@@ -140,10 +140,19 @@ static int add_pool(weft_pool **out, const weft_pool_config *config)
     return 0;
 }
 
+void pools_stop(void)
+{
+    const unsigned count = made_count;
+
+    for (unsigned i = 0; i < count; i++)
+        pool_stop(made[i]);
+    for (unsigned i = 0; i < count; i++)
+        pool_join(made[i]);
+}
+
 static void free_pools(unsigned reactors)
 {
-    for (unsigned i = 0; i < made_count; i++)
-        pool_stop(made[i]);
+    pools_stop();
     while (made_count > 0)
         pool_free(made[--made_count]);
     for (unsigned id = 0; id < reactors && pools.reactors; id++)
@@ -156,7 +165,9 @@ int pools_start(struct reactor_group *group, weft_pool_config config, weft_time 
 {
     const weft_pool_config for_names = {"names", WEFT_HALF_SYNC, 16, .queue_limit = 1024};
 
-    thread_spin = MIN(spin, LONGEST_SPIN);
+    /* Reactors are unpinned under a cgroup's quota, and their number is then what it allows. */
+    means.cpus = group->reactors[0]->cpu < 0 ? group->count : thread_aside_cpu_count();
+    means.spin = MIN(spin, LONGEST_SPIN);
     config.name = "default";
 
     int error = add_reactors(group);
@@ -164,7 +175,7 @@ int pools_start(struct reactor_group *group, weft_pool_config config, weft_time 
     if (!error)
         error = add_pool(&pools.standard, &config);
     if (!error)
-        error = pool_new(&pools.names, &for_names, 0);
+        error = pool_new(&pools.names, &for_names, (struct pool_means){0});
     if (error) {
         free_pools(group->count);
         return problem_set(problem, error, "raise the open-file or memory limit",
@@ -263,7 +274,7 @@ weft_pool_stats weft_pool_read(weft_pool *pool)
 {
     WITH_POOLS(running);
 
-    if (!running)
+    if (!running || !pool)
         return (weft_pool_stats){0};
     pool_lock(pool);
 

@@ -39,7 +39,11 @@ void pools_close(void);
 /* Waits for those while the reactors run. Past the deadline it logs why, and returns false. */
 bool pools_settle(weft_time deadline);
 
-/* Ends the threads. Precondition: they have settled or never ran, and the reactors have ended. */
+/* Waits for the threads to end, but for those of `names`. Precondition: settled, and no fiber is
+ * left. */
+void pools_stop(void);
+
+/* Precondition: the reactors have ended, and are not yet freed. */
 void pools_free(void);
 
 /*

@@ -21,7 +21,7 @@ static weft_time patience(const struct stealing *mode)
     return LONG_TASK << MIN(computing / config->threads, 7);
 }
 
-static bool relieve(struct stealing *mode, struct run_queue *queue, weft_time now)
+static bool relieve(struct stealing *mode, struct task_run_queue *queue, weft_time now)
 {
     weft_pool *pool = mode->pool;
     struct thief *holder = queue->holder;

@@ -31,7 +31,7 @@ static void let_go(struct stealing *mode, struct thief *thief)
     mode->vacant++;
 }
 
-static void hold(struct stealing *mode, struct thief *thief, struct run_queue *queue)
+static void hold(struct stealing *mode, struct thief *thief, struct task_run_queue *queue)
 {
     let_go(mode, queue->holder);
     queue->holder = thief;
@@ -40,16 +40,16 @@ static void hold(struct stealing *mode, struct thief *thief, struct run_queue *q
 }
 
 /* Precondition: there is one. */
-static struct run_queue *first_vacant(struct stealing *mode)
+static struct task_run_queue *first_vacant(struct stealing *mode)
 {
-    struct run_queue *queue = mode->queues;
+    struct task_run_queue *queue = mode->queues;
 
     while (queue->holder)
         queue++;
     return queue;
 }
 
-bool stealing_hand_to_spare(struct stealing *mode, struct run_queue *queue)
+bool stealing_hand_to_spare(struct stealing *mode, struct task_run_queue *queue)
 {
     struct pool_thread *spare = pool_call_thread(mode->pool);
 
@@ -82,7 +82,7 @@ void stealing_recruit(struct stealing *mode)
     pool_unlock(mode->pool);
 }
 
-static struct run_queue *take_vacant(struct stealing *mode, struct thief *thief)
+static struct task_run_queue *take_vacant(struct stealing *mode, struct thief *thief)
 {
     if (mode->vacant == 0)
         return NULL;
@@ -97,7 +97,7 @@ struct task_queue *stealing_queue_for(struct pool_thread *self)
 {
     struct stealing *mode = self->thread.pool->mode;
     struct thief *thief = thief_of(self);
-    struct run_queue *held = thief->held;
+    struct task_run_queue *held = thief->held;
 
     held = held ? held : take_vacant(mode, thief);
     return &(held ? held : &mode->queues[mode->pool->config.threads])->queue;
@@ -196,7 +196,7 @@ static bool rest(struct stealing *mode, struct thief *thief)
 
 static struct task *find_task(struct stealing *mode, struct thief *thief)
 {
-    struct run_queue *held = thief->held;
+    struct task_run_queue *held = thief->held;
 
     if (!held)
         return NULL;

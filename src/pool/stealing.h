@@ -9,7 +9,7 @@
 #include "base/monitor.h"
 #include "pool/pool.h"
 
-struct run_queue {
+struct task_run_queue {
     struct task_queue queue;
     alignas(CACHE_LINE) struct thief *_Atomic holder;
 };
@@ -17,7 +17,7 @@ struct run_queue {
 /* What this mode knows of each thread. */
 struct thief {
     alignas(CACHE_LINE) struct pool_thread *thread;
-    struct run_queue *_Atomic held;
+    struct task_run_queue *_Atomic held;
     _Atomic bool blocks; /* it lost its queue in a system call, and its tasks have blocked since */
     _Atomic bool computes; /* it lost its queue in a long task, which it is still running */
     unsigned searches;
@@ -41,7 +41,7 @@ struct stealing {
     unsigned quiet_rounds;
 
     /* One more follows the last, which nobody holds, for the subtasks of threads that hold none. */
-    struct run_queue queues[];
+    struct task_run_queue queues[];
 };
 
 static inline struct thief *thief_of(const struct pool_thread *thread)
@@ -64,7 +64,7 @@ struct task_queue *stealing_queue_for(struct pool_thread *self);
 void stealing_step_aside(struct pool_thread *self);
 
 /* With the lock: gives the queue to a spare thread, if one can be had. */
-bool stealing_hand_to_spare(struct stealing *mode, struct run_queue *queue);
+bool stealing_hand_to_spare(struct stealing *mode, struct task_run_queue *queue);
 
 /* The patrol's `check`. */
 weft_time stealing_relieve(struct patrol *patrol, weft_time now);
