@@ -13,9 +13,10 @@ from tools.program import BUILD, SERVER_CPU, Program, on_cpu
 from tools.rounds import Comparison, Contender, Figures
 
 PROGRAMS = BUILD / "bench/pool"
-PLACES = {"Weft, 1 reactor": ["--cpus", str(SERVER_CPU)], "Weft, 2 reactors": []}
-WAYS = {"a thread each": "threads", "work stealing": "stealing", "half-sync/half-async": "half-sync",
-        "leader/followers": "leader"}
+PLACES: dict[str, list[str]] = {"Weft, 1 reactor": ["--cpus", str(SERVER_CPU)],
+                                "Weft, 2 reactors": []}
+WAYS = {"a thread each": "threads", "work stealing": "stealing",
+        "half-sync/half-async": "half-sync", "leader/followers": "leader"}
 
 
 def weft(case: str, count: int, *options: object) -> Contender:
@@ -51,10 +52,11 @@ def long_tasks(case: str, count: int, target: str = "") -> Comparison:
 
 
 @contextmanager
-def dispatch_server(way: str, options: list[str], link: links.Link) -> Iterator[Program]:
+def dispatch_server(way: str, clients: int, options: list[str],
+                    link: links.Link) -> Iterator[Program]:
     with link.server.host.entered():
         server = Program(on_cpu(SERVER_CPU, PROGRAMS / "dispatch-server", way, servers.PORT,
-                                "--spin", 0, *options))
+                                "--connections", clients, "--spin", 0, *options))
     with server:
         server.line(msg="ready")
         yield server
@@ -69,13 +71,14 @@ def dispatch(clients: int, task: str, duration: str, threads: int | None = None)
     return Comparison(
         f"One core; clients: {clients:,}; threads: {threads or 'by default'}; "
         f"a task {task} for {duration}",
-        {name: partial(loads.measure, links.loopback, partial(dispatch_server, way, options),
-                       echo_load(clients)) for name, way in WAYS.items()},
+        {name: partial(loads.measure, links.loopback,
+                       partial(dispatch_server, way, clients, options), echo_load(clients))
+         for name, way in WAYS.items()},
         ("rate", "p99_us", "cpu_us_each"), has_ratios=False, seconds=1, rounds=3)
 
 
 def costs(way: str, clients: int, seconds: float) -> Figures:
-    with links.loopback() as link, dispatch_server(way, [], link) as server:
+    with links.loopback() as link, dispatch_server(way, clients, [], link) as server:
         return cost_split.measure(server, partial(echo_load(clients), link, seconds))
 
 
@@ -85,11 +88,14 @@ def benchmarks() -> dict[str, Benchmark]:
         "fork-join": Benchmark([fork_join(15, 2), fork_join(27, 2), fork_join(35, 20)]),
         "long-tasks": Benchmark([long_tasks("block", 64, "within 500 ms, and the timer 5 ms"),
                                  long_tasks("compute", 16)]),
-        "dispatch-clients": Benchmark([dispatch(count, "computes", "5us") for count in (1, 32, 1000)]),
-        "dispatch-threads": Benchmark([dispatch(64, "blocks", "1ms", count) for count in (1, 8, 64)]),
-        "dispatch-size": Benchmark([dispatch(64, "computes", size) for size in ("0us", "20us", "500us")]),
+        "dispatch-clients": Benchmark(
+            [dispatch(count, "computes", "5us") for count in (1, 32, 1000)]),
+        "dispatch-threads": Benchmark(
+            [dispatch(64, "blocks", "1ms", count) for count in (1, 8, 64)]),
+        "dispatch-size": Benchmark(
+            [dispatch(64, "computes", size) for size in ("0us", "20us", "500us")]),
         "dispatch-costs": Benchmark([
-            Comparison(f"One core; clients: {clients}; an empty task: microseconds of CPU a request",
+            Comparison(f"One core; clients: {clients}; an empty task; by microseconds of CPU",
                        {name: partial(costs, way, clients) for name, way in WAYS.items()},
                        cost_split.FIGURES, has_ratios=False, seconds=1, rounds=3)
             for clients in (1, 64)]),

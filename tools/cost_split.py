@@ -38,15 +38,19 @@ def count_kinds(script: str) -> Counter[str]:
 def measure(server: Program, load: Callable[[], Figures]) -> Figures:
     """Microseconds a request. The kernel's own account gives the total, and perf the shares."""
     with tempfile.TemporaryDirectory() as scratch:
-        with Program(["perf", "record", "-q", "-N", "-B", "-g", "-e", "cpu-clock", "-F", "3000",
-                      "-o", f"{scratch}/data", "-p", str(server.process.pid), "--",
-                      "sh", "-c", "echo level=info msg=sampling; exec cat"], interactive=True) as perf:
-            perf.line(msg="sampling")
+        data = f"{scratch}/data"
+        record = ["perf", "record", "-q", "-N", "-B", "-g", "-e", "cpu-clock", "-F", "3000",
+                  "-o", data, "-p", str(server.process.pid)]
+        # perf runs its command once it has attached.
+        with Program([*record, "--", "sh", "-c", "echo level=info msg=attached; exec cat"],
+                     interactive=True) as perf:
+            perf.line(msg="attached")
             before = server.cpu_seconds()
             requests = load()["requests"]
             each = (server.cpu_seconds() - before) * 1e6 / requests
             perf.process.send_signal(signal.SIGINT)
             perf.process.wait(PATIENCE_SECONDS)
-        kinds = count_kinds(subprocess.run(["perf", "script", "-i", f"{scratch}/data", "-F", "ip,sym"],
-                                           check=True, text=True, capture_output=True).stdout)
-    return {kind: each * kinds[kind] / kinds.total() for kind in FIGURES[:-1]} | {"cpu_us_each": each}
+        kinds = count_kinds(subprocess.check_output(["perf", "script", "-i", data, "-F", "ip,sym"],
+                                                    text=True))
+    return ({kind: each * kinds[kind] / kinds.total() for kind in FIGURES[:-1]}
+            | {"cpu_us_each": each})

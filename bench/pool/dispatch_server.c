@@ -16,11 +16,13 @@ enum { REQUEST_SIZE = 4096 };
 static const char *way;
 static uint64_t port;
 static uint64_t threads;
+static uint64_t connections = 1;
 static weft_time computes;
 static weft_time blocks;
 
 static uint64_t steps;
 static weft_pool *pool;
+static int listener;
 
 static int run_task(void *argument)
 {
@@ -49,52 +51,63 @@ static bool answer(int fd)
     return size > 0 && run_task(NULL) == 0 && send(fd, request, (size_t)size, MSG_NOSIGNAL) == size;
 }
 
-static void close_client(int *fd)
+static int admit(void)
 {
-    close(*fd);
-    free(fd);
+    const int fd = accept(listener, NULL, NULL);
+
+    if (fd < 0)
+        err(1, "cannot accept");
+    return fd;
 }
 
 static void answer_as_leader(void *argument, int ready)
 {
     int *fd = argument;
 
-    if (ready < 0 || !answer(*fd) || weft_pool_watch(pool, *fd, POLLIN, answer_as_leader, fd) < 0)
-        close_client(fd);
+    if (ready >= 0 && answer(*fd) && weft_pool_watch(pool, *fd, POLLIN, answer_as_leader, fd) == 0)
+        return;
+    close(*fd);
+    free(fd);
 }
 
-static void *answer_on_own_thread(void *argument)
+static void admit_as_leader(void *argument, int ready)
 {
-    int *fd = argument;
-
-    while (answer(*fd))
-        continue;
-    close_client(fd);
-    return NULL;
-}
-
-static void admit(void *argument, int ready)
-{
-    const int *listener = argument;
-    pthread_t thread;
-
     if (ready < 0)
         return;
 
     int *fd = malloc(sizeof *fd);
 
-    if (!fd || (*fd = accept(*listener, NULL, NULL)) < 0)
+    if (!fd)
         err(1, "cannot accept");
-    if (strcmp(way, "leader") == 0
-            ? weft_pool_watch(pool, *fd, POLLIN, answer_as_leader, fd)
-            : pthread_create(&thread, NULL, answer_on_own_thread, fd) || pthread_detach(thread))
-        errx(1, "cannot serve a connection");
-    weft_pool_watch(pool, *listener, POLLIN, admit, argument);
+    *fd = admit();
+    if (weft_pool_watch(pool, *fd, POLLIN, answer_as_leader, fd) < 0)
+        errx(1, "cannot watch a connection");
+    weft_pool_watch(pool, listener, POLLIN, admit_as_leader, NULL);
 }
 
-static int serve_on_threads(void)
+static void *answer_on_own_thread(void *argument)
 {
-    static int listener;
+    const int fd = admit();
+
+    while (answer(fd))
+        continue;
+    close(fd);
+    return NULL;
+}
+
+/* Beforehand, or the first clients' load would hold up the making of the last ones' threads. */
+static int start_own_threads(void)
+{
+    pthread_t thread;
+    int error = 0;
+
+    for (uint64_t i = 0; i < connections && !error; i++)
+        error = pthread_create(&thread, NULL, answer_on_own_thread, NULL) ?: pthread_detach(thread);
+    return -error;
+}
+
+static int serve_without_reactor(void)
+{
     const struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
 
     listener = socket(AF_INET, SOCK_STREAM, 0);
@@ -103,7 +116,9 @@ static int serve_on_threads(void)
         listen(listener, SOMAXCONN) < 0)
         return -errno;
 
-    const int error = weft_pool_watch(pool, listener, POLLIN, admit, &listener);
+    const int error = strcmp(way, "threads") == 0
+                          ? start_own_threads()
+                          : weft_pool_watch(pool, listener, POLLIN, admit_as_leader, NULL);
 
     if (error)
         return error;
@@ -124,7 +139,8 @@ static int start(void *argument)
         return error;
     if (dispatch != WEFT_LEADER_FOLLOWERS)
         return weft_serve(WEFT_TEXT("127.0.0.1:%u", (unsigned)port), answer_on_reactor, NULL);
-    return strcmp(way, "leader") == 0 || strcmp(way, "threads") == 0 ? serve_on_threads() : -EINVAL;
+    return strcmp(way, "leader") == 0 || strcmp(way, "threads") == 0 ? serve_without_reactor()
+                                                                     : -EINVAL;
 }
 
 int main(int argc, char **argv)
@@ -134,6 +150,8 @@ int main(int argc, char **argv)
          weft_parse_text, &way, true},
         {"port", "PORT", NULL, "On loopback", weft_parse_count, &port, true},
         {"threads", "COUNT", NULL, "The pool's", weft_parse_count, &threads},
+        {"connections", "COUNT", NULL, "How many get a thread each", weft_parse_count,
+         &connections},
         {"computes", "TIME", NULL, "How long a task computes", weft_parse_duration, &computes},
         {"blocks", "TIME", NULL, "How long it then blocks", weft_parse_duration, &blocks},
         {NULL},

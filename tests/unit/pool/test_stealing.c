@@ -93,7 +93,7 @@ static weft_pool_stats fan_out_on(weft_pool *pool)
 
 TEST(idle_threads_steal_subtasks)
 {
-    const weft_pool_stats stats = fan_out_on(POOL(.threads = 3, .max_threads = 3));
+    const weft_pool_stats stats = fan_out_on(POOL(.threads = 4, .max_threads = 4));
 
     assert_true(stats.steals >= 2);
     assert_int_equal(stats.hand_overs, 0);

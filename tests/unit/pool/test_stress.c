@@ -31,7 +31,7 @@ struct job {
 
 static uint64_t new_seed(void)
 {
-    return next_seed += UINT32_MAX;
+    return atomic_fetch_add(&next_seed, UINT32_MAX);
 }
 
 static int work(void *argument)
