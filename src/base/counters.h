@@ -73,6 +73,8 @@
     X(neighbor_overflows)                                                                          \
     X(handoffs)                                                                                    \
     X(handoff_overflows)                                                                           \
+    X(relayed)                                                                                     \
+    X(relay_overflows)                                                                             \
     X(icmp_errors)                                                                                 \
     X(icmp_echoes)                                                                                 \
     X(tcp_segments_received)                                                                       \

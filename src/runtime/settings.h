@@ -22,6 +22,7 @@ struct settings {
     weft_time spin;
     weft_time shutdown_delay;
     weft_time drain;
+    bool takeover;
     weft_time slice;
     weft_time stall;
     weft_limits limits;
