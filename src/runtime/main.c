@@ -236,6 +236,7 @@ static int run(struct runtime *runtime)
 
     const bool monitored = !error;
 
+    log_set_level(runtime->settings.log_level);
     slab_freelists = runtime->settings.freelists;
     if (!error)
         error = log_output_start(&problem);
