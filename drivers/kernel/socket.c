@@ -74,6 +74,7 @@ void kernel_sent(struct kernel_conn *conn, size_t size)
 {
     weft_conn *base = &conn->conn;
 
+    base->net->scheduler->counters.bytes_sent += size;
     queue_drop(&base->output, size);
     if (unlikely(base->output_ended) && base->output.bytes == 0 &&
         !(base->closed && base->input_ended))

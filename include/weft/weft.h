@@ -15,6 +15,7 @@
 #include <weft/group.h>
 #include <weft/hash.h>
 #include <weft/log.h>
+#include <weft/metrics.h>
 #include <weft/overload.h>
 #include <weft/phase.h>
 #include <weft/poll.h>

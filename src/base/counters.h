@@ -1,4 +1,4 @@
-/* What each reactor counts. Only its own thread touches them. docs/limits.md explains each. */
+/* What each reactor counts. Only its own thread writes them. The docs explain each. */
 #pragma once
 
 #include "base/compiler.h"
@@ -18,6 +18,11 @@
     X(accept_errors)                                                                               \
     X(accept_overflows)                                                                            \
     X(connected)                                                                                   \
+    X(connections_made)                                                                            \
+    X(connections_freed)                                                                           \
+    X(bytes_received)                                                                              \
+    X(bytes_sent)                                                                                  \
+    X(program_requests)                                                                            \
     X(input_pauses)                                                                                \
     X(output_waits)                                                                                \
     X(close_timeouts)                                                                              \

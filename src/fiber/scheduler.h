@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/counters.h"
+#include "base/durations.h"
 #include "base/list.h"
 #include "base/log.h"
 #include "base/timer.h"
@@ -119,6 +120,7 @@ struct scheduler {
     struct timer trim;
     weft_time next_shortage_log;
     struct counters counters;
+    struct durations queue_delays; /* of the oldest ready work, at each slice_check */
     struct wheel wheel;
 };
 

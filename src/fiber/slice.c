@@ -10,6 +10,20 @@ enum {
 /* Fibers that keep each other runnable hold up polling and flushing for about this long. */
 #define EXCHANGE_TIME (20 * WEFT_MICROSECOND)
 
+/* When the work that has waited longest for the core became ready. */
+static inline weft_time oldest_ready(const struct scheduler *scheduler)
+{
+    const struct list *jobs = list_empty(&scheduler->batch) ? &scheduler->jobs : &scheduler->batch;
+    weft_time oldest =
+        list_empty(jobs) ? scheduler->now : list_first(jobs, struct job, link)->posted_at;
+
+    for (unsigned i = 0; i < scheduler->queue_count; i++)
+        if (!list_empty(&scheduler->queues[i].fibers))
+            oldest = MIN(oldest,
+                         list_first(&scheduler->queues[i].fibers, struct weft_fiber, turn)->since);
+    return oldest;
+}
+
 void slice_check(struct scheduler *scheduler)
 {
     struct slice *slice = &scheduler->slice;
@@ -17,6 +31,7 @@ void slice_check(struct scheduler *scheduler)
     const bool quick = now - slice->checked_at < slice->length / STRIDES_IN_A_SLICE;
     const struct list *turns = scheduler->turns;
 
+    durations_add(&scheduler->queue_delays, now - oldest_ready(scheduler));
     slice->over |= now - slice->began >= slice->length;
     slice->checked_at = now;
     slice->stride = quick ? MIN(2 * slice->stride, LONGEST_STRIDE) : 1;

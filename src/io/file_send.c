@@ -171,6 +171,7 @@ static int send_stretch(struct sending *sending)
     if (sent < 0)
         return sent == -EINVAL ? copy(sending, size) : (int)sent;
     conn->net->scheduler->counters.file_bytes_uncopied += (size_t)sent;
+    conn->net->scheduler->counters.bytes_sent += (size_t)sent;
     advance(sending, (size_t)sent);
     if ((size_t)sent < size)
         return copy_chunk(sending, SCRAP);

@@ -10,6 +10,7 @@ weft_conn *conn_new(struct stream_driver *driver)
         driver->net->scheduler->counters.out_of_memory++;
         return NULL;
     }
+    driver->net->scheduler->counters.connections_made++;
     *conn = (weft_conn){.net = driver->net, .driver = driver, .references = 1};
     list_init(&conn->readers);
     list_init(&conn->writers);
@@ -20,6 +21,7 @@ weft_conn *conn_new(struct stream_driver *driver)
 
 void conn_free(weft_conn *conn)
 {
+    conn->net->scheduler->counters.connections_freed++;
     queue_clear(&conn->output);
     slab_free(&conn->driver->conns, conn);
 }
@@ -57,12 +59,15 @@ void conn_received(weft_conn *conn, struct buffer *first)
     bool keeping = wanted;
 
     if (unlikely(conn->layer) && wanted) {
+        for (const struct buffer *buffer = first; buffer; buffer = buffer->next)
+            net->scheduler->counters.bytes_received += buffer->size;
         if (!conn->layer->ops->receive(conn, first))
             return;
         first = NULL;
     }
     for (struct buffer *buffer = first, *next; buffer; buffer = next) {
         next = buffer->next;
+        net->scheduler->counters.bytes_received += buffer->size;
         if (likely(keeping))
             keeping = queue_adopt(&conn->input, &net->heap, buffer);
         else

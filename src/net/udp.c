@@ -136,6 +136,8 @@ ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count, weft
         if (found > 0) {
             udp->moved_unyielded += found;
             udp->net->scheduler->counters.udp_received += found;
+            for (size_t i = 0; i < found; i++)
+                udp->net->scheduler->counters.bytes_received += batch[i].size;
             return (ssize_t)found;
         }
         error = udp_wait(udp, false, deadline);
@@ -184,6 +186,8 @@ static int send_from(weft_udp *udp, const weft_address *from, const weft_address
     while (!error) {
         udp->moved_unyielded++;
         error = port->driver->ops->udp_send(port, from, to, data, size);
+        if (!error)
+            udp->net->scheduler->counters.bytes_sent += size;
         if (error != -EAGAIN)
             break;
         error = udp_wait(udp, false, deadline);

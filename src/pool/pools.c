@@ -122,6 +122,11 @@ static weft_pool *find(const char *name)
     return NULL;
 }
 
+weft_pool *pools_at(unsigned index)
+{
+    return index < made_count ? made[index] : NULL;
+}
+
 static int add_pool(weft_pool **out, const weft_pool_config *config)
 {
     if (config->name && find(config->name))

@@ -73,6 +73,9 @@ struct pools {
 
 extern struct pools pools;
 
+/* The pools in the order that they were made, and then NULL. Precondition: they are not freed. */
+weft_pool *pools_at(unsigned index);
+
 /* The calling reactor's, or NULL in a simulation. */
 static inline struct reactor_thread *pools_side_of(const struct reactor *reactor)
 {

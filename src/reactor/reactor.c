@@ -9,12 +9,23 @@
 /* Nobody says when a full ring has room again, so its sender looks this often. */
 #define FULL_RING_RETRY (50 * WEFT_MICROSECOND)
 
+/* A turn is timed by the next reading of the clock, so that timing takes no reading of its own. */
+static inline void time_last_turn(struct reactor *reactor, weft_time now)
+{
+    const _Atomic weft_time *began = &reactor->scheduler.slice.turn_began;
+
+    if (reactor->was_busy)
+        durations_add(&reactor->busy_turns,
+                      now - atomic_load_explicit(began, memory_order_relaxed));
+}
+
 void reactor_turn(struct reactor *reactor)
 {
     struct scheduler *scheduler = &reactor->scheduler;
     const weft_time now = scheduler_read_clock(scheduler);
     bool busy = false;
 
+    time_last_turn(reactor, now);
     slice_note_turn(scheduler);
     for (unsigned i = 0; i < reactor->poller_count; i++)
         busy |= reactor->pollers[i]->poll(reactor->pollers[i]);
@@ -38,6 +49,7 @@ void reactor_turn(struct reactor *reactor)
         reactor->pollers[i]->flush(reactor->pollers[i]);
     if (!list_empty(&reactor->mailbox.unflushed))
         mailbox_flush(reactor);
+    reactor->was_busy = busy;
     if (busy)
         reactor->last_busy = scheduler->now;
 }
@@ -71,6 +83,8 @@ void reactor_rest(struct reactor *reactor)
         return;
     if (mailbox_doze(&reactor->mailbox)) {
         scheduler->counters.sleeps++;
+        time_last_turn(reactor, scheduler->now);
+        reactor->was_busy = false;
         slice_note_sleep(scheduler);
         reactor->pollers[0]->wait(reactor->pollers[0], due - scheduler->now);
         reactor->worth_spinning =

@@ -57,6 +57,8 @@ struct reactor {
     weft_time spin;      /* the longest that it polls for nothing before it sleeps */
     weft_time last_busy; /* when a turn last found work */
     bool worth_spinning; /* the last pause was shorter than `spin` */
+    bool was_busy;       /* the last turn found work, and is not yet in `busy_turns` */
+    struct durations busy_turns;
 
     size_t calls_out; /* sent and not yet answered */
     void *local_states[MAX_LOCALS];
