@@ -1,8 +1,11 @@
 /* Which thread a continuation runs on. */
+#include <assert.h>
+
 #include "pool/pools.h"
 
 static weft_thread *thread_at(weft_pool *pool, unsigned index)
 {
+    assert(pool->dispatch ? pool->threads != NULL : pools.reactors != NULL);
     return pool->dispatch ? &pool->threads[index].thread : &pools.reactors[index].thread;
 }
 

@@ -145,6 +145,14 @@ bool pool_is_quiet(const weft_pool *pool)
     return pool->watches == 0;
 }
 
+bool pool_is_busy(const weft_pool *pool)
+{
+    for (unsigned index = 0; index < pool->config.max_threads; index++)
+        if (pool->threads[index].steps % 2 == 1)
+            return true;
+    return false;
+}
+
 void pool_join(weft_pool *pool)
 {
     for (unsigned index = 0; index < pool->config.max_threads && !pool->joined; index++)

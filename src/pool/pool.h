@@ -99,6 +99,9 @@ void pool_stop(weft_pool *pool);
 /* Whether every continuation and watch has ended. */
 bool pool_is_quiet(const weft_pool *pool);
 
+/* Whether one of its threads is running the program's code. */
+bool pool_is_busy(const weft_pool *pool);
+
 /* Each waits for its threads to end. Precondition: it is stopped. */
 void pool_join(weft_pool *pool);
 void pool_free(weft_pool *pool);

@@ -213,6 +213,25 @@ static const weft_pool *first_unsettled(void)
     return NULL;
 }
 
+static void log_late(const weft_pool *pool)
+{
+    weft_log(WEFT_ERROR, "shutdown ran out of time", "pool", pool->config.name, "fix",
+             "make each task, continuation and watch return, or raise --drain");
+}
+
+bool pools_name_busy(void)
+{
+    bool named = false;
+
+    for (unsigned i = 0; i < made_count; i++) {
+        if (pool_is_busy(made[i])) {
+            log_late(made[i]);
+            named = true;
+        }
+    }
+    return named;
+}
+
 bool pools_settle(weft_time deadline)
 {
     const weft_pool *late;
@@ -220,8 +239,7 @@ bool pools_settle(weft_time deadline)
     while ((late = first_unsettled()) && weft_now() < deadline)
         usleep(SETTLE_POLL_US);
     if (late)
-        weft_log(WEFT_ERROR, "shutdown ran out of time", "pool", late->config.name, "fix",
-                 "make each continuation and watch return, or raise --drain");
+        log_late(late);
     return !late;
 }
 

@@ -39,6 +39,9 @@ void pools_close(void);
 /* Waits for those while the reactors run. Past the deadline it logs why, and returns false. */
 bool pools_settle(weft_time deadline);
 
+/* When shutdown has run out of time: logs each pool that is busy, and returns whether one was. */
+bool pools_name_busy(void);
+
 /* Waits for the threads to end, but for those of `names`. Precondition: settled, and no fiber is
  * left. */
 void pools_stop(void);
