@@ -103,8 +103,8 @@ static int start(void *arg)
 int main(int argc, char **argv)
 {
     const weft_option options[] = {
-        {"list", "FILE", NULL, "A URL on each line, or - for standard input", read_list,
-         &list, true},
+        {"list", "FILE", NULL, "A URL on each line, or - for standard input", read_list, &list,
+         true},
         {"parallel", "COUNT", "100", "How many at once", weft_parse_count, &parallel},
         {"timeout", "TIME", "30s", "For each", weft_parse_duration, &timeout},
         {"ca-file", "FILE", NULL, "Who may sign certificates, instead of the system's list",

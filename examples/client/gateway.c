@@ -14,7 +14,7 @@ struct relay {
     weft_request *request;
     weft_fetch *fetch;
     weft_time reply_due; /* the upstream's time runs only once it has the whole request */
-    const char *why; /* the upstream last failed */
+    const char *why;     /* the upstream last failed */
     bool client_failed;
 };
 
@@ -98,7 +98,8 @@ static int handle(weft_request *request, void *client)
     weft_fetch_free(relay.fetch); /* which resets an unfinished exchange, so the upstream stops */
     if (!error || error == -ECANCELED || relay.client_failed || weft_http_client_left(request))
         return error;
-    weft_log(WEFT_WARNING, "the upstream failed", "cause", relay.why ? relay.why : weft_strerror(error));
+    weft_log(WEFT_WARNING, "the upstream failed", "cause",
+             relay.why ? relay.why : weft_strerror(error));
     /* If the reply has begun this does nothing, and the error cuts it short. */
     weft_http_reply_status(request, error == -ETIMEDOUT ? 504 : error == -EAGAIN ? 503 : 502);
     return error;

@@ -381,37 +381,68 @@ TEST(a_body_waits_to_be_invited_but_not_for_ever)
     }
 }
 
-enum { LONG_BODY = 16 * 1024 * 1024 };
+enum { LONG_SIZE = 16 * 1024 * 1024 };
 
 static int echo_at_once(void *unused)
 {
     ssize_t size = 0;
 
     hear_a_head();
-    say(served, WEFT_TEXT(OK "Content-Length: %d\r\n\r\n", LONG_BODY));
-    for (ssize_t left = LONG_BODY; left > 0; left -= size)
-        assert_in_range(size = weft_forward(served, served, SOON), 1, LONG_BODY);
+    say(served, WEFT_TEXT(OK "Content-Length: %d\r\n\r\n", LONG_SIZE));
+    for (ssize_t left = LONG_SIZE; left > 0; left -= size)
+        assert_in_range(size = weft_forward(served, served, SOON), 1, LONG_SIZE);
     return 0;
 }
 
 TEST(a_long_body_is_sent_while_its_reply_is_read_or_refused)
 {
-    uint8_t *body = pattern_fill(malloc(LONG_BODY), 0, LONG_BODY);
+    uint8_t *body = pattern_fill(malloc(LONG_SIZE), 0, LONG_SIZE);
     weft_fiber *server = spawn(echo_at_once, NULL);
-    weft_fetch *fetch = begin((weft_fetch_request){.body = body, LONG_BODY});
+    weft_fetch *fetch = begin((weft_fetch_request){.body = body, LONG_SIZE});
     const void *piece;
     size_t total = 0;
 
     for (ssize_t size; (size = weft_fetch_next(fetch, &piece, SOON)) > 0; total += (size_t)size)
         pattern_check(piece, total, (size_t)size);
-    assert_int_equal(total, LONG_BODY);
+    assert_int_equal(total, LONG_SIZE);
     weft_fetch_free(fetch);
     join(server);
 
-    fetch = begin((weft_fetch_request){.body = body, LONG_BODY});
+    fetch = begin((weft_fetch_request){.body = body, LONG_SIZE});
     answer_head((char *)"HTTP/1.1 413 No\r\nContent-Length: 2\r\n\r\nno");
     finish(fetch, 413, "no");
     free(body);
+}
+
+static int answer_in_chunks(void *body)
+{
+    answer_head((char *)CHUNKED);
+    for (const char *at = body; *at; at += 1000) {
+        say(served, "3e8\r\n");
+        assert_int_equal(weft_write(served, at, 1000, SOON), 1000);
+        say(served, "\r\n");
+    }
+    say(served, "0\r\n\r\n");
+    return 0;
+}
+
+TEST(a_body_is_intact_in_memory_that_another_was_gathered_in)
+{
+    static char body[400 * 1000 + 1];
+    uint64_t seed = 9;
+
+    for (unsigned round = 0; round < 20; round++) {
+        const size_t size = 1000 * (size_t)random_below(&seed, 400);
+
+        for (size_t i = 0; i < size; i++)
+            body[i] = (char)(pattern_at(round + i) | 1);
+        body[size] = '\0';
+
+        weft_fiber *server = spawn(answer_in_chunks, body);
+
+        finish(begin((weft_fetch_request){0}), 200, body);
+        join(server);
+    }
 }
 
 TEST(an_unwanted_body_costs_the_connection_only_if_more_is_to_come)
@@ -460,6 +491,7 @@ int main(int argc, char **argv)
         CLIENT_TEST(a_streamed_body_is_framed_and_held_to_its_length),
         CLIENT_TEST(a_body_waits_to_be_invited_but_not_for_ever),
         CLIENT_TEST(a_long_body_is_sent_while_its_reply_is_read_or_refused),
+        CLIENT_TEST(a_body_is_intact_in_memory_that_another_was_gathered_in),
         CLIENT_TEST(an_unwanted_body_costs_the_connection_only_if_more_is_to_come),
         CLIENT_TEST(the_least_recently_used_origin_makes_way),
     };
