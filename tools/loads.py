@@ -18,8 +18,8 @@ PLAINTEXT = "/plaintext"
 Load = Callable[[Link, float], Figures]  # for so many seconds
 
 
-def url(link: Link, path: str = PLAINTEXT) -> str:
-    return f"http://{link.ip}:{PORT}{path}"
+def url(link: Link, path: str = PLAINTEXT, scheme: str = "http") -> str:
+    return f"{scheme}://{link.ip}:{PORT}{path}"
 
 
 def finish(link: Link, seconds: float, command: list[str],
@@ -36,10 +36,10 @@ def weft_command(link: Link, program: str, *arguments: object) -> list[str]:
 
 
 def weft_bench(mode: str, *options: object, expected: str = "", path: str = PLAINTEXT,
-               body: str | None = BODY) -> Load:
+               body: str | None = BODY, scheme: str = "http") -> Load:
     """`expected` names the one kind of error that does not end the benchmark."""
     def load(link: Link, seconds: float) -> Figures:
-        target = ([url(link, path), *(["--expect", body] if body else [])] if mode == "http"
+        target = ([url(link, path, scheme), *(["--expect", body] if body else [])] if mode == "http"
                   else [f"{link.ip}:{PORT}"])
         # A long wait is a figure to report, as with thousands of connections to a slow server.
         command = weft_command(link, "weft-bench", mode, *target, *options, "--json",
@@ -52,11 +52,11 @@ def weft_bench(mode: str, *options: object, expected: str = "", path: str = PLAI
     return load
 
 
-def wrk(connections: int, *options: object) -> Load:
+def wrk(connections: int, *options: object, scheme: str = "http") -> Load:
     """A second opinion, on kernel sockets. It checks only the status, and runs whole seconds."""
     def load(link: Link, seconds: float) -> Figures:
         command = on_cpu(LOAD_CPU, "wrk", "-t1", f"-c{connections}", f"-d{math.ceil(seconds)}",
-                         "--latency", *options, url(link))
+                         "--latency", *options, url(link, scheme=scheme))
         output = finish(link, seconds, command).stdout
         totals = re.search(r"(\d+) requests in.*Requests/sec: +([\d.]+)", output, re.DOTALL)
         if not totals or "Socket errors" in output or "Non-2xx" in output:
