@@ -107,8 +107,8 @@ static int serve(void)
     return error;
 }
 
-/* `root` is NULL if there are no files to serve. */
-static int serve_routes(weft_file *root)
+/* `site` is NULL if there are no files to serve. */
+static int serve_routes(weft_site *site)
 {
     const weft_route routes[] = {
         {"GET /plaintext", get_plaintext},
@@ -116,7 +116,7 @@ static int serve_routes(weft_file *root)
         {"/echo", echo_body},
         {"GET /sleep", get_sleep},
         {"GET /reactor", get_reactor},
-        {root ? "GET /{path...}" : "GET /", root ? weft_http_files : get_index, root},
+        {site ? "GET /{path...}" : "GET /", site ? weft_http_files : get_index, site},
         {NULL},
     };
     weft_router *router;
@@ -133,18 +133,12 @@ static int serve_routes(weft_file *root)
 
 static int start(void *arg)
 {
-    weft_file *root = NULL;
-    int error =
-        root_path ? weft_file_open(&root, root_path, O_RDONLY | O_DIRECTORY, 0, WEFT_FOREVER) : 0;
+    weft_site *site = NULL;
+    int error = root_path ? weft_site_open(&site, root_path) : 0;
 
-    if (error) {
-        weft_log(WEFT_ERROR, WEFT_TEXT("cannot serve '%s': %s", root_path, strerror(-error)), "fix",
-                 "give --root a directory that this user may read");
-        return error;
-    }
-    error = serve_routes(root);
-    if (root)
-        weft_file_close(root);
+    if (!error)
+        error = serve_routes(site);
+    weft_site_close(site);
     return error;
 }
 

@@ -177,10 +177,16 @@ int weft_http_serve_routes(const char *address, const weft_route *routes);
 /* What the route's `{name}` or `{name...}` took, decoded, or NULL if it has no such name. */
 const char *weft_http_param(weft_request *request, const char *name);
 
+/* A directory of static files. Every reactor may use it. */
+typedef struct weft_site weft_site;
+
+/* Waits for the disk. A failure is logged. The caller closes *out, once nothing is served by it. */
+int weft_site_open(weft_site **out, const char *directory);
+void weft_site_close(weft_site *site);
+
 /*
- * The handler for static files. Its `arg` is a weft_file that was opened with O_DIRECTORY, and
- * nothing outside that is ever served. The file's name is what the route's `{name...}` took, or
- * else the whole path. A directory is served by its index.html.
+ * The handler whose `arg` is a site. Nothing outside its directory is served. The file's name is
+ * what the route's `{name...}` took, or else the whole path. A directory has its index.html served.
  */
 weft_http_handler weft_http_files;
 

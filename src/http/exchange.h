@@ -95,10 +95,6 @@ int exchange_skip_body(struct exchange *exchange);
 int exchange_write_file(struct exchange *exchange, const weft_file *file, uint64_t offset,
                         uint64_t size);
 
-/* weft_http_reply_file, for a regular file and a sound type. */
-int exchange_reply_file(struct exchange *exchange, const weft_file *file,
-                        const weft_file_info *info, const char *type);
-
 /* Ends a streamed reply, whose handler returned `result`. */
 void exchange_end_stream(struct exchange *exchange, int result);
 
@@ -111,8 +107,8 @@ static inline void exchange_drop_fields(struct exchange *exchange)
     extras->added_date = extras->added_server = extras->added_type = false;
 }
 
-/* Adds a field that is known to be sound. Returns 0 or -EMSGSIZE. */
-int exchange_add_field(struct exchange *exchange, weft_http_field field);
+/* Adds fields of the server's own, each of which begins with CRLF. Returns 0 or -EMSGSIZE. */
+int exchange_add_lines(struct exchange *exchange, weft_span lines);
 
 /* Queues a 101, and returns as weft_http_reply does. */
 int exchange_reply_switching(struct exchange *exchange);

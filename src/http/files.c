@@ -3,13 +3,20 @@
  * to be right for that, and no symbolic link or rename can race one.
  */
 #include <weft/log.h>
+#include <weft/reactor.h>
 
 #include "http/compose.h"
-#include "http/exchange.h"
+#include "http/file_cache.h"
 #include "http/router.h"
 #include "http/target.h"
 
 #define INDEX "index.html"
+
+struct weft_site {
+    weft_file *root;
+    unsigned cache_count;
+    struct file_cache caches[]; /* each reactor touches only its own */
+};
 
 /* `.git` and `.env` are not meant to be served, and `.well-known` is (RFC 8615). */
 static bool is_hidden(const char *path)
@@ -87,19 +94,46 @@ static int reply_failure(struct exchange *exchange, const char *path, int error)
     return weft_http_reply_status(&exchange->head.request, status);
 }
 
-static int serve_file(struct exchange *exchange, const weft_file *root, const char *path,
-                      bool is_index)
+static int reply_from_copy(struct exchange *exchange, struct file_copy *copy)
 {
+    const int error = exchange_reply_file(exchange, &copy->source);
+
+    file_copy_release(copy);
+    return error;
+}
+
+static int reply_from_file(struct exchange *exchange, struct file_cache *cache, const char *path,
+                           const weft_file *file, const weft_file_info *info)
+{
+    const char *type = weft_http_media_type(path);
+    struct file_copy *copy = file_cache_add(cache, exchange, path, file, info, type);
+    struct file_source source;
+
+    if (copy)
+        return reply_from_copy(exchange, copy);
+    file_source_init(&source, exchange->head.request.conn->net, file, info, type);
+    return exchange_reply_file(exchange, &source);
+}
+
+static int serve_file(struct exchange *exchange, weft_site *site, const char *path, bool is_index)
+{
+    const struct net *net = exchange->head.request.conn->net;
+    struct file_cache *cache = &site->caches[net->reactor->id];
+    struct file_copy *copy = file_cache_find(cache, site->root, path, net->scheduler->now);
     weft_file *file;
     weft_file_info info;
-    int error = weft_file_open_beneath(&file, root, path, O_RDONLY | O_NOCTTY, 0,
-                                       exchange_deadline(exchange));
+
+    if (copy)
+        return reply_from_copy(exchange, copy);
+
+    int error =
+        weft_file_open_beneath(&file, site->root, path, O_RDONLY, 0, exchange_deadline(exchange));
 
     if (error)
         return error;
     error = weft_file_stat(file, &info);
     if (!error && S_ISREG(info.mode))
-        error = exchange_reply_file(exchange, file, &info, weft_http_media_type(path));
+        error = reply_from_file(exchange, cache, path, file, &info);
     else if (!error)
         error = S_ISDIR(info.mode) && !is_index ? redirect_to_directory(&exchange->head.request)
                                                 : -ENOENT;
@@ -118,7 +152,7 @@ static const char *path_for(weft_request *request)
     return path ? path + 1 : NULL;
 }
 
-int weft_http_files(weft_request *request, void *root)
+int weft_http_files(weft_request *request, void *site)
 {
     struct exchange *exchange = exchange_of(request);
     const char *path = path_for(request);
@@ -144,7 +178,41 @@ int weft_http_files(weft_request *request, void *root)
         path = index;
     }
 
-    const int error = serve_file(exchange, root, path, is_index);
+    const int error = serve_file(exchange, site, path, is_index);
 
     return error && !exchange->status ? reply_failure(exchange, path, error) : error;
+}
+
+int weft_site_open(weft_site **out, const char *directory)
+{
+    const unsigned count = weft_reactor_count();
+    const size_t size = sizeof(weft_site) + count * sizeof(struct file_cache);
+    weft_site *site = aligned_alloc(_Alignof(weft_site), size);
+
+    if (!site)
+        return -ENOMEM;
+    memset(site, 0, size);
+    site->cache_count = count;
+
+    const int error =
+        weft_file_open(&site->root, directory, O_RDONLY | O_DIRECTORY, 0, WEFT_FOREVER);
+
+    if (error) {
+        weft_log(WEFT_ERROR, WEFT_TEXT("cannot serve '%s': %s", directory, strerror(-error)), "fix",
+                 "name a directory that this user may read");
+        free(site);
+        return error;
+    }
+    *out = site;
+    return 0;
+}
+
+void weft_site_close(weft_site *site)
+{
+    if (!site)
+        return;
+    for (unsigned i = 0; i < site->cache_count; i++)
+        file_cache_clear(&site->caches[i]);
+    weft_file_close(site->root);
+    free(site);
 }

@@ -1,6 +1,7 @@
 library_sources += files(
   'access_log.c',
   'exchange.c',
+  'file_cache.c',
   'files.c',
   'chunks.c',
   'framing.c',

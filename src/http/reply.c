@@ -9,6 +9,11 @@ enum {
     LARGEST_WRITE = 128 * 1024,
 };
 
+SLOW_PATH static char *put_any_status(char *at, int status)
+{
+    return put_status(at, status);
+}
+
 static inline char *put_date(char *at, struct net *net)
 {
     return put(put_text(at, "\r\nDate: "),
@@ -40,7 +45,7 @@ HOT_PATH char *put_head(char *at, const struct exchange *exchange, int status, w
     const struct http_head *head = &exchange->head;
 
     at = put_text(at, "HTTP/1.1 ");
-    at = likely(status == 200) ? put_status(at, 200) : put_status(at, status);
+    at = likely(status == 200) ? put_status(at, 200) : put_any_status(at, status);
     if (unlikely(exchange->has_extras))
         at = put_own_and_added(at, exchange, type);
     else
@@ -175,7 +180,7 @@ int weft_http_reply(weft_request *request, int status, const char *content_type,
 int weft_http_reply_status(weft_request *request, int status)
 {
     char text[MAX_STATUS_SIZE + 1]; /* which has room for any number too */
-    const char *end = put_text(put_status(text, status), "\n");
+    const char *end = put_text(put_any_status(text, status), "\n");
 
     return weft_http_reply(request, status, status_has_content(status) ? "text/plain" : NULL, text,
                            (size_t)(end - text));
@@ -250,14 +255,24 @@ void exchange_end_stream(struct exchange *exchange, int result)
     }
 }
 
-int exchange_add_field(struct exchange *exchange, weft_http_field field)
+/* Where to write that much of added fields, or NULL. */
+static char *claim_room(struct exchange *exchange, size_t size)
 {
     struct extras *extras = exchange_extras(exchange);
 
-    if (field_size(field) > sizeof exchange->added - extras->added_size)
+    if (size > sizeof exchange->added - extras->added_size)
+        return NULL;
+    extras->added_size += size;
+    return exchange->added + extras->added_size - size;
+}
+
+int exchange_add_lines(struct exchange *exchange, weft_span lines)
+{
+    char *at = claim_room(exchange, lines.size);
+
+    if (!at)
         return -EMSGSIZE;
-    put_field(exchange->added + extras->added_size, field);
-    extras->added_size += field_size(field);
+    put(at, lines);
     return 0;
 }
 
@@ -272,15 +287,18 @@ int weft_http_add_field(weft_request *request, weft_http_field field)
         exchange->head.keep_alive = false;
         return 0;
     }
+    if (!http_may_add(field))
+        return -EINVAL;
 
-    const int error = http_may_add(field) ? exchange_add_field(exchange, field) : -EINVAL;
+    char *at = claim_room(exchange, field_size(field));
 
-    if (!error) {
-        extras->added_date |= is_called(field.name, "Date");
-        extras->added_server |= is_called(field.name, "Server");
-        extras->added_type |= is_called(field.name, "Content-Type");
-    }
-    return error;
+    if (!at)
+        return -EMSGSIZE;
+    put_field(at, field);
+    extras->added_date |= is_called(field.name, "Date");
+    extras->added_server |= is_called(field.name, "Server");
+    extras->added_type |= is_called(field.name, "Content-Type");
+    return 0;
 }
 
 int weft_http_add_header(weft_request *request, const char *name, const char *value)

@@ -1,11 +1,15 @@
 /* Replying with a file, or with the parts of it that the request selects. */
+#include "http/reply_file.h"
+
 #include "base/hash.h"
 #include "http/compose.h"
-#include "http/exchange.h"
 #include "http/selection.h"
 
+#define ETAG_LABEL "\r\nETag: "
+#define DATE_LABEL "\r\nLast-Modified: "
+#define RANGES_FIELD "\r\nAccept-Ranges: bytes"
+
 enum {
-    COPIED_WHOLE = 16 * 1024, /* up to this is read first, and leaves with its head in one send */
     RANGE_TEXT_SIZE = sizeof "bytes -/" + 3 * sizeof "18446744073709551615",
     BOUNDARY_SIZE = 16,
 };
@@ -37,26 +41,40 @@ static weft_http_field content_range(char text[RANGE_TEXT_SIZE], const struct ra
     return (weft_http_field){span_of("Content-Range"), span_between(text, at)};
 }
 
-static int reply_range(struct exchange *exchange, const weft_file *file, const char *type,
-                       int status, struct range range)
+static int write_range(struct exchange *exchange, const struct file_source *source,
+                       struct range range)
 {
-    weft_request *request = &exchange->head.request;
-    char bytes[COPIED_WHOLE];
+    if (source->bytes)
+        return weft_http_write(&exchange->head.request, source->bytes + range.start, range.size);
+    return exchange_write_file(exchange, source->file, range.start, range.size);
+}
 
-    if (exchange->head.is_head)
-        return weft_http_begin(request, status, type, range.size);
-    if (range.size > sizeof bytes) {
-        const int error = weft_http_begin(request, status, type, range.size);
-
-        return error ? error : exchange_write_file(exchange, file, range.start, range.size);
-    }
-
-    const ssize_t count =
-        weft_file_read(file, bytes, range.size, (int64_t)range.start, exchange_deadline(exchange));
+SLOW_PATH static int read_and_reply(struct exchange *exchange, const struct file_source *source,
+                                    int status, struct range range)
+{
+    char bytes[HTTP_SMALL_FILE];
+    const ssize_t count = weft_file_read(source->file, bytes, range.size, (int64_t)range.start,
+                                         exchange_deadline(exchange));
 
     if (count < (ssize_t)range.size)
         return count < 0 ? (int)count : -ENODATA;
-    return weft_http_reply(request, status, type, bytes, range.size);
+    return weft_http_reply(&exchange->head.request, status, source->type, bytes, range.size);
+}
+
+static int reply_range(struct exchange *exchange, const struct file_source *source, int status,
+                       struct range range)
+{
+    weft_request *request = &exchange->head.request;
+
+    if (source->bytes)
+        return weft_http_reply(request, status, source->type, source->bytes + range.start,
+                               range.size);
+    if (range.size <= HTTP_SMALL_FILE && !exchange->head.is_head)
+        return read_and_reply(exchange, source, status, range);
+
+    const int error = weft_http_begin(request, status, source->type, range.size);
+
+    return error || exchange->head.is_head ? error : write_range(exchange, source, range);
 }
 
 /* A multipart/byteranges body (RFC 9110, section 14.6). */
@@ -80,15 +98,15 @@ static weft_span delimiter(struct parts *parts, const struct range *range)
     return span_between(parts->text, put_text(at, "\r\n\r\n"));
 }
 
-static int reply_parts(struct exchange *exchange, const weft_file *file, const char *type,
-                       const struct selection *selection, const weft_file_info *info)
+SLOW_PATH static int reply_parts(struct exchange *exchange, const struct file_source *source,
+                                 const struct selection *selection)
 {
     weft_request *request = &exchange->head.request;
     char whole_type[64];
     char *boundary = put_text(whole_type, "multipart/byteranges; boundary=");
     /* The file was written before this moment, so it cannot hold the boundary but by chance. */
     char *end = put_hex(boundary, hash_fold((uint64_t)weft_now(), UINT64_C(0x9e3779b97f4a7c15)));
-    struct parts parts = {span_between(boundary, end), span_of(type), info->size};
+    struct parts parts = {span_between(boundary, end), span_of(source->type), source->size};
     uint64_t length = delimiter(&parts, NULL).size;
 
     *end = '\0';
@@ -103,66 +121,60 @@ static int reply_parts(struct exchange *exchange, const weft_file *file, const c
 
         error = weft_http_write(request, text.data, text.size);
         if (!error && range)
-            error = exchange_write_file(exchange, file, range->start, range->size);
+            error = write_range(exchange, source, *range);
     }
     return error;
 }
 
-static int add_fields(struct exchange *exchange, const struct version *version,
-                      const struct selection *selection)
+void file_source_init(struct file_source *source, struct net *net, const weft_file *file,
+                      const weft_file_info *info, const char *type)
 {
-    char text[RANGE_TEXT_SIZE];
-    weft_http_field fields[4] = {{span_of("ETag"), version->etag},
-                                 {span_of("Last-Modified"), version->modified},
-                                 {span_of("Accept-Ranges"), span_of("bytes")}};
-    size_t count = 3;
-    int error = 0;
+    char *at = put_hex(put_text(source->fields, ETAG_LABEL "\""), (uint64_t)info->modified_ns);
 
-    if (selection->status == 416 || (selection->status == 206 && selection->count == 1))
-        fields[count++] =
-            content_range(text, selection->count ? selection->ranges : NULL, version->size);
-    for (size_t i = 0; i < count && !error; i++)
-        error = exchange_add_field(exchange, fields[i]);
-    return error;
+    at = put_text(put_hex(put_text(at, "-"), info->size), "\"");
+    source->etag = span_between(source->fields + strlen(ETAG_LABEL), at);
+    at = put_text(at, DATE_LABEL);
+    /* Section 8.8.2.1: never later than the reply's own date. */
+    date_text(&net->date, net->scheduler->now);
+    date_format(at, MIN((uint64_t)MAX(info->modified_ns, 0) / WEFT_SECOND, net->date.seconds));
+    source->modified = (weft_span){at, DATE_SIZE};
+    source->fields_size = (size_t)(put_text(at + DATE_SIZE, RANGES_FIELD) - source->fields);
+    source->file = file;
+    source->bytes = NULL;
+    source->size = info->size;
+    source->type = type;
 }
 
-int exchange_reply_file(struct exchange *exchange, const weft_file *file,
-                        const weft_file_info *info, const char *type)
+int exchange_reply_file(struct exchange *exchange, const struct file_source *source)
 {
     weft_request *request = &exchange->head.request;
     struct net *net = request->conn->net;
-    char etag[sizeof "\"-\"" + 4 * sizeof(uint64_t)];
-    char modified[DATE_SIZE + 1];
-    const char *etag_end =
-        put_text(put_hex(put_text(put_hex(put_text(etag, "\""), (uint64_t)info->modified_ns), "-"),
-                         info->size),
-                 "\"");
-    const struct version version = {info->size,
-                                    span_between(etag, etag_end),
-                                    {modified, DATE_SIZE},
+    const struct version version = {source->size,
+                                    source->etag,
+                                    source->modified,
                                     {date_text(&net->date, net->scheduler->now), DATE_SIZE}};
     struct selection selection;
+    char text[RANGE_TEXT_SIZE];
+    int error = exchange_add_lines(exchange, (weft_span){source->fields, source->fields_size});
 
-    /* Section 8.8.2.1: never later than the reply's own date. */
-    date_format(modified,
-                MIN((uint64_t)MAX(info->modified_ns, 0) / WEFT_SECOND, net->date.seconds));
     http_select(&selection, request, &version);
-
-    const int error = add_fields(exchange, &version, &selection);
-
+    if (!error && (selection.status == 416 || (selection.status == 206 && selection.count == 1)))
+        error = weft_http_add_field(
+            request, content_range(text, selection.count ? selection.ranges : NULL, source->size));
     if (error)
         return error;
     if (selection.status >= 300)
         return weft_http_reply_status(request, selection.status);
     if (selection.count > 1)
-        return reply_parts(exchange, file, type, &selection, info);
-    return reply_range(exchange, file, type, selection.status, selection.ranges[0]);
+        return reply_parts(exchange, source, &selection);
+    return reply_range(exchange, source, selection.status, selection.ranges[0]);
 }
 
 int weft_http_reply_file(weft_request *request, const weft_file *file, const char *content_type)
 {
     struct exchange *exchange = exchange_of(request);
     const char *type = content_type ? content_type : "application/octet-stream";
+    struct file_source source;
     weft_file_info info;
 
     if (exchange->status)
@@ -174,5 +186,6 @@ int weft_http_reply_file(weft_request *request, const weft_file *file, const cha
         return error;
     if (!S_ISREG(info.mode) || !http_is_content_type(span_of(type)))
         return -EINVAL;
-    return exchange_reply_file(exchange, file, &info, type);
+    file_source_init(&source, request->conn->net, file, &info, type);
+    return exchange_reply_file(exchange, &source);
 }

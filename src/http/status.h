@@ -61,7 +61,7 @@
 enum { MAX_STATUS_SIZE = sizeof "431 Request Header Fields Too Large" - 1 };
 
 /* The code and its reason, which may be empty (RFC 9112, section 4). */
-static inline char *put_status(char *at, int status)
+HOT_PATH char *put_status(char *at, int status)
 {
     switch (status) {
 #define STATUS_CASE(code, reason)                                                                  \

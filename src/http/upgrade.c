@@ -27,8 +27,7 @@ int weft_http_upgrade(weft_request *request, const char *protocol, weft_handler 
     }
     error = weft_http_add_header(request, "Upgrade", protocol);
     if (!error)
-        error = exchange_add_field(exchange,
-                                   (weft_http_field){span_of("Connection"), span_of("upgrade")});
+        error = exchange_add_lines(exchange, span_of("\r\nConnection: upgrade"));
     if (error)
         return error;
     if (!offered) {
