@@ -1,5 +1,6 @@
 """weft-httpd and the HTTP module, against real clients."""
 
+import http.client
 import json
 import random
 import re
@@ -10,8 +11,9 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 
-from support import DRIVERS, HTTPD, TESTS, get, port_of, read_reply, receive_all, rig_for, run
-from tools.program import Program
+from support import (BUILD, DRIVERS, HTTPD, TESTS, get, port_of, read_reply, receive, receive_all,
+                     rig_for, run)
+from tools.program import Program, parse_log
 
 POST = b"POST /echo HTTP/1.1\r\nHost: a\r\n"
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -59,6 +61,21 @@ def test_wrk_sees_no_error(site):
     assert "Socket errors" not in output and "Non-2xx" not in output
 
 
+def test_pythons_client_keeps_one_connection(site, client):
+    python = http.client.HTTPConnection(*site[1])
+    python.sock, python.auto_open = client, False
+    for method, target, body, status, text in [
+            ("HEAD", "/json", None, 200, b""),
+            ("POST", "/echo", iter([b"in ", b"chunks"]), 200, b"in chunks"),
+            ("PATCH", "http://other/%65cho", b"by length", 200, b"by length"),
+            ("PUT", "/missing", bytes(100_000), 404, b"404 Not Found\n"),
+            ("GET", "/sleep?m%73=%31", None, 200, b"Slept 1 ms\n"),
+            ("OPTIONS", "*", None, 200, b"")]:
+        python.request(method, target, body, {"x-SPACED": " \t value "})
+        reply = python.getresponse()
+        assert (reply.status, reply.read()) == (status, text)
+
+
 def test_a_request_typed_into_nc(site):
     rig, (ip, port), _ = site
     reply = rig.run("nc", "-N", ip, port, input="\nGET /json HTTP/1.0\n\n").stdout
@@ -87,6 +104,10 @@ def test_pipelined_requests_split_anywhere_are_answered_in_order(client, piece):
 REFUSALS = {
     "garbage": (400, b"\x16\x03\x01 hello"),
     "two framings": (400, POST + b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n"),
+    "two lengths": (400, POST + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nab"),
+    "space before a colon": (400, POST + b"Content-Length : 1\r\n\r\na"),
+    "no host": (400, b"GET /json HTTP/1.1\r\n\r\n"),
+    "two hosts": (400, POST + b"host: a\r\n\r\n"),
     "long chunk": (400, CHUNKED + b"1\r\nab\r\n"),
     "bare line feed in chunks": (400, CHUNKED + b"1\na\n"),
     "request as trailers": (400, CHUNKED + b"0\r\nGET /json HTTP/1.1\r\nHost: a\r\n\r\n"),
@@ -123,6 +144,7 @@ def test_a_handler_cannot_split_a_reply_or_a_log_line():
             assert get(client, "/") == "-22 -22 -22"
             client.sendall(b"GET /silent HTTP/1.1\r\nHost: a\r\n\r\n")
             assert read_reply(client)[0].startswith("HTTP/1.1 500 ")
+        server.stop()
         assert r'text="two\u000alines \"quoted\" level=error"' + "\n" in server.log()
 
 
@@ -144,3 +166,51 @@ def test_the_idle_timeout_spares_a_slow_reader_and_not_a_sender_of_blank_lines(d
                     idler.sendall(b"\n")
                     ends += idler.recv(1) == b""
         assert ends > 0 and received + len(receive_all(reader)) > 9_000_000
+
+
+def test_the_access_log_has_a_line_for_each_reply_and_a_clients_text_stays_text():
+    with Program([HTTPD, "--listen", "127.0.0.1:0", "--access-log"]) as server:
+        with socket.create_connection(("127.0.0.1", port_of(server)), 20) as client:
+            client.sendall(b"GET /sleep?ms=20 HTTP/1.1\r\nHost: a\r\n"
+                           b"User-Agent: x\" status=1\r\n\r\n"
+                           b"HEAD /%0alevel=error\xc2\x85 HTTP/1.1\r\nHost: a\r\n\r\n"
+                           b"GET /" + b"a" * 9000 + b" HTTP/1.1\r\nHost: a\r\n\r\n"
+                           b"GET /\x1b[2J\0\nlevel=error msg=forged\r\n\r\n")
+            assert receive_all(client).count(b"HTTP/1.1 ") == 4
+            peer = "%s:%d" % client.getsockname()
+        server.stop()
+        slept, odd, long, refused = parse_log(server.log())[1:-1]
+    assert int(slept.pop("time_us")) >= 20_000
+    assert slept == {"level": "info", "msg": "request", "peer": peer, "status": "200",
+                     "bytes": "12", "method": "GET", "target": "/sleep?ms=20", "host": "a",
+                     "agent": 'x" status=1'}
+    assert (odd["status"], odd["bytes"], odd["target"]) == ("404", "0", "/%0alevel=error%C2%85")
+    assert long["target"].endswith("a...") and long["host"] == "a"
+    assert (refused["status"], refused["target"]) == ("400", "GET /%1B[2J%00")
+
+
+@pytest.mark.parametrize("driver", ["io_uring", "dpdk-1q-1r"])
+def test_the_example_of_routes_and_streams(driver, tmp_path):
+    text = "Quiet words.\n" * 200_000
+    (tmp_path / "text").write_text(text)
+    with rig_for(driver) as rig:
+        server, address = rig.serve(BUILD / "examples/routes/routes-example")
+        url = "http://%s:%d" % address
+        done = rig.run("curl", "-sSf", f"{url}/hello/a%2Fb?greeting=Good+day")
+        assert done.stdout == "Good day, a/b\n"
+        for version in ("--http1.1", "--http1.0"):
+            done = rig.run("curl", "-sSf", version, "-T", tmp_path / "text", f"{url}/shout")
+            intact = done.stdout == text.upper()
+            assert intact and done.returncode == 0
+        python = http.client.HTTPConnection(*address)
+        python.sock = rig.connect(address)
+        python.request("GET", "/ticks")
+        assert python.getresponse().read(18) == b"data: 1\n\ndata: 2\n\n"
+        python.close()
+        server.line(msg="left")
+        with rig.connect(address) as client:
+            client.sendall(b"GET /raw HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\n"
+                           b"Upgrade: echo\r\n\r\n\0raw")
+            assert read_reply(client)[0].startswith("HTTP/1.1 101 ")
+            assert receive(client, 4) == b"\0raw"
+            rig.check_path(server.stop())
