@@ -13,7 +13,7 @@ from tools.benchmark import Benchmark, one
 from tools.links import Link, MakeLink
 from tools.loads import Load, weft_bench, wrk
 from tools.program import Program
-from tools.rounds import Comparison
+from tools.rounds import Comparison, Figures
 
 SMALL = "0123456789abcdef" * 64
 MANY = 1000
@@ -38,13 +38,15 @@ def serving(nginx: str | None, text: str, count: int, link: Link) -> Iterator[Pr
     with tempfile.TemporaryDirectory() as root:
         for number in range(count):
             Path(root, f"{number}.txt").write_text(text)
+        if nginx == SENDFILE:  # as Weft does for itself; nginx has no directive for it
+            link.server.host.run("sysctl -q net.ipv4.tcp_notsent_lowat=32768")
         server = (servers.nginx_with(f"root {root}; {NGINX_CACHE} {nginx}") if nginx
                   else servers.weft("weft-httpd", *servers.LISTEN, "--root", root))
         with server(link) as program:
             yield program
 
 
-def each_in_turn(link: Link, seconds: float) -> dict[str, float]:
+def each_in_turn(link: Link, seconds: float) -> Figures:
     with tempfile.NamedTemporaryFile("w") as script:
         script.write(EACH_IN_TURN)
         script.flush()
@@ -52,27 +54,35 @@ def each_in_turn(link: Link, seconds: float) -> dict[str, float]:
 
 
 def comparison(title: str, text: str, count: int, load: Load, settings: list[str],
-               drivers: Mapping[str, MakeLink]) -> Benchmark:
+               drivers: Mapping[str, MakeLink]) -> Comparison:
     """Ratios are to the first of nginx's settings, which should be its best."""
     names = {SENDFILE: "nginx, sendfile", COPYING: "nginx, copying"}
     setups: dict[str, tuple[MakeLink, str | None]] = {
         names[setting]: (links.loopback, setting) for setting in settings}
     setups |= {name: (link, None) for name, link in drivers.items()}
-    return one(Comparison(
+    return Comparison(
         title, {name: partial(loads.measure, link, partial(serving, nginx, text, count), load)
                 for name, (link, nginx) in setups.items()},
-        ("rate", "cpu_us_each"), "1.0x the rate of the faster nginx"))
+        ("rate", "cpu_us_each"), "1.0x the rate of the faster nginx")
+
+
+def downloads(connections: int, link: Link, seconds: float) -> Figures:
+    """On kernel sockets the load uses epoll, on which it takes long replies in faster."""
+    options = [] if link.load.options else ["--driver", "epoll"]
+    return weft_bench("http", "--connections", connections, *options, path="/0.txt",
+                      body=None)(link, seconds)
 
 
 def benchmarks() -> dict[str, Benchmark]:
     small = weft_bench("http", "--connections", 128, path="/0.txt", body=SMALL)
-    large = weft_bench("http", "--connections", 4, path="/0.txt", body=None)
     return {
-        "static-small": comparison("A file of 1 KiB, 128 connections", SMALL, 1, small,
-                                   [COPYING, SENDFILE], links.DRIVERS),
-        "static-many": comparison(f"{MANY:,} files of 1 KiB in turn, 128 connections, from wrk",
-                                  SMALL, MANY, each_in_turn, [COPYING, SENDFILE],
-                                  links.KERNEL_DRIVERS),
-        "static-large": comparison("A file of 10 MiB, 4 connections", SMALL * 10240, 1, large,
-                                   [SENDFILE, COPYING], links.DRIVERS),
+        "static-small": one(comparison("A file of 1 KiB, 128 connections", SMALL, 1, small,
+                                       [COPYING, SENDFILE], links.DRIVERS)),
+        "static-many": one(comparison(
+            f"{MANY:,} files of 1 KiB in turn, 128 connections, from wrk", SMALL, MANY,
+            each_in_turn, [COPYING, SENDFILE], links.KERNEL_DRIVERS)),
+        "static-large": Benchmark([
+            comparison(f"A file of 10 MiB, {connections} connections", SMALL * 10240, 1,
+                       partial(downloads, connections), [SENDFILE, COPYING], drivers)
+            for connections, drivers in ((4, links.DRIVERS), (32, links.KERNEL_DRIVERS))]),
     }
