@@ -18,7 +18,7 @@ enum { SECURITY_LEVEL = 2 }; /* 112 bits: RSA of 2,048, and no SHA-1 */
 
 const char *tls_take_reason(void)
 {
-    const char *reason = ERR_reason_error_string(ERR_peek_error());
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
 
     ERR_clear_error();
     return reason ? reason : "OpenSSL gave no reason";

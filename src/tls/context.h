@@ -70,7 +70,7 @@ int tls_context_new(struct tls_context **out, const struct tls_settings *setting
                     struct problem *problem);
 void tls_context_unref(struct tls_context *context);
 
-/* Static text for an entry of OpenSSL's error queue. It empties the queue. */
+/* Static text for OpenSSL's last error. It empties the queue. */
 const char *tls_take_reason(void);
 
 /* config.c */
