@@ -14,6 +14,8 @@
     "ECDHE-ECDSA-AES256-GCM-SHA384:ECDHE-RSA-AES256-GCM-SHA384:"                                   \
     "ECDHE-ECDSA-CHACHA20-POLY1305:ECDHE-RSA-CHACHA20-POLY1305"
 
+#define CIPHER_SEPARATORS ":, \t\r\n"
+
 enum { SECURITY_LEVEL = 2 }; /* 112 bits: RSA of 2,048, and no SHA-1 */
 
 const char *tls_take_reason(void)
@@ -44,15 +46,14 @@ static bool has_cipher(const SSL_CTX *openssl, const char *name, size_t size)
     return false;
 }
 
-/* OpenSSL takes a list for each version, and passes over a name that it does not know. */
-static int set_ciphers(SSL_CTX *openssl, const char *names, struct problem *problem)
+/* OpenSSL takes a list for each version, in capitals. */
+static void set_ciphers(SSL_CTX *openssl, const char *names)
 {
-    static const char separators[] = ":, \t\r\n";
     char for_1_2[TLS_MAX_LIST + 2] = "";
     char for_1_3[TLS_MAX_LIST + 2] = "";
     size_t size;
 
-    for (const char *at = names; (size = next_word(&at, separators)) > 0; at += size) {
+    for (const char *at = names; (size = next_word(&at, CIPHER_SEPARATORS)) > 0; at += size) {
         char *end = strchr(strncasecmp(at, "TLS_", 4) == 0 ? for_1_3 : for_1_2, '\0');
 
         for (size_t i = 0; i < size; i++)
@@ -62,15 +63,25 @@ static int set_ciphers(SSL_CTX *openssl, const char *names, struct problem *prob
     SSL_CTX_set_ciphersuites(openssl, for_1_3);
     if (*for_1_2)
         SSL_CTX_set_cipher_list(openssl, for_1_2);
-    for (const char *at = names; (size = next_word(&at, separators)) > 0; at += size)
+    /* The machine's openssl.cnf may allow fewer versions, and that stands. */
+    SSL_CTX_set_min_proto_version(openssl, MAX(SSL_CTX_get_min_proto_version(openssl),
+                                               *for_1_2 ? TLS1_2_VERSION : TLS1_3_VERSION));
+    if (!*for_1_3)
+        SSL_CTX_set_max_proto_version(openssl, TLS1_2_VERSION);
+}
+
+/* OpenSSL passes over a name that it does not know. */
+static int check_ciphers(const SSL_CTX *openssl, const char *names, struct problem *problem)
+{
+    size_t size;
+
+    if (next_word(&names, CIPHER_SEPARATORS) == 0)
+        return problem_set(problem, -EINVAL, "name one, or give no list",
+                           "the list of ciphers is empty");
+    for (const char *at = names; (size = next_word(&at, CIPHER_SEPARATORS)) > 0; at += size)
         if (!has_cipher(openssl, at, size))
             return problem_set(problem, -EINVAL, "use names that `openssl ciphers` prints",
                                "there is no cipher named %.*s", (int)size, at);
-    if (!*for_1_2 && !*for_1_3)
-        return problem_set(problem, -EINVAL, "name one, or give no list",
-                           "the list of ciphers is empty");
-    SSL_CTX_set_min_proto_version(openssl, *for_1_2 ? TLS1_2_VERSION : TLS1_3_VERSION);
-    SSL_CTX_set_max_proto_version(openssl, *for_1_3 ? TLS1_3_VERSION : TLS1_2_VERSION);
     return 0;
 }
 
@@ -213,9 +224,9 @@ static int configure(struct tls_context *context, const struct tls_settings *set
     if (settings->is_server)
         SSL_CTX_set_tlsext_servername_callback(openssl, accept_name);
     tls_enable_resumption(context, settings->is_server);
+    set_ciphers(openssl, settings->ciphers ? settings->ciphers : DEFAULT_CIPHERS);
 
-    int error =
-        set_ciphers(openssl, settings->ciphers ? settings->ciphers : DEFAULT_CIPHERS, problem);
+    int error = settings->ciphers ? check_ciphers(openssl, settings->ciphers, problem) : 0;
 
     if (!error && settings->protocols)
         error = set_protocols(context, settings, problem);

@@ -54,12 +54,12 @@ static bool use_key(struct ticket_key *key, const uint8_t *iv, EVP_CIPHER_CTX *c
 static int prepare_ticket(SSL *ssl, uint8_t *name, uint8_t *iv, EVP_CIPHER_CTX *cipher,
                           EVP_MAC_CTX *mac, int sealing)
 {
-    enum { FAILED = -1, UNKNOWN, USABLE, USABLE_ONCE_MORE };
+    enum { FAILED = -1, UNKNOWN, USABLE };
     struct tls_context *context = session_of_ssl(ssl)->context;
     /* From 2, so that an unused key is too old. */
     const int64_t period = 2 + weft_now_coarse() / (TICKET_PERIOD_S * WEFT_SECOND);
     struct ticket_key key;
-    int result = sealing ? USABLE : USABLE_ONCE_MORE;
+    int result = USABLE;
 
     pthread_mutex_lock(&context->lock);
 
@@ -76,6 +76,23 @@ static int prepare_ticket(SSL *ssl, uint8_t *name, uint8_t *iv, EVP_CIPHER_CTX *
         memcpy(name, key.name, sizeof key.name);
     OPENSSL_cleanse(&key, sizeof key);
     return result;
+}
+
+/* Each resumption earns a new ticket, so a peer could otherwise outlast its certificate. */
+static bool has_outlived_certificate(SSL_SESSION *session)
+{
+    const X509 *peer = SSL_SESSION_get0_peer(session);
+
+    return peer && X509_cmp_current_time(X509_get0_notAfter(peer)) <= 0;
+}
+
+static SSL_TICKET_RETURN judge_ticket(SSL *ssl, SSL_SESSION *session, const uint8_t *key_name,
+                                      size_t size, SSL_TICKET_STATUS status, void *argument)
+{
+    const bool opened = status == SSL_TICKET_SUCCESS || status == SSL_TICKET_SUCCESS_RENEW;
+
+    return opened && !has_outlived_certificate(session) ? SSL_TICKET_RETURN_USE_RENEW
+                                                        : SSL_TICKET_RETURN_IGNORE_RENEW;
 }
 
 static struct remembered *place_of(struct tls_context *context, const char *server)
@@ -113,7 +130,7 @@ void tls_offer_session(struct tls_context *context, SSL *ssl, const char *server
     if (place->server && strcmp(place->server, server) == 0)
         copy = SSL_SESSION_dup(place->session);
     pthread_mutex_unlock(&context->lock);
-    if (copy)
+    if (copy && !(context->verifies && has_outlived_certificate(copy)))
         SSL_set_session(ssl, copy);
     SSL_SESSION_free(copy);
 }
@@ -129,6 +146,7 @@ void tls_enable_resumption(struct tls_context *context, bool is_server)
         SSL_CTX_set_timeout(openssl, TICKET_PERIOD_S);
         SSL_CTX_set_num_tickets(openssl, 1);
         SSL_CTX_set_tlsext_ticket_key_evp_cb(openssl, prepare_ticket);
+        SSL_CTX_set_session_ticket_cb(openssl, NULL, judge_ticket, NULL);
     } else {
         SSL_CTX_set_session_cache_mode(openssl, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
         SSL_CTX_sess_set_new_cb(openssl, remember_session);

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import pytest
 
 from pki import pki
-from support import (HTTPD, TESTS, check_one_message, endpoint, get, receive_all, rig_for, run)
+from support import BUILD, HTTPD, TESTS, check_one_message, endpoint, get, receive_all, rig_for, run
 from test_unit_tls import check
 from tools.certificates import openssl
 from tools.program import Program, wait_for
@@ -211,6 +211,14 @@ def test_old_versions_and_renegotiation_are_refused(rig):
         client.process.stdin.write(b"R\n")
         client.process.stdin.flush()
         wait_for(lambda: "no renegotiation" in client.log(), "the refusal")
+
+
+def test_weft_bench_checks_the_certificate(rig):
+    _, address = rig.serve(HTTPD, *identity("localhost"))
+    load = [BUILD / "weft-bench", "http", url(address), "--connections", 4, "--duration", "100ms",
+            "--expect", "Hello, World!", "--timeout", "20s"]
+    assert "unable to get local issuer certificate" in rig.run(*load).stderr
+    assert "tls_handshakes=4" in rig.run(*load, "--ca", pki() / "root.pem").stderr
 
 
 def test_shutdown_finishes_a_request_and_says_goodbye(rig):

@@ -14,7 +14,7 @@ def check(name, *options):
 
 
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
-@pytest.mark.parametrize("name", ["stream", "handshake"])
+@pytest.mark.parametrize("name", ["stream", "handshake", "resumption"])
 def test_on_kernel_driver(name, driver):
     need(driver)
     check(name, "--driver", driver)
@@ -26,7 +26,7 @@ def test_with_four_buffers(driver):
     check("stream", "--driver", driver, "--buffers", "4")
 
 
-@pytest.mark.parametrize("name", ["stream", "handshake"])
+@pytest.mark.parametrize("name", ["stream", "handshake", "resumption"])
 def test_on_wefts_own_stack(name):
     need("dpdk")
     assert "frames_received=" in check(name, *NULL_DEVICE, "--host", rigs.WEFT_IP)
@@ -38,4 +38,4 @@ def test_in_simulation():
 
 def test_threads_share_certificates_and_sessions():
     need("two CPUs")
-    check("handshake", "--driver", "epoll", "--cpus", ",".join(map(str, CPUS)))
+    check("resumption", "--driver", "epoll", "--cpus", ",".join(map(str, CPUS)))

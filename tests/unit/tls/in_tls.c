@@ -62,13 +62,26 @@ void part(struct meeting meeting)
         weft_abort(meeting.server.conn);
 }
 
+struct side try_host(weft_tls *client, weft_tls *server, const char *host)
+{
+    const struct meeting meeting = meet(client, server, host);
+
+    part(meeting);
+    return meeting.client;
+}
+
+void free_both(weft_tls *client, weft_tls *server)
+{
+    weft_tls_free(client);
+    weft_tls_free(server);
+}
+
 struct pair secure_pair_of(weft_tls *client, weft_tls *server)
 {
     const struct meeting meeting = meet(client, server, "localhost");
 
     REQUIRE(meeting.client.conn && meeting.server.conn);
-    weft_tls_free(client);
-    weft_tls_free(server);
+    free_both(client, server);
     return (struct pair){meeting.client.conn, meeting.server.conn};
 }
 

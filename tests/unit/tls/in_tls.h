@@ -37,6 +37,11 @@ struct meeting meet_on(struct pair pair, weft_tls *client, weft_tls *server, con
 /* Aborts what is still open. */
 void part(struct meeting meeting);
 
+/* Meets and parts, and returns how it went for the client. */
+struct side try_host(weft_tls *client, weft_tls *server, const char *host);
+
+void free_both(weft_tls *client, weft_tls *server);
+
 /* Frees both configs, which the connections must not need. */
 struct pair secure_pair_of(weft_tls *client, weft_tls *server);
 struct pair secure_pair(void);

@@ -2,6 +2,7 @@
 tls_tests = {
   'tls_stream': ['in_tls.c', '../in_runtime.c'],
   'tls_handshake': ['in_tls.c', '../in_runtime.c'],
+  'tls_resumption': ['in_tls.c', '../in_runtime.c'],
   'tls_cost': ['in_tls.c', '../in_runtime.c'],
   'tls_sim': [],
 }

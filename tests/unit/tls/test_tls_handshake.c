@@ -1,6 +1,4 @@
 /* Who is trusted, what is agreed, and how a handshake fails. */
-#include <unistd.h>
-
 #include "in_tls.h"
 
 static void check_refusal(struct side side, int error, const char *why)
@@ -8,21 +6,6 @@ static void check_refusal(struct side side, int error, const char *why)
     assert_int_equal(side.result, error);
     if (!strstr(side.why, why))
         fail_msg("\"%s\" is not in \"%s\"", why, side.why);
-}
-
-/* Returns the client's side, which is closed. */
-static struct side try_host(weft_tls *client, weft_tls *server, const char *host)
-{
-    const struct meeting meeting = meet(client, server, host);
-
-    part(meeting);
-    return meeting.client;
-}
-
-static void free_both(weft_tls *client, weft_tls *server)
-{
-    weft_tls_free(client);
-    weft_tls_free(server);
 }
 
 TEST(the_host_must_be_one_that_the_certificate_names)
@@ -174,94 +157,6 @@ TEST(a_server_with_a_ca_checks_its_clients)
     weft_tls_free(nameless);
 }
 
-struct visit {
-    weft_tls *client;
-    const weft_address *address;
-    const char *host;
-};
-
-static int greet(weft_conn *conn, void *arg)
-{
-    const char *subject = info_of(conn).peer_subject;
-
-    say(conn, subject ? subject : "nobody");
-    return 0;
-}
-
-/* Returns whether it resumed, or an error. */
-static int pay_visit(void *argument)
-{
-    const struct visit *visit = argument;
-    weft_conn *conn = connect_to(visit->address);
-    const int error = weft_tls_start(conn, visit->client, visit->host, NULL, SOON);
-
-    if (error)
-        return error;
-    hear(conn, "CN=shop");
-
-    const bool resumed = info_of(conn).resumed;
-
-    weft_abort(conn);
-    return resumed;
-}
-
-TEST(a_session_resumes_on_any_reactor_until_a_reload)
-{
-    weft_tls_service service = {SERVER(.ca_file = "root.pem"), greet};
-    weft_server *server;
-    int resumed;
-
-    assert_int_equal(weft_server_start(&server, any_port, weft_tls_connection, &service), 0);
-
-    struct visit visit = {CLIENT(.identity = IDENTITY("shop")), weft_server_address(server),
-                          "localhost"};
-
-    for (unsigned i = 0; i < 12; i++) {
-        assert_int_equal(weft_call_on(i % weft_reactor_count(), pay_visit, &visit, &resumed, SOON),
-                         0);
-        assert_int_equal(resumed, i > 0);
-    }
-    assert_int_equal(pay_visit(&(struct visit){visit.client, visit.address, "other.test"}),
-                     -EKEYREJECTED);
-    assert_int_equal(weft_tls_reload(service.tls), 0);
-    assert_int_equal(pay_visit(&visit), false);
-    assert_int_equal(pay_visit(&visit), true);
-    weft_server_stop(server);
-    assert_int_equal(weft_server_wait(server), 0);
-    free_both(visit.client, service.tls);
-}
-
-static void point(const char *link, const char *target)
-{
-    unlink(link);
-    assert_int_equal(symlink(target, link), 0);
-}
-
-TEST(a_reload_changes_later_handshakes_unless_it_fails)
-{
-    const weft_tls_identity links = {WEFT_TEXT("%d.pem", getpid()), WEFT_TEXT("%d.key", getpid())};
-
-    point(links.certificate_file, "localhost.pem");
-    point(links.key_file, "localhost.key");
-
-    weft_tls *client = CLIENT();
-    weft_tls *server = SERVER(.identity = links);
-    const struct meeting old = meet(client, server, "localhost");
-
-    point(links.certificate_file, "shop.pem");
-    assert_int_equal(weft_tls_reload(server), -EINVAL);
-    point(links.key_file, "absent");
-    assert_int_equal(weft_tls_reload(server), -ENOENT);
-    assert_int_equal(try_host(client, server, "localhost").result, 0);
-    point(links.key_file, "shop.key");
-    assert_int_equal(weft_tls_reload(server), 0);
-    assert_int_equal(try_host(client, server, "shop.example.test").result, 0);
-    say(old.client.conn, "still here");
-    hear(old.server.conn, "still here");
-    part(old);
-    free_both(client, server);
-}
-
 TEST(a_plain_conversation_can_go_on_in_tls)
 {
     const struct pair pair = pair_open();
@@ -332,8 +227,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(ciphers_are_named_in_any_case),
         cmocka_unit_test(a_wrong_config_is_refused),
         cmocka_unit_test(a_server_with_a_ca_checks_its_clients),
-        cmocka_unit_test(a_session_resumes_on_any_reactor_until_a_reload),
-        cmocka_unit_test(a_reload_changes_later_handshakes_unless_it_fails),
         cmocka_unit_test(a_plain_conversation_can_go_on_in_tls),
         cmocka_unit_test(plain_text_sent_ahead_of_a_handshake_is_never_taken_for_secure),
         cmocka_unit_test(a_stalled_handshake_ends_by_timeout_cancel_close_or_the_peer),
