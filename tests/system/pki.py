@@ -25,6 +25,7 @@ def pki():
     issue(directory, "weak", "root", HOSTS, ("rsa:1024",))
     issue(directory, "stranger", None, HOSTS)
     issue(directory, "rsa", "intermediate", "DNS:rsa.test", RSA)
+    issue(directory, "curve", "intermediate", "DNS:rsa.test")
     issue(directory, "shop", "intermediate", "DNS:shop.example.test")
     issue(directory, "wildcard", "intermediate", "DNS:*.example.test")
     return directory

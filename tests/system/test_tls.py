@@ -19,6 +19,7 @@ from tools.program import Program, wait_for
 
 VERSIONS = {"TLSv1.2": "-tls1_2", "TLSv1.3": "-tls1_3"}
 RIGS = ["io_uring", "epoll", "xdp-4q-2r", "dpdk-2q-2r"]
+LARGE = random.Random(1).randbytes(3 << 20)
 
 
 def identity(name, directory=None):
@@ -47,9 +48,11 @@ def curl(rig, *arguments):
 
 
 @pytest.fixture(scope="module", params=RIGS)
-def https(request):
+def https(request, tmp_path_factory):
+    root = tmp_path_factory.mktemp("root")
+    (root / "large").write_bytes(LARGE)
     with rig_for(request.param) as rig:
-        server, address = rig.serve(HTTPD, *identity("localhost"))
+        server, address = rig.serve(HTTPD, *identity("localhost"), "--root", root)
         yield rig, address
         counters = server.stop()
         rig.check_path(counters)
@@ -63,14 +66,15 @@ def rig():
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_curl_echoes_a_large_body(https, version, tmp_path):
+def test_curl_fetches_a_large_file_and_has_it_echoed(https, version, tmp_path):
     rig, address = https
-    body = random.Random(1).randbytes(3 << 20)
-    (tmp_path / "sent").write_bytes(body)
-    done = curl(rig, "--tls-max", version[-3:], "--data-binary", f"@{tmp_path}/sent",
-                "-o", tmp_path / "echoed", url(address, "/echo"))
-    intact = done.returncode == 0 and (tmp_path / "echoed").read_bytes() == body
-    assert intact, done.stderr
+    for arguments in ([url(address, "/large"), "-o", tmp_path / "fetched"],
+                      [url(address, "/echo"), "-o", tmp_path / "echoed",
+                       "--data-binary", f"@{tmp_path}/fetched"]):
+        done = curl(rig, "--tls-max", version[-3:], *arguments)
+        assert done.returncode == 0, done.stderr
+    intact = (tmp_path / "echoed").read_bytes() == LARGE
+    assert intact
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -76,6 +76,24 @@ TEST(the_name_picks_the_certificate)
     free_both(client, server);
 }
 
+TEST(one_name_may_have_a_certificate_for_each_type_of_key)
+{
+    const weft_tls_identity more[] = {IDENTITY("rsa"), IDENTITY("curve")};
+    const char *const cases[][2] = {{"ECDHE-RSA-AES128-GCM-SHA256", "CN=rsa"},
+                                    {"ECDHE-ECDSA-AES128-GCM-SHA256", "CN=curve"}};
+    weft_tls *server = SERVER(.more_identities = more, .more_identity_count = COUNT_OF(more));
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const struct meeting meeting = meet(CLIENT(.ciphers = cases[i][0]), server, "rsa.test");
+
+        assert_int_equal(meeting.client.result, 0);
+        assert_string_equal(info_of(meeting.client.conn).peer_subject, cases[i][1]);
+        part(meeting);
+        weft_tls_free(meeting.client.tls);
+    }
+    weft_tls_free(server);
+}
+
 TEST(the_servers_best_protocol_is_chosen)
 {
     const struct pair pair = secure_pair_of(CLIENT(.protocols = "http/1.1,h2"),
@@ -223,6 +241,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_host_must_be_one_that_the_certificate_names),
         cmocka_unit_test(the_chain_must_be_trusted_and_in_date),
         cmocka_unit_test(the_name_picks_the_certificate),
+        cmocka_unit_test(one_name_may_have_a_certificate_for_each_type_of_key),
         cmocka_unit_test(the_servers_best_protocol_is_chosen),
         cmocka_unit_test(ciphers_are_named_in_any_case),
         cmocka_unit_test(a_wrong_config_is_refused),

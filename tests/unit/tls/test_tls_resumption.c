@@ -107,9 +107,9 @@ TEST(a_reload_changes_later_handshakes_unless_it_fails)
 }
 
 /* Returns whether the session was resumed, or an error. */
-static int talk(weft_tls *client, weft_tls *server)
+static int talk(weft_listener *listener, weft_tls *client, weft_tls *server)
 {
-    const struct meeting meeting = meet(client, server, "localhost");
+    const struct meeting meeting = meet_on(pair_through(listener), client, server, "localhost");
     int result = MIN(meeting.client.result, meeting.server.result);
 
     if (result == 0) {
@@ -129,16 +129,19 @@ TEST(no_session_outlasts_its_peers_certificate)
         {CLIENT(.identity = IDENTITY("shop"), .verify = WEFT_TLS_VERIFY_NOTHING),
          SERVER(.ca_file = "root.pem")},
     };
+    weft_listener *listener;
 
+    assert_int_equal(weft_listen(&listener, any_port), 0);
     for (size_t i = 0; i < COUNT_OF(sides); i++) {
         seconds_ahead = LIFETIME_S - MARGIN_S;
-        assert_int_equal(talk(sides[i][0], sides[i][1]), false);
-        assert_int_equal(talk(sides[i][0], sides[i][1]), true);
+        assert_int_equal(talk(listener, sides[i][0], sides[i][1]), false);
+        assert_int_equal(talk(listener, sides[i][0], sides[i][1]), true);
         seconds_ahead = LIFETIME_S + MARGIN_S;
-        assert_int_equal(talk(sides[i][0], sides[i][1]), -EKEYREJECTED);
+        assert_int_equal(talk(listener, sides[i][0], sides[i][1]), -EKEYREJECTED);
         free_both(sides[i][0], sides[i][1]);
     }
     seconds_ahead = 0;
+    weft_listener_close(listener);
 }
 
 int main(int argc, char **argv)
