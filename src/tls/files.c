@@ -7,22 +7,28 @@
 #include "base/log.h"
 #include "tls/context.h"
 
-static int open_file(FILE **out, const char *role, const char *path, struct problem *problem)
+/* A pipe or a device might never end, and could not be read again. */
+static int open_regular(FILE **out, const char *path)
 {
     struct stat status;
-    int error = 0;
 
     if (stat(path, &status) < 0)
-        error = errno;
-    else if (!S_ISREG(status.st_mode)) /* a pipe or a device might never end */
-        error = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
-    else if ((*out = fopen(path, "re")) != NULL)
+        return -errno;
+    if (!S_ISREG(status.st_mode))
+        return S_ISDIR(status.st_mode) ? -EISDIR : -EINVAL;
+    *out = fopen(path, "re");
+    return *out ? 0 : -errno;
+}
+
+static int open_file(FILE **out, const char *role, const char *path, struct problem *problem)
+{
+    const int error = open_regular(out, path);
+
+    if (!error)
         return 0;
-    else
-        error = errno;
-    return problem_set(problem, -error, "give the path of a PEM file that this user may read",
+    return problem_set(problem, error, "give the path of a PEM file that this user may read",
                        "cannot read the %s file %s: %s", role, path,
-                       error == EINVAL ? "Not a regular file" : strerror(error));
+                       error == -EINVAL ? "Not a regular file" : strerror(-error));
 }
 
 /* OpenSSL would ask at the terminal. */

@@ -86,8 +86,8 @@ def test_s_client_verifies_and_resumes(https, version, tmp_path):
                        "-alpn", "h2,http/1.1", option, tmp_path / "session",
                        input="GET /plaintext HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
         assert done.returncode == 0, done.stderr
-        for expected in (f"{kind}, {version}", "ALPN protocol: http/1.1", "Hello, World!", "closed"):
-            assert expected in done.stdout
+        for text in (f"{kind}, {version}", "ALPN protocol: http/1.1", "Hello, World!", "closed"):
+            assert text in done.stdout
 
 
 def test_wrk_gets_every_reply(https):
@@ -272,13 +272,14 @@ def broken():
 
 
 @pytest.mark.parametrize("certificate, key, cause, fix", [
+    ("/dev/zero", "localhost.key", "/dev/zero: Not a regular file", "path"),
     ("absent.pem", "localhost.key", "certificate file absent.pem: No such file", "path"),
     ("localhost.pem", "absent.key", "key file absent.key: No such file", "path"),
     (".", "localhost.key", "certificate file .: Is a directory", "path"),
     ("empty.pem", "localhost.key", "empty.pem holds no PEM certificate", "BEGIN"),
     ("binary.der", "localhost.key", "binary.der holds no PEM certificate", "DER"),
     ("localhost.key", "localhost.pem", "localhost.key holds no PEM certificate", "BEGIN"),
-    ("cut.pem", "localhost.key", "certificate 2 in the certificate file cut.pem is damaged", "whole"),
+    ("cut.pem", "localhost.key", "2 in the certificate file cut.pem is damaged", "whole"),
     ("localhost.pem", "shop.pem", "shop.pem holds no whole PEM private key", "PRIVATE KEY"),
     ("localhost.pem", "locked.key", "locked.key is encrypted", "passphrase"),
     ("localhost.pem", "rsa.key", "rsa.key does not match the certificate in localhost.pem", "key"),

@@ -132,9 +132,10 @@ int run_for_each_version(int argc, char **argv, const struct CMUnitTest *tests, 
     struct CMUnitTest *both = calloc(2 * count, sizeof *both);
 
     REQUIRE(both);
-    for (size_t i = 0; i < 2 * count; i++) {
-        both[i] = tests[i % count];
-        both[i].setup_func = i < count ? use_1_3 : use_1_2;
+    for (size_t i = 0; i < count; i++) {
+        both[i] = both[count + i] = tests[i];
+        both[i].setup_func = use_1_3;
+        both[count + i].setup_func = use_1_2;
     }
 
     const int status = run_in_runtime(argc, argv, both, 2 * count);
