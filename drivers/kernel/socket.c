@@ -91,7 +91,7 @@ ssize_t kernel_send_file(weft_conn *conn, int fd, int64_t offset, size_t size)
     const int socket = container_of(conn, struct kernel_conn, conn)->fd;
 
     /* Unsent megabytes would be sent as ACKs come, by whichever core takes those and not this. */
-    socket_set(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 128 * KIB);
+    socket_set(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 32 * KIB);
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
