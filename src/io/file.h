@@ -19,8 +19,11 @@ static inline int result_or_errno(long result)
     return result < 0 ? -errno : (int)result;
 }
 
+/* Valgrind and older seccomp profiles lack openat2, so it is used only where it is needed. */
 static inline int open_with(int directory, const char *path, const struct open_how *how)
 {
+    if (how->resolve == 0)
+        return result_or_errno(openat(directory, path, (int)how->flags, (mode_t)how->mode));
     return result_or_errno(syscall(SYS_openat2, directory, path, how, sizeof *how));
 }
 

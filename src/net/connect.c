@@ -115,9 +115,10 @@ static int connect_first(weft_conn **out, struct net *net, struct endpoint *to,
     int error = 0;
 
     while (!winner && !error) {
-        while (race.tried < count && race.next_attempt <= net->scheduler->now)
+        if (race.tried < count && race.next_attempt <= net->scheduler->now)
             begin_attempt(&race, deadline);
-        error = race.running > 0 ? await_attempts(&race, deadline) : race.error;
+        else
+            error = race.running > 0 ? await_attempts(&race, deadline) : race.error;
         winner = take_winner(&race);
     }
     while (race.running > 0)
