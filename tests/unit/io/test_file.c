@@ -126,6 +126,9 @@ TEST(stat_describes_a_file_and_a_path_alike)
     for (size_t i = 0; i < COUNT_OF(infos); i++) {
         assert_int_equal(infos[i].size, 1234);
         assert_int_equal(infos[i].modified_ns, 1700000000123456789);
+        assert_int_equal(infos[i].changed_ns,
+                         about.st_ctim.tv_sec * WEFT_SECOND + about.st_ctim.tv_nsec);
+        assert_int_equal(infos[i].device, about.st_dev);
         assert_int_equal(infos[i].inode, about.st_ino);
         assert_int_equal(infos[i].mode, S_IFREG | 0600);
     }

@@ -17,11 +17,11 @@ struct range {
 static int send_range(void *argument)
 {
     const struct range *range = argument;
+    const int64_t offset = (int64_t)range->offset;
 
-    return (
-        int)(range->patience
-                 ? weft_file_stream(file, range->conn, range->offset, range->size, range->patience)
-                 : weft_file_send(file, range->conn, range->offset, range->size, SOON));
+    return (int)(range->patience
+                     ? weft_file_stream(file, range->conn, offset, range->size, range->patience)
+                     : weft_file_send(file, range->conn, offset, range->size, SOON));
 }
 
 static void expect(weft_conn *conn, size_t offset, size_t size)
