@@ -95,4 +95,5 @@ void net_destroy(struct net *net)
         if (net->drivers[kind])
             net->drivers[kind]->ops->destroy(net->drivers[kind]);
     heap_destroy(&net->heap);
+    spares_free(&net->spares);
 }

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/date.h"
+#include "base/spares.h"
 #include "reactor/reactor.h"
 
 enum { KERNEL, BYPASS, DRIVER_KINDS };
@@ -27,6 +28,7 @@ struct net {
     size_t servers_starting;
 
     struct date_cache date;
+    struct spares spares; /* for bodies that are gathered in memory */
     weft_time next_handshake_log;
 };
 
