@@ -3,6 +3,7 @@ library_sources += files(
   'kernel/bind.c',
   'kernel/kernel.c',
   'kernel/multicast.c',
+  'kernel/port.c',
   'kernel/socket.c',
   'kernel/steering.c',
   'kernel/steering_cbpf.c',

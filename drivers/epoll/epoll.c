@@ -9,7 +9,6 @@
 
 enum {
     EVENT_BATCH = 256,
-    ACCEPT_BATCH = 64,
     READ_BUFFERS = 4, /* a read's worth */
     SEND_PARTS = 16,
 };
@@ -35,11 +34,6 @@ struct epoll_conn {
     bool writable;
     bool bulk;    /* its last read filled a buffer */
     bool hung_up; /* so a short read does not show that there is no more to learn */
-};
-
-struct epoll_listener {
-    struct kernel_listener kernel;
-    struct watch watch;
 };
 
 static struct epoll_driver *driver_of(struct stream_driver *stream)
@@ -248,59 +242,10 @@ static void close_conn(weft_conn *base, bool reset)
     kernel_close(&conn->kernel, reset);
 }
 
-static void accept_batch(struct kernel_listener *port)
+static void admit(struct kernel_conn *conn, weft_listener *listener)
 {
-    struct stream_driver *stream = port->base.port.driver;
-    struct scheduler *scheduler = stream->net->scheduler;
-
-    for (unsigned i = 0; i < ACCEPT_BATCH; i++) {
-        const int fd = accept4(port->base.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-        if (fd < 0) {
-            if (errno != EAGAIN)
-                kernel_accept_failed(port, -errno);
-            return;
-        }
-
-        struct kernel_conn *conn = kernel_accepted(port, fd);
-
-        if (conn && register_conn(driver_of(stream), conn_of(&conn->conn)) == 0)
-            listener_accepted(port->listener, &conn->conn);
-    }
-    timer_set(&scheduler->wheel, &port->retry, scheduler->now);
-}
-
-static void on_listener_event(struct watch *watch, uint32_t events)
-{
-    accept_batch(&container_of(watch, struct epoll_listener, watch)->kernel);
-}
-
-static void on_accept_retry(struct timer *timer)
-{
-    accept_batch(container_of(timer, struct kernel_listener, retry));
-}
-
-static void close_listener(struct kernel_port *base)
-{
-    struct epoll_listener *port = container_of(base, struct epoll_listener, kernel.base);
-
-    timer_cancel(&port->kernel.retry);
-    unwatch(base->port.driver, &port->watch);
-    close(base->fd);
-    free(port);
-}
-
-static int listen_on(struct stream_driver *stream, struct binding *binding, weft_listener *listener,
-                     struct port **out)
-{
-    struct epoll_listener *port = malloc(sizeof *port);
-
-    if (!port)
-        return -ENOMEM;
-    kernel_listener_init(&port->kernel, stream, binding, listener, close_listener, on_accept_retry);
-    port->watch = (struct watch){.fd = port->kernel.base.fd, .ready = on_listener_event};
-    *out = &port->kernel.base.port;
-    return watch(stream, &port->watch);
+    if (register_conn(driver_of(conn->conn.driver), conn_of(&conn->conn)) == 0)
+        listener_accepted(listener, &conn->conn);
 }
 
 static struct epoll_driver *driver_polled_by(struct poller *poller)
@@ -368,10 +313,11 @@ static void destroy(struct stream_driver *stream)
 }
 
 static const struct stream_ops ops = {
-    KERNEL_SHARED_OPS,      .watch = watch,        .unwatch = unwatch,
-    .listen = listen_on,    .connect = connect_to, .send = finish_later,
-    .resume = finish_later, .close = close_conn,   .destroy = destroy,
+    KERNEL_SHARED_OPS,    .watch = watch,         .unwatch = unwatch,  .connect = connect_to,
+    .send = finish_later, .resume = finish_later, .close = close_conn, .destroy = destroy,
 };
+
+static const struct accept_ops accepting = {admit};
 
 int epoll_driver_open(struct net *net, struct kernel_config *config, struct problem *problem)
 {
@@ -381,6 +327,7 @@ int epoll_driver_open(struct net *net, struct kernel_config *config, struct prob
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
         .stream = {.poller = {poll_events, flush, doze, wait_for_events}, .ops = &ops},
+        .accepting = &accepting,
         .pool.release = release_buffer,
     };
     driver->fd = -1;

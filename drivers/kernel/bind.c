@@ -28,22 +28,33 @@ static void remove_stale_socket(const struct endpoint *endpoint)
         unlink(endpoint->local.sun_path);
 }
 
-/* Unix sockets have no reuseport, so all reactors accept from one. */
-static int bind_unix(struct kernel_binding *binding, const struct endpoint *endpoint)
+static int duplicate_the_rest(struct kernel_binding *binding)
 {
-    int *sockets = binding->sockets;
-
-    remove_stale_socket(endpoint);
-    sockets[0] = kernel_socket(AF_UNIX, SOCK_STREAM);
-    if (sockets[0] < 0 || bind(sockets[0], &endpoint->ip.any, sizeof endpoint->local) < 0)
-        return -errno;
-    binding->file = *endpoint;
-    if (listen(sockets[0], INT_MAX) < 0)
-        return -errno;
-    for (unsigned i = 1; i < binding->count; i++)
-        if ((sockets[i] = fcntl(sockets[0], F_DUPFD_CLOEXEC, 0)) < 0)
+    for (unsigned i = binding->distinct; i < binding->count; i++)
+        if ((binding->sockets[i] = fcntl(binding->sockets[0], F_DUPFD_CLOEXEC, 0)) < 0)
             return -errno;
     return 0;
+}
+
+static bool is_unix(const struct kernel_binding *binding)
+{
+    return binding->endpoint.ip.any.sa_family == AF_UNIX;
+}
+
+/* Unix sockets have no reuseport, so all reactors accept from one. */
+static int bind_unix(struct kernel_binding *binding)
+{
+    const struct endpoint *endpoint = &binding->endpoint;
+
+    remove_stale_socket(endpoint);
+
+    const int fd = binding->sockets[0] = kernel_socket(AF_UNIX, SOCK_STREAM);
+
+    if (fd < 0 || bind(fd, &endpoint->ip.any, sizeof endpoint->local) < 0)
+        return -errno;
+    binding->has_file = true;
+    binding->distinct = 1;
+    return listen(fd, INT_MAX) < 0 ? -errno : duplicate_the_rest(binding);
 }
 
 void kernel_set_options(int fd, int family, int type, bool both_families)
@@ -65,115 +76,224 @@ void kernel_set_options(int fd, int family, int type, bool both_families)
     }
 }
 
-static int bind_ip(struct kernel_binding *binding, const struct bind_request *request,
-                   weft_address address)
+/* Returns a socket, and sets the port if that was 0. Only one that `joins` enters a group. */
+static int open_member(const struct kernel_binding *binding, weft_address *address, bool joins)
 {
-    const int family = address.any.sa_family;
+    const int type = binding->binding.type;
+    const int fd = kernel_socket(address->any.sa_family, type);
 
-    for (unsigned i = 0; i < binding->count; i++) {
-        const int fd = binding->sockets[i] = kernel_socket(family, request->type);
+    if (fd < 0)
+        return -errno;
+    kernel_set_options(fd, address->any.sa_family, type, binding->endpoint.wildcard);
+    socket_set(fd, SOL_SOCKET, SO_REUSEPORT, joins);
+    if (bind(fd, &address->any, address_size(&address->any)) == 0) {
+        /* For UDP always, so that groups can be joined on the same port. */
+        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, binding->every_reactor || type == SOCK_DGRAM);
+        getsockname(fd, &address->any, &(socklen_t){sizeof *address});
+        if (type == SOCK_DGRAM || listen(fd, INT_MAX) == 0)
+            return fd;
+    }
+
+    const int error = -errno;
+
+    close(fd);
+    return error;
+}
+
+static int bind_ip(struct kernel_binding *binding, weft_address address)
+{
+    /* The first socket shares only once it is bound, so it cannot join another instance's group. */
+    for (; binding->distinct < binding->count; binding->distinct++) {
+        const int fd = open_member(binding, &address, binding->distinct > 0);
 
         if (fd < 0)
-            return -errno;
-        kernel_set_options(fd, family, request->type, request->endpoint.wildcard);
-        /*
-         * The first socket shares only once it is bound, so it cannot join another instance's
-         * group.
-         */
-        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, i > 0);
-        if (bind(fd, &address.any, address_size(&address.any)) < 0)
-            return -errno;
-        /* For UDP always, so that groups can be joined on the same port. */
-        socket_set(fd, SOL_SOCKET, SO_REUSEPORT,
-                   request->every_reactor || request->type == SOCK_DGRAM);
-        if (request->type == SOCK_STREAM && listen(fd, INT_MAX) < 0)
-            return -errno;
-        getsockname(fd, &address.any, &(socklen_t){sizeof address});
+            return fd;
+        binding->sockets[binding->distinct] = fd;
     }
     address_set_port(&binding->binding.address, weft_address_port(&address));
+    binding->endpoint.ip = binding->binding.address;
     return 0;
 }
 
-static int bind_all(struct kernel_binding *binding, const struct bind_request *request)
+static int bind_all(struct kernel_binding *binding)
 {
-    const struct endpoint *endpoint = &request->endpoint;
+    const struct endpoint *endpoint = &binding->endpoint;
 
-    if (endpoint->ip.any.sa_family == AF_UNIX)
-        return bind_unix(binding, endpoint);
+    if (is_unix(binding))
+        return bind_unix(binding);
     if (endpoint->wildcard) {
         const weft_address any = {
             .v6 = {.sin6_family = AF_INET6, .sin6_port = endpoint->ip.v4.sin_port}};
-        const int error = bind_ip(binding, request, any);
+        const int error = bind_ip(binding, any);
 
         if (error != -EAFNOSUPPORT)
             return error;
     }
-    return bind_ip(binding, request, endpoint->ip);
+    return bind_ip(binding, endpoint->ip);
+}
+
+static void close_sockets(struct kernel_binding *binding)
+{
+    for (unsigned i = 0; i < binding->count; i++)
+        if (binding->sockets[i] >= 0)
+            close(binding->sockets[i]);
+    free(binding->sockets);
+}
+
+/* Closes those that it had. */
+static bool make_room(struct kernel_binding *binding, unsigned count)
+{
+    close_sockets(binding);
+    binding->sockets = malloc(count * sizeof *binding->sockets);
+    binding->count = binding->sockets ? count : 0;
+    for (unsigned i = 0; i < binding->count; i++)
+        binding->sockets[i] = -1;
+    return binding->sockets;
 }
 
 /* The kernel makes a group of a UDP socket only when a second one joins it. */
-static bool forms_group(const struct bind_request *request, unsigned count)
+static bool forms_group(const struct kernel_binding *binding)
 {
-    return request->every_reactor && request->endpoint.ip.any.sa_family != AF_UNIX &&
-           (request->type == SOCK_STREAM || count > 1);
+    return binding->every_reactor && !is_unix(binding) &&
+           (binding->binding.type == SOCK_STREAM || binding->count > 1);
+}
+
+/* The sockets, and then the steering program's map of them if there is one. */
+struct terms {
+    uint32_t socket_count;
+};
+
+static void lend(struct offer *offer, struct loan *loan)
+{
+    const struct kernel_binding *binding = container_of(offer, struct kernel_binding, offer);
+
+    memcpy(loan->terms, &(struct terms){binding->distinct}, sizeof(struct terms));
+    for (unsigned i = 0; i < binding->distinct; i++)
+        loan_add(loan, binding->sockets[i]);
+    if (binding->steering.socket_map >= 0)
+        loan_add(loan, binding->steering.socket_map);
+}
+
+/* A new member would draw traffic at once, so duplicates stand in until the process is ready. */
+static int borrow(struct kernel_binding *binding, const struct bind_request *request,
+                  struct problem *problem)
+{
+    struct loan loan;
+    struct terms terms;
+
+    offer_name_address(&binding->offer, &binding->endpoint, request->type);
+
+    int error = offer_borrow(&binding->offer, &loan, problem);
+
+    if (error)
+        return error == -ENOENT ? -EADDRINUSE : error;
+    memcpy(&terms, loan.terms, sizeof terms);
+    error = make_room(binding, MAX(binding->readers, terms.socket_count)) ? 0 : -ENOMEM;
+    for (binding->distinct = 0; !error && binding->distinct < terms.socket_count;
+         binding->distinct++)
+        binding->sockets[binding->distinct] = loan_take(&loan, binding->distinct);
+    if (loan.count > terms.socket_count)
+        binding->steering.socket_map = loan_take(&loan, terms.socket_count);
+    loan_close(&loan);
+    binding->has_file = is_unix(binding);
+    if (!error)
+        error = duplicate_the_rest(binding);
+    return error ? bind_failed(request, error, problem) : 0;
+}
+
+static int replace_stand_ins(struct kernel_binding *binding)
+{
+    weft_address address = {0};
+
+    getsockname(binding->sockets[0], &address.any, &(socklen_t){sizeof address});
+    socket_set(binding->sockets[0], SOL_SOCKET, SO_REUSEPORT, 1);
+    for (; binding->distinct < binding->count; binding->distinct++) {
+        const int fd = open_member(binding, &address, true);
+
+        if (fd < 0)
+            return fd;
+        dup3(fd, binding->sockets[binding->distinct], O_CLOEXEC);
+        close(fd);
+    }
+    return 0;
+}
+
+/* It is too late to fail, and every socket is read, so whatever steered before can go on. */
+static void change(struct offer *offer, enum offer_state next)
+{
+    struct kernel_binding *binding = container_of(offer, struct kernel_binding, offer);
+    struct problem problem;
+
+    if (offer->state != OFFER_BORROWED || !forms_group(binding))
+        return;
+
+    int error = replace_stand_ins(binding);
+
+    if (error)
+        problem_set(&problem, error, "raise the open-file or memory limit",
+                    "cannot add sockets to %s: %s", offer->name, strerror(-error));
+    else
+        error = steering_attach(&binding->steering, binding->sockets, &problem);
+    if (error)
+        weft_log(WEFT_WARNING, problem.cause, "effect", "the old process's steering stays", "fix",
+                 problem.fix);
+}
+
+static int reserve(struct kernel_binding *binding, struct stream_driver *driver,
+                   const struct bind_request *request, struct problem *problem)
+{
+    int error = make_room(binding, binding->readers) ? bind_all(binding) : -ENOMEM;
+
+    if (error)
+        bind_failed(request, error, problem);
+    if (error == -EADDRINUSE)
+        error = borrow(binding, request, problem);
+    if (error || !forms_group(binding))
+        return error;
+    error = steering_prepare(&binding->steering, &kernel_driver_of(driver)->config->steering,
+                             driver->net->reactor->group, request->type == SOCK_DGRAM, problem);
+    if (error || binding->offer.state == OFFER_BORROWED)
+        return error;
+    return steering_attach(&binding->steering, binding->sockets, problem);
 }
 
 int kernel_bind(struct stream_driver *driver, const struct bind_request *request,
                 struct binding **out, struct problem *problem)
 {
-    const struct reactor_group *group = driver->net->reactor->group;
-    struct steering_config *steering = &kernel_driver_of(driver)->config->steering;
-    const unsigned count = request->every_reactor ? group->count : 1;
-    struct kernel_binding *binding = calloc(1, sizeof *binding + count * sizeof *binding->sockets);
+    struct kernel_binding *binding = malloc(sizeof *binding);
 
     if (!binding)
         return problem_no_memory(problem);
-    binding->binding = (struct binding){request->endpoint.ip, request->type};
-    binding->count = count;
-    for (unsigned i = 0; i < count; i++)
-        binding->sockets[i] = -1;
+    *binding = (struct kernel_binding){
+        .binding = {request->endpoint.ip, request->type},
+        .offer = {.lend = lend, .change = change},
+        .steering = STEERING_NONE,
+        .endpoint = request->endpoint,
+        .every_reactor = request->every_reactor,
+        .readers = request->every_reactor ? driver->net->reactor->group->count : 1,
+    };
 
-    int error = bind_all(binding, request);
+    const int error = reserve(binding, driver, request, problem);
 
-    if (error)
-        bind_failed(request, error, problem);
-    else if (forms_group(request, count))
-        error = steering_attach(&binding->steering, steering, group, binding->sockets,
-                                request->type == SOCK_DGRAM, problem);
-    if (error)
+    if (error) {
         kernel_unbind(driver, &binding->binding);
-    else
-        *out = &binding->binding;
-    return error;
+        return error;
+    }
+    offer_name_address(&binding->offer, &binding->endpoint, request->type);
+    offer_publish(&binding->offer);
+    *out = &binding->binding;
+    return 0;
 }
 
 void kernel_unbind(struct stream_driver *driver, struct binding *base)
 {
     struct kernel_binding *binding = kernel_binding_of(base);
 
-    for (unsigned i = 0; i < binding->count; i++)
-        if (binding->sockets[i] >= 0)
-            close(binding->sockets[i]);
-    /* A successor may have taken the path while this process drained. */
-    if (binding->file.local.sun_family == AF_UNIX)
-        remove_stale_socket(&binding->file);
+    offer_withdraw(&binding->offer);
+    close_sockets(binding);
+    /* A successor may have the socket, or have taken the path while this process drained. */
+    if (binding->has_file)
+        remove_stale_socket(&binding->endpoint);
     steering_release(&binding->steering);
     free(binding);
-}
-
-void kernel_port_init(struct kernel_port *port, struct stream_driver *driver,
-                      struct binding *binding, void (*close)(struct kernel_port *port))
-{
-    struct kernel_binding *own = kernel_binding_of(binding);
-    int *socket = &own->sockets[own->count > 1 ? driver->net->reactor->id : 0];
-
-    *port = (struct kernel_port){.port.driver = driver, .fd = *socket, .close = close};
-    *socket = -1;
-}
-
-void kernel_close_port(struct port *port)
-{
-    struct kernel_port *own = container_of(port, struct kernel_port, port);
-
-    own->close(own);
 }

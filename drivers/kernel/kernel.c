@@ -7,6 +7,7 @@ int kernel_driver_init(struct kernel_driver *driver, struct net *net, struct ker
     driver->stream.net = net;
     driver->config = config;
     slab_init(&driver->stream.conns, conn_size);
+    list_init(&driver->ports);
     list_init(&driver->udp_unflushed);
 
     /* Half stay with the driver whatever handlers do, so receiving always makes progress. */

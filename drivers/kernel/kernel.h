@@ -7,6 +7,7 @@
 #include "base/pages.h"
 #include "kernel/steering.h"
 #include "net/stream.h"
+#include "takeover/offer.h"
 
 /* One for the process. */
 struct kernel_config {
@@ -21,12 +22,14 @@ struct kernel_config {
 struct kernel_driver {
     struct stream_driver stream;
     struct kernel_config *config;
+    const struct accept_ops *accepting;
 
     struct buffer_pool pool;
     struct buffer *buffers;
     struct pages memory;
 
     struct watch doorbell;
+    struct list ports;
     struct list udp_unflushed;
     weft_time next_accept_log;
 };
@@ -36,25 +39,49 @@ struct kernel_conn {
     int fd;
 };
 
+/*
+ * Closing a socket would reset what is queued on it, so all of a predecessor's are kept, even if
+ * there are fewer reactors now. Socket i belongs to reader i % readers, whose port closes it.
+ */
 struct kernel_binding {
     struct binding binding;
+    struct offer offer;
     struct steering steering;
-    struct endpoint file; /* to remove afterwards, if it is a Unix socket */
+    struct endpoint endpoint; /* with the port that was chosen */
+    bool has_file;            /* to remove afterwards */
+    bool every_reactor;
+    unsigned readers;  /* that many, or just one */
+    unsigned distinct; /* the sockets after these are duplicates of the first */
     unsigned count;
-    int sockets[]; /* by reactor, or just one. A port takes its own, and leaves -1 */
+    int *sockets; /* -1 once closed */
 };
 
 struct kernel_port {
     struct port port;
-    int fd;
-    void (*close)(struct kernel_port *port); /* closes `fd` and frees the port */
+    struct kernel_binding *binding;
+    struct list link; /* in the driver's `ports` */
+    /* Receives or not, as the binding's offer says. Returns whether it has no input left over. */
+    bool (*follow_offer)(struct kernel_port *port);
+    void (*close)(struct kernel_port *port); /* frees the port, and leaves its sockets open */
 };
 
-struct kernel_listener {
-    struct kernel_port base;
-    weft_listener *listener;
-    volatile struct steering_load *load;
+/* One of a listener's sockets. */
+struct acceptor {
+    struct kernel_driver *driver;
+    struct kernel_listener *port;
+    struct watch watch;
+    enum accept_mode { ACCEPT_NOTHING, ACCEPT_WHEN_READABLE, ACCEPT_BY_RING } mode;
     struct timer retry; /* after an error such as running out of descriptors */
+    void *slot;         /* the ring's */
+};
+
+struct accept_ops {
+    /* Finishes a connection, and reports it. */
+    void (*admit)(struct kernel_conn *conn, weft_listener *listener);
+    /* Only with a ring. What was accepted before `pause` is still reported, until `release`. */
+    int (*start)(struct acceptor *acceptor);
+    void (*pause)(struct acceptor *acceptor);
+    void (*release)(struct acceptor *acceptor);
 };
 
 static inline struct kernel_driver *kernel_driver_of(struct stream_driver *driver)
@@ -118,22 +145,31 @@ void kernel_set_options(int fd, int family, int type, bool both_families);
 int kernel_bind(struct stream_driver *driver, const struct bind_request *request,
                 struct binding **out, struct problem *problem);
 void kernel_unbind(struct stream_driver *driver, struct binding *binding);
+
+/* port.c */
+
+/* How many of the binding's sockets the driver's reactor has. */
+unsigned kernel_share_size(const struct kernel_binding *binding,
+                           const struct stream_driver *driver);
+int kernel_port_socket(const struct kernel_port *port, unsigned index);
 void kernel_port_init(struct kernel_port *port, struct stream_driver *driver,
-                      struct binding *binding, void (*close)(struct kernel_port *port));
+                      struct binding *binding, bool (*follow_offer)(struct kernel_port *port),
+                      void (*close)(struct kernel_port *port));
 void kernel_close_port(struct port *port);
+
+/* Calls each port's follow_offer, and returns whether all said yes. */
+bool kernel_follow_offers(struct stream_driver *driver);
 
 /* accept.c */
 
-void kernel_listener_init(struct kernel_listener *port, struct stream_driver *driver,
-                          struct binding *binding, weft_listener *listener,
-                          void (*close)(struct kernel_port *port),
-                          void (*retry)(struct timer *timer));
+int kernel_listen(struct stream_driver *stream, struct binding *binding, weft_listener *listener,
+                  struct port **out);
 
-/* Wraps an accepted socket, for the driver to finish and report. Closes it if that fails. */
-struct kernel_conn *kernel_accepted(struct kernel_listener *port, int fd);
+/* Takes over the socket. */
+void kernel_accepted(struct acceptor *acceptor, int fd);
 
-/* Counts the error, and sets port->retry. */
-void kernel_accept_failed(struct kernel_listener *port, int error);
+/* Counts the error, and sets acceptor->retry. */
+void kernel_accept_failed(struct acceptor *acceptor, int error);
 
 /* multicast.c */
 
@@ -157,7 +193,7 @@ void kernel_udp_flush(struct kernel_driver *driver);
     .keep_alive = kernel_keep_alive, .user_timeout = kernel_user_timeout,                          \
     .undelivered = kernel_undelivered, .address = kernel_address, .udp_open = kernel_udp_open,     \
     .udp_receive = kernel_udp_receive, .udp_send = kernel_udp_send, .udp_drops = kernel_udp_drops, \
-    .send_file = kernel_send_file
+    .send_file = kernel_send_file, .listen = kernel_listen
 
 /* The drivers. Each adds itself to `net`, which destroys it. */
 int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);

@@ -17,22 +17,31 @@ struct steering_config {
     atomic_flag fallback_logged;
 };
 
-/* The program stays attached for as long as its sockets live. This is only the view of its map. */
+/* A program stays attached for as long as its sockets live, or until another replaces it. */
 struct steering {
+    struct steering_config *config;
+    const struct reactor_group *group;
+    bool datagrams;
+    int program; /* loaded and not yet attached, or -1 */
+    /* Or -1. A socket can be in only one, so it passes from process to process with them. */
+    int socket_map;
     volatile struct steering_load *loads; /* by reactor; NULL without eBPF */
-    size_t size;
 };
 
-/* `sockets` are bound, one for each reactor and in that order. Fails only if eBPF is required. */
-int steering_attach(struct steering *steering, struct steering_config *config,
-                    const struct reactor_group *group, const int *sockets, bool datagrams,
-                    struct problem *problem);
+#define STEERING_NONE ((struct steering){.program = -1, .socket_map = -1})
+
+/* Both steps fail only if eBPF is required. The first changes nothing that traffic can see. */
+int steering_prepare(struct steering *steering, struct steering_config *config,
+                     const struct reactor_group *group, bool datagrams, struct problem *problem);
+
+/* `sockets` are bound, and begin with one for each reactor, in that order. */
+int steering_attach(struct steering *steering, const int *sockets, struct problem *problem);
 void steering_release(struct steering *steering);
 
 const char *steering_mode_name(enum steering_mode mode);
 
 /* The two kinds of program. Each returns 0 or a negative errno. */
-int steering_attach_ebpf(struct steering *steering, enum steering_policy policy,
-                         const struct reactor_group *group, const int *sockets);
+int steering_load_ebpf(struct steering *steering, enum steering_policy policy);
+int steering_attach_ebpf(const struct steering *steering, const int *sockets);
 int steering_attach_cbpf(enum steering_policy policy, const struct reactor_group *group,
                          int socket);

@@ -10,6 +10,8 @@
 
 #include "kernel/steering.h"
 
+#define NO_POSITION UINT32_MAX
+
 struct program {
     unsigned short count;
     struct sock_filter steps[2 * STEERING_MAX_CPUS + 2];
@@ -44,7 +46,7 @@ static void by_cpu(struct program *program, const struct reactor_group *group)
         emit_jump(program, BPF_JMP | BPF_JEQ | BPF_K, (__u32)group->reactors[id]->cpu, 0, 1);
         emit(program, BPF_RET | BPF_K, id);
     }
-    emit(program, BPF_RET | BPF_K, group->count);
+    emit(program, BPF_RET | BPF_K, NO_POSITION);
 }
 
 /* The same function as the eBPF program's, so a peer keeps its reactor in either mode. */
@@ -73,7 +75,7 @@ static void by_hash(struct program *program, unsigned count)
 {
     emit_load(program, SKF_AD_OFF + SKF_AD_RXHASH);
     emit_jump(program, BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1);
-    emit(program, BPF_RET | BPF_K, count);
+    emit(program, BPF_RET | BPF_K, NO_POSITION);
     emit_return_modulo(program, count);
 }
 

@@ -25,11 +25,12 @@ struct envelope {
                                          CMSG_SPACE(sizeof(struct in6_pktinfo))];
 };
 
-/* A socket that a port receives from: its own, or one for a group that it has joined. */
+/* A socket that a port receives from: one of its own, or one for a group that it has joined. */
 struct inlet {
     struct udp_port *port;
     struct watch watch;
     weft_address address;
+    uint32_t drops_before;     /* a predecessor's */
     struct list link;          /* in the port's `inlets` */
     struct list readable_link; /* in its `readable` */
 };
@@ -37,7 +38,10 @@ struct inlet {
 struct udp_port {
     struct kernel_port base;
     weft_udp *udp;
-    struct inlet own;
+    unsigned own_count;
+    bool receiving; /* from its own sockets */
+    unsigned group_interface;
+    int group_hop_limit; /* -1 until it has been aimed */
     struct list inlets;
     struct list readable; /* they take turns, so that no feed starves another */
     uint64_t past_drops;  /* of inlets that have closed */
@@ -60,6 +64,7 @@ struct udp_port {
     /* Only the pages that datagrams touch take memory. */
     uint8_t send_space[SEND_SPACE];
     uint8_t slots[BATCH][SLOT_SIZE];
+    struct inlet own[]; /* it sends from the first */
 };
 
 static struct udp_port *udp_port_of(struct port *port)
@@ -162,7 +167,7 @@ static bool flush(struct udp_port *port)
 
     list_remove(&port->link);
     while (port->next_queued < port->queued_count) {
-        const int sent = raw_sendmmsg(port->base.fd, port->queued + port->next_queued,
+        const int sent = raw_sendmmsg(port->own->watch.fd, port->queued + port->next_queued,
                                       port->queued_count - port->next_queued, MSG_DONTWAIT);
 
         if (sent < 0 && errno == EAGAIN) {
@@ -220,7 +225,7 @@ int kernel_udp_send(struct port *base, const weft_address *from, const weft_addr
     const int family = to->any.sa_family;
 
     /* An IPv6 socket takes an IPv4 destination as it is. */
-    if (family != AF_INET && family != port->own.address.any.sa_family)
+    if (family != AF_INET && family != port->own->address.any.sa_family)
         return -EAFNOSUPPORT;
     if (size > (family == AF_INET ? MAX_V4_PAYLOAD : MAX_V6_PAYLOAD))
         return -EMSGSIZE;
@@ -246,7 +251,7 @@ static uint32_t drops_of(const struct inlet *inlet)
     uint32_t memory[SK_MEMINFO_VARS] = {0};
 
     getsockopt(inlet->watch.fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof memory});
-    return memory[SK_MEMINFO_DROPS];
+    return memory[SK_MEMINFO_DROPS] - MIN(inlet->drops_before, memory[SK_MEMINFO_DROPS]);
 }
 
 uint64_t kernel_udp_drops(struct port *base)
@@ -268,27 +273,36 @@ static void on_readable(struct watch *watch, uint32_t events)
     udp_ready(inlet->port->udp);
 }
 
-/* Takes over the socket. Whatever the result, close_inlet follows. */
-static int open_inlet(struct inlet *inlet, struct udp_port *port, int fd)
+static void open_inlet(struct inlet *inlet, struct udp_port *port, int fd)
 {
-    struct stream_driver *driver = port->base.port.driver;
-
     *inlet = (struct inlet){.port = port, .watch = {.fd = fd, .ready = on_readable}};
     getsockname(fd, &inlet->address.any, &(socklen_t){sizeof inlet->address});
+    inlet->drops_before = drops_of(inlet);
     list_init(&inlet->readable_link);
     list_append(&port->inlets, &inlet->link);
-    return driver->ops->watch(driver, &inlet->watch);
 }
 
-static void close_inlet(struct inlet *inlet)
+static int watch_inlet(struct inlet *inlet)
 {
     struct stream_driver *driver = inlet->port->base.port.driver;
 
-    inlet->port->past_drops += drops_of(inlet);
-    list_remove(&inlet->link);
+    return driver->ops->watch(driver, &inlet->watch);
+}
+
+static void unwatch_inlet(struct inlet *inlet)
+{
+    struct stream_driver *driver = inlet->port->base.port.driver;
+
     list_remove(&inlet->readable_link);
     driver->ops->unwatch(driver, &inlet->watch);
-    close(inlet->watch.fd);
+}
+
+/* Leaves its socket open. */
+static void close_inlet(struct inlet *inlet)
+{
+    inlet->port->past_drops += drops_of(inlet);
+    list_remove(&inlet->link);
+    unwatch_inlet(inlet);
 }
 
 static int join(struct port *base, struct membership *membership, struct problem *problem)
@@ -302,8 +316,9 @@ static int join(struct port *base, struct membership *membership, struct problem
         return fd;
     }
     membership->inlet = inlet;
+    open_inlet(inlet, port, fd);
 
-    const int error = open_inlet(inlet, port, fd);
+    const int error = watch_inlet(inlet);
 
     if (inlet->address.any.sa_family == AF_INET6)
         inlet->address.v6.sin6_scope_id = 0; /* as on the bypass drivers */
@@ -312,8 +327,11 @@ static int join(struct port *base, struct membership *membership, struct problem
 
 static void leave(struct port *base, struct membership *membership)
 {
-    close_inlet(membership->inlet);
-    free(membership->inlet);
+    struct inlet *inlet = membership->inlet;
+
+    close_inlet(inlet);
+    close(inlet->watch.fd);
+    free(inlet);
 }
 
 static int aim(struct port *base, unsigned interface, uint8_t hop_limit)
@@ -322,7 +340,38 @@ static int aim(struct port *base, unsigned interface, uint8_t hop_limit)
 
     flush(port);
     udp_ready(port->udp);
-    return kernel_aim_socket(port->base.fd, port->own.address.any.sa_family, interface, hop_limit);
+    port->group_interface = interface;
+    port->group_hop_limit = hop_limit;
+    return kernel_aim_socket(port->own->watch.fd, port->own->address.any.sa_family, interface,
+                             hop_limit);
+}
+
+static int set_receiving(struct udp_port *port, bool receiving)
+{
+    int error = 0;
+
+    for (unsigned i = 0; i < port->own_count && port->receiving != receiving && !error; i++) {
+        if (receiving)
+            error = watch_inlet(&port->own[i]);
+        else
+            unwatch_inlet(&port->own[i]);
+    }
+    /* It may have been aimed while another socket stood in for its own. */
+    if (receiving && !port->receiving && !error && port->group_hop_limit >= 0)
+        error = aim(&port->base.port, port->group_interface, (uint8_t)port->group_hop_limit);
+    port->receiving = receiving;
+    return error;
+}
+
+static bool follow_offer(struct kernel_port *base)
+{
+    struct udp_port *port = container_of(base, struct udp_port, base);
+    const int error = set_receiving(port, offer_is_served_here(&base->binding->offer));
+
+    if (error)
+        weft_log(WEFT_ERROR, WEFT_TEXT("cannot receive on %s: %s", base->binding->offer.name,
+                                       strerror(-error)));
+    return port->next_received == port->received_count;
 }
 
 static void close_port(struct kernel_port *base)
@@ -332,7 +381,8 @@ static void close_port(struct kernel_port *base)
 
     flush(port);
     timer_cancel(&port->retry);
-    close_inlet(&port->own);
+    for (unsigned i = 0; i < port->own_count; i++)
+        close_inlet(&port->own[i]);
     counters->udp_send_errors += port->queued_count - port->next_queued;
     counters->udp_overflows += port->past_drops;
     free(port);
@@ -342,18 +392,23 @@ int kernel_udp_open(struct stream_driver *stream, struct binding *binding, weft_
                     struct port **out)
 {
     static const struct group_ops groups = {.join = join, .leave = leave, .aim = aim};
-    struct udp_port *port = malloc(sizeof *port);
+    const unsigned count = kernel_share_size(kernel_binding_of(binding), stream);
+    struct udp_port *port = malloc(sizeof *port + count * sizeof *port->own);
 
     if (!port)
         return -ENOMEM;
     memset(port, 0, offsetof(struct udp_port, send_space));
-    kernel_port_init(&port->base, stream, binding, close_port);
+    kernel_port_init(&port->base, stream, binding, follow_offer, close_port);
     port->base.port.groups = &groups;
     port->udp = udp;
+    port->own_count = count;
+    port->group_hop_limit = -1;
     list_init(&port->inlets);
     list_init(&port->readable);
     list_init(&port->link);
     timer_init(&port->retry, retry_flush);
+    for (unsigned i = 0; i < count; i++)
+        open_inlet(&port->own[i], port, kernel_port_socket(&port->base, i));
     *out = &port->base.port;
-    return open_inlet(&port->own, port, port->base.fd);
+    return set_receiving(port, offer_is_served_here(&port->base.binding->offer));
 }

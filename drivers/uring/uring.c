@@ -199,7 +199,6 @@ static const struct stream_ops ops = {
     KERNEL_SHARED_OPS,
     .watch = uring_watch,
     .unwatch = uring_unwatch,
-    .listen = uring_listen,
     .connect = uring_connect,
     .send = uring_send,
     .resume = uring_resume,
@@ -267,6 +266,7 @@ int uring_driver_open(struct net *net, struct kernel_config *config, struct prob
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
         .stream = {.poller = {poll_ring, flush, doze, wait_for_events}, .ops = &ops},
+        .accepting = &uring_accepting,
         .pool.release = release_buffer,
     };
     list_init(&driver->queued);

@@ -86,7 +86,7 @@ void uring_withdraw_file_call(struct stream_driver *stream, struct file_call *ca
 
 /* uring_port.c */
 
-int uring_listen(struct stream_driver *stream, struct binding *binding, weft_listener *listener,
-                 struct port **out);
+extern const struct accept_ops uring_accepting;
+
 int uring_watch(struct stream_driver *stream, struct watch *watch);
 void uring_unwatch(struct stream_driver *stream, struct watch *watch);

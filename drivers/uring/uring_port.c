@@ -6,10 +6,9 @@
 
 #include "uring/uring.h"
 
-struct uring_listener {
-    struct kernel_listener kernel;
+struct uring_accept {
+    struct acceptor *acceptor; /* NULL once its listener has closed */
     struct operation accept;
-    bool closed;
 };
 
 struct uring_watch {
@@ -27,66 +26,73 @@ static void cancel_now(struct uring_driver *driver, struct operation *operation,
         free(record);
 }
 
-static void prepare_accept(struct operation *operation, struct io_uring_sqe *sqe)
+static struct uring_driver *driver_for(const struct acceptor *acceptor)
 {
-    const struct uring_listener *port = container_of(operation, struct uring_listener, accept);
-
-    io_uring_prep_multishot_accept(sqe, port->kernel.base.fd, NULL, NULL,
-                                   SOCK_NONBLOCK | SOCK_CLOEXEC);
+    return uring_driver_of(&acceptor->driver->stream);
 }
 
-static void start_accepting(struct timer *retry)
+static void prepare_accept(struct operation *operation, struct io_uring_sqe *sqe)
 {
-    struct uring_listener *port = container_of(retry, struct uring_listener, kernel.retry);
+    const struct uring_accept *slot = container_of(operation, struct uring_accept, accept);
 
-    operation_start(uring_driver_of(port->kernel.base.port.driver), &port->accept);
+    io_uring_prep_multishot_accept(sqe, slot->acceptor->watch.fd, NULL, NULL,
+                                   SOCK_NONBLOCK | SOCK_CLOEXEC);
 }
 
 static void complete_accept(struct operation *operation, int result, uint32_t flags)
 {
-    struct uring_listener *port = container_of(operation, struct uring_listener, accept);
+    struct uring_accept *slot = container_of(operation, struct uring_accept, accept);
+    struct acceptor *acceptor = slot->acceptor;
 
-    if (port->closed) {
+    if (!acceptor) {
         if (result >= 0)
             socket_reset(result);
         if (!operation->in_flight)
-            free(port);
-    } else if (result < 0) {
-        kernel_accept_failed(&port->kernel, result);
+            free(slot);
+    } else if (result < 0 && result != -ECANCELED) {
+        kernel_accept_failed(acceptor, result);
     } else {
-        struct kernel_conn *conn = kernel_accepted(&port->kernel, result);
-
-        if (conn)
-            uring_conn_accepted(conn, port->kernel.listener);
-        start_accepting(&port->kernel.retry);
+        if (result >= 0)
+            kernel_accepted(acceptor, result);
+        if (acceptor->mode == ACCEPT_BY_RING)
+            operation_start(driver_for(acceptor), operation);
     }
 }
 
-static void close_listener(struct kernel_port *base)
-{
-    struct uring_listener *port = container_of(base, struct uring_listener, kernel.base);
-    const int fd = base->fd;
-
-    port->closed = true;
-    timer_cancel(&port->kernel.retry);
-    cancel_now(uring_driver_of(base->port.driver), &port->accept, port);
-    close(fd);
-}
-
-int uring_listen(struct stream_driver *stream, struct binding *binding, weft_listener *listener,
-                 struct port **out)
+static int start_accepting(struct acceptor *acceptor)
 {
     static const struct operation_kind accepting = {prepare_accept, complete_accept};
-    struct uring_listener *port = calloc(1, sizeof *port);
+    struct uring_accept *slot = acceptor->slot;
 
-    if (!port)
-        return -ENOMEM;
-    kernel_listener_init(&port->kernel, stream, binding, listener, close_listener, start_accepting);
-    operation_init(&port->accept, &accepting);
-    start_accepting(&port->kernel.retry);
-    *out = &port->kernel.base.port;
+    if (!slot) {
+        slot = acceptor->slot = malloc(sizeof *slot);
+        if (!slot)
+            return -ENOMEM;
+        slot->acceptor = acceptor;
+        operation_init(&slot->accept, &accepting);
+    }
+    operation_start(driver_for(acceptor), &slot->accept);
     return 0;
 }
+
+static void pause_accepting(struct acceptor *acceptor)
+{
+    struct uring_accept *slot = acceptor->slot;
+
+    if (operation_cancel(driver_for(acceptor), &slot->accept))
+        uring_settle(driver_for(acceptor));
+}
+
+static void release_acceptor(struct acceptor *acceptor)
+{
+    struct uring_accept *slot = acceptor->slot;
+
+    slot->acceptor = NULL;
+    cancel_now(driver_for(acceptor), &slot->accept, slot);
+}
+
+const struct accept_ops uring_accepting = {uring_conn_accepted, start_accepting, pause_accepting,
+                                           release_acceptor};
 
 static void prepare_poll(struct operation *operation, struct io_uring_sqe *sqe)
 {

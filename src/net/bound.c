@@ -33,7 +33,8 @@ static const char *fix_for(int error)
 {
     switch (error) {
     case -EADDRINUSE:
-        return "stop the process that has it (ss -lntupx shows which), or choose another";
+        return "stop the process that has it (ss -lntupx shows which), choose another, or pass "
+               "--takeover if it is Weft";
     case -EACCES:
         return "use a port above 1023 or a path that you may write, or run with "
                "CAP_NET_BIND_SERVICE";

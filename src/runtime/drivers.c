@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "config.h"
 #include "dpdk/module.h"
+#include "runtime/runtime.h"
 #include "xdp/xdp.h"
 
 static int choose_kernel_driver(struct drivers *drivers, enum driver wanted,
@@ -114,14 +115,42 @@ static int open_xdp(struct drivers *drivers, const struct settings *settings,
 #endif
 }
 
+static bool follow_takeover(struct reactor *reactor)
+{
+    return kernel_follow_offers(reactor->net->drivers[KERNEL]);
+}
+
+static int begin_takeover(const struct settings *settings, bool bypass, struct problem *problem)
+{
+    struct takeover_config config = {
+        .wanted = settings->takeover,
+        .drain = settings->drain,
+        .follow = follow_takeover,
+        .shut_down = runtime_hand_over,
+    };
+
+    if (bypass)
+        weft_format(config.arrangement, sizeof config.arrangement, "%s %s",
+                    driver_names[settings->driver], settings->device);
+    takeover_begin(&config);
+    if (settings->takeover && bypass)
+        return problem_set(problem, -ENOTSUP,
+                           "drain the old process behind a balancer, and start without --takeover",
+                           "--takeover cannot work with --driver %s, whose device has one owner",
+                           driver_names[settings->driver]);
+    return 0;
+}
+
 int drivers_prepare(struct drivers *drivers, const struct settings *settings,
                     const struct placement *placement, struct problem *problem)
 {
     const bool bypass = settings->driver == DRIVER_XDP || settings->driver == DRIVER_DPDK;
-    const int error = bypass ? (settings->driver == DRIVER_XDP ? open_xdp : open_dpdk)(
-                                   drivers, settings, placement, problem)
-                             : 0;
+    int error = begin_takeover(settings, bypass, problem);
 
+    drivers->prepared = true;
+    if (bypass && !error)
+        error = (settings->driver == DRIVER_XDP ? open_xdp : open_dpdk)(drivers, settings,
+                                                                        placement, problem);
     drivers->bypass.congestion = settings->congestion;
     drivers->bypass.buffer_budget = settings->buffer_budget;
     arc4random_buf(&drivers->bypass.secret, sizeof drivers->bypass.secret);
@@ -189,4 +218,6 @@ void drivers_release(struct drivers *drivers)
 {
     if (drivers->bypass.device)
         bypass_release(&drivers->bypass);
+    if (drivers->prepared)
+        takeover_end();
 }

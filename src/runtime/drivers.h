@@ -5,8 +5,10 @@
 #include "kernel/kernel.h"
 #include "runtime/cpus.h"
 #include "runtime/settings.h"
+#include "takeover/takeover.h"
 
 struct drivers {
+    bool prepared;
     enum driver chosen; /* the one that the user asked for, or that auto became */
     bool kernel_is_uring;
     struct kernel_config kernel;

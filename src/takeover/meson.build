@@ -1,1 +1,1 @@
-library_sources += files()
+library_sources += files('loan.c', 'offer.c', 'predecessor.c', 'successor.c')

@@ -1,0 +1,273 @@
+/* The takeover thread. It lends to a successor, retires the process for it, and tells the reactors.
+ */
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/rendezvous.h"
+#include "base/thread.h"
+#include "net/listener.h"
+#include "takeover/predecessor.h"
+
+/*
+ * Shutdown closes idle connections, and so would fail a request that is on its way to one. For this
+ * long before it, the process accepts nothing and asks each client that it answers to leave.
+ */
+#define LAST_CALL WEFT_SECOND
+
+enum { LAST_CALL_POLL_MS = 5 };
+
+/* One for each reactor. */
+struct errand {
+    struct message message;
+    _Atomic bool posted;
+    _Atomic unsigned runs;       /* since the process began to retire */
+    _Atomic unsigned quiet_runs; /* the last of those, in a row */
+};
+
+static struct {
+    struct takeover_config config;
+    const struct reactor_group *group;
+    struct errand *errands;
+    pthread_t thread;
+    bool running;
+    int bell;
+    char socket_name[48];
+    _Atomic int listener;
+    _Atomic bool complete;
+    _Atomic bool retiring;
+    _Atomic bool stopping;
+
+    /* The thread's, while it runs. */
+    int successor;
+    pid_t successor_id;
+    weft_time last_call_ends; /* 0 outside it */
+    bool announced;
+} takeover;
+
+static void ring_bell(void)
+{
+    if (takeover.bell >= 0)
+        eventfd_write(takeover.bell, 1);
+}
+
+static bool serves_nobody(const struct net *net)
+{
+    list_for_each (node, &net->listeners)
+        if (container_of(node, weft_listener, link)->conn_count > 0)
+            return false;
+    return true;
+}
+
+static void run_errand(struct message *message, struct reactor *reactor)
+{
+    struct errand *errand = container_of(message, struct errand, message);
+
+    /* Cleared before the state is read, so that a later change posts it again. */
+    errand->posted = false;
+
+    const bool retiring = takeover.retiring;
+    const bool quiet = takeover.config.follow(reactor) && serves_nobody(reactor->net);
+
+    if (retiring) {
+        reactor->stopping = true;
+        errand->runs++;
+        errand->quiet_runs = quiet ? errand->quiet_runs + 1 : 0;
+    }
+}
+
+static void tell_reactors(void)
+{
+    for (unsigned id = 0; id < takeover.group->count; id++)
+        if (!atomic_exchange(&takeover.errands[id].posted, true))
+            mailbox_post(&takeover.group->reactors[id]->mailbox, &takeover.errands[id].message);
+}
+
+static void go_on_with_last_call(void)
+{
+    const bool over = weft_now() >= takeover.last_call_ends;
+    bool told = true;
+    bool quiet = true;
+
+    for (unsigned id = 0; id < takeover.group->count; id++) {
+        told &= takeover.errands[id].runs > 0;
+        /* The first run stops accepting, and what a ring had accepted by then comes after it. */
+        quiet &= takeover.errands[id].quiet_runs > 1;
+    }
+    if ((told || over) && !takeover.announced)
+        weft_log(WEFT_INFO, "handed over", "pid", WEFT_TEXT("%d", takeover.successor_id));
+    takeover.announced |= told;
+    if (quiet || over) {
+        takeover.last_call_ends = 0;
+        takeover.config.shut_down();
+    }
+}
+
+static int reason_to_refuse(int channel, const struct takeover_request *request)
+{
+    if (request->version != TAKEOVER_VERSION)
+        return -EPROTO;
+    if (strcmp(request->arrangement, takeover.config.arrangement) != 0)
+        return -EXDEV;
+    /* Or the predecessor might never be told to retire. */
+    if (!takeover.complete && predecessor_lives())
+        return -EAGAIN;
+    return takeover.successor >= 0 && takeover.successor != channel ? -EBUSY : 0;
+}
+
+/* Returns whether it has lent, even if the loan never arrived. */
+static bool answer(int channel, const struct takeover_request *request)
+{
+    struct loan loan = {.error = -ENOENT};
+
+    if (request->network == network_cookie(takeover.listener) && !takeover.retiring)
+        offers_lend(request->name, reason_to_refuse(channel, request), &loan);
+
+    const bool lent = !loan.error;
+
+    /* Half a loan would leave the two out of step, so the connection ends. */
+    if (loan_send(channel, &loan) < 0)
+        shutdown(channel, SHUT_RDWR);
+    loan_close(&loan);
+    return lent;
+}
+
+static void hear_newcomer(void)
+{
+    struct takeover_request request;
+    pid_t id;
+    const int channel = rendezvous_accept(takeover.listener, &id);
+
+    if (channel < 0) {
+        usleep(LAST_CALL_POLL_MS * 1000); /* out of descriptors, it would spin */
+    } else if (channel_prepare(channel) == 0 && request_receive(channel, &request) == 0 &&
+               answer(channel, &request)) {
+        takeover.successor = channel;
+        takeover.successor_id = id;
+    } else {
+        close(channel);
+    }
+}
+
+static void hear_successor(void)
+{
+    struct takeover_request request;
+
+    if (request_receive(takeover.successor, &request) < 0) {
+        weft_log(WEFT_WARNING, "the new process ended before it was ready, so this one carries on",
+                 "pid", WEFT_TEXT("%d", takeover.successor_id));
+        offers_change(OFFER_LENT, OFFER_OWN);
+        close(takeover.successor);
+        takeover.successor = -1;
+    } else if (request.kind == REQUEST_LOAN) {
+        answer(takeover.successor, &request);
+    } else {
+        offers_change(OFFER_LENT, OFFER_GIVEN);
+        takeover.retiring = true;
+        takeover.last_call_ends = weft_after(MIN(LAST_CALL, takeover.config.drain));
+    }
+}
+
+static void *run(void *argument)
+{
+    enum { BELL, PREDECESSOR, SUCCESSOR, LISTENER };
+
+    while (!takeover.stopping) {
+        struct pollfd waits[] = {
+            [BELL] = {takeover.bell, POLLIN},
+            [PREDECESSOR] = {predecessor_channel(), POLLRDHUP},
+            [SUCCESSOR] = {takeover.retiring ? -1 : takeover.successor, POLLIN},
+            [LISTENER] = {takeover.listener, POLLIN},
+        };
+        const bool had_successor = takeover.successor >= 0;
+
+        poll(waits, COUNT_OF(waits), takeover.last_call_ends ? LAST_CALL_POLL_MS : -1);
+        eventfd_read(takeover.bell, &(eventfd_t){0});
+        if (waits[PREDECESSOR].revents) {
+            predecessor_forget();
+            offers_outlive();
+        }
+        if (waits[SUCCESSOR].revents)
+            hear_successor();
+        else if (waits[LISTENER].revents)
+            hear_newcomer();
+        if (takeover.last_call_ends)
+            go_on_with_last_call();
+        if (takeover.config.wanted || had_successor || takeover.successor >= 0)
+            tell_reactors();
+    }
+    return NULL;
+}
+
+void takeover_begin(const struct takeover_config *config)
+{
+    takeover = (typeof(takeover)){.config = *config, .bell = -1, .listener = -1, .successor = -1};
+    predecessor_begin(&takeover.config, ring_bell);
+}
+
+int takeover_start(const struct reactor_group *group, struct problem *problem)
+{
+    takeover.group = group;
+    takeover.errands = calloc(group->count, sizeof *takeover.errands);
+    if (!takeover.errands)
+        return problem_no_memory(problem);
+    for (unsigned id = 0; id < group->count; id++)
+        takeover.errands[id].message.deliver = run_errand;
+    takeover.bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+
+    const int error = takeover.bell < 0
+                          ? -errno
+                          : thread_start_aside(&takeover.thread, "weft-takeover", run, NULL);
+
+    takeover.running = !error;
+    if (error)
+        problem_set(problem, error, "raise the limits on threads and open files",
+                    "cannot start the takeover thread: %s", strerror(-error));
+    return error;
+}
+
+void takeover_ready(void)
+{
+    struct problem problem;
+
+    predecessor_inherit();
+    /* Containers that share the directory may have the same process id. */
+    weft_format(takeover.socket_name, sizeof takeover.socket_name, "%d-%08x" RENDEZVOUS_SUFFIX,
+                getpid(), arc4random());
+
+    const int listener = rendezvous_listen(takeover.socket_name, &problem);
+
+    if (listener < 0)
+        weft_log(WEFT_WARNING, problem.cause, "effect", "no process can take over from this one",
+                 "fix", problem.fix);
+    takeover.listener = MAX(listener, -1);
+    ring_bell();
+}
+
+void takeover_complete(void)
+{
+    predecessor_dismiss();
+    takeover.complete = true;
+}
+
+void takeover_stop(void)
+{
+    takeover.stopping = true;
+    if (takeover.running) {
+        ring_bell();
+        pthread_join(takeover.thread, NULL);
+    }
+    takeover.running = false;
+}
+
+void takeover_end(void)
+{
+    if (takeover.successor >= 0)
+        close(takeover.successor);
+    predecessor_forget();
+    if (takeover.listener >= 0)
+        rendezvous_close(takeover.socket_name, takeover.listener);
+    if (takeover.bell >= 0)
+        close(takeover.bell);
+    free(takeover.errands);
+}
