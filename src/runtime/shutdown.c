@@ -38,7 +38,7 @@ static _Noreturn void name_the_stuck(struct runtime *runtime, const struct worke
                  "never block a reactor, and call weft_checkpoint in long loops");
         named = true;
     }
-    if (!named && pools_settle(0))
+    if (!named && !pools_name_busy())
         worker_log_late(late, runtime->settings.drain);
     exit_at_once();
 }
@@ -116,6 +116,7 @@ void shutdown_drain(struct runtime *runtime)
 
 void shutdown_end_threads(struct runtime *runtime)
 {
+    pools_stop();
     lead(runtime, PHASE_EXITING, weft_after(5 * GRACE));
     for (unsigned i = 0; i < runtime->started; i++)
         pthread_join(runtime->workers[i].thread, NULL);
