@@ -24,15 +24,18 @@ but {apart}.
 """
 
 
+def paragraph(text: str) -> str:
+    """Whatever looks like C is set as code."""
+    code = r"`([^`]*)`|(\*?\b(?:weft|WEFT)_\w+(?:\([^()]*\))?|\b\w+\([^()]*\)|\*\w+|<\S+>)"
+    return textwrap.fill(re.sub(code, r"`\1\2`", " ".join(text.split())), 100,
+                         break_on_hyphens=False, break_long_words=False)
+
+
 def prose(comment: str) -> str:
-    """Text as Markdown, with whatever looks like C as code. Indented lines stay as they are."""
+    """As Markdown. Indented lines stay as they are."""
     lines = re.sub(r"^ \* ?", "", comment[2:-2].strip("\n"), flags=re.M).strip()
-    code = r"`[^`]*`|\*?\b(?:weft|WEFT)_\w+(?:\([^()]*\))?|\b\w+\([^()]*\)|\*\w+|<\S+>"
-    return "\n\n".join(
-        part if part.startswith("    ") else textwrap.fill(
-            re.sub(code, lambda found: f"`{found[0].strip('`')}`", " ".join(part.split())), 100,
-            break_on_hyphens=False, break_long_words=False)
-        for part in lines.split("\n\n"))
+    return "\n\n".join(part if part.startswith("    ") else paragraph(part)
+                       for part in lines.split("\n\n"))
 
 
 def section(header: Path) -> str:

@@ -12,6 +12,7 @@ from tools.program import BUILD, CPUS
 from tools.rounds import Comparison, Contender, Figures
 
 MILLION = 1_000_000
+COSTS = BUILD / "bench/fibers/fiber-costs"
 
 
 def figures_of(cores: int, *command: object) -> Figures:
@@ -23,7 +24,7 @@ def figures_of(cores: int, *command: object) -> Figures:
 
 
 def weft(case: str, count: int = 1, cores: int = 1) -> Contender:
-    return lambda seconds: figures_of(cores, BUILD / "bench/fibers/fiber-costs", case, seconds, count)
+    return lambda seconds: figures_of(cores, COSTS, case, seconds, count)
 
 
 def go(case: str, count: int, cores: int, *environment: str) -> Contender:
@@ -44,8 +45,8 @@ def busy_server(*options: str) -> servers.Server:
 
 
 def at_peak(seconds: float) -> Figures:
-    return loads.measure(links.loopback, busy_server(), loads.weft_bench("http", "--connections", 8),
-                         seconds)
+    load = loads.weft_bench("http", "--connections", 8)
+    return loads.measure(links.loopback, busy_server(), load, seconds)
 
 
 @cache

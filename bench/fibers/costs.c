@@ -114,7 +114,7 @@ static int call_other_end(void *round_trip)
 
 static int use_channel(bool round_trip)
 {
-    weft_fiber *other;
+    weft_fiber *other = NULL;
 
     require(weft_chan_new(&there, sizeof(uint64_t), round_trip ? 0 : count) == 0 &&
             weft_chan_new(&back, sizeof(uint64_t), 0) == 0 &&

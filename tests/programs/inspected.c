@@ -37,7 +37,8 @@ FRAME int stall_twice(void *argument)
 
 static int stop(void *argument)
 {
-    return done = true;
+    done = true;
+    return 0;
 }
 
 /* Its quick calls make the runtime read the clock seldom, so only the monitor can end its slice. */

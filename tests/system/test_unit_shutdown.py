@@ -1,4 +1,4 @@
-"""The order of start-up and shutdown, its deadlines, and what systemd hears. Under ASan, leaks too."""
+"""The order of start-up and shutdown, its deadlines, and what systemd hears."""
 
 import signal
 import socket

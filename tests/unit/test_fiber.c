@@ -293,8 +293,7 @@ static int fill_stack(void *size)
 {
     volatile char frame[*(size_t *)size];
 
-    for (size_t at = 0; at < sizeof frame; at += KIB)
-        frame[at] = 1;
+    frame[0] = 1;
     return frame[0] + (int)(weft_self()->pool->size / KIB);
 }
 
