@@ -66,6 +66,7 @@ static void announce_ready(const weft_address *listening)
 {
     if (atomic_exchange(&the_runtime->announced, true))
         return;
+    takeover_ready();
     ready = true;
     drivers_log_ready(&the_runtime->drivers, &the_runtime->placement, listening);
     the_runtime->ready_printed = true;
@@ -125,6 +126,7 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
 static void join_workers(struct runtime *runtime, struct counters *totals)
 {
     shutdown_end_threads(runtime);
+    takeover_stop();
     notices_stop();
     stalls_unwatch();
     pools_free();
@@ -182,8 +184,10 @@ static void await_stop(struct runtime *runtime)
         runtime->hook_error = hooks_run(WEFT_PHASE_READY, WEFT_FOREVER);
     if (runtime->hook_error)
         return;
-    if (!stop_requested)
+    if (!stop_requested) {
         notices_say_ready();
+        takeover_complete();
+    }
     while (!stop_requested)
         sem_wait(&events);
 }
@@ -217,6 +221,8 @@ static int start_and_serve(struct runtime *runtime, struct problem *problem)
     if (!error)
         error =
             pools_start(&runtime->crew.group, runtime->settings.pool, runtime->crew.spin, problem);
+    if (!error)
+        error = takeover_start(&runtime->crew.group, problem);
     if (!error)
         serve(runtime);
     return error;
