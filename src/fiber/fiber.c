@@ -25,6 +25,7 @@ static void run(void *argument)
         keys_destroy_values(self);
     self->state = FIBER_ENDED;
     scheduler->live--;
+    scheduler->live_own -= self->own;
     timer_unfile(&self->timeout);
     wake_one(&self->joiners);
     /* Nothing can take the stack from the pool before this fiber has left it. */
@@ -85,6 +86,7 @@ HOT_PATH struct weft_fiber *create(struct scheduler *scheduler, struct stack_poo
     fiber->shielded = false;
     fiber->spared = scheduler->running->spared;
     fiber->detached = true;
+    fiber->own = false;
     fiber->function = function;
     fiber->argument = argument;
     fiber->name = "unnamed";
@@ -135,13 +137,13 @@ static inline unsigned pool_index(size_t size)
 }
 
 HOT_PATH int spawn(weft_fiber **out, int (*function)(void *), void *argument,
-                   const weft_spawn_options *options, const void *spawned_at)
+                   const weft_spawn_options *options, const void *spawned_at, bool own)
 {
     struct scheduler *scheduler = scheduler_for("weft_spawn");
 
     if (options->stack_size > LARGEST_STACK)
         return -EINVAL;
-    if (unlikely(scheduler_is_at_fiber_limit(scheduler))) {
+    if (!own && unlikely(scheduler_is_at_fiber_limit(scheduler))) {
         scheduler->counters.spawns_refused++;
         return -EAGAIN;
     }
@@ -160,6 +162,8 @@ HOT_PATH int spawn(weft_fiber **out, int (*function)(void *), void *argument,
     struct weft_fiber *fiber = create(scheduler, pool, function, argument, scheduler->last_id);
 
     fiber->queue = queue;
+    fiber->own = own;
+    scheduler->live_own += own;
     fiber->spawned_at = spawned_at;
     fiber->start_by = options->start_by;
     if (options->name)
@@ -174,13 +178,19 @@ HOT_PATH int spawn(weft_fiber **out, int (*function)(void *), void *argument,
 
 int weft_spawn(weft_fiber **out, int (*fn)(void *), void *arg)
 {
-    return spawn(out, fn, arg, &(weft_spawn_options){0}, __builtin_return_address(0));
+    return spawn(out, fn, arg, &(weft_spawn_options){0}, __builtin_return_address(0), false);
 }
 
 int fiber_spawn(weft_fiber **out, int (*function)(void *), void *argument,
                 const weft_spawn_options *options, const void *spawned_at)
 {
-    return spawn(out, function, argument, options, spawned_at);
+    return spawn(out, function, argument, options, spawned_at, false);
+}
+
+int fiber_spawn_own(weft_fiber **out, const char *name, int (*function)(void *), void *argument)
+{
+    return spawn(out, function, argument, &(weft_spawn_options){name}, __builtin_return_address(0),
+                 true);
 }
 
 int weft_spawn_with(weft_fiber **out, int (*fn)(void *), void *arg,
@@ -239,5 +249,5 @@ void weft_set_name(weft_fiber *fiber, const char *name)
 
 size_t weft_fiber_count(void)
 {
-    return scheduler_for(__func__)->live;
+    return scheduler_program_fibers(scheduler_for(__func__));
 }

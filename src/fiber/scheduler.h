@@ -41,6 +41,7 @@ struct weft_fiber {
     bool shielded; /* its waits ignore a cancel for now */
     bool spared;   /* shutdown lets it clean up, with what it starts, after draining */
     bool detached;
+    bool own; /* the runtime's, and not the program's */
     struct timer timeout;
 
     int (*function)(void *);
@@ -112,6 +113,7 @@ struct scheduler {
     struct weft_fiber loop; /* stands for the thread's own stack */
     struct list fibers;
     size_t live; /* fibers that have not ended */
+    size_t live_own;
     uint64_t last_id;
     uint64_t random_state;
     struct stack_pool stacks[STACK_SIZES];
@@ -187,9 +189,15 @@ static inline bool scheduler_finished(const struct scheduler *scheduler)
            list_empty(&scheduler->continuations);
 }
 
+static inline size_t scheduler_program_fibers(const struct scheduler *scheduler)
+{
+    return scheduler->live - scheduler->live_own;
+}
+
 static inline bool scheduler_is_at_fiber_limit(const struct scheduler *scheduler)
 {
-    return scheduler->live > scheduler->limits.max_fibers - 1; /* which wraps for no limit */
+    /* The subtraction wraps for no limit. */
+    return scheduler_program_fibers(scheduler) > scheduler->limits.max_fibers - 1;
 }
 
 /* Spares a request the call to weft_should_shed. */
@@ -236,3 +244,6 @@ void fiber_check_joinable(const struct weft_fiber *fiber, const char *call);
 /* weft_spawn_with, for a public function that a dump should show as called from `spawned_at`. */
 int fiber_spawn(weft_fiber **out, int (*function)(void *), void *argument,
                 const weft_spawn_options *options, const void *spawned_at);
+
+/* weft_spawn for the runtime's own work, which the program's count and its limit leave out. */
+int fiber_spawn_own(weft_fiber **out, const char *name, int (*function)(void *), void *argument);

@@ -31,7 +31,7 @@ bool weft_should_shed(weft_conn *conn)
 
     const weft_time waited = scheduler_read_clock(scheduler) - self->since;
     bool shed = (limits->shed_after && waited > limits->shed_after) ||
-                (limits->max_fibers && scheduler->live > limits->max_fibers);
+                (limits->max_fibers && scheduler_program_fibers(scheduler) > limits->max_fibers);
 
     if (shed && limits->on_shed) {
         self->callback_depth++;

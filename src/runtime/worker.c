@@ -54,7 +54,7 @@ static void begin_phase(struct worker *worker, enum phase phase)
         break;
     case PHASE_TEARING_DOWN:
         reactor->scheduler.cancelling = false;
-        worker->tearing_down = weft_spawn(NULL, tear_down, worker) == 0;
+        worker->tearing_down = fiber_spawn_own(NULL, "teardown", tear_down, worker) == 0;
         break;
     case PHASE_FLUSHING:
         net_close_all(&worker->net);
