@@ -75,7 +75,7 @@ def benchmarks() -> dict[str, Benchmark]:
         "https": Benchmark([
             Comparison("HTTPS, 128 connections, no pipelining",
                        beside_nginx(https(), links.DRIVERS), target="1.0x"),
-            Comparison("HTTPS, 128 connections, from wrk, with no spinning",
+            Comparison("HTTPS, 128 connections, from wrk, handshakes included, with no spinning",
                        beside_nginx(loads.wrk(128, scheme="https"), sleeping), FIGURES)]),
         "https-pipelined": one(Comparison(
             "HTTPS, 128 connections, 16 deep",

@@ -2,7 +2,7 @@
 #include <arpa/inet.h>
 #include <openssl/x509v3.h>
 
-#include "net/listener.h"
+#include "fiber/slice.h"
 #include "tls/session.h"
 
 /* What a host may be in an address, with a dot or brackets. */
@@ -44,6 +44,8 @@ static int exchange_messages(struct handshake *handshake, weft_time deadline)
         const int result = SSL_do_handshake(ssl);
         const void *data;
 
+        /* A step can outlast a slice, and its answer should not wait for a burst of others. */
+        slice_check_soon(&handshake->conn->net->scheduler->slice);
         if (result == 1)
             return 0;
         if (SSL_get_error(ssl, result) != SSL_ERROR_WANT_READ)
