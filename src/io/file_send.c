@@ -13,6 +13,7 @@
 #define SCRAP (4 * KIB - sizeof(struct buffer))
 #define STRETCH (2 * MIB)         /* the most that is sent between looks at the time slice */
 #define SAMPLE_STRIDE (128 * KIB) /* the kernel's usual read-ahead */
+#define STAYS_CACHED (100 * WEFT_MILLISECOND) /* how long a look at the cache is trusted */
 
 enum { PATIENCE_CHECKS = 4 };
 
@@ -23,6 +24,8 @@ struct sending {
     size_t left;
     weft_time deadline;
     weft_time patience;
+    int64_t cached_end; /* of the stretch that was last seen to be cached */
+    weft_time cached_until;
     bool has_turn; /* this fiber is the one that set conn->writing */
 };
 
@@ -154,16 +157,34 @@ static bool is_cached(const weft_file *file, int64_t offset, size_t size)
     return has_byte(file, offset + (int64_t)size - 1);
 }
 
+/* How much may be sent uncopied. A socket takes a stretch in many bites, and one look serves all.
+ */
+static size_t cached_ahead(struct sending *sending)
+{
+    const weft_time now = sending->conn->net->scheduler->now;
+    const size_t size = MIN(sending->left, STRETCH);
+
+    if (sending->offset >= sending->cached_end || now > sending->cached_until) {
+        if (!is_cached(sending->file, sending->offset, size))
+            return 0;
+        sending->cached_end = sending->offset + (int64_t)size;
+        sending->cached_until = now + STAYS_CACHED;
+    }
+    return (size_t)(sending->cached_end - sending->offset);
+}
+
 static int send_stretch(struct sending *sending)
 {
     weft_conn *conn = sending->conn;
-    const size_t size = MIN(sending->left, STRETCH);
     const int error = await_peer(sending, 0);
 
     if (error)
         return error;
-    if (!is_cached(sending->file, sending->offset, size))
-        return copy(sending, size);
+
+    const size_t size = cached_ahead(sending);
+
+    if (size == 0)
+        return copy(sending, MIN(sending->left, STRETCH));
 
     const ssize_t sent =
         conn->driver->ops->send_file(conn, sending->file->fd, sending->offset, size);
