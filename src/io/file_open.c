@@ -136,7 +136,8 @@ int weft_file_close(weft_file *file)
     if (!only_reads(file->flags))
         return close_in_fiber(file);
     /* There is no error to wait for. Late in shutdown a new fiber would never run. */
-    if (reactor_for(__func__)->stopping || weft_spawn(NULL, close_in_fiber, file) < 0)
+    if (reactor_for(__func__)->stopping ||
+        fiber_spawn_own(NULL, "file closer", close_in_fiber, file) < 0)
         return close_here(file);
     return 0;
 }

@@ -189,8 +189,13 @@ void weft_set_state(weft_conn *conn, void *state, void (*destroy)(void *state))
     net_check_owner(conn->net, __func__);
     conn->state = state;
     conn->destroy_state = destroy;
-    if (destroy_old && (old != state || conn->released))
+    if (destroy_old && (old != state || conn->released)) {
+        struct weft_fiber *self = conn->net->scheduler->running;
+
+        self->callback_depth++; /* so that no time slice ends inside it */
         destroy_old(old);
+        self->callback_depth--;
+    }
 }
 
 void *weft_state(const weft_conn *conn)
