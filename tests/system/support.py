@@ -267,4 +267,4 @@ def check_unreachable(rig, target):
         with rig.connect(address) as control, pytest.raises(ConnectionResetError):
             control.sendall(f"dial {target}\n".encode())
             control.recv(1)
-    assert server.log().count("EHOSTUNREACH") == server.stop()["icmp_errors"] == 20
+    assert server.stop()["icmp_errors"] == server.log().count("EHOSTUNREACH") == 20

@@ -250,8 +250,9 @@ def test_bad_input_is_refused_with_its_cause(feed):
         (("set", 0, "-", 0), "EINVAL", "from 1 to 255"),
         (("set", 0, "-", 256), "EINVAL", "from 1 to 255"),
     ]:
+        logged = len(parse_log(feed.program.log()))
         assert feed.result(*words) == error
-        assert cause in parse_log(feed.program.log())[-1]["msg"]
+        assert cause in wait_for(lambda: parse_log(feed.program.log())[logged:], cause)[-1]["msg"]
     feed.do("join", 1, " 232.1.1.1:5000 ", eleven.rpartition(",")[0])
     feed.send(V4, "232.1.1.1", 1)
     feed.finish()
