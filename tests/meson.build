@@ -57,6 +57,8 @@ foreach name : ['conformance_peer', 'frames_calls', 'inspected', 'misuse', 'phas
 endforeach
 # `./dev fuzz` builds it with clang. This tells the linter how to read it.
 static_library('fuzz', 'fuzz/frames.c', include_directories: private_includes, build_by_default: false)
+executable('failing_start', 'programs/failing_start.c', dependencies: [weft_dep, seccomp, dependency('threads')])
+shared_module('many_cpus', 'programs/many_cpus.c')
 executable('deny', 'programs/deny.c', include_directories: private_includes, dependencies: seccomp)
 
 metered = ['malloc', 'calloc', 'aligned_alloc', 'realloc', 'reallocarray', 'free', 'mmap64', 'munmap']

@@ -62,7 +62,7 @@ weft_fiber *weft_self(void);
 void weft_set_name(weft_fiber *fiber, const char *name);
 
 /* The program's fibers on this reactor that have not ended. A handler or a call is one while it
- * runs. */
+ * runs. The runtime's own are left out. */
 size_t weft_fiber_count(void);
 
 /* Names a value of which each fiber has its own. It is known by its address, so define it as a

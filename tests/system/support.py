@@ -21,6 +21,7 @@ BUILD = ROOT / os.environ.get("WEFT_TEST_BUILD", "build")
 TESTS = BUILD / "tests"
 HTTPD = BUILD / "weft-httpd"
 IS_ROOT = os.geteuid() == 0
+STRESS = "WEFT_TEST_STRESS" in os.environ  # the long forms, for `./dev stress`
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 WITHOUT_PRIVILEGES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if IS_ROOT else []
 NULL_DEVICE = ["--driver", "dpdk", "--device", "net_null0,no-rx=1", "--ip", f"{rigs.WEFT_IP}/16"]

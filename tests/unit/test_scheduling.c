@@ -2,6 +2,7 @@
  * exact. */
 #include <math.h>
 
+#include "fiber/scheduler.h"
 #include "in_sim.h"
 
 #define SLICE WEFT_MILLISECOND
@@ -333,6 +334,12 @@ static int spawn_past_three(void *argument)
     weft_fiber *fibers[] = {spawn_in(NULL, park, NULL), spawn_in(NULL, park, NULL)};
 
     CHECK(weft_spawn(NULL, park, NULL) == -EAGAIN && weft_fiber_count() == 3);
+
+    weft_fiber *own;
+
+    CHECK(fiber_spawn_own(&own, "own", park, NULL) == 0 && weft_fiber_count() == 3);
+    stop(own);
+    CHECK(weft_fiber_count() == 3);
     stop(fibers[0]);
     stop(spawn_in(NULL, park, NULL));
     stop(fibers[1]);
