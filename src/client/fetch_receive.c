@@ -178,7 +178,7 @@ static int before_read(struct fetch *fetch, weft_time deadline)
         return error;
     take_back_lent(fetch);
     release_if_done(fetch);
-    return http_reader_pending(&fetch->reader);
+    return fetch->lease != NULL && http_reader_pending(&fetch->reader);
 }
 
 static ssize_t after_read(struct fetch *fetch, ssize_t result)
@@ -226,7 +226,7 @@ int weft_fetch_gather(weft_fetch *shown, weft_time deadline)
 
     if (result > 0 && reader->next == NEXT_NOTHING && reader->left > fetch->max_body_size)
         return (int)after_read(fetch, -EMSGSIZE);
-    while (result > 0 && http_reader_pending(reader))
+    while (result > 0 && fetch->lease && http_reader_pending(reader))
         result = after_read(fetch, http_reader_collect(reader, fetch->lease->conn, &fetch->gathered,
                                                        fetch->max_body_size, deadline));
     if (unlikely(result < 0))
@@ -294,7 +294,7 @@ void weft_fetch_free(weft_fetch *shown)
         release(fetch);
     }
     free(fetch->reader.trailers);
-    free(fetch->gathered.data);
+    http_collection_free(&fetch->gathered);
     free(fetch->kept_head);
     free(fetch);
 }

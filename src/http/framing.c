@@ -1,7 +1,7 @@
 /* Reading and writing a body on a connection. */
 #include "http/framing.h"
 
-#include <stdlib.h>
+#include "net/conn.h"
 
 /* Returns 0 once content is next, or the body has ended. */
 static int pass_framing(struct http_reader *reader, weft_conn *conn, weft_time deadline)
@@ -63,11 +63,39 @@ ssize_t http_reader_read(struct http_reader *reader, weft_conn *conn, void *buf,
     return count;
 }
 
-/* Memory follows what has arrived, not what the peer has promised. */
+/* Memory follows what has arrived, not what the peer has promised. It never passes `most`. */
+static bool make_room(struct http_collection *collection, struct spares *spares, size_t needed,
+                      uint64_t most)
+{
+    const size_t capacity = MIN(MAX(2 * collection->capacity, needed), most) + 1;
+
+    if (capacity >= SMALLEST_SPARE && collection->capacity < SMALLEST_SPARE && spares->count > 0) {
+        const struct spare spare = spares_take(spares);
+
+        memcpy(spare.data, collection->data ?: "", collection->size);
+        free(collection->data);
+        *collection = (struct http_collection){spare.data, collection->size, spare.size};
+        if (needed < spare.size)
+            return true;
+    }
+
+    char *larger = realloc(collection->data, capacity);
+
+    if (larger)
+        *collection = (struct http_collection){larger, collection->size, capacity};
+    return larger;
+}
+
+void http_collection_free(struct http_collection *collection)
+{
+    spares_give(&reactor_for(__func__)->net->spares,
+                (struct spare){collection->data, collection->capacity});
+}
+
 ssize_t http_reader_collect(struct http_reader *reader, weft_conn *conn,
                             struct http_collection *collection, uint64_t limit, weft_time deadline)
 {
-    const void *data = NULL;
+    const void *data = "";
     const ssize_t size = http_reader_peek(reader, conn, &data, deadline);
 
     if (size <= 0)
@@ -77,15 +105,10 @@ ssize_t http_reader_collect(struct http_reader *reader, weft_conn *conn,
 
     if (total > limit)
         return -EMSGSIZE;
-    if (total >= collection->capacity) {
-        const size_t capacity = MAX(2 * collection->capacity, total + 1);
-        char *larger = realloc(collection->data, capacity);
-
-        if (!larger)
-            return -ENOMEM;
-        collection->data = larger;
-        collection->capacity = capacity;
-    }
+    if (total >= collection->capacity &&
+        !make_room(collection, &conn->net->spares, total,
+                   reader->next == NEXT_NOTHING ? collection->size + reader->left : limit))
+        return -ENOMEM;
     *(char *)mempcpy(collection->data + collection->size, data, (size_t)size) = '\0';
     collection->size = total;
     http_reader_consume(reader, conn, (size_t)size);

@@ -77,12 +77,14 @@ static inline void http_reader_consume(struct http_reader *reader, weft_conn *co
 ssize_t http_reader_read(struct http_reader *reader, weft_conn *conn, void *buf, size_t size,
                          weft_time deadline);
 
-/* A body that is gathered in memory. Zeroed, it is empty. Its owner frees `data`. */
+/* A body that is gathered in memory. Zeroed, it is empty. */
 struct http_collection {
     char *data;
     size_t size;
     size_t capacity;
 };
+
+void http_collection_free(struct http_collection *collection);
 
 /*
  * Waits for more content and appends it, with a NUL after it. Returns as http_reader_peek does, or

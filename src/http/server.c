@@ -157,7 +157,7 @@ SLOW_PATH static int serve_streamed(struct exchange *exchange, weft_span input)
     if (outcome == GO_ON && exchange_skip_body(exchange) < 0)
         outcome = CLOSE;
     free(exchange->reader.trailers);
-    free(exchange->collection.data);
+    http_collection_free(&exchange->collection);
     free(copy);
     return outcome;
 }
@@ -189,6 +189,7 @@ static inline int serve_request(struct exchange *exchange)
 /* The new handler is called as if the connection had been served by it all along. */
 SLOW_PATH static int hand_over(weft_conn *conn, const struct extras *extras)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): no error is UPGRADED */
     conn->serve = extras->upgraded;
     conn->serve_arg = extras->upgraded_arg;
     conn->input_moved = false;
