@@ -226,6 +226,8 @@ static int dial(struct conn_pool *pool, struct pooled *pooled, weft_time deadlin
     const size_t in_use_count = lineup.count;
 
     line_up(pool, &lineup, false);
+    if (lineup.count == 0)
+        return -ENXIO;
     list_remove(&lineup.backends[0]->link);
     list_append(&pool->backends, &lineup.backends[0]->link);
 
@@ -233,7 +235,6 @@ static int dial(struct conn_pool *pool, struct pooled *pooled, weft_time deadlin
 
     if (winner >= 0) {
         pooled->backend = lineup.backends[winner];
-        pooled->backend->references++;
         /* Only if it was the last resort: it may have been ejected since the race began. */
         if ((size_t)winner >= in_use_count)
             pooled->backend->ejected_until = 0;
@@ -241,7 +242,8 @@ static int dial(struct conn_pool *pool, struct pooled *pooled, weft_time deadlin
     for (size_t i = 0; i < lineup.count; i++) {
         if ((ssize_t)i < winner)
             backend_note_failure(pool, lineup.backends[i]);
-        backend_unref(lineup.backends[i]);
+        if ((ssize_t)i != winner)
+            backend_unref(lineup.backends[i]);
     }
     return (int)MIN(winner, 0);
 }

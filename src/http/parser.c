@@ -90,7 +90,7 @@ SLOW_PATH static weft_span authority_of(struct http_head *head)
     const char *slashes = memmem(path->data, path->size, "://", 3);
     const weft_span scheme = {path->data, slashes ? (size_t)(slashes - path->data) : 0};
 
-    if (!is_word(scheme, "http") && !is_word(scheme, "https"))
+    if (!slashes || (!is_word(scheme, "http") && !is_word(scheme, "https")))
         return (weft_span){0};
 
     const char *start = slashes + 3;

@@ -212,7 +212,7 @@ TEST(one_that_refuses_costs_no_error_and_is_tried_again_later)
     assert_int_equal(share_of(&a, 8, WEFT_LEASE_ABANDON), 4);
     weft_listener_close(a.listener);
     weft_listener_close(b.listener);
-    assert_int_equal(take_a_turn(NULL), -ECONNREFUSED);
+    assert_int_equal(take_a_turn(&(int){0}), -ECONNREFUSED);
     weft_upstream_free(upstream);
 }
 

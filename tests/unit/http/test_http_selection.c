@@ -106,7 +106,7 @@ TEST(dates_in_each_form_are_read_as_libc_wrote_them)
     const char *const forms[] = {"%a, %d %b %Y %T GMT", "%A, %d-%b-%y %T GMT", "%a %b %e %T %Y"};
     const char *const wrong[] = {"",
                                  ",",
-                                 MODIFIED " ",
+                                 "Sun, 06 Nov 1994 08:49:37 GMT ",
                                  "Sun, 06 Nov 1994 24:00:00 GMT",
                                  "Sun, 06 Now 1994 08:49:37 GMT",
                                  "Sun, 00 Nov 1994 08:49:37 GMT",
