@@ -66,13 +66,12 @@ void conn_pool_unref(struct conn_pool *pool)
 int conn_pool_spawn(struct conn_pool *pool, weft_fiber **out, int (*function)(void *),
                     const char *name)
 {
-    const int error = weft_spawn(out, function, pool);
+    const int error = fiber_spawn_own(out, name, function, pool);
 
     if (error)
         return error;
     pool->references++;
     (*out)->spared = false; /* it works for every caller, so shutdown need not wait for it */
-    weft_set_name(*out, name);
     weft_detach(*out);
     return 0;
 }

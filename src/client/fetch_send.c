@@ -73,7 +73,7 @@ static int send_request(struct fetch *fetch, weft_time deadline)
     if (likely(fetch->length <= SHORT_BODY))
         return send_body(fetch);
 
-    const int error = weft_spawn(&fetch->sender, send_body, fetch);
+    const int error = fiber_spawn_own(&fetch->sender, "body sender", send_body, fetch);
 
     return error ? explain(fetch->why, error, NULL) : 0;
 }

@@ -59,12 +59,7 @@ int weft_http_cancel_on_leave(weft_request *request)
     net_check_owner(request->conn->net, __func__);
     if (extras->watcher)
         return 0;
-
-    const int error = weft_spawn(&extras->watcher, watch_client, request->conn);
-
-    if (!error)
-        weft_set_name(extras->watcher, "client watcher");
-    return error;
+    return fiber_spawn_own(&extras->watcher, "client watcher", watch_client, request->conn);
 }
 
 void exchange_drop_extras(struct exchange *exchange)

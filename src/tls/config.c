@@ -132,7 +132,6 @@ static int watch_files(void *argument)
 {
     weft_tls *tls = argument;
 
-    weft_set_name(weft_self(), "tls files");
     while (weft_sleep(tls->reload_interval) == 0)
         reload(tls, true);
     return 0;
@@ -221,7 +220,8 @@ static int set_up(struct load *load, const weft_tls_config *config, bool is_serv
 
     const int error = load_files(load);
 
-    if (!error && tls->reload_interval && weft_spawn(&tls->watcher, watch_files, tls) < 0)
+    if (!error && tls->reload_interval &&
+        fiber_spawn_own(&tls->watcher, "tls files", watch_files, tls) < 0)
         return problem_no_memory(&load->problem);
     return error;
 }
