@@ -62,7 +62,7 @@ def memory(server: Server, count: int, key_bytes: int, value_bytes: int, options
             return loads.finish(link, 0, ["redis-cli", "-p", str(PORT), *words]).stdout
 
         def send(keys: int, *command: str) -> None:
-            run_redis_benchmark(link, "-c", 1, "-P", 32, "-r", 2 ** 31 - 1, "-n", keys, *command)
+            run_redis_benchmark(link, "-c", 1, "-P", 250, "-r", 2 ** 31 - 1, "-n", keys, *command)
             time.sleep(0.3)
 
         # The marker becomes 12 random digits. A first round brings in the code and the buffers.
