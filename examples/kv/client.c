@@ -48,8 +48,7 @@ static inline weft_time patience(void)
     return weft_now_coarse() + cache.timeout;
 }
 
-/* Writes until there is no room and no more than `may_leave` bytes. Returns the count or an error.
- */
+/* Waits for room only while more than `may_leave` is left. Returns the count, or an error. */
 static inline ssize_t write_some(weft_conn *conn, struct text text, size_t may_leave)
 {
     size_t done = 0;

@@ -23,7 +23,8 @@ static void deliver(struct batch *batch, size_t index, struct text reply)
     weft_cond_signal(&client->answered);
     if (is_written)
         return;
-    bytes_append(&client->unsent, reply.data, reply.size);
+    if (reply.data)
+        bytes_append(&client->unsent, reply.data, reply.size);
     if (!reply.data || client->unsent.failed)
         weft_abort(client->conn);
     else

@@ -54,7 +54,7 @@ void *pile_push(struct pile *pile)
     return pile_top(pile);
 }
 
-bool pile_tidy(struct pile *pile)
+bool pile_trim(struct pile *pile)
 {
     if (pile->block_count == 0)
         return false;
@@ -74,21 +74,30 @@ bool pile_tidy(struct pile *pile)
         madvise(pile->blocks[full_blocks] + used, PILE_BLOCK - used, MADV_DONTNEED);
         pile->touched = pile->count;
         pile->huge_blocks = MIN(pile->huge_blocks, (uint32_t)full_blocks);
-    } else if (pile->huge_blocks < full_blocks && pile->item_size <= MAX_ITEM_IN_HUGE_PAGE) {
-        char *const block = pile->blocks[pile->huge_blocks++];
-
-        madvise(block, PILE_BLOCK, MADV_HUGEPAGE);
-        madvise(block, PILE_BLOCK, MADV_COLLAPSE);
     } else {
         return false;
     }
     return true;
 }
 
+void *pile_next_full_block(struct pile *pile)
+{
+    if (pile->count == 0 || pile->item_size > MAX_ITEM_IN_HUGE_PAGE ||
+        pile->huge_blocks >= pile->count / (PILE_BLOCK / pile->item_size))
+        return NULL;
+    return pile->blocks[pile->huge_blocks++];
+}
+
+int pile_make_huge(void *block)
+{
+    madvise(block, PILE_BLOCK, MADV_HUGEPAGE);
+    return madvise(block, PILE_BLOCK, MADV_COLLAPSE);
+}
+
 void pile_free(struct pile *pile)
 {
     pile->count = 0;
-    while (pile_tidy(pile))
+    while (pile_trim(pile))
         continue;
     free(pile->blocks);
     *pile = (struct pile){.item_size = pile->item_size};

@@ -31,7 +31,13 @@ static inline void *pile_top(const struct pile *pile)
 /* A new top item, or NULL without memory. */
 void *pile_push(struct pile *pile);
 
-/* Returns one block's spare memory, or makes a full one a huge page. Returns whether it did. */
-bool pile_tidy(struct pile *pile);
+/* Returns one block's spare memory to the system, and whether there was any. */
+bool pile_trim(struct pile *pile);
+
+/* A block that has filled up since the last call, or NULL. It stays until the next pile_trim. */
+void *pile_next_full_block(struct pile *pile);
+
+/* Makes such a block a huge page. Any thread may call it, and it may block for milliseconds. */
+int pile_make_huge(void *block);
 
 void pile_free(struct pile *pile);

@@ -39,6 +39,17 @@ static void sweep_expired(struct store *store)
     }
 }
 
+static void tidy(struct pile *pile)
+{
+    void *block;
+
+    while (pile_trim(pile) && give_way())
+        continue;
+    while ((block = pile_next_full_block(pile)) &&
+           weft_offload(pile_make_huge, block, NULL, WEFT_FOREVER) == 0)
+        continue;
+}
+
 static int keep_up(void *argument)
 {
     struct shard *shard = argument;
@@ -47,8 +58,10 @@ static int keep_up(void *argument)
     while (weft_sleep(UPKEEP_INTERVAL) == 0) {
         read_wall_clock(shard);
         sweep_expired(&shard->store);
-        for (size_t progress = 0; store_tidy(&shard->store, &progress) && give_way();)
+        while (store_free_flushed(&shard->store) && give_way())
             continue;
+        for (size_t index = 0; index <= SIZE_CLASSES; index++)
+            tidy(store_pile(&shard->store, index));
     }
     return 0;
 }

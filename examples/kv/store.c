@@ -288,7 +288,7 @@ struct sweep store_sweep(struct store *store)
     return sweep;
 }
 
-static bool free_one_flushed(struct store *store)
+bool store_free_flushed(struct store *store)
 {
     struct large_entry *large = TAILQ_FIRST(&store->flushed);
 
@@ -299,20 +299,10 @@ static bool free_one_flushed(struct store *store)
     return true;
 }
 
-bool store_tidy(struct store *store, size_t *progress)
-{
-    if (free_one_flushed(store) || pile_tidy(&store->table.segments))
-        return true;
-    for (; *progress < SIZE_CLASSES; ++*progress)
-        if (pile_tidy(&store->piles[*progress]))
-            return true;
-    return false;
-}
-
 void store_free(struct store *store)
 {
     TAILQ_CONCAT(&store->flushed, &store->large, link);
-    while (free_one_flushed(store))
+    while (store_free_flushed(store))
         continue;
     for (size_t i = 0; i < SIZE_CLASSES; i++)
         pile_free(&store->piles[i]);

@@ -58,7 +58,7 @@ bool store_delete(struct store *store, const struct key *key);
 /* Any entry, or NULL if it finds none that is alive. */
 const struct entry *store_sample(struct store *store);
 
-/* Deletes every key at once, and leaves the returning of their memory to store_tidy. */
+/* Deletes every key at once, and leaves the returning of their memory to upkeep. */
 void store_flush(struct store *store);
 
 /* The rest is upkeep, in short steps. */
@@ -71,5 +71,11 @@ struct sweep {
 /* Deletes what has expired in the next segment. store->sweep_at is 0 again after the last. */
 struct sweep store_sweep(struct store *store);
 
-/* Returns some spare memory. *progress starts at 0. Returns whether to call it again. */
-bool store_tidy(struct store *store, size_t *progress);
+/* Frees one large entry that a flush left. Returns whether there was one. */
+bool store_free_flushed(struct store *store);
+
+/* Each of its piles, for an index up to SIZE_CLASSES itself. */
+static inline struct pile *store_pile(struct store *store, size_t index)
+{
+    return index < SIZE_CLASSES ? &store->piles[index] : &store->table.segments;
+}

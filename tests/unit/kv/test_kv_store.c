@@ -9,11 +9,11 @@ static struct store *store;
 
 /* A value is the test pattern from `position`. */
 static struct record {
-    bool present;
     size_t size;
     uint64_t position;
     int64_t expiry;
     unsigned visits;
+    bool present;
 } model[KEYS];
 
 static int start(void **state)
@@ -54,7 +54,8 @@ static void put(uint32_t number, size_t size, int64_t expiry, bool keep)
     uint8_t *value = (uint8_t *)store_put(store, key_for(number), size, expiry, keep);
 
     REQUIRE(value);
-    *record = (struct record){true, size, record->position + (kept ? 0 : number + 1), expiry};
+    *record =
+        (struct record){size, record->position + (kept ? 0 : number + 1), expiry, .present = true};
     pattern_fill(value + kept, record->position + kept, size - kept);
 }
 
@@ -87,8 +88,14 @@ static void sweep_a_lap(void)
 
 static void tidy(void)
 {
-    for (size_t progress = 0; store_tidy(store, &progress);)
+    while (store_free_flushed(store))
         continue;
+    for (size_t index = 0; index <= SIZE_CLASSES; index++) {
+        while (pile_trim(store_pile(store, index)))
+            continue;
+        for (void *block; (block = pile_next_full_block(store_pile(store, index)));)
+            pile_make_huge(block);
+    }
 }
 
 static size_t any_size(uint64_t *seed)
