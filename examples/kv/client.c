@@ -115,6 +115,24 @@ void client_catch_up(struct batch *batch)
     }
 }
 
+static void run_at_home(struct batch *batch, const struct command *command, size_t first_word)
+{
+    struct replies *out = &batch->out;
+    const size_t start = out->bytes.size;
+
+    command->run(&(struct call){.command = command,
+                                .args = parser_words(&batch->parser) + first_word + 1,
+                                .count = parser_word_count(&batch->parser) - first_word - 1,
+                                .shard = batch->home,
+                                .out = out,
+                                .batch = batch});
+    /* A transaction holds all its replies, and a short command such as INFO may have a long one. */
+    if (batch->in_transaction && out->bytes.size > out->limit && !command->writes) {
+        out->bytes.size = start;
+        reply_error(out, REPLY_TOO_LARGE);
+    }
+}
+
 void client_execute(struct batch *batch, const struct command *command, size_t first_word)
 {
     const size_t count = parser_word_count(&batch->parser) - first_word - 1;
@@ -127,12 +145,7 @@ void client_execute(struct batch *batch, const struct command *command, size_t f
     if (lacks_value)
         reply_wrong_arity(&batch->out, command);
     else if (!batch->out.bytes.failed)
-        command->run(&(struct call){.command = command,
-                                    .args = parser_words(&batch->parser) + first_word + 1,
-                                    .count = count,
-                                    .shard = batch->home,
-                                    .out = &batch->out,
-                                    .batch = batch});
+        run_at_home(batch, command, first_word);
 }
 
 __attribute__((cold)) static void refuse(struct batch *batch, struct text name,

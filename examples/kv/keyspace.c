@@ -6,11 +6,15 @@
 /* Entries that are looked at between two chances for other clients, and in one SCAN. */
 enum { SCAN_SLICE = 1024, MAX_SCAN_COUNT = 1 << 20 };
 
+/* A match may take as long as the key's size times the pattern's. */
+enum { MAX_PATTERN = 1024 };
+
 struct scan {
     uint64_t cursor; /* a position in a shard's table, times the shard count, plus the shard */
     size_t wanted;   /* entries that are still to be looked at */
     struct text pattern;
     bool wants_strings;
+    bool is_too_large;
     int64_t now;
     size_t found;
     struct replies keys;
@@ -74,7 +78,9 @@ static void consider(const struct entry *entry, void *argument)
     scan->wanted -= scan->wanted > 0;
     if (scan->wants_strings && !entry_has_expired(entry, scan->now) &&
         text_matches(entry_key(entry), scan->pattern)) {
-        reply_string(&scan->keys, entry_key(entry));
+        scan->is_too_large |= !reply_has_room(&scan->keys, entry_key(entry));
+        if (!scan->is_too_large)
+            reply_string(&scan->keys, entry_key(entry));
         scan->found++;
     }
 }
@@ -101,12 +107,22 @@ static struct scan scan_for(const struct call *call, size_t wanted, struct text 
                          .keys = {.limit = call->out->limit}};
 }
 
-static void run_scan(struct call *call, struct scan *scan)
+/* If it returns false, it has replied. */
+static bool run_scan(struct call *call, struct scan *scan)
 {
+    if (scan->pattern.size > MAX_PATTERN) {
+        reply_error(call->out, "ERR a pattern may have at most %d bytes", MAX_PATTERN);
+        return false;
+    }
     while (visit_shard(call, (unsigned)(scan->cursor % cache.shard_count), scan_slice, scan) &&
-           scan->cursor != 0 && scan->wanted > 0 && !call->out->bytes.failed)
+           scan->cursor != 0 && scan->wanted > 0 && !scan->is_too_large && !call->out->bytes.failed)
         if (!call->batch->in_transaction)
             call->out->bytes.failed |= weft_yield() < 0;
+    if (scan->is_too_large) {
+        bytes_free(&scan->keys.bytes);
+        reply_error(call->out, REPLY_TOO_LARGE);
+    }
+    return !scan->is_too_large;
 }
 
 static void reply_found(struct call *call, struct scan *scan)
@@ -119,8 +135,8 @@ static void list_keys(struct call *call)
 {
     struct scan scan = scan_for(call, SIZE_MAX, call->args[0]);
 
-    run_scan(call, &scan);
-    reply_found(call, &scan);
+    if (run_scan(call, &scan))
+        reply_found(call, &scan);
 }
 
 static bool parse_scan_option(struct call *call, size_t at, struct scan *scan)
@@ -159,7 +175,8 @@ static void scan_keys(struct call *call)
         if (!parse_scan_option(call, i, &scan))
             return;
     scan.cursor = (uint64_t)cursor;
-    run_scan(call, &scan);
+    if (!run_scan(call, &scan))
+        return;
     reply_array(call->out, 2);
     reply_string(call->out, (struct text){digits, integer_to_text((int64_t)scan.cursor, digits)});
     reply_found(call, &scan);

@@ -54,11 +54,12 @@ void *pile_push(struct pile *pile)
     return pile_top(pile);
 }
 
-bool pile_trim(struct pile *pile)
+size_t pile_trim(struct pile *pile)
 {
-    if (pile->block_count == 0)
-        return false;
+    if (pile->block_count == 0 || pile->is_pinned)
+        return 0;
 
+    const size_t touched = pile->touched;
     const size_t per_block = PILE_BLOCK / pile->item_size;
     const size_t full_blocks = pile->count / per_block;
 
@@ -74,10 +75,8 @@ bool pile_trim(struct pile *pile)
         madvise(pile->blocks[full_blocks] + used, PILE_BLOCK - used, MADV_DONTNEED);
         pile->touched = pile->count;
         pile->huge_blocks = MIN(pile->huge_blocks, (uint32_t)full_blocks);
-    } else {
-        return false;
     }
-    return true;
+    return (touched - pile->touched) * pile->item_size;
 }
 
 void *pile_next_full_block(struct pile *pile)
@@ -97,7 +96,7 @@ int pile_make_huge(void *block)
 void pile_free(struct pile *pile)
 {
     pile->count = 0;
-    while (pile_trim(pile))
+    while (pile_trim(pile) > 0)
         continue;
     free(pile->blocks);
     *pile = (struct pile){.item_size = pile->item_size};

@@ -18,6 +18,7 @@ struct pile {
     char **blocks;
     uint32_t block_count;
     uint32_t huge_blocks; /* the first ones, for which a huge page has been asked */
+    bool is_pinned;       /* another thread is at one of its blocks, so none may be returned */
 };
 
 static inline void *pile_top(const struct pile *pile)
@@ -31,13 +32,13 @@ static inline void *pile_top(const struct pile *pile)
 /* A new top item, or NULL without memory. */
 void *pile_push(struct pile *pile);
 
-/* Returns one block's spare memory to the system, and whether there was any. */
-bool pile_trim(struct pile *pile);
+/* Returns one block's spare memory to the system, and how many bytes that was. */
+size_t pile_trim(struct pile *pile);
 
-/* A block that has filled up since the last call, or NULL. It stays until the next pile_trim. */
+/* A block that has filled up since the last call, or NULL. */
 void *pile_next_full_block(struct pile *pile);
 
-/* Makes such a block a huge page. Any thread may call it, and it may block for milliseconds. */
+/* Makes such a block a huge page. It may take milliseconds, on any thread while it is pinned. */
 int pile_make_huge(void *block);
 
 void pile_free(struct pile *pile);

@@ -47,7 +47,7 @@ void reply_integer(struct replies *out, int64_t value)
 void reply_string(struct replies *out, struct text text)
 {
     if (!reply_has_room(out, text)) {
-        reply_error(out, "ERR the reply is larger than --client-buffer");
+        reply_error(out, REPLY_TOO_LARGE);
         return;
     }
 

@@ -10,6 +10,7 @@ struct replies {
 };
 
 #define SYNTAX_ERROR "ERR syntax error"
+#define REPLY_TOO_LARGE "ERR the reply is larger than --client-buffer"
 #define NOT_AN_INTEGER "ERR value is not an integer or out of range"
 
 static inline void reply_ok(struct replies *out)

@@ -151,8 +151,7 @@ static void set_name(struct call *call)
         reply_ok(call->out);
 }
 
-/* Libraries announce themselves with it. No command here shows what they said, so it is not kept.
- */
+/* Libraries announce themselves with it. No command shows what they said, so it is not kept. */
 static void set_info(struct call *call)
 {
     if (text_is(call->args[1], "lib-name") || text_is(call->args[1], "lib-ver"))

@@ -6,8 +6,7 @@
 
 #define UPKEEP_INTERVAL (100 * WEFT_MILLISECOND)
 
-/* A sweep goes on for as long as one entry in 16 has expired, and for 16,384 entries beyond that.
- */
+/* A sweep goes on while one entry in 16 has expired, and for 16,384 entries beyond that. */
 enum { SWEEP_CREDIT = 16384, CREDIT_FOR_EXPIRED = 16, COST_OF_SEGMENT = 16 };
 
 struct cache cache;
@@ -39,15 +38,17 @@ static void sweep_expired(struct store *store)
     }
 }
 
-static void tidy(struct pile *pile)
+static void make_huge_pages(struct pile *pile)
 {
-    void *block;
+    for (void *block; (block = pile_next_full_block(pile));) {
+        pile->is_pinned = true;
 
-    while (pile_trim(pile) && give_way())
-        continue;
-    while ((block = pile_next_full_block(pile)) &&
-           weft_offload(pile_make_huge, block, NULL, WEFT_FOREVER) == 0)
-        continue;
+        const int error = weft_offload(pile_make_huge, block, NULL, WEFT_FOREVER);
+
+        pile->is_pinned = false;
+        if (error)
+            return;
+    }
 }
 
 static int keep_up(void *argument)
@@ -58,10 +59,10 @@ static int keep_up(void *argument)
     while (weft_sleep(UPKEEP_INTERVAL) == 0) {
         read_wall_clock(shard);
         sweep_expired(&shard->store);
-        while (store_free_flushed(&shard->store) && give_way())
+        while (store_trim(&shard->store) > 0 && give_way())
             continue;
         for (size_t index = 0; index <= SIZE_CLASSES; index++)
-            tidy(store_pile(&shard->store, index));
+            make_huge_pages(store_pile(&shard->store, index));
     }
     return 0;
 }

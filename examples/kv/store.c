@@ -41,10 +41,45 @@ bool store_init(struct store *store, const weft_hash_key *secret, size_t limit)
     return table_init(&store->table, secret);
 }
 
+/* Frees the first large entry that a flush left, and returns its size. */
+static size_t free_flushed(struct store *store)
+{
+    struct large_entry *large = TAILQ_FIRST(&store->flushed);
+    const size_t size = footprint(entry_size((const struct entry *)(large + 1)));
+
+    TAILQ_REMOVE(&store->flushed, large, link);
+    free(large);
+    return size;
+}
+
+size_t store_trim(struct store *store)
+{
+    size_t size = TAILQ_EMPTY(&store->flushed) ? 0 : free_flushed(store);
+
+    for (size_t index = 0; index <= SIZE_CLASSES && size == 0; index++)
+        size = pile_trim(store_pile(store, index));
+    return size;
+}
+
+/* Writes can outrun upkeep, so one that takes memory from the system gives as much spare back. */
+static void pay_for_fresh_memory(struct store *store, size_t size)
+{
+    store->fresh_memory += size;
+    if (store->fresh_memory < PILE_BLOCK)
+        return;
+    while (store->fresh_memory > 0 && (size = store_trim(store)) > 0)
+        store->fresh_memory -= MIN(size, store->fresh_memory);
+    store->fresh_memory = 0;
+}
+
 static struct entry *allocate(struct store *store, size_t size)
 {
-    if (size <= MAX_PILED)
-        return pile_push(pile_for(store, size));
+    struct pile *pile = size <= MAX_PILED ? pile_for(store, size) : NULL;
+
+    if (!pile || pile->count == pile->touched)
+        pay_for_fresh_memory(store, footprint(size));
+    if (pile)
+        return pile_push(pile);
 
     struct large_entry *large = malloc(sizeof *large + footprint(size));
 
@@ -288,22 +323,11 @@ struct sweep store_sweep(struct store *store)
     return sweep;
 }
 
-bool store_free_flushed(struct store *store)
-{
-    struct large_entry *large = TAILQ_FIRST(&store->flushed);
-
-    if (!large)
-        return false;
-    TAILQ_REMOVE(&store->flushed, large, link);
-    free(large);
-    return true;
-}
-
 void store_free(struct store *store)
 {
     TAILQ_CONCAT(&store->flushed, &store->large, link);
-    while (store_free_flushed(store))
-        continue;
+    while (!TAILQ_EMPTY(&store->flushed))
+        free_flushed(store);
     for (size_t i = 0; i < SIZE_CLASSES; i++)
         pile_free(&store->piles[i]);
     table_free(&store->table);

@@ -19,7 +19,8 @@ struct store {
     int64_t now; /* the owner sets it */
     size_t limit;
     size_t entry_memory;
-    size_t expiring; /* entries that have an expiry */
+    size_t fresh_memory; /* taken from the system since spare memory was last looked for */
+    size_t expiring;     /* entries that have an expiry */
     uint64_t evicted;
     uint64_t expired;
 
@@ -58,7 +59,7 @@ bool store_delete(struct store *store, const struct key *key);
 /* Any entry, or NULL if it finds none that is alive. */
 const struct entry *store_sample(struct store *store);
 
-/* Deletes every key at once, and leaves the returning of their memory to upkeep. */
+/* Deletes every key at once, and leaves the returning of their memory to store_trim. */
 void store_flush(struct store *store);
 
 /* The rest is upkeep, in short steps. */
@@ -71,8 +72,8 @@ struct sweep {
 /* Deletes what has expired in the next segment. store->sweep_at is 0 again after the last. */
 struct sweep store_sweep(struct store *store);
 
-/* Frees one large entry that a flush left. Returns whether there was one. */
-bool store_free_flushed(struct store *store);
+/* Gives the system one piece of spare memory. Returns its size, or 0 if there is none. */
+size_t store_trim(struct store *store);
 
 /* Each of its piles, for an index up to SIZE_CLASSES itself. */
 static inline struct pile *store_pile(struct store *store, size_t index)

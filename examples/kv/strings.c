@@ -58,8 +58,7 @@ static inline void reply_value(struct call *call, const struct entry *entry)
         reply_null(call->out);
 }
 
-/* Replies with the value, if it can. A command that goes on to change it would otherwise lose it.
- */
+/* Returns whether the value fit in the reply. If not, a command that changed it would lose it. */
 static bool hand_over(struct call *call, const struct entry *entry)
 {
     const bool fits = !entry || reply_has_room(call->out, entry_value(entry));

@@ -30,8 +30,7 @@ static void write_request(struct replies *out, const struct parser *parser)
     }
 }
 
-/* Writes out the stream's requests, as they arrive `step` bytes at a time. The caller frees them.
- */
+/* Writes out the requests, as they arrive `step` bytes at a time. The caller frees the result. */
 static struct bytes rewrite(struct parser *parser, struct text stream, size_t step)
 {
     struct replies out = {.limit = SIZE_MAX};

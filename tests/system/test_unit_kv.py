@@ -165,6 +165,18 @@ def test_what_passes_a_clients_limit_is_refused_by_name():
         assert client.ask("set", "k" * (MIB - 1), 1) == OK
 
 
+def test_short_commands_cannot_build_a_reply_or_a_match_without_bound():
+    too_large = ("-", b"ERR the reply is larger than --client-buffer")
+    with serving(1, "--client-buffer", "1M") as (_, connect), connect() as client:
+        assert client.ask_all([["set", f"{i:010000}", 1] for i in range(200)]) == [OK] * 200
+        assert client.ask("keys", "*") == client.ask("scan", 0, "count", 1000) == too_large
+        for words, count in ((["keys", "*1"], 20), (["info"], 4000), (["command"], 1000)):
+            replies = client.ask_all([["multi"], *[words] * count, ["incr", "n"], ["exec"]])[-1][1]
+            assert replies[0] != too_large and replies[-2] == too_large and replies[-1][0] == ":"
+        assert client.ask("keys", "?" * 1024) == ("*", [])
+        assert client.ask("keys", "?" * 1025) == ("-", b"ERR a pattern may have at most 1024 bytes")
+
+
 def test_a_client_that_stalls_is_dropped_and_an_idle_one_only_if_asked():
     with serving(1, "--timeout", "200ms", "--client-buffer", "1M") as (_, connect):
         with connect() as idle, connect() as unfinished, connect() as deaf:

@@ -88,14 +88,11 @@ static void sweep_a_lap(void)
 
 static void tidy(void)
 {
-    while (store_free_flushed(store))
+    while (store_trim(store) > 0)
         continue;
-    for (size_t index = 0; index <= SIZE_CLASSES; index++) {
-        while (pile_trim(store_pile(store, index)))
-            continue;
+    for (size_t index = 0; index <= SIZE_CLASSES; index++)
         for (void *block; (block = pile_next_full_block(store_pile(store, index)));)
             pile_make_huge(block);
-    }
 }
 
 static size_t any_size(uint64_t *seed)
@@ -243,6 +240,29 @@ TEST(a_flush_empties_it_at_once_and_returns_the_memory_later)
         assert_int_equal(store->piles[i].block_count, 0);
 }
 
+static size_t memory_held(void)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; i < SIZE_CLASSES; i++)
+        size += store->piles[i].touched * store->piles[i].item_size;
+    return size;
+}
+
+TEST(with_no_upkeep_spare_memory_does_not_pile_up)
+{
+    store->limit = 4 * MIB;
+    for (uint32_t number = 0; number < 1000; number++) {
+        put(number, 100 * KIB + number / 40 * (4 * KIB), NO_EXPIRY, false);
+        assert_true(memory_held() <= store->limit + (size_t)2 * PILE_BLOCK);
+    }
+    for (unsigned round = 0; round < 3; round++) {
+        put(0, 3 * MIB, NO_EXPIRY, false);
+        assert_true(TAILQ_EMPTY(&store->flushed));
+        store_flush(store);
+    }
+}
+
 #define WITH_STORE(test) cmocka_unit_test_setup_teardown(test, start, finish)
 
 int main(void)
@@ -254,6 +274,7 @@ int main(void)
         WITH_STORE(eviction_keeps_to_the_limit_and_spares_what_is_used),
         WITH_STORE(a_value_may_push_out_every_other_but_one_too_large_changes_nothing),
         WITH_STORE(a_flush_empties_it_at_once_and_returns_the_memory_later),
+        WITH_STORE(with_no_upkeep_spare_memory_does_not_pile_up),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
