@@ -142,6 +142,16 @@ static int read_link(struct xdp_device *device, struct problem *problem)
     return size_frames(device, link.mtu, problem);
 }
 
+int xdp_survey(struct xdp_device *device, struct problem *problem)
+{
+    if (device->ifindex == 0)
+        return size_frames(device, XDP_PLAIN_MTU, problem);
+
+    const int error = read_link(device, problem);
+
+    return error ? error : read_queues(device, problem);
+}
+
 static void warn_if_unaddressed(const char *name, const struct ip_config *ip)
 {
     for (unsigned i = 0; i < ip->range_count; i++)

@@ -47,6 +47,9 @@ static inline bool xdp_is_jumbo(const struct xdp_device *device)
 /* Returns whether the interface answered. */
 bool ask_ethtool(const char *name, void *command);
 
+/* Reads the link and its queues, and changes nothing. An ifindex of 0 gets only plain frames. */
+int xdp_survey(struct xdp_device *device, struct problem *problem);
+
 /* program.c */
 
 int program_load(struct xdp_device *device, struct problem *problem);
@@ -83,5 +86,8 @@ int xdp_read_state(struct packet_device *packet, weft_device *out);
 /* sockets.c */
 
 bool xdp_has_multi_buffer(void);
+
+/* The memory that a reactor with this many queues locks. */
+size_t xdp_memory_size(const struct xdp_device *device, unsigned socket_count);
 int xdp_open_queue(struct packet_device *packet, unsigned reactor, struct packet_queue **out,
                    struct problem *problem);

@@ -37,12 +37,34 @@ static int refused(const struct xdp_device *device, const struct xdp_queue *queu
                        device->carrier, strerror(-error));
 }
 
+static uint32_t ring_size(const struct xdp_device *device, uint32_t usual)
+{
+    return device->request.ring_size ? device->request.ring_size : usual;
+}
+
+/* The completion ring holds sent frames too, until they are reclaimed. */
+static size_t frame_count(const struct xdp_device *device, unsigned socket_count)
+{
+    return device->packet.spare_frames + 2 * (size_t)ring_size(device, TRANSMIT_RING) +
+           (size_t)socket_count * ring_size(device, RECEIVE_RING);
+}
+
+static size_t frame_size(const struct xdp_device *device)
+{
+    const size_t chunk = xdp_is_jumbo(device) ? JUMBO_CHUNK_SIZE : CHUNK_SIZE;
+
+    return roundup(XDP_PACKET_HEADROOM + device->packet.frame_capacity, chunk);
+}
+
+size_t xdp_memory_size(const struct xdp_device *device, unsigned socket_count)
+{
+    return frame_count(device, socket_count) * frame_size(device);
+}
+
 static int make_umem(struct xdp_device *device, struct xdp_queue *queue, unsigned socket_count,
                      struct problem *problem)
 {
-    /* The completion ring holds sent frames too, until they are reclaimed. */
-    const size_t count = device->packet.spare_frames + 2 * (size_t)queue->transmit_ring +
-                         (size_t)socket_count * queue->receive_ring;
+    const size_t count = frame_count(device, socket_count);
     const struct xsk_umem_config config = {
         .fill_size = queue->receive_ring,
         .comp_size = queue->transmit_ring,
@@ -50,7 +72,7 @@ static int make_umem(struct xdp_device *device, struct xdp_queue *queue, unsigne
     };
 
     queue->frame_capacity = device->packet.frame_capacity;
-    queue->frame_size = roundup(XDP_PACKET_HEADROOM + queue->frame_capacity, config.frame_size);
+    queue->frame_size = frame_size(device);
     queue->frames = calloc(count, sizeof *queue->frames);
     queue->parts_sending = calloc(count, sizeof *queue->parts_sending);
     queue->free = calloc(count, sizeof(struct frame *));
@@ -169,8 +191,8 @@ int xdp_open_queue(struct packet_device *packet, unsigned reactor, struct packet
     queue->packet = (struct packet_queue){
         xdp_is_jumbo(device) ? &xdp_jumbo_queue_ops : &xdp_queue_ops, queue->fds, count};
     queue->busy_poll = device->request.busy_poll;
-    queue->receive_ring = device->request.ring_size ? device->request.ring_size : RECEIVE_RING;
-    queue->transmit_ring = device->request.ring_size ? device->request.ring_size : TRANSMIT_RING;
+    queue->receive_ring = ring_size(device, RECEIVE_RING);
+    queue->transmit_ring = ring_size(device, TRANSMIT_RING);
 
     int error = make_umem(device, queue, count, problem);
 

@@ -5,7 +5,6 @@
 
 #include "base/file.h"
 #include "config.h"
-#include "dpdk/module.h"
 #include "runtime/runtime.h"
 #include "xdp/xdp.h"
 
@@ -53,18 +52,10 @@ static int decide_hugepages(struct dpdk_request *request, enum hugepages wanted,
     return wanted == HUGEPAGES_ON ? error : 0;
 }
 
-static int open_dpdk(struct drivers *drivers, const struct settings *settings,
-                     const struct placement *placement, struct problem *problem)
+struct dpdk_request drivers_dpdk_request(const struct settings *settings,
+                                         const struct placement *placement)
 {
-    /* Never closed: DPDK leaves threads and handlers behind that point into it. */
-    void *module = dlopen(DPDK_MODULE_NAME, RTLD_NOW);
-    dpdk_open_function *open_device = module ? dlsym(module, DPDK_OPEN_SYMBOL) : NULL;
-
-    if (!open_device)
-        return problem_set(problem, -ENOENT, "install DPDK, and build Weft with -Ddpdk=enabled",
-                           "cannot load the DPDK module: %s", dlerror());
-
-    struct dpdk_request request = {
+    return (struct dpdk_request){
         .device = settings->device,
         .device_count = settings->second_device ? 2 : 1,
         .extra_arguments = settings->dpdk_args,
@@ -76,6 +67,20 @@ static int open_dpdk(struct drivers *drivers, const struct settings *settings,
         .first_cpu = placement->pinned ? placement->cpus[0] : sched_getcpu(),
         .interrupts = settings->spin != WEFT_FOREVER,
     };
+}
+
+static int open_dpdk(struct drivers *drivers, const struct settings *settings,
+                     const struct placement *placement, struct problem *problem)
+{
+    /* Never closed: DPDK leaves threads and handlers behind that point into it. */
+    void *module = dlopen(DPDK_MODULE_NAME, RTLD_NOW);
+    dpdk_open_function *open_device = module ? dlsym(module, DPDK_OPEN_SYMBOL) : NULL;
+
+    if (!open_device)
+        return problem_set(problem, -ENOENT, "install DPDK, and build Weft with -Ddpdk=enabled",
+                           "cannot load the DPDK module: %s", dlerror());
+
+    struct dpdk_request request = drivers_dpdk_request(settings, placement);
     int error = decide_hugepages(&request, settings->hugepages, problem);
 
     drivers->bypass.ip = settings->ip;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bypass/bypass.h"
+#include "dpdk/module.h"
 #include "kernel/kernel.h"
 #include "runtime/cpus.h"
 #include "runtime/settings.h"
@@ -29,3 +30,7 @@ void drivers_log_ready(const struct drivers *drivers, const struct placement *pl
 
 /* On the main thread, after the reactors. */
 void drivers_release(struct drivers *drivers);
+
+/* What DPDK is asked for, but for hugepages. */
+struct dpdk_request drivers_dpdk_request(const struct settings *settings,
+                                         const struct placement *placement);
