@@ -5,6 +5,7 @@
 #include <weft/log.h>
 #include <weft/reactor.h>
 
+#include "base/log.h"
 #include "http/compose.h"
 #include "http/file_cache.h"
 #include "http/router.h"
@@ -12,10 +13,16 @@
 
 #define INDEX "index.html"
 
+/* One reactor's part of a site, which it alone touches. */
+struct share {
+    struct file_cache cache;
+    weft_time next_warning;
+};
+
 struct weft_site {
     weft_file *root;
-    unsigned cache_count;
-    struct file_cache caches[]; /* each reactor touches only its own */
+    unsigned share_count;
+    struct share shares[];
 };
 
 /* `.git` and `.env` are not meant to be served, and `.well-known` is (RFC 8615). */
@@ -83,11 +90,13 @@ static int status_for(int error)
     }
 }
 
-static int reply_failure(struct exchange *exchange, const char *path, int error)
+static int reply_failure(struct exchange *exchange, weft_site *site, const char *path, int error)
 {
+    const struct net *net = exchange->head.request.conn->net;
     const int status = status_for(error);
 
-    if (status >= 500)
+    if (status >= 500 &&
+        log_is_due(&site->shares[net->reactor->id].next_warning, net->scheduler->now))
         weft_log(WEFT_WARNING, "cannot serve a file", "error", strerrorname_np(-error), "path",
                  path);
     exchange_drop_fields(exchange);
@@ -118,7 +127,7 @@ static int reply_from_file(struct exchange *exchange, struct file_cache *cache, 
 static int serve_file(struct exchange *exchange, weft_site *site, const char *path, bool is_index)
 {
     const struct net *net = exchange->head.request.conn->net;
-    struct file_cache *cache = &site->caches[net->reactor->id];
+    struct file_cache *cache = &site->shares[net->reactor->id].cache;
     struct file_copy *copy = file_cache_find(cache, site->root, path, net->scheduler->now);
     weft_file *file;
     weft_file_info info;
@@ -164,7 +173,7 @@ int weft_http_files(weft_request *request, void *site)
     if (!path)
         return weft_http_reply_status(request, 400);
     if (is_hidden(path))
-        return reply_failure(exchange, path, -ENOENT);
+        return reply_failure(exchange, site, path, -ENOENT);
 
     const size_t size = strlen(path);
     const bool is_index = size == 0 || path[size - 1] == '/';
@@ -180,19 +189,19 @@ int weft_http_files(weft_request *request, void *site)
 
     const int error = serve_file(exchange, site, path, is_index);
 
-    return error && !exchange->status ? reply_failure(exchange, path, error) : error;
+    return error && !exchange->status ? reply_failure(exchange, site, path, error) : error;
 }
 
 int weft_site_open(weft_site **out, const char *directory)
 {
     const unsigned count = weft_reactor_count();
-    const size_t size = sizeof(weft_site) + count * sizeof(struct file_cache);
+    const size_t size = sizeof(weft_site) + count * sizeof(struct share);
     weft_site *site = aligned_alloc(_Alignof(weft_site), size);
 
     if (!site)
         return -ENOMEM;
     memset(site, 0, size);
-    site->cache_count = count;
+    site->share_count = count;
 
     const int error =
         weft_file_open(&site->root, directory, O_RDONLY | O_DIRECTORY, 0, WEFT_FOREVER);
@@ -211,8 +220,8 @@ void weft_site_close(weft_site *site)
 {
     if (!site)
         return;
-    for (unsigned i = 0; i < site->cache_count; i++)
-        file_cache_clear(&site->caches[i]);
+    for (unsigned i = 0; i < site->share_count; i++)
+        file_cache_clear(&site->shares[i].cache);
     weft_file_close(site->root);
     free(site);
 }

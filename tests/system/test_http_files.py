@@ -5,6 +5,7 @@ import http.client
 import os
 import random
 import re
+import resource
 import socket
 import time
 from email.utils import formatdate, parsedate_to_datetime
@@ -229,6 +230,23 @@ def test_an_unreadable_file_is_forbidden(tmp_path):
         with socket.create_connection(("127.0.0.1", port_of(server)), 20) as client:
             client.sendall(b"GET /private HTTP/1.0\r\n\r\n")
             assert read_reply(client)[1] == b"403 Forbidden\n"
+
+
+def test_a_lack_of_descriptors_gets_503_and_one_warning(root):
+    with Program([HTTPD, "--listen", "127.0.0.1:0", "--root", root]) as server:
+        with socket.create_connection(("127.0.0.1", port_of(server)), 20) as client:
+            def status(path):
+                client.sendall(f"GET {path} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+                return read_reply(client)[0].split()[1]
+
+            assert status("/absent") == "404"
+            limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (1, limits[1]))
+            assert {status("/1.bin") for _ in range(20)} == {"503"}
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, limits)
+            assert status("/1.bin") == "200"
+        server.stop()
+        assert server.log().count("cannot serve a file") == 1
 
 
 @pytest.mark.parametrize("path, cause", [("/no/such/place", "No such file"),
