@@ -354,6 +354,15 @@ def test_a_stale_connection_costs_a_get_nothing_and_a_post_is_not_resent(any_rig
     assert len(upstream.seen) == 4 and gateway.stop()["http_client_retries"] == 1
 
 
+def test_the_pool_and_the_watch_on_a_client_need_none_of_max_fibers(rig):
+    url = f"localhost:{python_server(rig).server_port}"
+    gateway, address = rig.serve(GATEWAY, url, "--max-fibers", "3")
+    client = connect(rig, address)
+    assert [ask(client, "GET", "/size/1") for _ in range(3)] == [(200, bytes(1))] * 3
+    counters = gateway.stop()
+    assert counters["upstream_connects"] == 1 and "spawns_refused" not in counters
+
+
 def test_a_name_that_moves_is_followed_and_one_that_vanishes_is_remembered(rig, tmp_path):
     need("root")
     port = python_server(rig).server_port

@@ -408,7 +408,10 @@ TEST(a_long_body_is_sent_while_its_reply_is_read_or_refused)
     weft_fetch_free(fetch);
     join(server);
 
+    const size_t fibers = weft_fiber_count();
+
     fetch = begin((weft_fetch_request){.body = body, LONG_SIZE});
+    assert_int_equal(weft_fiber_count(), fibers);
     answer_head((char *)"HTTP/1.1 413 No\r\nContent-Length: 2\r\n\r\nno");
     finish(fetch, 413, "no");
     free(body);

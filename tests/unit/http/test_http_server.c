@@ -235,10 +235,12 @@ TEST(an_upgrade_that_was_not_offered_is_not_made)
 
 static int wait_watchfully(weft_request *request, void *argument)
 {
+    const size_t fibers = weft_fiber_count();
     _Atomic int *step = argument;
 
     assert_int_equal(weft_http_cancel_on_leave(request), 0);
     assert_int_equal(weft_http_cancel_on_leave(request), 0);
+    assert_int_equal(weft_fiber_count(), fibers);
     if (weft_span_is(request->path, "/quick"))
         return reply_text(request, "");
     if (weft_span_is(request->path, "/slow"))

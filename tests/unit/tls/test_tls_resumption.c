@@ -106,6 +106,15 @@ TEST(a_reload_changes_later_handshakes_unless_it_fails)
     free_both(client, server);
 }
 
+TEST(watching_the_files_takes_none_of_the_programs_fibers)
+{
+    const size_t fibers = weft_fiber_count();
+    weft_tls *server = SERVER(.reload_interval = WEFT_SECOND);
+
+    assert_int_equal(weft_fiber_count(), fibers);
+    weft_tls_free(server);
+}
+
 /* Returns whether the session was resumed, or an error. */
 static int talk(weft_listener *listener, weft_tls *client, weft_tls *server)
 {
@@ -149,6 +158,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_session_resumes_on_any_reactor_until_a_reload),
         cmocka_unit_test(a_reload_changes_later_handshakes_unless_it_fails),
+        cmocka_unit_test(watching_the_files_takes_none_of_the_programs_fibers),
         cmocka_unit_test(no_session_outlasts_its_peers_certificate),
     };
 
