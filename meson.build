@@ -1,6 +1,6 @@
 project('weft', 'c',
   version: '0.1.0',
-  meson_version: '>= 0.61',
+  meson_version: '>= 1.0',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=release', 'debug=true'])
 
 cc = meson.get_compiler('c')
@@ -57,6 +57,10 @@ internal = static_library('weft-internal', library_sources,
   gnu_symbol_visibility: 'hidden',
   pic: true)
 
+# In /usr the loader needs no help, and packagers forbid it.
+in_system_path = get_option('prefix') == '/usr'
+program_rpath = in_system_path ? '' : get_option('prefix') / get_option('libdir')
+
 # The DPDK module is found by the run path.
 libweft = shared_library('weft',
   link_whole: internal,
@@ -64,19 +68,8 @@ libweft = shared_library('weft',
   dependencies: library_dependencies,
   version: meson.project_version(),
   build_rpath: '$ORIGIN',
-  install_rpath: '$ORIGIN',
+  install_rpath: in_system_path ? '' : '$ORIGIN',
   install: true)
-
-# An archive shows every global name. As one object, it can hide those that are not the API's.
-prelinked = custom_target('prelinked',
-  input: internal,
-  output: 'prelinked.o',
-  command: [cc.cmd_array(), '-r', '-nostdlib', '-Wl,--force-group-allocation', '-Wl,--whole-archive', '@INPUT@', '-o', '@OUTPUT@'])
-localized = custom_target('localized',
-  input: prelinked,
-  output: 'weft.o',
-  command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'])
-static_library('weft', localized, install: true)
 
 if dpdk.found()
   dpdk_module = shared_library(dpdk_module_name, dpdk_sources,
@@ -94,10 +87,27 @@ import('pkgconfig').generate(libweft,
   extra_cflags: fiber_flags,
   requires_private: libraries,
   libraries_private: libm,
-  libraries: get_option('prefix') == '/usr' ? [] : '-Wl,-rpath,${libdir}')
+  libraries: in_system_path ? [] : '-Wl,-rpath,${libdir}')
 
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes, compile_args: fiber_flags)
 meson.override_dependency('weft', weft_dep)
+
+summary({'eBPF steering': have_ebpf, 'AF_XDP': have_xdp, 'DPDK': dpdk.found()}, bool_yn: true)
+
+if meson.is_subproject()
+  subdir_done()
+endif
+
+# An archive shows every global name. As one object, it can hide those that are not the API's.
+prelinked = custom_target('prelinked',
+  input: internal,
+  output: 'prelinked.o',
+  command: [cc.cmd_array(), '-r', '-nostdlib', '-Wl,--force-group-allocation', '-Wl,--whole-archive', '@INPUT@', '-o', '@OUTPUT@'])
+localized = custom_target('localized',
+  input: prelinked,
+  output: 'weft.o',
+  command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'])
+static_library('weft', localized, install: true)
 
 subdir('src/cli')
 subdir('bench')
@@ -109,12 +119,17 @@ programs = {
   'weft-proxy': files('examples/proxy.c'),
   'weft-bench': bench_sources,
 }
+commands = {'weft': cli}
 foreach name, sources : programs
-  executable(name, sources,
-    dependencies: weft_dep,
-    install_rpath: get_option('prefix') / get_option('libdir'),
-    install: true)
+  commands += {name: executable(name, sources, dependencies: weft_dep, install_rpath: program_rpath, install: true)}
 endforeach
+subdir('deploy')
+subdir('man')
+
+if not get_option('development')
+  subdir_done()
+endif
+
 executable('bare-loop', 'bench/bare_loop.c', dependencies: liburing)
 executable('peer-libuv', 'bench/peers/libuv.c', dependencies: dependency('libuv', required: false, disabler: true))
 executable('stream-linux', 'bench/stream_linux.c', 'bench/stream_transfer.c', dependencies: dependency('threads'))
@@ -132,5 +147,3 @@ subdir('bench/io')
 subdir('bench/pool')
 subdir('examples/fetch')
 subdir('tests')
-
-summary({'eBPF steering': have_ebpf, 'AF_XDP': have_xdp, 'DPDK': dpdk.found()}, bool_yn: true)

@@ -5,7 +5,7 @@ doctor_sources = files(
 )
 
 # It takes what it needs from the internal archive, so libweft links neither ncurses nor libpcap.
-executable('weft', cli_sources, doctor_sources,
+cli = executable('weft', cli_sources, doctor_sources,
   include_directories: private_includes,
   link_with: internal,
   dependencies: [library_dependencies, dependency('ncursesw'), dependency('libpcap')],

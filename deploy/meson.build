@@ -1,0 +1,16 @@
+commands += {'weft-reload': configure_file(input: 'systemd/weft-reload', output: 'weft-reload',
+  configuration: {'VERSION': meson.project_version()},
+  install_dir: get_option('bindir'))}
+
+# systemd looks in lib, whatever libdir is.
+unit_directory = 'lib/systemd/system'
+install_data('systemd/weft@.service', install_dir: unit_directory)
+install_data('systemd/weft.sysusers', rename: 'weft.conf', install_dir: 'lib/sysusers.d')
+foreach driver : ['xdp', 'dpdk']
+  custom_target(input: ['systemd/weft@.service', 'systemd' / driver + '.conf'],
+    output: 'weft-' + driver + '@.service',
+    command: ['cat', '@INPUT@'],
+    capture: true,
+    install: true,
+    install_dir: unit_directory)
+endforeach
