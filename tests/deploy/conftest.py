@@ -1,0 +1,25 @@
+"""The slow checks of deployment. They share the system tests' support, and their rule on skips."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.append(str(Path(__file__).parents[1] / "system"))
+
+from support import ROOT, run  # noqa: E402
+from tests.system.conftest import pytest_runtest_makereport  # noqa: E402, F401
+
+
+@pytest.fixture(scope="session")
+def packages():
+    """The Debian packages by name. They are built again if any source is newer."""
+    directory = ROOT / "build-debian"
+    sources = [ROOT / name for name in run("git", "ls-files", cwd=ROOT).stdout.splitlines()
+               if not name.startswith(("tests/", "tools/"))]
+    built = max((path.stat().st_mtime for path in directory.glob("*.changes")), default=0)
+    if not sources or any(not path.exists() or path.stat().st_mtime > built for path in sources):
+        done = run(ROOT / "tools/package.sh", directory, seconds=1200)
+        assert done.returncode == 0, done.stdout + done.stderr
+    return {path.name.split("_")[0]: path for path in directory.glob("*.deb")
+            if "dbgsym" not in path.name}
