@@ -92,6 +92,9 @@ class Program:
         sizes = re.findall(r"^(?:VmRSS|VmPTE|HugetlbPages):\s+(\d+) kB", status, re.MULTILINE)
         return sum(map(int, sizes)) * 1024
 
+    def descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
     def cpu_seconds(self) -> float:
         """With that of threads that have ended."""
         clock = ctypes.c_int()

@@ -57,23 +57,21 @@ static int bind_unix(struct kernel_binding *binding)
     return listen(fd, INT_MAX) < 0 ? -errno : duplicate_the_rest(binding);
 }
 
-void kernel_set_options(int fd, int family, int type, bool both_families)
+bool kernel_set_options(int fd, int family, int type, bool both_families)
 {
-    if (family == AF_INET6)
-        socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, !both_families);
-    if (type == SOCK_STREAM) {
-        socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-        socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1); /* accepted sockets inherit it */
-        return;
-    }
-    socket_set(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
-    socket_set(fd, IPPROTO_IP, IP_PKTINFO, 1);
-    /* Or it would get every group that any socket of the host has joined. */
-    socket_set(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0);
-    if (family == AF_INET6) {
-        socket_set(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
-        socket_set(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
-    }
+    const bool v6 = family == AF_INET6;
+
+    if (v6 && socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, !both_families) < 0)
+        return false;
+    if (type == SOCK_STREAM)
+        return socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) == 0 &&
+               socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1) == 0; /* accepted sockets inherit it */
+    /* With MULTICAST_ALL, it would get every group that any socket of the host has joined. */
+    return socket_set(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1) == 0 &&
+           socket_set(fd, IPPROTO_IP, IP_PKTINFO, 1) == 0 &&
+           socket_set(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0) == 0 &&
+           (!v6 || (socket_set(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1) == 0 &&
+                    socket_set(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0) == 0));
 }
 
 /* Returns a socket, and sets the port if that was 0. Only one that `joins` enters a group. */
@@ -84,15 +82,15 @@ static int open_member(const struct kernel_binding *binding, weft_address *addre
 
     if (fd < 0)
         return -errno;
-    kernel_set_options(fd, address->any.sa_family, type, binding->endpoint.wildcard);
-    socket_set(fd, SOL_SOCKET, SO_REUSEPORT, joins);
-    if (bind(fd, &address->any, address_size(&address->any)) == 0) {
+    if (kernel_set_options(fd, address->any.sa_family, type, binding->endpoint.wildcard) &&
+        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, joins) == 0 &&
+        bind(fd, &address->any, address_size(&address->any)) == 0 &&
         /* For UDP always, so that groups can be joined on the same port. */
-        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, binding->every_reactor || type == SOCK_DGRAM);
-        getsockname(fd, &address->any, &(socklen_t){sizeof *address});
-        if (type == SOCK_DGRAM || listen(fd, INT_MAX) == 0)
-            return fd;
-    }
+        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, binding->every_reactor || type == SOCK_DGRAM) ==
+            0 &&
+        getsockname(fd, &address->any, &(socklen_t){sizeof *address}) == 0 &&
+        (type == SOCK_DGRAM || listen(fd, INT_MAX) == 0))
+        return fd;
 
     const int error = -errno;
 

@@ -140,7 +140,8 @@ int socket_set(int fd, int level, int option, int value);
 
 /* As socket(2), but it never blocks and is not inherited. */
 int kernel_socket(int family, int type);
-void kernel_set_options(int fd, int family, int type, bool both_families);
+/* On false, errno says why. */
+bool kernel_set_options(int fd, int family, int type, bool both_families);
 
 int kernel_bind(struct stream_driver *driver, const struct bind_request *request,
                 struct binding **out, struct problem *problem);

@@ -30,7 +30,8 @@ static int bind_group(int fd, const struct membership *membership)
 {
     const weft_address *group = &membership->group;
 
-    kernel_set_options(fd, group->any.sa_family, SOCK_DGRAM, false);
+    if (!kernel_set_options(fd, group->any.sa_family, SOCK_DGRAM, false))
+        return -errno;
     /* Other processes may join too, and a socket of Weft's may have the port on every address. */
     socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1);

@@ -143,7 +143,8 @@ int claims_init(struct xdp_device *device, struct problem *problem)
     char *last;
 
     if (!file_read(path, text, sizeof text))
-        return problem_set(problem, -ENOENT, "mount /proc", "cannot read %s", path);
+        return problem_set(problem, -ENOENT, "mount /proc", "cannot read %s: %s", path,
+                           strerror(errno));
 
     const uint16_t first = (uint16_t)strtoul(text, &last, 10);
 

@@ -168,6 +168,9 @@ static int open_device(const struct xdp_request *request, struct ip_config *ip,
 {
     const unsigned ifindex = if_nametoindex(request->interface);
 
+    if (ifindex == 0 && errno != ENODEV)
+        return problem_set(problem, -errno, NULL, "cannot look up the interface %s: %s",
+                           request->interface, strerror(errno));
     if (ifindex == 0)
         return problem_set(problem, -ENODEV, "choose one that ip link lists",
                            "there is no interface named %s", request->interface);

@@ -37,6 +37,9 @@ int program_load(struct xdp_device *device, struct problem *problem)
         error = bpf_program__set_flags(device->program->progs.weft_claim, BPF_F_XDP_HAS_FRAGS);
     if (!error)
         error = claim_bpf__load(device->program);
+    /* Where its probe of the kernel fails for want of memory, libbpf maps no data and goes on. */
+    if (!error && !device->program->bss)
+        error = -ENOMEM;
     if (error)
         return problem_set(problem, error, XDP_CAPABILITY_FIX, "cannot load the XDP program: %s",
                            strerror(-error));

@@ -293,8 +293,8 @@ int log_output_start(struct problem *problem)
     const int error = writer_started ? 0 : start_writer();
 
     if (error)
-        return problem_set(problem, error, "raise the limit on threads",
-                           "cannot start the log's writer: %s", strerror(-error));
+        return problem_set(problem, error, THREAD_FIX, "cannot start the log's writer: %s",
+                           strerror(-error));
     flush_at_fatal_signals();
     queueing = may_write_at_once = true;
     return 0;

@@ -20,7 +20,8 @@ void thread_set_aside_cpus(const cpu_set_t *taken)
 {
     cpu_set_t allowed;
 
-    sched_getaffinity(0, sizeof allowed, &allowed);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)
+        allowed = *taken;
     CPU_XOR(&aside, &allowed, taken);
     CPU_AND(&aside, &aside, &allowed);
     if (CPU_COUNT(&aside) == 0)

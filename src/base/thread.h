@@ -6,6 +6,9 @@
 #include <semaphore.h>
 #include <weft/time.h>
 
+/* pthread_create gives EAGAIN for a lack of either. */
+#define THREAD_FIX "raise the limits on threads and memory"
+
 /* Called once by the main thread, before the first start: its CPUs, less those that are `taken`. */
 void thread_set_aside_cpus(const cpu_set_t *taken);
 

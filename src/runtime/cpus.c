@@ -117,10 +117,14 @@ static int check_usable(const cpu_set_t *wanted, const cpu_set_t *mask, struct p
     cpu_set_t granted;
 
     CPU_ZERO(&granted);
-    if (sched_setaffinity(0, sizeof *wanted, wanted) == 0) {
-        sched_getaffinity(0, sizeof granted, &granted);
-        sched_setaffinity(0, sizeof *mask, mask);
-    }
+
+    /* EINVAL says that none is usable. */
+    if ((sched_setaffinity(0, sizeof *wanted, wanted) < 0 ||
+         sched_getaffinity(0, sizeof granted, &granted) < 0 ||
+         sched_setaffinity(0, sizeof *mask, mask) < 0) &&
+        errno != EINVAL)
+        return problem_set(problem, -errno, "allow the sched_setaffinity system call",
+                           "cannot try the CPUs of --cpus: %s", strerror(errno));
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, wanted) && !CPU_ISSET(cpu, &granted))
             return problem_set(

@@ -163,7 +163,7 @@ static int start_monitor(const struct placement *placement, struct problem *prob
 
     if (!error)
         return 0;
-    return problem_set(problem, error, "raise the limit on threads", "cannot start the monitor: %s",
+    return problem_set(problem, error, THREAD_FIX, "cannot start the monitor: %s",
                        strerror(-error));
 }
 
@@ -302,7 +302,7 @@ int weft_run(int argc, char **argv, const weft_program *program)
     }
 
     const int read = settings_read(&runtime->settings, argc, argv, program, &problem);
-    int status = read < 0 ? EXIT_USAGE : EXIT_SUCCESS;
+    int status = read == -ENOMEM ? EXIT_FAILURE : read < 0 ? EXIT_USAGE : EXIT_SUCCESS;
 
     runtime->crew.program = program;
     if (read < 0)

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "fiber/slice.h"
 
 static int run_program(void *argument)
@@ -177,7 +178,7 @@ int worker_start(struct worker *worker, struct problem *problem)
     pthread_attr_destroy(&attributes);
     if (!error)
         return 0;
-    return problem_set(problem, -error, "raise the limit on threads, or run fewer with --cpus",
+    return problem_set(problem, -error, THREAD_FIX ", or run fewer with --cpus",
                        "cannot start reactor %u: %s", reactor->id, strerror(error));
 }
 

@@ -5,13 +5,13 @@
  */
 #include <arpa/inet.h>
 #include <glob.h>
-#include <sys/param.h>
 #include <pthread.h>
 #include <seccomp.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 #include <weft/weft.h>
 
@@ -97,13 +97,35 @@ static void *judge_calls(void *argument)
 static void intercept_calls(void)
 {
     /* Calls that cannot fail, that only wait or give back, or that carry the error message. */
-    static const char *const spared[] = {
-        "brk",           "clock_gettime", "clock_nanosleep", "close",        "epoll_pwait",
-        "epoll_pwait2",  "epoll_wait",    "exit",            "exit_group",   "futex",
-        "geteuid",       "getpid",        "getrandom",       "gettid",       "getuid",
-        "io_uring_enter", "munmap",       "poll",            "ppoll",        "prlimit64",
-        "rseq",          "rt_sigaction",  "rt_sigprocmask",  "rt_sigreturn", "sched_yield",
-        "set_robust_list", "tgkill",      "write",           "writev"};
+    static const char *const spared[] = {"brk",
+                                         "clock_gettime",
+                                         "clock_nanosleep",
+                                         "close",
+                                         "epoll_pwait",
+                                         "epoll_pwait2",
+                                         "epoll_wait",
+                                         "exit",
+                                         "exit_group",
+                                         "futex",
+                                         "geteuid",
+                                         "getpid",
+                                         "getrandom",
+                                         "gettid",
+                                         "getuid",
+                                         "io_uring_enter",
+                                         "munmap",
+                                         "poll",
+                                         "ppoll",
+                                         "prlimit64",
+                                         "rseq",
+                                         "rt_sigaction",
+                                         "rt_sigprocmask",
+                                         "rt_sigreturn",
+                                         "sched_yield",
+                                         "set_robust_list",
+                                         "tgkill",
+                                         "write",
+                                         "writev"};
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_NOTIFY);
     pthread_t judge;
 

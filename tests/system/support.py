@@ -254,6 +254,17 @@ def get(client, path):
     return body.decode()
 
 
+def echo_request(body):
+    return b"POST /echo HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n\r\n" % len(body) + body
+
+
+def check_http_echo(client, body):
+    client.sendall(echo_request(body))
+    head, echoed = read_reply(client)
+    intact = echoed == body
+    assert head.startswith("HTTP/1.1 200 OK\r\n") and intact, head
+
+
 def is_served_by_bypass(rig, address):
     """The kernel serves what the XDP program does not claim, and then it knows the connection."""
     with rig.connect(address) as client:

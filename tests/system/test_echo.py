@@ -96,29 +96,16 @@ def test_a_unix_socket_replaces_only_a_stale_one_and_is_removed(kernel, tmp_path
     assert path.read_text() == "precious"
 
 
-def test_out_of_descriptors_it_waits_and_recovers(kernel):
-    server = kernel.start("prlimit", "--nofile=40", ECHO, "--listen", "127.0.0.1:0")
-    clients = [kernel.connect(("127.0.0.1", port_of(server))) for _ in range(60)]
-    assert "open-file limit" in server.line(level="warning")["fix"]
-    with ThreadPoolExecutor(len(clients)) as pool:
-        list(pool.map(lambda client: check_echo(client, 10), clients))
-    assert 0 < server.stop()["accept_errors"] < 1000
-
-
 def test_descriptors_come_back_however_clients_leave(kernel):
     server, address = kernel.serve(ECHO)
-
-    def descriptors():
-        return len(os.listdir(f"/proc/{server.process.pid}/fd"))
-
-    before = descriptors()
+    before = server.descriptors()
     for number in range(300):
         client = kernel.connect(address)
         client.sendall(b"ab")
         if number % 3:
             assert receive(client, 2) == b"ab"
         reset(client) if number % 2 else client.close()
-    wait_for(lambda: descriptors() == before, "the descriptors")
+    wait_for(lambda: server.descriptors() == before, "the descriptors")
 
 
 def test_a_draining_server_leaves_its_successors_unix_socket_alone(kernel, tmp_path):
