@@ -2,6 +2,7 @@
 #include "runtime/notices.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@ enum { FEEDS_IN_A_TIMEOUT = 4 };
 
 static weft_time feed_interval; /* 0 while there is no watchdog to feed */
 static weft_time next_feed;
+static bool said_ready;
 
 static weft_time feed(struct patrol *patrol, weft_time now)
 {
@@ -41,13 +43,30 @@ void notices_stop(void)
     feed_interval = 0;
 }
 
+/* weft-reload waits on a pipe. Only the first run tells it, since the number is used again. */
+static void tell_starter(void)
+{
+    const char *text = secure_getenv("WEFT_READY_FD");
+    const int fd = text ? (int)strtol(text, NULL, 10) : -1;
+    static bool told;
+
+    if (fd > STDERR_FILENO && !told && write(fd, "\n", 1) == 1)
+        close(fd);
+    told = true;
+}
+
 void notices_say_ready(void)
 {
     /* After a takeover, systemd must follow this process and not the one that it started. */
     sd_notifyf(0, "READY=1\nMAINPID=%d", getpid());
+    said_ready = true;
+    tell_starter();
 }
 
 void notices_say_stopping(weft_time longest)
 {
-    sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRId64, longest / WEFT_MICROSECOND);
+    /* From a successor that failed, this would stop the service that its predecessor still gives. */
+    if (said_ready)
+        sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRId64, longest / WEFT_MICROSECOND);
+    said_ready = false;
 }
