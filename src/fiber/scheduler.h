@@ -247,3 +247,6 @@ int fiber_spawn(weft_fiber **out, int (*function)(void *), void *argument,
 
 /* weft_spawn for the runtime's own work, which the program's count and its limit leave out. */
 int fiber_spawn_own(weft_fiber **out, const char *name, int (*function)(void *), void *argument);
+
+/* Cancels the fiber and joins it, even if the caller is cancelled too. */
+void fiber_dismiss(weft_fiber *fiber);
