@@ -4,7 +4,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -30,12 +29,20 @@ const char *rendezvous_directory(char path[PATH_MAX])
     return path;
 }
 
+static const char *path_of(const char *name, char path[PATH_MAX])
+{
+    const size_t used = strlen(rendezvous_directory(path));
+
+    snprintf(path + used, PATH_MAX - used, "/%s", name);
+    return path;
+}
+
+#define PATH_OF(name) path_of((name), (char[PATH_MAX]){0})
+
 static int fail(struct problem *problem, int error, const char *action, const char *name)
 {
-    char path[PATH_MAX];
-
-    return problem_set(problem, error, FIX, "cannot %s %s/%s: %s", action,
-                       rendezvous_directory(path), name, strerror(-error));
+    return problem_set(problem, error, FIX, "cannot %s %s: %s", action, PATH_OF(name),
+                       strerror(-error));
 }
 
 /* Anyone can make a name in /tmp first, so it must be ours, and no link. */
@@ -71,13 +78,11 @@ static int lock_directory(struct problem *problem)
     return fd;
 }
 
-static int open_socket(const char *name, int type, bool listening)
+static int open_socket(const char *path, int type, bool listening)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    char path[PATH_MAX];
 
-    if ((size_t)snprintf(address.sun_path, sizeof address.sun_path, "%s/%s",
-                         rendezvous_directory(path), name) >= sizeof address.sun_path)
+    if (!memccpy(address.sun_path, path, '\0', sizeof address.sun_path))
         return -ENAMETOOLONG;
 
     const struct sockaddr *generic = (const struct sockaddr *)&address;
@@ -96,23 +101,20 @@ static int open_socket(const char *name, int type, bool listening)
     return error;
 }
 
-/*
- * Returns whether it is a live socket. The probe is of the wrong type, which a live one refuses
- * in its own way (EPROTOTYPE), without its process hearing of it.
- */
-static bool remove_if_stale(int directory, const char *name)
+/* The probe is of the wrong type, which a live socket refuses in its own way (EPROTOTYPE). */
+bool socket_file_sweep(const char *path)
 {
     struct stat status;
 
-    if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISSOCK(status.st_mode))
+    if (lstat(path, &status) < 0 || !S_ISSOCK(status.st_mode))
         return false;
 
-    const int probe = open_socket(name, SOCK_DGRAM, false);
+    const int probe = open_socket(path, SOCK_DGRAM, false);
 
     if (probe >= 0)
         close(probe);
     if (probe == -ECONNREFUSED)
-        unlinkat(directory, name, 0);
+        unlink(path);
     return probe != -ECONNREFUSED;
 }
 
@@ -127,9 +129,9 @@ int rendezvous_listen(const char *name, struct problem *problem)
 
     if (directory < 0)
         return directory;
-    remove_if_stale(directory, name);
+    socket_file_sweep(PATH_OF(name));
 
-    const int listener = open_socket(name, SOCK_STREAM, true);
+    const int listener = open_socket(PATH_OF(name), SOCK_STREAM, true);
 
     close(directory);
     return listener < 0 ? fail(problem, listener, "listen on", name) : listener;
@@ -143,7 +145,7 @@ void rendezvous_close(const char *name, int listener)
     close(listener);
     if (directory < 0)
         return;
-    remove_if_stale(directory, name);
+    socket_file_sweep(PATH_OF(name));
     close(directory);
 }
 
@@ -171,7 +173,7 @@ int rendezvous_accept(int listener, pid_t *peer)
 
 int rendezvous_connect(const char *name, pid_t *peer, struct problem *problem)
 {
-    int fd = open_socket(name, SOCK_STREAM, false);
+    int fd = open_socket(PATH_OF(name), SOCK_STREAM, false);
 
     if (fd >= 0)
         fd = keep_if_same_user(fd, peer);
@@ -197,7 +199,7 @@ int rendezvous_list(const char *suffix, void (*visit)(const char *name, void *ar
 
     for (int i = 0; i < count; i++)
         if (!ends_with(entries[i]->d_name, suffix) ||
-            !remove_if_stale(directory, entries[i]->d_name))
+            !socket_file_sweep(PATH_OF(entries[i]->d_name)))
             entries[i]->d_name[0] = '\0';
     close(directory);
     for (int i = 0; i < count; i++) {

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "base/problem.h"
@@ -33,3 +34,7 @@ int rendezvous_connect(const char *name, pid_t *peer, struct problem *problem);
 /* Removes the sockets that dead processes left, and calls `visit`, if any, for each of the rest. */
 int rendezvous_list(const char *suffix, void (*visit)(const char *name, void *argument),
                     void *argument, struct problem *problem);
+
+/* For any path: removes a socket's file that nothing has open, unseen by a process that does.
+ * Returns whether one does. */
+bool socket_file_sweep(const char *path);

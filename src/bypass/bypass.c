@@ -1,5 +1,6 @@
 /* The bypass driver's turn: frames from the device into the stack, and from the stack back. */
 #include "bypass/driver.h"
+#include "bypass/tap.h"
 
 enum { RECEIVE_BATCH = 32 };
 
@@ -110,6 +111,7 @@ static void destroy(struct stream_driver *stream)
 {
     struct bypass_driver *driver = bypass_driver_of(stream);
 
+    tap_detach(driver);
     bypass_unwatch(driver);
     bypass_close_frames(driver);
     stack_destroy(&driver->stack);

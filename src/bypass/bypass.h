@@ -27,5 +27,8 @@ void bypass_prepare(struct bypass_config *config, unsigned reactor_count);
 /* Adds the driver to `net`, which destroys it. To sleep, `net` needs a kernel driver. */
 int bypass_driver_open(struct net *net, struct bypass_config *config, struct problem *problem);
 
+/* Sets the link's state and speed, and the drops, if the device tells. Any thread may call it. */
+int bypass_read_device(struct packet_device *device, weft_device *out);
+
 /* Closes the devices too. Precondition: no reactor is running. */
 void bypass_release(struct bypass_config *config);

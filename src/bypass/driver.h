@@ -28,6 +28,7 @@ struct bypass_driver {
     struct hint checksum_hint;
     struct hint route_hint;
     uint64_t memberships_version; /* that the stack has */
+    struct tap *tap;              /* while frames are captured */
     struct stack stack;
 };
 

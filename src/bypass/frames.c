@@ -247,9 +247,22 @@ static void describe_stack(const struct ip_config *ip, weft_device *out)
             out->ipv4.s_addr = ip_to_v4(&ip->ranges[i].first);
 }
 
-int weft_device_read(weft_device_id id, weft_device *out)
+int bypass_read_device(struct packet_device *device, weft_device *out)
 {
     static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+
+    if (!device->read_state)
+        return 0;
+    pthread_mutex_lock(&one_at_a_time);
+
+    const int error = device->read_state(device, out);
+
+    pthread_mutex_unlock(&one_at_a_time);
+    return error;
+}
+
+int weft_device_read(weft_device_id id, weft_device *out)
+{
     const struct net *net = reactor_for(__func__)->net;
     struct packet_device *device = find_device(net, id);
 
@@ -265,12 +278,5 @@ int weft_device_read(weft_device_id id, weft_device *out)
     memcpy(out->mac, device->mac, MAC_SIZE);
     if (id == WEFT_MAIN_DEVICE)
         describe_stack(&driver->stack.ip, out);
-    if (!device->read_state)
-        return 0;
-    pthread_mutex_lock(&one_at_a_time);
-
-    const int error = device->read_state(device, out);
-
-    pthread_mutex_unlock(&one_at_a_time);
-    return error;
+    return bypass_read_device(device, out);
 }

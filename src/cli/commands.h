@@ -3,4 +3,10 @@
 
 enum { EXIT_USAGE = 2 };
 
+int top_main(int argc, char **argv);
+int fibers_main(int argc, char **argv);
+int connections_main(int argc, char **argv);
+int capture_main(int argc, char **argv);
+int metrics_main(int argc, char **argv);
+int list_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);

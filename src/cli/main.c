@@ -11,6 +11,13 @@ static const struct command {
     const char *summary;
     int (*run)(int argc, char **argv);
 } commands[] = {
+    {"top", "A live view of each core", top_main},
+    {"fibers", "What each fiber waits for, with backtraces", fibers_main},
+    {"connections", "A bypass driver's TCP connections, as ss -ti would show them",
+     connections_main},
+    {"capture", "A bypass driver's frames, for tcpdump or Wireshark", capture_main},
+    {"metrics", "Every figure, in Prometheus's format", metrics_main},
+    {"list", "This user's running instances", list_main},
     {NULL},
 };
 

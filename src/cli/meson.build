@@ -1,5 +1,14 @@
 cli_sources = files(
+  'arguments.c',
+  'capture.c',
+  'instance.c',
   'main.c',
+  'pages.c',
+  'request.c',
+  'top.c',
+  'top_reading.c',
+  'top_screen.c',
+  'top_text.c',
 )
 doctor_sources = files(
 )
@@ -9,4 +18,7 @@ cli = executable('weft', cli_sources, doctor_sources,
   include_directories: private_includes,
   link_with: internal,
   dependencies: [library_dependencies, dependency('ncursesw'), dependency('libpcap')],
+  # weft doctor loads the DPDK module.
+  build_rpath: meson.project_build_root(),
+  install_rpath: get_option('prefix') / get_option('libdir'),
   install: true)

@@ -1,5 +1,7 @@
 /* The dump of fibers. Each reactor copies its own in one step, and the task pool turns that into
  * text. */
+#include "inspect/dump.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -9,8 +11,7 @@
 
 #include "inspect/stall.h"
 #include "inspect/unwinder.h"
-
-#define ANSWER_TIME WEFT_SECOND
+#include "inspect/visit.h"
 
 struct fiber_copy {
     struct weft_fiber record; /* whose pointers must not be followed */
@@ -25,7 +26,8 @@ struct fiber_copy {
 struct reactor_copy {
     bool answered;
     weft_time now;
-    size_t count;
+    size_t total;
+    size_t count; /* that were copied */
     struct fiber_copy *fibers;
     char *queues; /* as text */
     size_t queues_size;
@@ -34,6 +36,7 @@ struct reactor_copy {
 struct dump {
     FILE *out;
     unsigned count;
+    size_t most_fibers; /* of each reactor */
     struct reactor_copy reactors[];
 };
 
@@ -126,14 +129,17 @@ static int copy_reactor(struct dump *dump, const struct weft_fiber *left_out)
 
     copy->answered = true;
     copy->now = scheduler_read_clock(scheduler);
-    copy->fibers = calloc(length_of(&scheduler->fibers) + 1, sizeof *copy->fibers);
+    copy->total = length_of(&scheduler->fibers) - (left_out != NULL);
+    copy->fibers = calloc(MIN(copy->total, dump->most_fibers) + 1, sizeof *copy->fibers);
 
     int error = copy->fibers ? copy_queues(copy, scheduler) : -ENOMEM;
 
     list_for_each (node, &scheduler->fibers) {
         const struct weft_fiber *fiber = container_of(node, struct weft_fiber, link);
 
-        if (!error && fiber != left_out)
+        if (error || copy->count == dump->most_fibers)
+            break;
+        if (fiber != left_out)
             error = copy_fiber(&copy->fibers[copy->count++], fiber);
     }
     return error;
@@ -209,11 +215,13 @@ static int write_dump(void *argument)
         const struct reactor_copy *copy = &dump->reactors[id];
 
         if (copy->answered)
-            fprintf(dump->out, "reactor %u: %zu fibers\n%s", id, copy->count, copy->queues);
+            fprintf(dump->out, "reactor %u: %zu fibers\n%s", id, copy->total, copy->queues);
         else
             write_silent_reactor(dump->out, unwinder, id);
         for (size_t i = 0; i < copy->count; i++)
             write_fiber(dump->out, unwinder, &copy->fibers[i], copy->now);
+        if (copy->count < copy->total)
+            fprintf(dump->out, "and %zu more fibers\n", copy->total - copy->count);
     }
     unwinder_free(unwinder);
     if (fflush(dump->out) != 0)
@@ -232,16 +240,47 @@ static void dump_free(struct dump *dump)
     free(dump);
 }
 
+static struct dump *dump_new(FILE *out, unsigned count, size_t most_fibers)
+{
+    struct dump *dump = calloc(1, sizeof *dump + count * sizeof *dump->reactors);
+
+    if (dump)
+        *dump = (struct dump){out, count, most_fibers};
+    return dump;
+}
+
+static int copy_from_loop(struct reactor *reactor, void *dump)
+{
+    return copy_reactor(dump, NULL);
+}
+
+int dump_from_outside(FILE *out, unsigned reactor_count, size_t most_fibers)
+{
+    struct dump *dump = dump_new(out, reactor_count, most_fibers);
+    int error = 0;
+
+    if (!dump)
+        return -ENOMEM;
+    for (unsigned id = 0; id < reactor_count && !error; id++) {
+        error = visit_reactor(id, copy_from_loop, dump);
+        if (!dump->reactors[id].answered)
+            error = 0;
+    }
+    if (!error)
+        error = write_dump(dump);
+    dump_free(dump);
+    return error;
+}
+
 int weft_dump_fibers(FILE *out)
 {
     fiber_for(__func__);
 
     const unsigned count = weft_reactor_count();
-    struct dump *dump = calloc(1, sizeof *dump + count * sizeof *dump->reactors);
+    struct dump *dump = dump_new(out, count, SIZE_MAX);
 
     if (!dump)
         return -ENOMEM;
-    *dump = (struct dump){out, count};
 
     int result = copy_reactor(dump, NULL);
 

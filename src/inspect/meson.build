@@ -3,4 +3,5 @@ library_sources += files(
   'snapshot.c',
   'stall.c',
   'unwinder.c',
+  'visit.c',
 )

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "admin/admin.h"
 #include "base/log_output.h"
 #include "base/monitor.h"
 #include "base/thread.h"
@@ -66,8 +67,8 @@ static void announce_ready(const weft_address *listening)
 {
     if (atomic_exchange(&the_runtime->announced, true))
         return;
+    ready = true; /* first, since the takeover brings the probes of --admin here */
     takeover_ready();
-    ready = true;
     drivers_log_ready(&the_runtime->drivers, &the_runtime->placement, listening);
     the_runtime->ready_printed = true;
     sem_post(&events);
@@ -123,8 +124,24 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
                  : 0;
 }
 
+static int start_admin(const struct runtime *runtime, struct problem *problem)
+{
+    const struct admin_config config = {
+        .group = &runtime->crew.group,
+        .driver = driver_names[runtime->drivers.chosen],
+        .bypass = runtime->drivers.bypass.device ? &runtime->drivers.bypass : NULL,
+        .address = runtime->settings.admin,
+        .control = runtime->settings.control,
+        .stall = runtime->settings.stall,
+        .started_at = clock_read(CLOCK_REALTIME),
+    };
+
+    return admin_start(&config, problem);
+}
+
 static void join_workers(struct runtime *runtime, struct counters *totals)
 {
+    admin_stop();
     shutdown_end_threads(runtime);
     takeover_stop();
     notices_stop();
@@ -223,6 +240,8 @@ static int start_and_serve(struct runtime *runtime, struct problem *problem)
             pools_start(&runtime->crew.group, runtime->settings.pool, runtime->crew.spin, problem);
     if (!error)
         error = takeover_start(&runtime->crew.group, problem);
+    if (!error)
+        error = start_admin(runtime, problem);
     if (!error)
         serve(runtime);
     return error;

@@ -193,8 +193,8 @@ static int check(struct settings *settings, struct problem *problem)
     return settings->driver == DRIVER_DPDK ? check_dpdk(settings, problem) : 0;
 }
 
-int settings_read(struct settings *settings, int argc, char **argv, const weft_program *program,
-                  struct problem *problem)
+int settings_parse(struct settings *settings, int argc, char **argv, const weft_program *program,
+                   struct problem *problem)
 {
     /* clang-format off */
     const weft_option table[] = {
@@ -215,6 +215,13 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
         {"drain", "TIME", "30s",
          "How long shutdown waits for requests",
          weft_parse_duration, &settings->drain},
+        {"admin", "ADDRESS", NULL,
+         "Serve /metrics, /healthz, /readyz and /fibers there, on a kernel\n"
+         "socket. Anyone who can reach it can read them",
+         weft_parse_address, &settings->admin},
+        {"control", "MODE", "on",
+         "off opens no socket for the weft command",
+         weft_parse_switch, &settings->control},
         {"takeover", NULL, NULL,
          "Take the listeners over from the running instance",
          weft_parse_switch, &settings->takeover},
@@ -314,8 +321,13 @@ int settings_read(struct settings *settings, int argc, char **argv, const weft_p
     /* clang-format on */
 
     *settings = (struct settings){0};
+    return options_read(argc, argv, program, table, &settings->texts, problem);
+}
 
-    const int result = options_read(argc, argv, program, table, &settings->texts, problem);
+int settings_read(struct settings *settings, int argc, char **argv, const weft_program *program,
+                  struct problem *problem)
+{
+    const int result = settings_parse(settings, argc, argv, program, problem);
 
     return result == OPTIONS_READ ? check(settings, problem) : result;
 }

@@ -23,6 +23,8 @@ struct settings {
     weft_time shutdown_delay;
     weft_time drain;
     bool takeover;
+    const char *admin; /* or NULL */
+    bool control;
     weft_time slice;
     weft_time stall;
     weft_limits limits;
@@ -56,3 +58,7 @@ struct settings {
 /* Returns as options_read does. The caller frees settings->texts in any case. */
 int settings_read(struct settings *settings, int argc, char **argv, const weft_program *program,
                   struct problem *problem);
+
+/* The same, without the rules between options. */
+int settings_parse(struct settings *settings, int argc, char **argv, const weft_program *program,
+                   struct problem *problem);

@@ -76,3 +76,17 @@ void flow_table_for_each(struct flow_table *table, void (*visit)(struct flow_ent
         }
     }
 }
+
+/* The table only doubles, so what was in one bucket is now in those a multiple of `stride` on. */
+bool flow_table_step(const struct flow_table *table, struct flow_walk *walk,
+                     void (*visit)(const struct flow_entry *entry, void *argument), void *argument)
+{
+    if (walk->stride == 0)
+        walk->stride = table->mask + 1;
+    if (walk->next == walk->stride)
+        return false;
+    for (size_t i = walk->next++; i <= table->mask; i += walk->stride)
+        for (const struct flow_entry *entry = table->buckets[i]; entry; entry = entry->next)
+            visit(entry, argument);
+    return true;
+}

@@ -27,6 +27,19 @@ void flow_table_remove(struct flow_table *table, struct flow_entry *entry);
 /* Calls `visit`, which may remove the entry that it is given, on each. */
 void flow_table_for_each(struct flow_table *table, void (*visit)(struct flow_entry *entry));
 
+/* A walk that the table may change during. It starts zeroed. */
+struct flow_walk {
+    size_t stride; /* the number of buckets when it began */
+    size_t next;
+};
+
+/*
+ * Visits the next few entries, and returns false if the walk was over. One that is in the table
+ * throughout is visited exactly once. `visit` must not change the table.
+ */
+bool flow_table_step(const struct flow_table *table, struct flow_walk *walk,
+                     void (*visit)(const struct flow_entry *entry, void *argument), void *argument);
+
 /* A peer chooses the remote address and the ports, so all of those are hashed. */
 static inline struct flow_entry **flow_bucket(const struct flow_table *table,
                                               const struct flow *flow)

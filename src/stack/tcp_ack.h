@@ -86,6 +86,7 @@ HOT_PATH void tcp_advance(struct tcp *tcp, const struct segment *segment, struct
     const uint32_t text = MIN(delivery->advanced, *tcp->in_flight);
     bool repairs = false;
 
+    tcp->stack->config.counters->bytes_sent += text;
     queue_drop(tcp->output, text);
     *tcp->in_flight -= text;
     do {

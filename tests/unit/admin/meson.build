@@ -1,1 +1,9 @@
-# Tests of src/admin.
+# tests/system/test_unit_admin.py runs these.
+foreach name : ['filter', 'flow_walk', 'metric', 'top']
+  executable('test_' + name, 'test_' + name + '.c',
+    name == 'top' ? ['../../../src/cli/top_reading.c', '../../../src/cli/top_text.c'] : [],
+    include_directories: [private_includes, include_directories('..')],
+    link_with: internal,
+    dependencies: [cmocka, libm, dependency('libpcap')])
+endforeach
+executable('metered', 'metered.c', dependencies: weft_dep)

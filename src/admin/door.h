@@ -1,0 +1,17 @@
+/* The listening socket of --admin. In a takeover it changes hands with the program's own. */
+#pragma once
+
+#include "takeover/offer.h"
+
+struct door {
+    int fd;               /* non-blocking */
+    int wake;             /* an eventfd, which is written when `is_open` changes */
+    _Atomic bool is_open; /* this process, and no other, is to accept from it */
+    struct offer offer;
+};
+
+/* The caller keeps `wake`. Returns 0 or a negative errno. */
+int door_open(struct door *door, const char *address, int wake, struct problem *problem);
+
+/* Removes a Unix socket's file too, unless a successor has the socket. */
+void door_close(struct door *door);

@@ -1,0 +1,108 @@
+/* Finding this user's running instances, by their sockets. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "admin/admin.h"
+#include "base/rendezvous.h"
+#include "cli/commands.h"
+#include "cli/request.h"
+
+struct search {
+    const char *process;
+    FILE *list;
+    unsigned total;
+    unsigned matches;
+    struct instance *match;
+};
+
+/* Returns whether its program has this name. */
+static bool read_command(struct instance *instance, const char *name)
+{
+    const int fd = open(WEFT_TEXT("/proc/%d/cmdline", instance->id), O_RDONLY | O_CLOEXEC);
+    const ssize_t size = fd < 0 ? 0 : read(fd, instance->command, sizeof instance->command - 1);
+    const bool named = name && strcasecmp(basename(instance->command), name) == 0;
+
+    if (fd >= 0)
+        close(fd);
+    /* Spaces for the NULs between words, and for what a terminal might obey. */
+    for (ssize_t i = 0; i < size; i++)
+        if (instance->command[i] < ' ' || instance->command[i] > '~')
+            instance->command[i] = i + 1 < size ? ' ' : '\0';
+    return named;
+}
+
+static void consider(const char *socket_name, void *argument)
+{
+    struct search *search = argument;
+    struct instance instance = {0};
+    struct problem ignored;
+    const int fd = rendezvous_connect(socket_name, &instance.id, &ignored);
+
+    if (fd == -ENOENT)
+        return;
+    if (fd >= 0)
+        close(fd);
+    /* One in a process namespace that cannot be seen from here goes by its own number. */
+    const bool visible = instance.id > 0;
+    const bool named = visible && read_command(&instance, search->process);
+
+    if (!visible)
+        instance.id = (pid_t)strtol(socket_name, NULL, 10);
+    weft_format(instance.socket_name, sizeof instance.socket_name, "%s", socket_name);
+    fprintf(search->list, "%8d  %s\n", instance.id, instance.command);
+    search->total++;
+    if (!search->process || named || strcmp(search->process, WEFT_TEXT("%d", instance.id)) == 0) {
+        search->matches++;
+        *search->match = instance;
+    }
+}
+
+static bool look(struct search *search)
+{
+    struct problem problem;
+    char directory[PATH_MAX];
+
+    if (rendezvous_list(CONTROL_SUFFIX, consider, search, &problem) < 0)
+        complain(0, "%s; %s", problem.cause, problem.fix);
+    else if (search->total == 0)
+        complain(0, "no instance is running in %s; run this as its user, with its WEFT_RUNTIME_DIR",
+                 rendezvous_directory(directory));
+    return search->total > 0;
+}
+
+bool instance_find(struct instance *out, const char *process)
+{
+    char *list = NULL;
+    size_t size;
+    struct search search = {process, open_memstream(&list, &size), .match = out};
+
+    if (!search.list)
+        return complain(false, "out of memory");
+
+    const bool any = look(&search);
+
+    fclose(search.list);
+    if (any && search.matches == 0)
+        complain(0, "no instance is '%s'. These are running:", process);
+    if (search.matches > 1)
+        complain(0, "several instances are running. Choose one with -p:");
+    if (search.matches != 1 && list)
+        fputs(list, stderr);
+    free(list);
+    return search.matches == 1;
+}
+
+int list_main(int argc, char **argv)
+{
+    const struct arguments arguments =
+        arguments_read(argc, argv, "", "Usage: weft list\nThis user's running instances.\n\n");
+    struct instance instance;
+
+    if (!arguments.process)
+        return look(&(struct search){NULL, stdout, .match = &instance}) ? EXIT_SUCCESS
+                                                                        : EXIT_FAILURE;
+    if (!instance_find(&instance, arguments.process))
+        return EXIT_FAILURE;
+    printf("%8d  %s\n", instance.id, instance.command);
+    return EXIT_SUCCESS;
+}

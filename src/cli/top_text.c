@@ -1,0 +1,130 @@
+/* The columns of `weft top`, and its figures as text. */
+#include <math.h>
+#include <time.h>
+#include <weft/log.h>
+
+#include "cli/top.h"
+
+/* Three digits and a unit. */
+static const char *format_scaled(char text[CELL_SIZE], double value, const char *const *units)
+{
+    const char *const *unit = units;
+
+    for (; value >= 999.5 && unit[1]; unit++)
+        value /= 1000;
+
+    const bool whole =
+        value >= 99.95 || (unit == units && (value >= 9.95 || value == floor(value)));
+    const int decimals = whole ? 0 : value >= 9.995 || unit == units ? 1 : 2;
+
+    return weft_format(text, CELL_SIZE, "%.*f%s", decimals, value, *unit);
+}
+
+const char *format_count(char text[CELL_SIZE], double value)
+{
+    return format_scaled(text, value, (const char *const[]){"", "k", "M", "G", "T", NULL});
+}
+
+const char *format_percent(char text[CELL_SIZE], double value)
+{
+    return weft_format(text, CELL_SIZE, "%.0f%%", 100 * value);
+}
+
+static const char *format_time(char text[CELL_SIZE], double seconds)
+{
+    if (!isfinite(seconds))
+        return isnan(seconds) ? "-" : ">4s";
+    return format_scaled(text, round(seconds * 1e6), (const char *const[]){"us", "ms", "s", NULL});
+}
+
+static const char *format_cpu(char text[CELL_SIZE], double cpu)
+{
+    return cpu < 0 ? "-" : weft_format(text, CELL_SIZE, "%.0f", cpu);
+}
+
+const struct column columns[] = {
+    {"CPU", CPU, format_cpu, 5, 13},
+    {"BUSY", BUSY, format_percent, 6, 0},
+    {"USED", CPU_TIME, format_percent, 5, 12},
+    {"REQ/s", REQUESTS, format_count, 7, 1},
+    {"CONNS", CONNECTIONS, format_count, 6, 2},
+    {"NEW/s", ACCEPTS, format_count, 6, 10},
+    {"FIBERS", FIBERS, format_count, 7, 6},
+    {"IN B/s", BYTES_IN, format_count, 7, 7},
+    {"OUT B/s", BYTES_OUT, format_count, 8, 7},
+    {"PKT/s", PACKETS, format_count, 6, 9, true},
+    {"LOOP", LOOP_LATENCY, format_time, 7, 3},
+    {"QUEUE", QUEUE_DELAY, format_time, 7, 5},
+    {"DROP/s", DROPS, format_count, 7, 4},
+    {"RETR/s", RETRANSMITS, format_count, 7, 11, true},
+    {"HAND/s", HANDOFFS, format_count, 7, 14, true},
+    {"STALLS", STALLS, format_count, 7, 8},
+    {NULL},
+};
+
+bool column_is_shown(const struct top *top, const struct column *column, int ranks)
+{
+    return column->rank < ranks && (top->now.is_bypass || !column->is_bypass_only);
+}
+
+const char *format_cell(char text[CELL_SIZE], const struct column *column, const struct row *row)
+{
+    if (column->figure == BUSY && row->figures[STALLED] > 0)
+        return "STALL";
+    return column->format(text, row->figures[column->figure]);
+}
+
+const char *format_heading(char *text, size_t size, const struct top *top)
+{
+    const struct reading *now = &top->now;
+    const long up = MAX(time(NULL) - (long)now->started_at, 0);
+    char memory[CELL_SIZE];
+    char drops[CELL_SIZE];
+
+    return weft_format(
+        text, size, "%s %d  %s  %s  up %s%ld:%02ld:%02ld  memory %sB%s", now->program,
+        top->instance.id, now->driver, now->ready > 0 ? "ready" : "NOT READY",
+        up >= 86400 ? WEFT_TEXT("%ldd ", up / 86400) : "", up / 3600 % 24, up / 60 % 60, up % 60,
+        format_count(memory, now->memory),
+        now->is_bypass ? WEFT_TEXT("  device drops %s", format_count(drops, now->device_drops))
+                       : "");
+}
+
+const char *format_pools(char *text, size_t size, const struct top *top)
+{
+    size_t used = 0;
+
+    *text = '\0';
+    for (const struct pool_reading *pool = top->now.pools;
+         pool < top->now.pools + top->now.pool_count && used < size; pool++)
+        if (pool->threads > 0)
+            used += (size_t)snprintf(
+                text + used, size - used, "%s %s: %.0f of %.0f threads busy, %.0f waiting",
+                used ? ";" : "Pool", pool->name, pool->busy, pool->threads, pool->waiting);
+    return text;
+}
+
+/* With no row, the titles. */
+static void print_row(const struct top *top, const char *name, const struct row *row)
+{
+    char text[CELL_SIZE];
+
+    printf("%*s", NAME_WIDTH, name);
+    for (const struct column *column = columns; column->title; column++)
+        if (column_is_shown(top, column, RANKS))
+            printf(" %*s", column->width, row ? format_cell(text, column, row) : column->title);
+    putchar('\n');
+}
+
+void top_print(const struct top *top)
+{
+    char line[1024];
+
+    puts(format_heading(line, sizeof line, top));
+    if (*format_pools(line, sizeof line, top))
+        puts(line);
+    print_row(top, "CORE", NULL);
+    print_row(top, "all", &top->all);
+    for (unsigned id = 0; id < top->now.core_count; id++)
+        print_row(top, WEFT_TEXT("%u", id), &top->rows[id]);
+}
