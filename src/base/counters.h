@@ -27,6 +27,8 @@
     X(output_waits)                                                                                \
     X(close_timeouts)                                                                              \
     X(out_of_memory)                                                                               \
+    X(port_shortages) \
+    X(descriptor_shortages) \
     X(buffer_shortages)                                                                            \
     X(file_waits)                                                                                  \
     X(file_bytes_uncopied)                                                                         \

@@ -7,7 +7,7 @@ weft_conn *conn_new(struct stream_driver *driver)
     weft_conn *conn = slab_alloc(&driver->conns);
 
     if (unlikely(!conn)) {
-        driver->net->scheduler->counters.out_of_memory++;
+        net_note_shortage(driver->net, -ENOMEM);
         return NULL;
     }
     driver->net->scheduler->counters.connections_made++;

@@ -25,8 +25,7 @@ static void detach(weft_conn *conn, bool reset)
 
 void conn_break(weft_conn *conn, int error)
 {
-    if (error == -ENOMEM)
-        conn->net->scheduler->counters.out_of_memory++;
+    net_note_shortage(conn->net, error);
     conn->references++;
     conn_failed(conn, error);
     detach(conn, true);

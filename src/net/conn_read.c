@@ -111,8 +111,10 @@ ssize_t weft_peek(weft_conn *conn, const void **data, size_t at_least, weft_time
     if (unlikely(ready <= 0))
         return ready;
     if (unlikely(conn->input.head->size < at_least) &&
-        !queue_gather(&conn->input, &conn->net->heap, at_least, &conn->retired))
+        !queue_gather(&conn->input, &conn->net->heap, at_least, &conn->retired)) {
+        net_note_shortage(conn->net, -ENOMEM);
         return -ENOMEM;
+    }
     *data = conn->input.head->data;
     return conn->input.head->size;
 }

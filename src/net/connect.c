@@ -35,6 +35,9 @@ static int begin_connect(struct stream_driver *driver, const struct endpoint *to
 
 static void note_failure(struct race *race, int error, bool is_local)
 {
+    /* A failed allocation was noted where it failed. */
+    if (error != -ENOMEM)
+        net_note_shortage(race->net, error);
     if (!race->error || (race->error_is_local && !is_local)) {
         race->error = error;
         race->error_is_local = is_local;

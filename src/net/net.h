@@ -30,10 +30,14 @@ struct net {
     struct date_cache date;
     struct spares spares; /* for bodies that are gathered in memory */
     weft_time next_handshake_log;
+    weft_time next_shortage_log;
 };
 
 void net_init(struct net *net, struct reactor *reactor);
 void net_add_driver(struct net *net, unsigned kind, struct stream_driver *driver);
+
+/* If the error says that something has run out, counts that, and now and then logs the cure. */
+void net_note_shortage(struct net *net, int error);
 
 /* The steps of shutdown, in order. */
 

@@ -1,6 +1,7 @@
-/* Setting the limits, and the decision to shed. Spawning and accepting check their own. */
+/* Setting the limits, the decision to shed, and reports of what has run out. */
 #include <weft/overload.h>
 
+#include "base/log.h"
 #include "net/conn.h"
 
 weft_limits weft_get_limits(void)
@@ -40,4 +41,34 @@ bool weft_should_shed(weft_conn *conn)
     }
     scheduler->counters.shed += shed;
     return shed;
+}
+
+void net_note_shortage(struct net *net, int error)
+{
+    struct counters *counters = &net->scheduler->counters;
+    const char *cause;
+    const char *fix;
+
+    switch (-error) {
+    case ENOMEM:
+        counters->out_of_memory++;
+        cause = "a connection or a request was given up for lack of memory";
+        fix = "raise the memory limit, or set --max-connections";
+        break;
+    case EADDRNOTAVAIL:
+        counters->port_shortages++;
+        cause = "cannot connect: no source address has a free port for that peer";
+        fix = "reuse connections, add addresses, or widen sysctl net.ipv4.ip_local_port_range";
+        break;
+    case EMFILE:
+    case ENFILE:
+        counters->descriptor_shortages++;
+        cause = "cannot connect: too many open files";
+        fix = "raise the open-file limit (ulimit -n)";
+        break;
+    default:
+        return;
+    }
+    if (log_is_due(&net->next_shortage_log, net->scheduler->now))
+        weft_log(WEFT_WARNING, cause, "fix", fix);
 }

@@ -5,6 +5,7 @@ import random
 import socket
 import struct
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -263,6 +264,15 @@ def check_http_echo(client, body):
     head, echoed = read_reply(client)
     intact = echoed == body
     assert head.startswith("HTTP/1.1 200 OK\r\n") and intact, head
+
+
+def check_no_spinning(server):
+    def rests():
+        before = server.cpu_seconds()
+        time.sleep(0.2)
+        return server.cpu_seconds() - before < 0.02
+
+    wait_for(rests, "the server to rest", 5)
 
 
 def is_served_by_bypass(rig, address):
