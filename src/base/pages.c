@@ -1,43 +1,72 @@
-/* Mapping buffer memory. */
+/* Mapping memory for buffers, slabs and tables. */
 #include "base/pages.h"
 
 #include <linux/mman.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-static bool map(struct pages *pages, size_t size, bool huge, bool in_file)
+/* A smaller table takes few TLB entries as it is. */
+#define LARGE_TABLE (256 * KIB)
+
+enum { ORDINARY = 0, NO_FILE = -1 };
+
+_Atomic size_t pages_demand;
+void (*_Atomic pages_on_shortage)(void);
+
+/* `huge` is ORDINARY, MAP_HUGE_2MB or MAP_HUGE_1GB. */
+static void *map(size_t size, int huge, int file)
 {
-    const int huge_flags = MAP_HUGETLB | MAP_HUGE_2MB;
+    const int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | (huge ? MAP_HUGETLB | huge : 0);
+    void *base =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, file == NO_FILE ? anonymous : MAP_SHARED, file, 0);
+
+    if (base == MAP_FAILED)
+        return NULL;
+    /* A cgroup charges at the fault. This call reports a refusal; a touch would die of it. */
+    if (!huge || madvise(base, size, MADV_POPULATE_WRITE) == 0)
+        return base;
+    munmap(base, size);
+    return NULL;
+}
+
+bool pages_available(size_t size, size_t page_size)
+{
+    const size_t whole = roundup(size, page_size);
+    void *trial = map(whole, page_size == HUGEPAGE_SIZE ? MAP_HUGE_2MB : MAP_HUGE_1GB, NO_FILE);
+
+    return trial && munmap(trial, whole) == 0;
+}
+
+static bool map_buffers(struct pages *pages, size_t size, bool huge, bool in_file)
+{
     /* The two calls encode a page size alike. */
     const unsigned file_flags = MFD_CLOEXEC | (huge ? MFD_HUGETLB | MAP_HUGE_2MB : 0);
-    const int flags = in_file ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS | (huge ? huge_flags : 0);
-    const int file = in_file ? memfd_create("weft", file_flags) : -1;
+    const int file = in_file ? memfd_create("weft", file_flags) : NO_FILE;
 
     *pages = (struct pages){.size = size, .huge = huge, .has_file = file >= 0, .file = file};
-    if (!in_file || (file >= 0 && ftruncate(file, (off_t)size) == 0)) {
-        void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, file, 0);
-
-        pages->base = base == MAP_FAILED ? NULL : base;
-    }
-    /* A cgroup charges at the fault. This call reports a refusal; a touch would die of it. */
-    if (pages->base && (!huge || madvise(pages->base, size, MADV_POPULATE_WRITE) == 0))
-        return true;
-    pages_unmap(pages);
-    return false;
+    if (!in_file || (file >= 0 && ftruncate(file, (off_t)size) == 0))
+        pages->base = map(size, huge ? MAP_HUGE_2MB : ORDINARY, file);
+    if (!pages->base)
+        pages_unmap(pages);
+    return pages->base != NULL;
 }
 
 static int map_best(struct pages *pages, size_t size, enum hugepages wanted, bool in_file,
                     struct problem *problem)
 {
-    const size_t huge_size = roundup(size, 2 * MIB);
+    if (wanted != HUGEPAGES_OFF) {
+        const size_t whole = roundup(size, HUGEPAGE_SIZE);
 
-    if (wanted != HUGEPAGES_OFF && map(pages, huge_size, true, in_file))
-        return 0;
-    if (wanted == HUGEPAGES_ON)
-        return problem_set(problem, -ENOMEM, HUGEPAGES_FIX, "cannot get %zu hugepages of 2 MiB",
-                           huge_size / (2 * MIB));
-    if (map(pages, size, false, in_file))
+        pages_demand += whole;
+        if (map_buffers(pages, whole, true, in_file))
+            return 0;
+        if (wanted == HUGEPAGES_ON)
+            return problem_set(problem, -ENOMEM, HUGEPAGES_FIX, "cannot get %zu hugepages of 2 MiB",
+                               whole / HUGEPAGE_SIZE);
+    }
+    if (map_buffers(pages, size, false, in_file))
         return 0;
     return problem_set(problem, -errno, "raise the memory limit", "cannot map %zu MiB: %s",
                        size / MIB, strerror(errno));
@@ -60,4 +89,49 @@ void pages_unmap(struct pages *pages)
     if (pages->has_file)
         close(pages->file);
     *pages = (struct pages){0};
+}
+
+static void *map_aligned(size_t size)
+{
+    char *area = map(size + HUGEPAGE_SIZE, ORDINARY, NO_FILE);
+
+    if (!area)
+        return NULL;
+
+    /* The highest that fits, since the kernel then places the next beside it, and joins the two. */
+    const size_t lead = HUGEPAGE_SIZE - (uintptr_t)area % HUGEPAGE_SIZE;
+
+    munmap(area, lead);
+    munmap(area + lead + size, HUGEPAGE_SIZE - lead);
+    return area + lead;
+}
+
+void *pages_map_block(size_t size, bool filled)
+{
+    void (*const on_shortage)(void) = pages_on_shortage;
+    void *block = on_shortage ? map(size, MAP_HUGE_2MB, NO_FILE) : NULL;
+
+    if (block)
+        return block;
+    if (on_shortage)
+        on_shortage();
+    block = map_aligned(size);
+    if (block && filled)
+        madvise(block, size, MADV_HUGEPAGE);
+    return block;
+}
+
+void *pages_new_table(size_t size)
+{
+    if (size < LARGE_TABLE)
+        return calloc(1, size);
+    return pages_map_block(roundup(size, HUGEPAGE_SIZE), size >= HUGEPAGE_SIZE);
+}
+
+void pages_free_table(void *table, size_t size)
+{
+    if (size < LARGE_TABLE)
+        free(table);
+    else
+        munmap(table, roundup(size, HUGEPAGE_SIZE));
 }

@@ -4,7 +4,9 @@
 #include <stdalign.h>
 #include <sys/mman.h>
 
-#define BLOCK_SIZE (2 * MIB)
+#include "base/pages.h"
+
+#define BLOCK_SIZE HUGEPAGE_SIZE
 
 enum { RECENT_OBJECTS = 256, SPARE_BLOCKS = 8 };
 
@@ -35,21 +37,11 @@ static bool is_full(const struct slab *slab, const struct block *block)
 
 static bool add_block(struct slab *slab)
 {
-    char *area =
-        mmap(NULL, 2 * BLOCK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-    if (area == MAP_FAILED)
-        return false;
-
-    /* The highest that fits, since the kernel then places the next beside it, and joins the two. */
-    const size_t lead = BLOCK_SIZE - (uintptr_t)area % BLOCK_SIZE;
-    struct block *block = (struct block *)(area + lead);
-
-    munmap(area, lead);
-    munmap(area + lead + BLOCK_SIZE, BLOCK_SIZE - lead);
     /* A small program never fills its first block, and pays only for what it touches. */
-    if (!list_empty(&slab->blocks))
-        madvise(block, BLOCK_SIZE, MADV_HUGEPAGE);
+    struct block *block = pages_map_block(BLOCK_SIZE, !list_empty(&slab->blocks));
+
+    if (!block)
+        return false;
     list_prepend(&slab->blocks, &block->link);
     slab->empty_blocks++;
     return true;
