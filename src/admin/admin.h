@@ -16,8 +16,9 @@ struct admin_config {
     const struct bypass_config *bypass; /* NULL on a kernel driver */
     const char *address;                /* --admin, or NULL */
     bool control;
-    weft_time stall;      /* --stall */
-    weft_time started_at; /* by the wall clock */
+    const _Atomic bool *is_server; /* it became ready by serving an address */
+    weft_time stall;               /* --stall */
+    weft_time started_at;          /* by the wall clock */
 };
 
 /* The main thread calls these. Precondition: the pools have started, and stalls are watched. */

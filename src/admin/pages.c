@@ -23,6 +23,14 @@ static void serve_readiness(struct guest *guest)
     guest_say(guest, ready ? 200 : 503, ready ? "ok" : "starting or stopping");
 }
 
+/* It lets the weft command tell a server from a load generator, or from its predecessor. */
+static void serve_role(struct guest *guest)
+{
+    const bool serving = weft_is_ready() && *guest->config->is_server;
+
+    guest_say(guest, serving ? 200 : 503, serving ? "ok" : "not a server that is ready");
+}
+
 static void serve_text(struct guest *guest, const char *type,
                        int (*write)(FILE *out, const struct guest *guest))
 {
@@ -75,6 +83,7 @@ static const struct page pages[] = {
     {"/readyz", serve_readiness, .is_quick = true},
     {"/metrics", serve_metrics},
     {"/fibers", serve_fibers},
+    {"/serving", serve_role, .is_quick = true, .is_private = true},
     {"/connections", serve_connections, .is_private = true},
     {"/capture", serve_capture, .is_private = true},
 };

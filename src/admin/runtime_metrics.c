@@ -67,7 +67,7 @@ static const struct described drops[] = {
     COUNTER(frames_unsupported) COUNTER(frames_unroutable) COUNTER(raw_overflows)
     COUNTER(reassembly_timeouts) COUNTER(reassembly_overflows) COUNTER(neighbor_overflows)
     COUNTER(handoff_overflows) COUNTER(tcp_reassembly_overflows) COUNTER(tcp_unacceptable)
-    COUNTER(tcp_table_overflows) COUNTER(tcp_cookies_refused)
+    COUNTER(tcp_table_overflows) COUNTER(tcp_cookies_refused) COUNTER(relay_overflows)
     /* clang-format on */
 };
 

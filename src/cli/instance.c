@@ -15,43 +15,51 @@ struct search {
     struct instance *match;
 };
 
-/* Returns whether its program has this name. */
-static bool read_command(struct instance *instance, const char *name)
+static void read_command(struct instance *instance)
 {
     const int fd = open(WEFT_TEXT("/proc/%d/cmdline", instance->id), O_RDONLY | O_CLOEXEC);
     const ssize_t size = fd < 0 ? 0 : read(fd, instance->command, sizeof instance->command - 1);
-    const bool named = name && strcasecmp(basename(instance->command), name) == 0;
 
     if (fd >= 0)
         close(fd);
+    weft_format(instance->program, sizeof instance->program, "%s", basename(instance->command));
     /* Spaces for the NULs between words, and for what a terminal might obey. */
     for (ssize_t i = 0; i < size; i++)
         if (instance->command[i] < ' ' || instance->command[i] > '~')
             instance->command[i] = i + 1 < size ? ' ' : '\0';
-    return named;
+}
+
+/* Returns false if it has ended. */
+static bool identify(struct instance *instance, const char *socket_name)
+{
+    struct problem ignored;
+
+    *instance = (struct instance){0};
+    weft_format(instance->socket_name, sizeof instance->socket_name, "%s", socket_name);
+
+    const int fd = rendezvous_connect(socket_name, &instance->id, &ignored);
+
+    if (fd >= 0)
+        close(fd);
+    /* One in a process namespace that cannot be seen from here goes by its own number. */
+    if (instance->id > 0)
+        read_command(instance);
+    else
+        instance->id = (pid_t)strtol(socket_name, NULL, 10);
+    return fd != -ENOENT;
 }
 
 static void consider(const char *socket_name, void *argument)
 {
     struct search *search = argument;
-    struct instance instance = {0};
-    struct problem ignored;
-    const int fd = rendezvous_connect(socket_name, &instance.id, &ignored);
+    struct instance instance;
 
-    if (fd == -ENOENT)
+    if (!identify(&instance, socket_name))
         return;
-    if (fd >= 0)
-        close(fd);
-    /* One in a process namespace that cannot be seen from here goes by its own number. */
-    const bool visible = instance.id > 0;
-    const bool named = visible && read_command(&instance, search->process);
-
-    if (!visible)
-        instance.id = (pid_t)strtol(socket_name, NULL, 10);
-    weft_format(instance.socket_name, sizeof instance.socket_name, "%s", socket_name);
     fprintf(search->list, "%8d  %s\n", instance.id, instance.command);
     search->total++;
-    if (!search->process || named || strcmp(search->process, WEFT_TEXT("%d", instance.id)) == 0) {
+    if (!search->process || strcasecmp(search->process, instance.program) == 0 ||
+        strcmp(search->process, WEFT_TEXT("%d", instance.id)) == 0) {
         search->matches++;
         *search->match = instance;
     }
@@ -70,6 +78,33 @@ static bool look(struct search *search)
     return search->total > 0;
 }
 
+static void consider_server(const char *socket_name, void *argument)
+{
+    struct search *servers = argument;
+    struct instance instance;
+    struct reply reply;
+
+    if (!identify(&instance, socket_name))
+        return;
+    if (instance_ask(&instance, "/serving", WEFT_SECOND, &reply))
+        fclose(reply.in);
+    else if (reply.status != 0) /* one that is silent may be the one that is wanted */
+        return;
+    servers->matches++;
+    *servers->match = instance;
+}
+
+static bool find_only_server(struct instance *out)
+{
+    struct search servers = {.match = out};
+    struct problem ignored;
+
+    rendezvous_list(CONTROL_SUFFIX, consider_server, &servers, &ignored);
+    if (servers.matches == 1)
+        complain(0, "chose process %d, the only server that is ready", out->id);
+    return servers.matches == 1;
+}
+
 bool instance_find(struct instance *out, const char *process)
 {
     char *list = NULL;
@@ -82,6 +117,8 @@ bool instance_find(struct instance *out, const char *process)
     const bool any = look(&search);
 
     fclose(search.list);
+    if (!process && search.matches > 1 && find_only_server(out))
+        search.matches = 1;
     if (any && search.matches == 0)
         complain(0, "no instance is '%s'. These are running:", process);
     if (search.matches > 1)

@@ -46,6 +46,7 @@ static bool read_head(struct reply *reply)
     }
     if (head.status != 200)
         set_message(reply, fgets(text, sizeof text, reply->in) ? text : "it refused");
+    reply->status = head.status;
     reply->chunked = head.chunked;
     reply->length = head.content_length;
     return head.status == 200;

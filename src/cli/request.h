@@ -35,15 +35,20 @@ struct instance {
     char socket_name[NAME_MAX + 1];
     pid_t id;
     char command[256];
+    char program[256];
 };
 
-/* Returns whether exactly one matches. If not, it has said so, and listed those that there are. */
+/*
+ * Returns whether exactly one matches. If not, it has said so, and listed those that there are.
+ * With no `process`, a server that is ready goes before other programs.
+ */
 bool instance_find(struct instance *out, const char *process);
 
 /* request.c */
 
 struct reply {
     FILE *in;
+    int status; /* or 0 if none came */
     bool chunked;
     uint64_t length;
     char message[512]; /* why a call failed, or else the summary of a reply in parts */

@@ -20,6 +20,7 @@ enum { EXIT_USAGE = 2 };
 static struct runtime *the_runtime;
 static sem_t events;
 static _Atomic bool ready;
+static _Atomic bool is_server;
 static _Atomic bool stop_requested;
 static _Atomic unsigned signals_seen;
 
@@ -67,6 +68,7 @@ static void announce_ready(const weft_address *listening)
 {
     if (atomic_exchange(&the_runtime->announced, true))
         return;
+    is_server = listening != NULL;
     ready = true; /* first, since the takeover brings the probes of --admin here */
     takeover_ready();
     drivers_log_ready(&the_runtime->drivers, &the_runtime->placement, listening);
@@ -132,6 +134,7 @@ static int start_admin(const struct runtime *runtime, struct problem *problem)
         .bypass = runtime->drivers.bypass.device ? &runtime->drivers.bypass : NULL,
         .address = runtime->settings.admin,
         .control = runtime->settings.control,
+        .is_server = &is_server,
         .stall = runtime->settings.stall,
         .started_at = clock_read(CLOCK_REALTIME),
     };

@@ -45,6 +45,15 @@ def test_the_only_instance_is_found_and_one_of_several_is_chosen(rig):
     assert not sockets()
 
 
+def test_a_server_goes_before_its_load_generator_and_one_that_is_stopping(rig):
+    stopping = Watched(rig, ECHO, "--shutdown-delay", "1m")
+    stopping.program.process.terminate()
+    wait_for(lambda: stopping.ask("/readyz")[0] == 503, "its shutdown")
+    server = Watched(rig, HTTPD)
+    rig.start(BUILD / "weft-bench", "hold", server.url, "--connections", "1", "--duration", "1m")
+    assert len(weft("list").splitlines()) == 3 and 'program="weft-httpd"' in weft("metrics")
+
+
 def test_only_the_owner_is_answered(rig):
     need("root")
     rig.serve(HTTPD)
