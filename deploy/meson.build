@@ -1,6 +1,9 @@
-commands += {'weft-reload': configure_file(input: 'systemd/weft-reload', output: 'weft-reload',
-  configuration: {'VERSION': meson.project_version()},
-  install_dir: get_option('bindir'))}
+scripts = {'weft-host-setup': ['host-setup', 'sbindir'], 'weft-reload': ['systemd/weft-reload', 'bindir']}
+foreach name, script : scripts
+  commands += {name: configure_file(input: script[0], output: name,
+    configuration: {'VERSION': meson.project_version()},
+    install_dir: get_option(script[1]))}
+endforeach
 
 # systemd looks in lib, whatever libdir is.
 unit_directory = 'lib/systemd/system'
