@@ -4,7 +4,7 @@
 #include "bypass/owner.h"
 #include "sim/network.h"
 
-enum { MAX_SIM_REACTORS = 64 };
+enum { MAX_SIM_REACTORS = 256 };
 
 /* All of one reactor's queues. */
 struct sim_queue {

@@ -20,7 +20,7 @@ static const char *complete(weft_sim_config *config)
     if (!config->ip || !config->start)
         return "both `ip` and `start`";
     if (config->reactors > MAX_SIM_REACTORS || config->queues > MAX_QUEUES)
-        return "at most 64 reactors and 256 queues";
+        return "at most 256 reactors and 256 queues";
     if (config->mtu < 1280 || config->mtu > MAX_MTU)
         return "an MTU from 1280 to 9216";
     if (config->vlan >= VLAN_ID_BITS)

@@ -1,9 +1,7 @@
 """The whole-server example and weft-echo, against real clients on every driver."""
 
-import os
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest

@@ -175,7 +175,9 @@ static int ping_from_every_reactor(void *arg)
 TEST(every_reactor_can_connect)
 {
     HOST(1, serve_echo, .reactors = 5, .queues = 3);
-    assert_int_equal(weft_sim_wait(HOST(2, ping_from_every_reactor, .reactors = 64), MINUTE), 0);
+    assert_int_equal(
+        weft_sim_wait(HOST(2, ping_from_every_reactor, .reactors = 32, .queues = 3), MINUTE), 0);
+    assert_int_equal(weft_sim_wait(HOST(3, ping_from_every_reactor, .reactors = 128), MINUTE), 0);
 }
 
 static int say_hello(weft_request *request, void *arg)
@@ -331,7 +333,7 @@ TEST(bad_settings_are_refused)
         {NULL, serve_echo},
         {"10.0.0.2/24"},
         {"10.0.0.2", serve_echo},
-        {"10.0.0.2/24", serve_echo, .reactors = 65},
+        {"10.0.0.2/24", serve_echo, .reactors = 257},
         {"10.0.0.2/24", serve_echo, .queues = 257},
         {"10.0.0.2/24", serve_echo, .mtu = 1279},
         {"10.0.0.2/24", serve_echo, .vlan = 4095},
