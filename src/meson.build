@@ -107,6 +107,7 @@ library_sources = files(
   'runtime/drivers.c',
   'runtime/exit.c',
   'runtime/hooks.c',
+  'runtime/hugepages.c',
   'runtime/main.c',
   'runtime/notices.c',
   'runtime/options.c',

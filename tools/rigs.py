@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import os
 import re
 import subprocess
@@ -201,14 +202,15 @@ def routed(round_trip_ms: int = 0) -> Iterator[RoutedPath]:
 
 @contextmanager
 def free_hugepages(count: int) -> Iterator[None]:
-    """For a while, exactly this many pages of 2 MiB are free."""
-    reserved, free = (int((HUGEPAGES / name).read_text())
-                      for name in ("nr_hugepages", "free_hugepages"))
-    (HUGEPAGES / "nr_hugepages").write_text(str(reserved - free + count))
-    try:
-        yield
-    finally:
-        (HUGEPAGES / "nr_hugepages").write_text(str(reserved))
+    """For a while, exactly this many pages of 2 MiB are free. Rigs take turns: do not nest."""
+    with open(HUGEPAGES / "nr_hugepages") as pool:
+        fcntl.flock(pool, fcntl.LOCK_EX)
+        reserved, free = int(pool.read()), int((HUGEPAGES / "free_hugepages").read_text())
+        (HUGEPAGES / "nr_hugepages").write_text(str(reserved - free + count))
+        try:
+            yield
+        finally:
+            (HUGEPAGES / "nr_hugepages").write_text(str(reserved))
 
 
 def memif_device(role: str, socket: Path) -> str:

@@ -29,6 +29,7 @@
     X(out_of_memory)                                                                               \
     X(port_shortages) \
     X(descriptor_shortages) \
+    X(hugepage_shortages)                                                                          \
     X(buffer_shortages)                                                                            \
     X(file_waits)                                                                                  \
     X(file_bytes_uncopied)                                                                         \

@@ -62,9 +62,6 @@ static int map_best(struct pages *pages, size_t size, enum hugepages wanted, boo
         pages_demand += whole;
         if (map_buffers(pages, whole, true, in_file))
             return 0;
-        if (wanted == HUGEPAGES_ON)
-            return problem_set(problem, -ENOMEM, HUGEPAGES_FIX, "cannot get %zu hugepages of 2 MiB",
-                               whole / HUGEPAGE_SIZE);
     }
     if (map_buffers(pages, size, false, in_file))
         return 0;

@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 
-#include "base/file.h"
 #include "config.h"
 #include "runtime/runtime.h"
 #include "xdp/xdp.h"
@@ -23,33 +22,6 @@ static int choose_kernel_driver(struct drivers *drivers, enum driver wanted,
     if (wanted == DRIVER_AUTO)
         drivers->chosen = drivers->kernel_is_uring ? DRIVER_URING : DRIVER_EPOLL;
     return 0;
-}
-
-static bool has_gigantic_page(void)
-{
-    char count[32];
-
-    return file_read("/sys/kernel/mm/hugepages/hugepages-1048576kB/free_hugepages", count,
-                     sizeof count) &&
-           count[0] != '0';
-}
-
-/* DPDK can be started only once, so it cannot try hugepages and fall back. */
-static int decide_hugepages(struct dpdk_request *request, enum hugepages wanted,
-                            struct problem *problem)
-{
-    struct pages trial = {0};
-
-    if (wanted == HUGEPAGES_OFF)
-        return 0;
-
-    const int error = has_gigantic_page()
-                          ? 0
-                          : pages_map(&trial, dpdk_memory_size(request), HUGEPAGES_ON, problem);
-
-    pages_unmap(&trial);
-    request->hugepages = !error;
-    return wanted == HUGEPAGES_ON ? error : 0;
 }
 
 struct dpdk_request drivers_dpdk_request(const struct settings *settings,
@@ -81,7 +53,8 @@ static int open_dpdk(struct drivers *drivers, const struct settings *settings,
                            "cannot load the DPDK module: %s", dlerror());
 
     struct dpdk_request request = drivers_dpdk_request(settings, placement);
-    int error = decide_hugepages(&request, settings->hugepages, problem);
+    int error = hugepages_foresee(&drivers->hugepages, dpdk_memory_size(&request),
+                                  &request.hugepages, problem);
 
     drivers->bypass.ip = settings->ip;
     if (!error)
@@ -153,6 +126,7 @@ int drivers_prepare(struct drivers *drivers, const struct settings *settings,
     int error = begin_takeover(settings, bypass, problem);
 
     drivers->prepared = true;
+    hugepages_begin(&drivers->hugepages, settings->hugepages, placement->count);
     if (bypass && !error)
         error = (settings->driver == DRIVER_XDP ? open_xdp : open_dpdk)(drivers, settings,
                                                                         placement, problem);
@@ -172,16 +146,19 @@ int drivers_prepare(struct drivers *drivers, const struct settings *settings,
 
 int drivers_open(struct drivers *drivers, struct net *net, struct problem *problem)
 {
-    const int error = (drivers->kernel_is_uring ? uring_driver_open : epoll_driver_open)(
-        net, &drivers->kernel, problem);
+    const struct packet_device *device = drivers->bypass.device;
+    int error = (drivers->kernel_is_uring ? uring_driver_open
+                                          : epoll_driver_open)(net, &drivers->kernel, problem);
 
+    if (!error && device)
+        error = bypass_driver_open(net, &drivers->bypass, problem);
     if (error)
         return error;
-    if (drivers->bypass.device)
-        return bypass_driver_open(net, &drivers->bypass, problem);
-    if (!kernel_driver_of(net->drivers[KERNEL])->memory.huge)
-        drivers->short_of_hugepages = true;
-    return 0;
+
+    const bool huge =
+        device ? device->on_hugepages : kernel_driver_of(net->drivers[KERNEL])->memory.huge;
+
+    return hugepages_report(&drivers->hugepages, huge, problem);
 }
 
 static const char *steering_of(const struct drivers *drivers)
@@ -197,7 +174,6 @@ void drivers_log_ready(const struct drivers *drivers, const struct placement *pl
                        const weft_address *listening)
 {
     const struct packet_device *device = drivers->bypass.device;
-    const bool hugepages = device ? device->on_hugepages : !drivers->short_of_hugepages;
     const char *kernel = driver_names[drivers->kernel_is_uring ? DRIVER_URING : DRIVER_EPOLL];
     char address[WEFT_ADDRESS_TEXT_SIZE];
 
@@ -210,7 +186,7 @@ void drivers_log_ready(const struct drivers *drivers, const struct placement *pl
                "reactors", WEFT_TEXT("%u", placement->count),
                "steering", steering_of(drivers),
                "pinned", placement->pinned ? "yes" : "no",
-               "hugepages", hugepages ? "on" : "off",
+               "hugepages", drivers->hugepages.outcome,
                "mode", device ? device->mode : NULL,
                "queues", device ? WEFT_TEXT("%u", device->queue_count) : NULL,
                "rss", !device ? NULL : drivers->bypass.owners.follows_rss ? "yes" : "no",

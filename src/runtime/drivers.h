@@ -5,6 +5,7 @@
 #include "dpdk/module.h"
 #include "kernel/kernel.h"
 #include "runtime/cpus.h"
+#include "runtime/hugepages.h"
 #include "runtime/settings.h"
 #include "takeover/takeover.h"
 
@@ -14,7 +15,7 @@ struct drivers {
     bool kernel_is_uring;
     struct kernel_config kernel;
     struct bypass_config bypass; /* its device is NULL without one */
-    _Atomic bool short_of_hugepages;
+    struct hugepage_plan hugepages;
 };
 
 /* On the main thread, before the reactors. `drivers` is zeroed. */

@@ -252,7 +252,7 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
          "Tasks that it queues. More wait for room",
          weft_parse_count, &settings->pool.queue_limit},
         {"hugepages", "MODE", "auto",
-         "For drivers' buffers: on, off, or auto: if there are enough",
+         "For buffers and connections: on, off, or auto: if there are enough",
          parse_hugepages, &settings->hugepages},
         {"log-level", "LEVEL", "info",
          "The least that is logged: debug, info, warning or error",

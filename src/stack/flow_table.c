@@ -2,14 +2,15 @@
 #include "stack/flow_table.h"
 
 #include <errno.h>
-#include <stdlib.h>
+
+#include "base/pages.h"
 
 enum { INITIAL_BUCKETS = 1024 };
 
 int flow_table_init(struct flow_table *table, const struct hash_key *key)
 {
     *table = (struct flow_table){
-        .buckets = calloc(INITIAL_BUCKETS, sizeof(struct flow_entry *)),
+        .buckets = pages_new_table(INITIAL_BUCKETS * sizeof(struct flow_entry *)),
         .mask = INITIAL_BUCKETS - 1,
         .remote_key = hash_derive(key, 0),
         .local_key = hash_derive(key, 1),
@@ -19,7 +20,7 @@ int flow_table_init(struct flow_table *table, const struct hash_key *key)
 
 void flow_table_destroy(struct flow_table *table)
 {
-    free(table->buckets);
+    pages_free_table(table->buckets, (table->mask + 1) * sizeof(struct flow_entry *));
 }
 
 static void insert(struct flow_table *table, struct flow_entry *entry)
@@ -35,7 +36,7 @@ static void grow(struct flow_table *table)
 {
     struct flow_entry **old = table->buckets;
     const size_t old_count = table->mask + 1;
-    struct flow_entry **larger = calloc(2 * old_count, sizeof(struct flow_entry *));
+    struct flow_entry **larger = pages_new_table(2 * old_count * sizeof(struct flow_entry *));
 
     if (!larger)
         return;
@@ -47,7 +48,7 @@ static void grow(struct flow_table *table)
             insert(table, entry);
         }
     }
-    free(old);
+    pages_free_table(old, old_count * sizeof(struct flow_entry *));
 }
 
 void flow_table_add(struct flow_table *table, struct flow_entry *entry)
