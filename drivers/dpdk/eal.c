@@ -1,5 +1,7 @@
 /* Deriving the EAL's arguments, starting it, and turning its log into one message. */
+#include <rte_bus.h>
 #include <rte_dev.h>
+#include <rte_devargs.h>
 #include <rte_errno.h>
 #include <rte_pci.h>
 #include <sched.h>
@@ -8,12 +10,6 @@
 #include "dpdk/dpdk.h"
 
 enum { MAX_ARGUMENTS = 128 };
-
-/*
- * Without hugepages the EAL cannot grow, and the number of queues is not known yet. Only what is
- * used takes memory.
- */
-#define SPARE_ADDRESS_SPACE (512 * MIB)
 
 /* DPDK's log during start-up. Its first lines name the cause, and the rest follow from them. */
 static char captured[320];
@@ -55,7 +51,7 @@ static int start_with(const struct dpdk_request *request, const wordexp_t *extra
     /* The reactors are Weft's threads, so the EAL gets only the one that it insists on. */
     snprintf(lcores, sizeof lcores, "0@%d", request->first_cpu);
     snprintf(megabytes, sizeof megabytes, "%zu",
-             (dpdk_memory_size(request) + SPARE_ADDRESS_SPACE) / MIB);
+             (dpdk_memory_size(request) + DPDK_SPARE_ADDRESS_SPACE) / MIB);
     if (request->hugepages) {
         arguments[count++] = "--in-memory";
         arguments[count++] = "--single-file-segments"; /* vhost-user can share only a few files */
@@ -134,4 +130,21 @@ int eal_start(const struct dpdk_request *request, uint16_t *port, struct problem
         return 0;
     return eal_problem(problem, error ? error : -ENODEV, fix_for(request), "DPDK cannot open",
                        request->device);
+}
+
+__attribute__((visibility("default"))) dpdk_knows_function weft_dpdk_knows;
+
+bool weft_dpdk_knows(const char *device)
+{
+    struct rte_devargs parsed = {0};
+
+    rte_openlog_stream(capture ? capture : stderr);
+
+    const int error = rte_devargs_parse(&parsed, device);
+
+    eal_stop_capturing();
+    if (error)
+        return false;
+    free(parsed.data);
+    return parsed.bus == rte_bus_find_by_name("vdev") && parsed.name[0];
 }

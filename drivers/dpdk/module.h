@@ -5,6 +5,12 @@
 
 enum { DPDK_RING_SIZE = 1024 };
 
+/*
+ * Without hugepages the EAL cannot grow, and the number of queues is not known yet. Only what is
+ * used takes memory.
+ */
+#define DPDK_SPARE_ADDRESS_SPACE (512 * MIB)
+
 struct dpdk_request {
     const char *device;
     struct packet_device *first; /* if this request is for the second device */
@@ -40,3 +46,8 @@ typedef int dpdk_open_function(const struct dpdk_request *request, struct packet
                                struct problem *problem);
 
 #define DPDK_OPEN_SYMBOL "weft_dpdk_open"
+
+/* Whether a driver claims a virtual device of this name. Precondition: DPDK has started. */
+typedef bool dpdk_knows_function(const char *device);
+
+#define DPDK_KNOWS_SYMBOL "weft_dpdk_knows"

@@ -26,14 +26,15 @@ static long queue_named(char *name)
     return *end ? strtol(end, NULL, 10) : -1;
 }
 
-void topology_queue_cpus(const char *root, const char *interface, int *cpus, unsigned count)
+void topology_queue_interrupts(const char *root, const char *interface,
+                               struct queue_interrupt *interrupts, unsigned count)
 {
     char path[PATH_MAX];
     char text[128];
     glob_t found = {0};
 
     for (unsigned queue = 0; queue < count; queue++)
-        cpus[queue] = -1;
+        interrupts[queue] = (struct queue_interrupt){-1, -1};
     /* A virtio device is a child of the PCI device that has the interrupts. */
     glob(weft_format(path, sizeof path, "%s/sys/class/net/%s/device/{.,..}/msi_irqs/*", root,
                      interface),
@@ -50,9 +51,19 @@ void topology_queue_cpus(const char *root, const char *interface, int *cpus, uns
                 weft_format(path, sizeof path, "%s/proc/irq/%s/effective_affinity_list", root, irq),
                 text, sizeof text) &&
             isdigit((unsigned char)text[0]))
-            cpus[queue] = (int)strtol(text, NULL, 10);
+            interrupts[queue] =
+                (struct queue_interrupt){(int)strtol(irq, NULL, 10), (int)strtol(text, NULL, 10)};
     }
     globfree(&found);
+}
+
+void topology_queue_cpus(const char *root, const char *interface, int *cpus, unsigned count)
+{
+    struct queue_interrupt interrupts[count];
+
+    topology_queue_interrupts(root, interface, interrupts, count);
+    for (unsigned queue = 0; queue < count; queue++)
+        cpus[queue] = interrupts[queue].cpu;
 }
 
 bool topology_local_cpus(const char *root, const char *device, char *list, int size)

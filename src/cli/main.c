@@ -18,6 +18,7 @@ static const struct command {
     {"capture", "A bypass driver's frames, for tcpdump or Wireshark", capture_main},
     {"metrics", "Every figure, in Prometheus's format", metrics_main},
     {"list", "This user's running instances", list_main},
+    {"doctor", "Which drivers can run here, and what would fix the others", doctor_main},
     {NULL},
 };
 

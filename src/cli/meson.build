@@ -11,7 +11,18 @@ cli_sources = files(
   'top_text.c',
 )
 doctor_sources = files(
+  'doctor/dpdk.c',
+  'doctor/kernel.c',
+  'doctor/limits.c',
+  'doctor/main.c',
+  'doctor/pci.c',
+  'doctor/privileges.c',
+  'doctor/report.c',
+  'doctor/trial.c',
 )
+if have_xdp
+  doctor_sources += files('doctor/xdp.c', 'doctor/xdp_queues.c')
+endif
 
 # It takes what it needs from the internal archive, so libweft links neither ncurses nor libpcap.
 cli = executable('weft', cli_sources, doctor_sources,

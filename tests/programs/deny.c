@@ -1,4 +1,4 @@
-/* deny CALL ERRNO COMMAND...: runs a command with a system call failing, as in a container. */
+/* deny CALL ERRNO|kill COMMAND...: runs a command with a system call refused, as in a container. */
 #include <errno.h>
 #include <seccomp.h>
 #include <stdlib.h>
@@ -14,7 +14,9 @@ int main(int argc, char **argv)
         return 2;
 
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    const uint32_t action = SCMP_ACT_ERRNO(strtoul(argv[2], NULL, 10));
+    const uint32_t action = strcmp(argv[2], "kill") == 0
+                                ? SCMP_ACT_KILL_PROCESS
+                                : SCMP_ACT_ERRNO(strtoul(argv[2], NULL, 10));
     int error;
 
     /* Two features are one argument of a call that is otherwise needed. */

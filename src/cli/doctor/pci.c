@@ -1,0 +1,174 @@
+/* Whether DPDK could take a PCI device, from sysfs alone: its driver, its IOMMU group and VFIO. */
+#include <glob.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "cli/doctor/doctor.h"
+
+#define DEVICES "/sys/bus/pci/devices"
+
+enum { NAME_SIZE = 64 };
+
+bool pci_parse(const char *device, char address[PCI_ADDRESS_SIZE])
+{
+    unsigned long parts[4] = {0};
+    const char *first_colon = strchr(device, ':');
+    const size_t length = strcspn(device, ",");
+    const bool has_domain = first_colon && memrchr(device, ':', length) != first_colon;
+
+    for (size_t i = !has_domain; i < COUNT_OF(parts); i++) {
+        const size_t digits = strspn(device, "0123456789abcdefABCDEF");
+        const char end = device[digits];
+
+        if (digits == 0 || digits > 8 || (end != "::.,"[i] && (i < 3 || end)))
+            return false;
+        parts[i] = strtoul(device, NULL, 16);
+        device += digits + 1;
+    }
+    snprintf(address, PCI_ADDRESS_SIZE, "%04lx:%02lx:%02lx.%lx", parts[0], parts[1], parts[2],
+             parts[3]);
+    return true;
+}
+
+/* The last part of where a path leads, or "" if it leads nowhere. */
+static const char *name_behind(const char *path, char name[NAME_SIZE])
+{
+    char target[PATH_MAX];
+
+    return weft_format(name, NAME_SIZE, "%s", realpath(path, target) ? basename(target) : "");
+}
+
+#define LINK_OF(address, link)                                                                     \
+    name_behind(WEFT_TEXT(DEVICES "/%s/" link, address), (char[NAME_SIZE]){0})
+
+bool pci_of_interface(const char *interface, char address[PCI_ADDRESS_SIZE])
+{
+    char name[NAME_SIZE];
+
+    /* A virtio device is a child of the PCI device. */
+    return pci_parse(name_behind(WEFT_TEXT("/sys/class/net/%s/device", interface), name),
+                     address) ||
+           pci_parse(name_behind(WEFT_TEXT("/sys/class/net/%s/device/..", interface), name),
+                     address);
+}
+
+static bool is_one_of(const char *name, const char *const *names)
+{
+    return option_choose(name, names) >= 0;
+}
+
+static bool file_begins(const char *path, const char *start)
+{
+    char text[NAME_SIZE];
+
+    return file_read(path, text, sizeof text) && strncmp(text, start, strlen(start)) == 0;
+}
+
+static void report_no_iommu(struct exam *exam, const char *address)
+{
+    report(exam, PROBLEM, "%s is behind no IOMMU, which vfio-pci needs", address);
+    suggest(exam, ADVICE,
+            "turn on VT-d, AMD-Vi or the SMMU in the firmware, and on Intel boot with "
+            "intel_iommu=on iommu=pt");
+    suggest(exam, ADVICE,
+            "where there is none, as in most virtual machines, use --driver xdp, or let the device "
+            "write anywhere: modprobe vfio enable_unsafe_noiommu_mode=1");
+}
+
+/* The kernel gives out a group only if no driver of its own does DMA in it. */
+static void check_group(struct exam *exam, const char *address)
+{
+    static const char *const harmless[] = {"", "vfio-pci", "pci-stub", "pcieport", NULL};
+    glob_t members = {0};
+    bool reported = false;
+
+    glob(WEFT_TEXT(DEVICES "/%s/iommu_group/devices/*", address), 0, NULL, &members);
+    for (size_t i = 0; i < members.gl_pathc; i++) {
+        const char *member = basename(members.gl_pathv[i]);
+        const char *driver = LINK_OF(member, "driver");
+
+        if (strcmp(member, address) == 0 || is_one_of(driver, harmless))
+            continue;
+        if (!reported) {
+            report(exam, PROBLEM, "%s shares its IOMMU group with %s, which %s drives", address,
+                   member, driver);
+            suggest(exam, ADVICE, "move the card to another slot; or, if the host can spare them:");
+        }
+        reported = true;
+        suggest(exam, AS_ROOT, "echo %s >" DEVICES "/%s/driver/unbind", member, member);
+    }
+    globfree(&members);
+}
+
+static void report_unbound(struct exam *exam, const char *address, const char *driver)
+{
+    report(exam, PROBLEM, "%s is bound to %s, not to vfio-pci", address,
+           *driver ? driver : "no driver");
+    if (*driver)
+        suggest(exam, ADVICE, "if the host can spare it, since it loses the interface:");
+    suggest(exam, AS_ROOT, "weft-host-setup --device %s --vfio --apply", address);
+}
+
+static void check_physical_addresses(struct exam *exam, const char *address, uint64_t capabilities)
+{
+    report(exam, WARNING, "no IOMMU confines %s, so it can write anywhere in memory", address);
+    check_capabilities(exam, PROBLEM, "DMA without an IOMMU", CAPABILITY(SYS_ADMIN) | capabilities);
+}
+
+static void check_locked_memory(struct exam *exam, size_t memory)
+{
+    if (memory > lockable_bytes())
+        report_locked_memory(exam, "DMA", memory);
+}
+
+/* Returns whether there is no IOMMU. */
+static bool examine_vfio(struct exam *exam, const char *address, size_t memory)
+{
+    const char *group = LINK_OF(address, "iommu_group");
+    const bool unconfined =
+        file_begins(WEFT_TEXT(DEVICES "/%s/iommu_group/name", address), "vfio-noiommu");
+
+    check_device_file(exam, "/dev/vfio/vfio", "vfio-pci");
+    check_device_file(exam, WEFT_TEXT("/dev/vfio/%s%s", unconfined ? "noiommu-" : "", group),
+                      "vfio-pci");
+    if (unconfined)
+        check_physical_addresses(exam, address, CAPABILITY(SYS_RAWIO));
+    else
+        check_locked_memory(exam, memory);
+    return unconfined;
+}
+
+bool examine_pci(struct exam *exam, const char *address, size_t memory)
+{
+    /* DPDK works through these drivers, and not instead of them. */
+    static const char *const shared[] = {"mlx4_core", "mlx5_core", "mana", NULL};
+    static const char *const uio[] = {"uio_pci_generic", "igb_uio", NULL};
+    const char *driver = LINK_OF(address, "driver");
+
+    if (!file_begins(WEFT_TEXT(DEVICES "/%s/class", address), "0x02")) {
+        report(exam, PROBLEM, "there is no network device at %s", address);
+        suggest(exam, ADVICE, "choose one that lspci -D lists as an Ethernet controller");
+        return false;
+    }
+    report(exam, NOTE, "the device was not opened, so whether DPDK has its driver is untried");
+    if (is_one_of(driver, shared)) {
+        check_capabilities(exam, PROBLEM, driver, CAPABILITY(NET_RAW));
+        check_locked_memory(exam, memory);
+        return false;
+    }
+    if (is_one_of(driver, uio)) {
+        check_physical_addresses(exam, address, 0);
+        return true;
+    }
+    if (!*LINK_OF(address, "iommu_group") &&
+        !file_begins("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode", "Y"))
+        report_no_iommu(exam, address);
+    check_group(exam, address);
+    if (strcmp(driver, "vfio-pci") == 0)
+        return examine_vfio(exam, address, memory);
+    report_unbound(exam, address, driver);
+    return false;
+}
