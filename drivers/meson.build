@@ -27,6 +27,8 @@ if have_xdp
     'xdp/device.c',
     'xdp/follower.c',
     'xdp/groups.c',
+    'xdp/handover.c',
+    'xdp/inherited_rings.c',
     'xdp/netlink.c',
     'xdp/program.c',
     'xdp/raw.c',

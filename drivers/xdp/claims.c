@@ -9,9 +9,9 @@ static struct xdp_device *device_of(struct shared_host *host)
     return container_of(host, struct xdp_device, host);
 }
 
-static __u64 *word_for(struct shared_host *host, int type, in_port_t port)
+static __u64 *word_for(struct claims *claims, int type, in_port_t port)
 {
-    return &device_of(host)->claims->ports[type == SOCK_STREAM ? CLAIM_TCP : CLAIM_UDP][port];
+    return &claims->ports[type == SOCK_STREAM ? CLAIM_TCP : CLAIM_UDP][port];
 }
 
 static __u64 digest_of(const union ip_address *ip)
@@ -27,12 +27,8 @@ static __u64 families_of(const struct port_entry *address)
 }
 
 /* Claims on one port for different addresses widen to all of them, until the last has gone. */
-static void claim(struct shared_host *host, int type, const struct port_entry *address)
+static void add_claim(__u64 *word, __u64 own)
 {
-    const __u64 own =
-        families_of(address) |
-        (ip_is_wildcard(&address->ip) ? 0 : digest_of(&address->ip) & CLAIM_ADDRESS_BITS);
-    __u64 *word = word_for(host, type, address->port);
     __u64 before = __atomic_load_n(word, __ATOMIC_RELAXED);
     __u64 after;
 
@@ -46,9 +42,52 @@ static void claim(struct shared_host *host, int type, const struct port_entry *a
                                           __ATOMIC_RELAXED));
 }
 
+/* What is claimed of a predecessor's program is never released, since that is soon replaced. */
+static void claim(struct shared_host *host, int type, const struct port_entry *address)
+{
+    struct xdp_device *device = device_of(host);
+    struct claims *old = device->old_claims;
+    const __u64 own =
+        families_of(address) |
+        (ip_is_wildcard(&address->ip) ? 0 : digest_of(&address->ip) & CLAIM_ADDRESS_BITS);
+
+    add_claim(word_for(device->claims, type, address->port), own);
+    if (old && device->sharing_ports)
+        add_claim(word_for(old, type, address->port), own);
+}
+
+void claims_share_ports(struct xdp_device *device)
+{
+    struct claims *old = device->old_claims;
+
+    device->sharing_ports = true;
+    for (unsigned protocol = CLAIM_TCP; old && protocol <= CLAIM_UDP; protocol++) {
+        for (unsigned port = 0; port <= UINT16_MAX; port++) {
+            const __u64 word =
+                __atomic_load_n(&device->claims->ports[protocol][port], __ATOMIC_SEQ_CST);
+
+            if (word & CLAIM_COUNT_BITS)
+                add_claim(&old->ports[protocol][port], word & ~CLAIM_COUNT_BITS);
+        }
+    }
+}
+
 static void release(struct shared_host *host, int type, in_port_t port)
 {
-    __atomic_fetch_sub(word_for(host, type, port), 1, __ATOMIC_SEQ_CST);
+    __atomic_fetch_sub(word_for(device_of(host)->claims, type, port), 1, __ATOMIC_SEQ_CST);
+}
+
+/* Another reactor, or the predecessor, may have taken the port on another address. */
+static bool claim_flow(struct xdp_device *device, in_port_t port, __u64 digest)
+{
+    struct claims *old = device->old_claims;
+
+    if (!__sync_bool_compare_and_swap(&device->claims->flows[port], 0, digest))
+        return false;
+    if (!old || __sync_bool_compare_and_swap(&old->flows[port], 0, digest))
+        return true;
+    __atomic_store_n(&device->claims->flows[port], 0, __ATOMIC_SEQ_CST);
+    return false;
 }
 
 static int take_flow(struct shared_host *host, const struct flow *flow)
@@ -73,8 +112,7 @@ static int take_flow(struct shared_host *host, const struct flow *flow)
     const __u64 digest = claim_flow_digest(digest_of(&flow->local_ip), digest_of(&flow->remote_ip),
                                            flow->remote_port);
 
-    /* Another reactor may have taken the port on another address. */
-    if (!__sync_bool_compare_and_swap(word, 0, digest)) {
+    if (!claim_flow(device, flow->local_port, digest)) {
         close(holder);
         return -EAGAIN;
     }
@@ -84,8 +122,13 @@ static int take_flow(struct shared_host *host, const struct flow *flow)
 
 static void release_flow(struct shared_host *host, const struct flow *flow, int holder)
 {
-    __atomic_store_n(&device_of(host)->claims->flows[flow->local_port], 0, __ATOMIC_SEQ_CST);
-    device_of(host)->flow_count--;
+    struct xdp_device *device = device_of(host);
+    struct claims *old = device->old_claims;
+
+    if (old)
+        __atomic_store_n(&old->flows[flow->local_port], 0, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&device->claims->flows[flow->local_port], 0, __ATOMIC_SEQ_CST);
+    device->flow_count--;
     close(holder);
 }
 

@@ -52,15 +52,19 @@ static int read_queues(struct xdp_device *device, struct problem *problem)
     struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
     int queue_cpus[MAX_QUEUES];
 
+    read_rss(device->carrier, &device->packet.rss);
+    if (xdp_is_inherited(device))
+        return 0;
     ask_ethtool(device->carrier, &channels);
     device->packet.queue_count = MAX(channels.combined_count + channels.rx_count, 1U);
     if (device->packet.queue_count > MAX_QUEUES)
         return problem_set(problem, -E2BIG, "use fewer: ethtool -L DEVICE combined N",
                            "%s has %u queues, and the limit is %d", device->carrier,
                            device->packet.queue_count, MAX_QUEUES);
-    read_rss(device->carrier, &device->packet.rss);
     topology_queue_cpus("", device->carrier, queue_cpus, device->packet.queue_count);
     assign_queues(&device->packet, queue_cpus, request->reactor_cpus, request->reactor_count);
+    memcpy(device->succession.group_of_queue, device->packet.reactor_of_queue,
+           sizeof device->packet.reactor_of_queue);
     return 0;
 }
 
@@ -68,6 +72,7 @@ static void close_device(struct packet_device *packet)
 {
     struct xdp_device *device = container_of(packet, struct xdp_device, packet);
 
+    handover_destroy(device);
     follower_stop(device);
     program_unload(device);
     if (device->promiscuity >= 0)
@@ -162,6 +167,18 @@ static void warn_if_unaddressed(const char *name, const struct ip_config *ip)
         WEFT_TEXT("%s has no address, so only link-local ones are served until it gets one", name));
 }
 
+static int attach_or_borrow(struct xdp_device *device, bool may_borrow, struct problem *problem)
+{
+    const int error = program_attach(device, problem);
+
+    if (error != -EBUSY || !may_borrow)
+        return error;
+
+    const int refusal = handover_borrow(device, problem);
+
+    return refusal == -ENOENT ? error : refusal;
+}
+
 /* With `ip`, it follows the interface's addresses. */
 static int open_device(const struct xdp_request *request, struct ip_config *ip,
                        struct packet_device **out, struct problem *problem)
@@ -192,18 +209,20 @@ static int open_device(const struct xdp_request *request, struct ip_config *ip,
         .promiscuity = -1,
     };
 
+    handover_init(device);
+
     int error = read_link(device, problem);
 
     if (!error)
         error = program_load(device, problem);
     if (!error)
         error = claims_init(device, problem);
+    if (!error)
+        error = attach_or_borrow(device, ip, problem);
     if (!error && ip)
         error = follower_start(device, ip, problem);
     if (!error && request->promiscuous)
         error = xdp_become_promiscuous(device, problem);
-    if (!error)
-        error = program_attach(device, problem);
     if (!error)
         error = read_queues(device, problem);
     if (error) {
@@ -223,8 +242,13 @@ int xdp_open(const struct xdp_request *request, struct bypass_config *config,
     if (error)
         return error;
     warn_if_unaddressed(request->interface, &config->ip);
+
+    struct xdp_device *device = container_of(packet, struct xdp_device, packet);
+
     config->device = packet;
-    config->host = &container_of(packet, struct xdp_device, packet)->host;
+    config->host = &device->host;
+    config->succession = &device->succession;
+    offer_publish(&device->succession.offer);
     return 0;
 }
 

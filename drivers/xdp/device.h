@@ -3,6 +3,7 @@
 
 #include <net/if.h>
 
+#include "bypass/succession.h"
 #include "claim_abi.h"
 #include "xdp/xdp.h"
 
@@ -28,12 +29,21 @@ struct xdp_device {
     int link; /* the program's attachment, which ends when this closes; or -1 */
     bool native;
     struct follower *follower;
-    int promiscuity;            /* the socket that keeps it so, or -1 */
-    int socket_fds[MAX_QUEUES]; /* each set by its reactor, as that opens */
+    int promiscuity;                    /* the socket that keeps it so, or -1 */
+    _Atomic int socket_fds[MAX_QUEUES]; /* each set by its reactor, as that opens */
+    int memory_fds[MAX_QUEUES];         /* of their UMEMs, likewise */
 
     struct claims *claims;
     _Atomic unsigned flow_count;
     bool reserved_ports[UINT16_MAX + 1];
+
+    struct succession succession;
+    struct loan loan; /* the predecessor's; each reactor takes its own sockets from it */
+    /* The predecessor's program runs until that ends, so it too is told what is Weft's. */
+    _Atomic(struct claims *) old_claims;
+    _Atomic bool sharing_ports;
+    struct claims *old_claims_mapping;
+    _Atomic unsigned awaited_queues; /* that no reactor is yet in charge of */
 };
 
 /* Whether Weft's frames span several buffers. */
@@ -54,9 +64,29 @@ int xdp_survey(struct xdp_device *device, struct problem *problem);
 
 int program_load(struct xdp_device *device, struct problem *problem);
 int program_attach(struct xdp_device *device, struct problem *problem);
+/* Puts this process's program on a predecessor's link. */
+int program_replace(const struct xdp_device *device);
 void program_unload(struct xdp_device *device);
 int program_socket_map(const struct xdp_device *device);
 int program_group_map(const struct xdp_device *device);
+int program_claims_map(const struct xdp_device *device);
+
+/* handover.c */
+
+void handover_init(struct xdp_device *device);
+
+/* Returns as offer_borrow does. Sets the link, the sizes of frames, and the queues' reactors. */
+int handover_borrow(struct xdp_device *device, struct problem *problem);
+
+/* A group's frames come first, by way of any of its queues. */
+int handover_map_frames(struct xdp_device *device, unsigned queue, struct pages *out);
+int handover_take_socket(struct xdp_device *device, unsigned queue);
+void handover_destroy(struct xdp_device *device);
+
+static inline bool xdp_is_inherited(const struct xdp_device *device)
+{
+    return device->loan.count > 0;
+}
 
 /* groups.c */
 
@@ -67,6 +97,9 @@ void xdp_admit_groups(struct packet_device *packet, const struct group_port *gro
 /* Sets device->host, but for its channels. */
 int claims_init(struct xdp_device *device, struct problem *problem);
 void claims_set_addresses(struct claims *claims, const struct ip_config *ip);
+
+/* From now on the predecessor's program takes this process's ports too. */
+void claims_share_ports(struct xdp_device *device);
 
 /* follower.c */
 

@@ -148,6 +148,11 @@ static bool answer(struct follower *follower, unsigned reactor)
 static void check_for_strays(struct follower *follower)
 {
     const struct xdp_device *device = follower->device;
+
+    /* A queue that is changing hands may have no socket for a moment. */
+    if (device->awaited_queues > 0)
+        return;
+
     const unsigned stray = __atomic_exchange_n(&device->claims->stray_queue, 0, __ATOMIC_RELAXED);
     const bool untagged = __atomic_exchange_n(&device->claims->missing_tag, 0, __ATOMIC_RELAXED);
 

@@ -23,6 +23,11 @@ int program_group_map(const struct xdp_device *device)
     return bpf_map__fd(device->program->maps.groups);
 }
 
+int program_claims_map(const struct xdp_device *device)
+{
+    return bpf_map__fd(device->program->maps.bss);
+}
+
 int program_load(struct xdp_device *device, struct problem *problem)
 {
     /* A failure is reported in one line, here or by the caller. */
@@ -73,13 +78,19 @@ int program_attach(struct xdp_device *device, struct problem *problem)
     if (error && !is_taken(error))
         error = attach_in_mode(device, XDP_FLAGS_SKB_MODE);
     if (is_taken(error))
-        return problem_set(problem, error,
-                           "stop what attached it (bpftool net shows it), or use --driver auto",
+        return problem_set(problem, -EBUSY,
+                           "stop what attached it (bpftool net shows it), use --driver auto, or "
+                           "pass --takeover if it is Weft",
                            "%s already has an XDP program", name);
     if (error)
         return problem_set(problem, error, XDP_CAPABILITY_FIX,
                            "cannot attach the XDP program to %s: %s", name, strerror(-error));
     return 0;
+}
+
+int program_replace(const struct xdp_device *device)
+{
+    return bpf_link_update(device->link, bpf_program__fd(device->program->progs.weft_claim), NULL);
 }
 
 void program_unload(struct xdp_device *device)

@@ -1,4 +1,4 @@
-/* One reactor's AF_XDP sockets, one for each of its queues, on one UMEM. It sends on the first. */
+/* One group of AF_XDP sockets, one for each queue, on one UMEM. It sends on the first. */
 #pragma once
 
 #include <xdp/xsk.h>
@@ -12,23 +12,37 @@
  */
 enum { CHUNK_SIZE = 2048, JUMBO_CHUNK_SIZE = 4096 };
 
+enum { RING_KINDS = 4, FRAME_IS_FREE = UINT8_MAX };
+
+/* Ends the UMEM. It is written only as the group closes, for a successor to go on from. */
+struct bequest {
+    _Atomic bool complete;
+    uint8_t frames[]; /* FRAME_IS_FREE, or else `parts_sending` */
+};
+
 struct xdp_socket {
     struct xsk_ring_cons receive;
     struct xsk_ring_prod fill;
     struct xsk_ring_prod transmit;
     struct xsk_ring_cons completions;
-    struct xsk_socket *socket;
+    struct xsk_socket *socket; /* NULL if it is inherited, and then it has `mappings` */
+    struct pages mappings[RING_KINDS];
     int fd;
     struct frame *unfinished; /* a jumbo frame whose last part has not come */
 };
 
 struct xdp_queue {
     struct packet_queue packet;
+    struct xdp_device *device;
+    unsigned group;
+    bool in_charge; /* of the rings, which until then are a predecessor's */
     struct pages memory;
+    struct bequest *bequest;
     struct xsk_umem *umem;
     size_t frame_size;
     size_t frame_capacity;
     struct frame *frames;
+    size_t frame_count;
     uint8_t *parts_sending; /* by jumbo frame */
     struct frame **free;    /* last in, first out */
     size_t free_count;
@@ -49,6 +63,22 @@ extern const struct packet_ops xdp_jumbo_queue_ops;
 /* Tops up the frames that the kernel receives into. */
 void xdp_refill(struct xdp_queue *queue, struct xdp_socket *socket);
 
+/* inherited_rings.c */
+
+/* Leaves them unmapped where the kernel maps no rings of a bound socket, as Linux 6.1 does not. */
+int xdp_map_rings(const struct xdp_queue *queue, struct xdp_socket *socket);
+void xdp_unmap_rings(struct xdp_socket *socket);
+
+void xdp_bequeath(struct xdp_queue *queue);
+
+/* Returns false if it cannot go on from where the predecessor left the rings. */
+bool xdp_resume(struct xdp_queue *queue);
+
 /* sockets.c */
+
+/* Binds new sockets, unless they are `inherited`. */
+int xdp_open_group(struct xdp_device *device, unsigned group, bool inherited,
+                   struct packet_queue **out, struct problem *problem);
+void xdp_free_group(struct xdp_queue *queue);
 
 void xdp_close_queue(struct packet_queue *packet);

@@ -1,4 +1,5 @@
 /* Making a reactor's UMEM and sockets. This runs on its thread, so the memory is on its node. */
+#include <bpf/bpf.h>
 #include <unistd.h>
 
 #include "xdp/queue.h"
@@ -49,11 +50,14 @@ static size_t frame_count(const struct xdp_device *device, unsigned socket_count
            (size_t)socket_count * ring_size(device, RECEIVE_RING);
 }
 
+static uint32_t chunk_size(const struct xdp_device *device)
+{
+    return xdp_is_jumbo(device) ? JUMBO_CHUNK_SIZE : CHUNK_SIZE;
+}
+
 static size_t frame_size(const struct xdp_device *device)
 {
-    const size_t chunk = xdp_is_jumbo(device) ? JUMBO_CHUNK_SIZE : CHUNK_SIZE;
-
-    return roundup(XDP_PACKET_HEADROOM + device->packet.frame_capacity, chunk);
+    return roundup(XDP_PACKET_HEADROOM + device->packet.frame_capacity, chunk_size(device));
 }
 
 size_t xdp_memory_size(const struct xdp_device *device, unsigned socket_count)
@@ -61,37 +65,48 @@ size_t xdp_memory_size(const struct xdp_device *device, unsigned socket_count)
     return frame_count(device, socket_count) * frame_size(device);
 }
 
-static int make_umem(struct xdp_device *device, struct xdp_queue *queue, unsigned socket_count,
-                     struct problem *problem)
+static int map_frames(struct xdp_device *device, struct xdp_queue *queue, unsigned first_queue,
+                      unsigned socket_count, struct problem *problem)
 {
     const size_t count = frame_count(device, socket_count);
-    const struct xsk_umem_config config = {
-        .fill_size = queue->receive_ring,
-        .comp_size = queue->transmit_ring,
-        .frame_size = xdp_is_jumbo(device) ? JUMBO_CHUNK_SIZE : CHUNK_SIZE,
-    };
+    int error;
 
     queue->frame_capacity = device->packet.frame_capacity;
     queue->frame_size = frame_size(device);
+    queue->frame_count = count - howmany(sizeof *queue->bequest + count, queue->frame_size);
     queue->frames = calloc(count, sizeof *queue->frames);
     queue->parts_sending = calloc(count, sizeof *queue->parts_sending);
     queue->free = calloc(count, sizeof(struct frame *));
     if (!queue->frames || !queue->parts_sending || !queue->free)
         return problem_no_memory(problem);
-
-    int error = pages_map_file(&queue->memory, count * queue->frame_size, device->request.hugepages,
+    if (queue->in_charge)
+        error = pages_map_file(&queue->memory, count * queue->frame_size, device->request.hugepages,
                                problem);
-
+    else if ((error = handover_map_frames(device, first_queue, &queue->memory)))
+        refused(device, queue, error, problem);
     if (error)
         return error;
+    for (size_t i = 0; i < queue->frame_count; i++)
+        queue->frames[i].start = queue->memory.base + i * queue->frame_size + XDP_PACKET_HEADROOM;
+    queue->bequest = (void *)(queue->memory.base + queue->frame_count * queue->frame_size);
+    return 0;
+}
+
+static int make_umem(struct xdp_device *device, struct xdp_queue *queue, struct problem *problem)
+{
+    const struct xsk_umem_config config = {
+        .fill_size = queue->receive_ring,
+        .comp_size = queue->transmit_ring,
+        .frame_size = chunk_size(device),
+    };
+    const int error =
+        xsk_umem__create(&queue->umem, queue->memory.base, queue->memory.size,
+                         &queue->sockets[0].fill, &queue->sockets[0].completions, &config);
+
     if (!queue->memory.huge)
         device->packet.on_hugepages = false;
-    for (size_t i = 0; i < count; i++) {
-        queue->frames[i].start = queue->memory.base + i * queue->frame_size + XDP_PACKET_HEADROOM;
+    for (size_t i = 0; i < queue->frame_count; i++)
         queue->free[queue->free_count++] = &queue->frames[i];
-    }
-    error = xsk_umem__create(&queue->umem, queue->memory.base, queue->memory.size,
-                             &queue->sockets[0].fill, &queue->sockets[0].completions, &config);
     return error ? refused(device, queue, error, problem) : 0;
 }
 
@@ -140,33 +155,64 @@ static const char *mode_of(const struct xdp_device *device, int fd)
     return device->native ? "native,copy" : "generic,copy";
 }
 
-static int add_socket(struct xdp_device *device, struct xdp_queue *queue, unsigned index,
-                      struct problem *problem)
+static int make_socket(struct xdp_device *device, struct xdp_queue *queue, unsigned index,
+                       struct problem *problem)
 {
     struct xdp_socket *socket = &queue->sockets[queue->count];
-    int error = bind_socket(device, queue, socket, index);
+    const int error = bind_socket(device, queue, socket, index);
 
     if (error == -EBUSY)
         return problem_set(problem, error, "stop the program that has it (ss --xdp -p shows which)",
-                           "queue %u of %s has another AF_XDP socket", index, device->carrier);
+                           "queue %u of %s already has an AF_XDP socket", index, device->carrier);
     if (error)
         return refused(device, queue, error, problem);
     queue->fds[queue->count++] = socket->fd = xsk_socket__fd(socket->socket);
-    device->socket_fds[index] = socket->fd;
     xdp_refill(queue, socket);
-    device->packet.mode = mode_of(device, socket->fd);
-    error = queue->busy_poll ? prefer_busy_polling(socket->fd) : 0;
-    if (!error)
-        error = xsk_socket__update_xskmap(socket->socket, program_socket_map(device));
+    return 0;
+}
+
+static int inherit_socket(struct xdp_device *device, struct xdp_queue *queue, unsigned index,
+                          struct problem *problem)
+{
+    struct xdp_socket *socket = &queue->sockets[queue->count];
+
+    queue->fds[queue->count++] = socket->fd = handover_take_socket(device, index);
+
+    const int error = xdp_map_rings(queue, socket);
+
     return error ? refused(device, queue, error, problem) : 0;
 }
 
-void xdp_close_queue(struct packet_queue *packet)
+static int add_socket(struct xdp_device *device, struct xdp_queue *queue, unsigned index,
+                      struct problem *problem)
 {
-    struct xdp_queue *queue = container_of(packet, struct xdp_queue, packet);
+    int error = (queue->in_charge ? make_socket : inherit_socket)(device, queue, index, problem);
 
-    while (queue->count > 0)
-        xsk_socket__delete(queue->sockets[--queue->count].socket);
+    if (error)
+        return error;
+
+    const int fd = queue->fds[queue->count - 1];
+
+    device->socket_fds[index] = fd;
+    device->memory_fds[index] = queue->memory.file;
+    device->packet.mode = mode_of(device, fd);
+    error = queue->busy_poll ? prefer_busy_polling(fd) : 0;
+    if (!error)
+        error = bpf_map_update_elem(program_socket_map(device), &index, &fd, BPF_ANY);
+    return error ? refused(device, queue, error, problem) : 0;
+}
+
+void xdp_free_group(struct xdp_queue *queue)
+{
+    while (queue->count > 0) {
+        struct xdp_socket *socket = &queue->sockets[--queue->count];
+
+        xdp_unmap_rings(socket);
+        if (socket->socket)
+            xsk_socket__delete(socket->socket);
+        else
+            close(socket->fd);
+    }
     xsk_umem__delete(queue->umem);
     pages_unmap(&queue->memory);
     free(queue->frames);
@@ -175,14 +221,26 @@ void xdp_close_queue(struct packet_queue *packet)
     free(queue);
 }
 
-int xdp_open_queue(struct packet_device *packet, unsigned reactor, struct packet_queue **out,
-                   struct problem *problem)
+void xdp_close_queue(struct packet_queue *packet)
 {
-    struct xdp_device *device = container_of(packet, struct xdp_device, packet);
+    struct xdp_queue *queue = container_of(packet, struct xdp_queue, packet);
+
+    /* Or its descriptors could be lent after they have closed. */
+    offer_withdraw(&queue->device->succession.offer);
+    if (queue->in_charge)
+        xdp_bequeath(queue);
+    xdp_free_group(queue);
+}
+
+int xdp_open_group(struct xdp_device *device, unsigned group, bool inherited,
+                   struct packet_queue **out, struct problem *problem)
+{
+    unsigned members[MAX_QUEUES] = {0};
     unsigned count = 0;
 
-    for (unsigned index = 0; index < packet->queue_count; index++)
-        count += packet->reactor_of_queue[index] == reactor;
+    for (unsigned index = 0; index < device->packet.queue_count; index++)
+        if (device->succession.group_of_queue[index] == group)
+            members[count++] = index;
 
     struct xdp_queue *queue = calloc(1, sizeof *queue + count * sizeof *queue->sockets);
 
@@ -190,18 +248,30 @@ int xdp_open_queue(struct packet_device *packet, unsigned reactor, struct packet
         return problem_no_memory(problem);
     queue->packet = (struct packet_queue){
         xdp_is_jumbo(device) ? &xdp_jumbo_queue_ops : &xdp_queue_ops, queue->fds, count};
+    queue->device = device;
+    queue->group = group;
+    queue->in_charge = !inherited;
     queue->busy_poll = device->request.busy_poll;
     queue->receive_ring = ring_size(device, RECEIVE_RING);
     queue->transmit_ring = ring_size(device, TRANSMIT_RING);
 
-    int error = make_umem(device, queue, count, problem);
+    int error = map_frames(device, queue, members[0], count, problem);
 
-    for (unsigned index = 0; index < packet->queue_count && !error; index++)
-        if (packet->reactor_of_queue[index] == reactor)
-            error = add_socket(device, queue, index, problem);
+    if (!error && !inherited)
+        error = make_umem(device, queue, problem);
+    for (unsigned i = 0; i < count && !error; i++)
+        error = add_socket(device, queue, members[i], problem);
     if (error)
-        xdp_close_queue(&queue->packet);
+        xdp_free_group(queue);
     else
         *out = &queue->packet;
     return error;
+}
+
+/* In the first process, each reactor's queues are one group. */
+int xdp_open_queue(struct packet_device *packet, unsigned reactor, struct packet_queue **out,
+                   struct problem *problem)
+{
+    return xdp_open_group(container_of(packet, struct xdp_device, packet), reactor, false, out,
+                          problem);
 }

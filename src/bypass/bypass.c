@@ -1,5 +1,5 @@
 /* The bypass driver's turn: frames from the device into the stack, and from the stack back. */
-#include "bypass/driver.h"
+#include "bypass/ferry.h"
 #include "bypass/tap.h"
 
 enum { RECEIVE_BATCH = 32 };
@@ -90,7 +90,7 @@ static bool delivering(struct stream_driver *stream)
     const struct bypass_driver *driver = bypass_driver_of(stream);
 
     return !list_empty(&driver->stack.tcp_delivering) || !list_empty(&driver->stack.tcp_pending) ||
-           courier_busy(driver->courier);
+           (courier_busy(driver->courier) && !ferry_keeps_courier_busy(driver->ferry));
 }
 
 static void close_port(struct port *port)
@@ -103,8 +103,11 @@ static void close_port(struct port *port)
 /* A peer that still waits for data must not be left to time out. */
 static void stop_delivering(struct stream_driver *stream)
 {
-    list_for_each (node, &bypass_driver_of(stream)->stack.tcp_delivering)
+    struct bypass_driver *driver = bypass_driver_of(stream);
+
+    list_for_each (node, &driver->stack.tcp_delivering)
         tcp_abort(container_of(node, struct tcp, link));
+    ferry_note_emptied(driver->ferry);
 }
 
 static void destroy(struct stream_driver *stream)
@@ -116,6 +119,7 @@ static void destroy(struct stream_driver *stream)
     bypass_close_frames(driver);
     stack_destroy(&driver->stack);
     driver->queue->ops->close(driver->queue);
+    ferry_end(driver);
     slab_destroy(&stream->conns);
     free(driver);
 }
@@ -156,6 +160,8 @@ static int open_queue(struct bypass_driver *driver, unsigned reactor, struct pro
 {
     struct packet_device *device = driver->config->device;
 
+    if (has_own_queue(device, reactor) && is_inherited(driver->config))
+        return heir_queue_open(driver, problem);
     if (has_own_queue(device, reactor))
         return device->open_queue(device, reactor, &driver->queue, problem);
     driver->queue = relay_queue_new(driver->courier,
@@ -228,6 +234,8 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
     error = start_stack(driver);
     if (!error)
         error = bypass_watch(driver);
+    if (!error)
+        error = ferry_begin(driver);
     if (error)
         problem_set(problem, error, "raise the open-file or memory limit",
                     "cannot start the stack: %s", strerror(-error));

@@ -12,6 +12,7 @@ struct bypass_config {
     struct packet_device *device;
     struct packet_device *second_device;     /* for raw frames alone, or NULL */
     struct shared_host *host;                /* NULL if the device is Weft's alone */
+    struct succession *succession;           /* NULL if no other process can have it */
     struct ip_config ip;                     /* at start */
     struct hash_key secret;                  /* all that is unpredictable comes from it */
     const struct congestion_ops *congestion; /* NULL for the default */
@@ -29,6 +30,9 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
 
 /* Sets the link's state and speed, and the drops, if the device tells. Any thread may call it. */
 int bypass_read_device(struct packet_device *device, weft_device *out);
+
+/* Acts on a takeover's progress. Returns whether the reactor has no connection left. */
+bool bypass_follow_offers(struct stream_driver *stream);
 
 /* Closes the devices too. Precondition: no reactor is running. */
 void bypass_release(struct bypass_config *config);

@@ -1,7 +1,7 @@
 /* Which addresses are the bypass driver's, and reserving its ports for the whole process. */
 #include <unistd.h>
 
-#include "bypass/driver.h"
+#include "bypass/ferry.h"
 #include "stack/path.h"
 
 enum { FIRST_CHOSEN_PORT = 32768, CHOSEN_PORT_COUNT = 28232 }; /* Linux's default range */
@@ -63,15 +63,47 @@ static bool take_port(struct bypass_driver *driver, const struct bind_request *r
                use, &before, (uint16_t)(PORT_BOUND | (before & PORT_EVER_PINNED) | lasting | pin));
 }
 
-static int reserve(struct bypass_driver *driver, const struct bind_request *request,
-                   struct bypass_binding *binding)
+static void lend_holder(struct offer *offer, struct loan *loan)
 {
-    struct port_entry *entry = &binding->entry;
+    loan_add(loan, container_of(offer, struct bypass_binding, offer)->holder);
+}
 
-    /* Without the prefix, the kernel driver has bound the same address. */
-    if (driver->config->host && request->endpoint.path == PATH_BYPASS &&
-        (binding->holder = hold_address(request->type, entry, driver->stack.ip.scope)) < 0)
-        return binding->holder;
+/* Not a kernel listener's name, since a holder does not listen. */
+static void name_holder(struct bypass_binding *binding, struct endpoint endpoint)
+{
+    char *name = binding->offer.name;
+
+    address_set_port(&endpoint.ip, ntohs(binding->entry.port));
+    offer_name_address(&binding->offer, &endpoint, binding->binding.type);
+    weft_format(name + strlen(name), OFFER_NAME_SIZE - strlen(name), " by bypass");
+}
+
+static int hold(struct bypass_driver *driver, const struct bind_request *request,
+                struct bypass_binding *binding, struct problem *problem)
+{
+    const int holder = hold_address(request->type, &binding->entry, driver->stack.ip.scope);
+    struct loan loan;
+
+    name_holder(binding, request->endpoint);
+    if (holder < 0)
+        bind_failed(request, holder, problem);
+    if (holder != -EADDRINUSE) {
+        binding->holder = holder;
+        return MIN(holder, 0);
+    }
+
+    const int error = offer_borrow(&binding->offer, &loan, problem);
+
+    if (error)
+        return error == -ENOENT ? holder : error;
+    binding->holder = loan_take(&loan, 0);
+    loan_close(&loan);
+    return 0;
+}
+
+static int reserve(struct bypass_driver *driver, const struct bind_request *request,
+                   struct port_entry *entry)
+{
     if (entry->port != 0)
         return take_port(driver, request, entry->port) ? 0 : -EADDRINUSE;
 
@@ -87,6 +119,7 @@ static int reserve(struct bypass_driver *driver, const struct bind_request *requ
 
 static void binding_free(struct bypass_binding *binding)
 {
+    offer_withdraw(&binding->offer);
     if (binding->holder >= 0)
         close(binding->holder);
     free(binding);
@@ -110,14 +143,24 @@ int bypass_bind(struct stream_driver *stream, const struct bind_request *request
                   .only_v6 = address->any.sa_family == AF_INET6,
                   .port = address->v4.sin_port},
         .holder = -1,
+        .offer.lend = lend_holder,
     };
 
-    const int error = reserve(bypass_driver_of(stream), request, binding);
+    struct bypass_driver *driver = bypass_driver_of(stream);
+    /* Without the prefix, the kernel driver has bound the same address. */
+    const bool needs_holder = driver->config->host && request->endpoint.path == PATH_BYPASS;
+    int error = needs_holder ? hold(driver, request, binding, problem) : 0;
 
+    if (!error && (error = reserve(driver, request, &binding->entry)))
+        bind_failed(request, error, problem);
     if (error) {
         binding_free(binding);
-        return bind_failed(request, error, problem);
+        return error;
     }
+    if (needs_holder)
+        offer_publish(&binding->offer);
+    if (request->type == SOCK_DGRAM)
+        ferry_note_udp_port(driver, binding->entry.port, true);
     address_set_port(&binding->binding.address, ntohs(binding->entry.port));
 
     *out = &binding->binding;
@@ -129,6 +172,8 @@ void bypass_unbind(struct stream_driver *stream, struct binding *binding)
     _Atomic uint16_t *use =
         port_use(bypass_driver_of(stream), binding->type, binding->address.v4.sin_port);
 
+    if (binding->type == SOCK_DGRAM)
+        ferry_note_udp_port(bypass_driver_of(stream), binding->address.v4.sin_port, false);
     *use = binding->type == SOCK_STREAM ? *use & ~PORT_BOUND : 0;
     binding_free(container_of(binding, struct bypass_binding, binding));
 }

@@ -69,15 +69,20 @@ void bypass_share(struct stack *stack, const struct frame *frame)
 
 void bypass_take_enclosure(struct reactor *reactor, const struct enclosure *enclosure)
 {
-    struct bypass_driver *driver = bypass_driver_of(reactor->net->drivers[BYPASS]);
+    struct stream_driver *stream = reactor->net->drivers[BYPASS];
+
+    /* No frame has made so few hops. It is word that the memberships have changed. */
+    if (unlikely(enclosure->errand == ERRAND_INPUT && enclosure->hops == 0))
+        bypass_groups_catch_up(stream);
+    else
+        bypass_take_frame(bypass_driver_of(stream), enclosure);
+}
+
+void bypass_take_frame(struct bypass_driver *driver, const struct enclosure *enclosure)
+{
     struct stack *stack = &driver->stack;
     const bool outgoing = enclosure->errand == ERRAND_TRANSMIT;
 
-    /* No frame has made so few hops. It is word that the memberships have changed. */
-    if (unlikely(!outgoing && enclosure->hops == 0)) {
-        bypass_groups_catch_up(&driver->stream);
-        return;
-    }
     if (outgoing && stack_room(stack) == 0)
         bypass_transmit(driver);
 

@@ -104,6 +104,13 @@ int bypass_watch(struct bypass_driver *driver)
     return kernel->ops->watch(kernel, &driver->news);
 }
 
+/* If it fails, so does each later arming, and the reactor guesses. */
+void bypass_watch_queue(struct bypass_driver *driver)
+{
+    driver->armed = false;
+    arm(driver, EPOLL_CTL_ADD);
+}
+
 void bypass_unwatch(struct bypass_driver *driver)
 {
     struct stream_driver *kernel = driver->stream.net->drivers[KERNEL];

@@ -5,6 +5,7 @@
 #include "bypass/courier.h"
 #include "stack/tcp.h"
 #include "stack/udp.h"
+#include "takeover/offer.h"
 
 /* A warning that is given when a counter moves, but not too often. */
 struct hint {
@@ -17,6 +18,7 @@ struct bypass_driver {
     struct bypass_config *config;
     struct packet_queue *queue;
     struct courier *courier;
+    struct ferry *ferry;  /* during a takeover */
     weft_time last_frame; /* in or out */
     struct watch arrivals;
     bool armed; /* `arrivals` will fire */
@@ -36,6 +38,7 @@ struct bypass_binding {
     struct binding binding;
     struct port_entry entry; /* for each port to copy */
     int holder;              /* or -1 */
+    struct offer offer;      /* of that */
 };
 
 struct bypass_port {
@@ -106,6 +109,7 @@ bool bypass_divert(struct stack *stack, const struct frame *frame, const struct 
                    uint8_t protocol, bool opens);
 void bypass_share(struct stack *stack, const struct frame *frame);
 courier_recipient bypass_take_enclosure;
+void bypass_take_frame(struct bypass_driver *driver, const struct enclosure *enclosure);
 
 /* bypass_multicast.c */
 
@@ -132,6 +136,8 @@ struct packet_queue *relay_queue_new(struct courier *courier, unsigned via, size
 /* bypass_wake.c */
 
 int bypass_watch(struct bypass_driver *driver);
+/* For a queue that has come by its descriptors since. */
+void bypass_watch_queue(struct bypass_driver *driver);
 void bypass_unwatch(struct bypass_driver *driver);
 weft_time bypass_doze(struct poller *poller);
 /* When to look again at a device that gives no sign. 0 for the next turn. */

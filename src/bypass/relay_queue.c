@@ -2,6 +2,7 @@
  * The queue of a reactor that the device has none for. Its frames leave by way of another reactor.
  */
 #include "bypass/driver.h"
+#include "bypass/loose_frames.h"
 
 struct relay_queue {
     struct packet_queue packet;
@@ -23,11 +24,7 @@ static size_t receive(struct packet_queue *packet, struct frame **frames, size_t
 
 static size_t allocate(struct packet_queue *packet, struct frame **frames, size_t count)
 {
-    size_t made = 0;
-
-    for (; made < count && (frames[made] = slab_alloc(&relay_of(packet)->frames)); made++)
-        frames[made]->start = (uint8_t *)(frames[made] + 1) + FRAME_HEADROOM;
-    return made;
+    return loose_frames_allocate(&relay_of(packet)->frames, frames, count);
 }
 
 static void free_frames(struct packet_queue *packet, struct frame **frames, size_t count)
@@ -69,6 +66,6 @@ struct packet_queue *relay_queue_new(struct courier *courier, unsigned via, size
     if (!relay)
         return NULL;
     *relay = (struct relay_queue){.packet.ops = &ops, .courier = courier, .via = via};
-    slab_init(&relay->frames, sizeof(struct frame) + FRAME_HEADROOM + frame_capacity);
+    loose_frames_init(&relay->frames, frame_capacity);
     return &relay->packet;
 }

@@ -9,7 +9,7 @@
 #include "fiber/scheduler.h"
 #include "reactor/mailbox.h"
 
-enum { MAX_POLLERS = 2, MAX_LOCALS = 64, COLOUR_BUCKETS = 4096 };
+enum { MAX_POLLERS = 3, MAX_LOCALS = 64, COLOUR_BUCKETS = 4096 };
 
 /* The loop's view of a driver. */
 struct poller {

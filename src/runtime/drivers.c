@@ -95,7 +95,10 @@ static int open_xdp(struct drivers *drivers, const struct settings *settings,
 
 static bool follow_takeover(struct reactor *reactor)
 {
-    return kernel_follow_offers(reactor->net->drivers[KERNEL]);
+    struct stream_driver *const *drivers = reactor->net->drivers;
+    const bool kernel_is_done = kernel_follow_offers(drivers[KERNEL]);
+
+    return (!drivers[BYPASS] || bypass_follow_offers(drivers[BYPASS])) && kernel_is_done;
 }
 
 static int begin_takeover(const struct settings *settings, bool bypass, struct problem *problem)
@@ -111,11 +114,11 @@ static int begin_takeover(const struct settings *settings, bool bypass, struct p
         weft_format(config.arrangement, sizeof config.arrangement, "%s %s",
                     driver_names[settings->driver], settings->device);
     takeover_begin(&config);
-    if (settings->takeover && bypass)
+    if (settings->takeover && (settings->driver == DRIVER_DPDK || settings->second_device))
         return problem_set(problem, -ENOTSUP,
                            "drain the old process behind a balancer, and start without --takeover",
-                           "--takeover cannot work with --driver %s, whose device has one owner",
-                           driver_names[settings->driver]);
+                           "--takeover cannot work with %s, whose device has one owner",
+                           settings->second_device ? "--second-device" : "--driver dpdk");
     return 0;
 }
 

@@ -6,10 +6,13 @@ SLOW_PATH static void input_unpredicted(struct stack *stack, struct tcp *tcp,
                                         struct segment segment)
 {
     const size_t header_size = tcp_header_size(segment.header);
+    const bool opens = (segment.flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
 
-    if (!tcp && !time_wait_has(stack, segment.flow) &&
-        stack_divert(stack, segment.frame, segment.flow, IPPROTO_TCP,
-                     (segment.flags & (TCP_SYN | TCP_ACK)) == TCP_SYN)) {
+    if (!tcp && (opens || !time_wait_has(stack, segment.flow)) &&
+        stack_divert(stack, segment.frame, segment.flow, IPPROTO_TCP, opens)) {
+        /* The flow has a new owner, whose segments the record would swallow. */
+        if (opens)
+            time_wait_forget(stack, segment.flow);
         frame_free(&stack->frames, segment.frame);
         return;
     }

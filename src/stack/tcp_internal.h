@@ -254,6 +254,7 @@ void time_wait_enter(struct tcp *tcp);
 bool time_wait_input(struct stack *stack, const struct segment *segment);
 
 bool time_wait_has(const struct stack *stack, const struct flow *flow);
+void time_wait_forget(struct stack *stack, const struct flow *flow);
 
 /* Whether a connect may use the flow. */
 bool time_wait_allows(const struct stack *stack, const struct flow *flow);

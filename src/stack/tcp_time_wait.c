@@ -170,6 +170,14 @@ bool time_wait_has(const struct stack *stack, const struct flow *flow)
     return find(stack, flow);
 }
 
+void time_wait_forget(struct stack *stack, const struct flow *flow)
+{
+    struct time_wait *record = find(stack, flow);
+
+    if (record)
+        discard(stack, record);
+}
+
 bool time_wait_allows(const struct stack *stack, const struct flow *flow)
 {
     const struct time_wait *record = find(stack, flow);

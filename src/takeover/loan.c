@@ -6,7 +6,9 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define PATIENCE ((struct timeval){.tv_sec = 3})
@@ -46,6 +48,22 @@ int loan_take(struct loan *loan, unsigned index)
 
     loan->fds[index] = -1;
     return fd;
+}
+
+int loan_map(struct loan *loan, unsigned index, struct pages *out)
+{
+    struct stat file;
+
+    if (fstat(loan->fds[index], &file) < 0)
+        return -errno;
+
+    const size_t size = (size_t)file.st_size;
+    void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, loan->fds[index], 0);
+
+    if (base == MAP_FAILED)
+        return -errno;
+    *out = (struct pages){base, size, .has_file = true, .file = loan_take(loan, index)};
+    return 0;
 }
 
 void loan_close(struct loan *loan)

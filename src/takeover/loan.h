@@ -3,7 +3,7 @@
 
 #include <weft/time.h>
 
-#include "base/compiler.h"
+#include "base/pages.h"
 
 #define RENDEZVOUS_SUFFIX ".takeover"
 
@@ -34,6 +34,9 @@ void loan_add(struct loan *loan, int fd);
 
 /* Gives the caller a descriptor. */
 int loan_take(struct loan *loan, unsigned index);
+
+/* Takes a descriptor that pages_map_file made, and maps it. Returns 0, or -errno. */
+int loan_map(struct loan *loan, unsigned index, struct pages *out);
 
 /* Closes those that were not taken. */
 void loan_close(struct loan *loan);

@@ -1,7 +1,10 @@
 """A line of servers that take over from each other, and clients that say who answered them."""
 
 import os
+import re
+import signal
 import socket
+import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -103,6 +106,22 @@ class Line:
         for task in tasks:
             task.result()
 
+    @contextmanager
+    def under_wrk(self, *options):
+        """Keeps the servers busier than Python's clients can."""
+        with self.rig.on_peer():
+            wrk = subprocess.Popen(["wrk", "-t1", "-c16", "-d300", "--timeout", "20", *options,
+                                    f"http://{endpoint(*self.address)}/"],
+                                   stdout=subprocess.PIPE, text=True)
+        try:
+            yield
+        finally:
+            wrk.send_signal(signal.SIGINT)
+            report = wrk.communicate(timeout=20)[0]
+        print(report)
+        assert int(re.search(r"(\d+) requests in", report)[1]) > 16
+        assert "Socket errors" not in report and "Non-2xx" not in report
+
 
 def ask_on(flow):
     flow.send(b"?")
@@ -111,6 +130,7 @@ def ask_on(flow):
 
 def check_clean_exit(server):
     assert server.process.wait(20) == 0 and "level=error" not in server.log(), server.log()
+    assert "--drain ran out" not in server.log()
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from support import (KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, get, need, read_
                      rig_for)
 from tools.program import wait_for
 
-DRIVERS = KERNEL_DRIVERS
+DRIVERS = KERNEL_DRIVERS + ["xdp-4q-2r"]
 LONE_PORT = 8081
 
 
@@ -34,8 +34,8 @@ def on(*drivers):
 
 
 @pytest.mark.parametrize("line, steering", [
-    *((driver, steering) for driver in KERNEL_DRIVERS for steering in ("ebpf", "cbpf"))],
-    indirect=["line"])
+    *((driver, steering) for driver in KERNEL_DRIVERS for steering in ("ebpf", "cbpf")),
+    ("xdp-4q-2r", "xdp"), ("xdp-1q-2r-v6", "xdp")], indirect=["line"])
 def test_takeovers_in_a_row_fail_no_request(line, steering):
     prefix = WITHOUT_PRIVILEGES if steering == "cbpf" else []
     path = f"{os.environ['WEFT_RUNTIME_DIR']}/http"
@@ -52,7 +52,8 @@ def test_takeovers_in_a_row_fail_no_request(line, steering):
             return identity(receive_all(client))
 
     servers = [line.start(*options, prefix=prefix, reactors=1 + (steering == "xdp"))]
-    with line.under_load(ask_by_unix, ask_lone) as await_answers_from:
+    with (line.under_wrk(), line.under_wrk("-H", "Connection: close"),
+          line.under_load(ask_by_unix, ask_lone) as await_answers_from):
         for number in range(TAKEOVERS):
             await_answers_from(servers[-1])
             servers.append(line.succeed(servers[-1], *options, prefix=prefix,
@@ -61,7 +62,7 @@ def test_takeovers_in_a_row_fail_no_request(line, steering):
         for old in servers[:-1]:
             check_clean_exit(old)
         await_answers_from(servers[-1])
-    servers[-1].stop()
+    line.rig.check_path(servers[-1].stop())
     assert not os.listdir(os.environ["WEFT_RUNTIME_DIR"])
 
 

@@ -22,13 +22,24 @@ static bool await_file(const char *path)
     return true;
 }
 
-/* ?until=FILE holds the reply until that exists, and ?stuck=FILE the whole reactor. */
+static int echo(weft_request *request)
+{
+    weft_span body;
+    const int error = weft_http_body(request, &body);
+
+    return error ? error : weft_http_reply(request, 200, NULL, body.data, body.size);
+}
+
+/* ?until=FILE holds the reply until that exists, ?stuck=FILE the whole reactor, and ?echo echoes.
+ */
 static int on_request(weft_request *request, void *arg)
 {
     const char *until = weft_http_query(request, "until");
     const char *stuck = weft_http_query(request, "stuck");
     const char *text = IDENTITY;
 
+    if (weft_http_query(request, "echo"))
+        return echo(request);
     if (until || stuck)
         weft_log(WEFT_INFO, "holding", "reactor", WEFT_TEXT("%u", weft_reactor_id()));
     if (until && !await_file(until))
