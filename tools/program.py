@@ -46,12 +46,12 @@ class Program:
     """A child process, which is killed on leaving `with` if it still runs."""
 
     def __init__(self, command: Sequence[str | Path], env: dict[str, str] | None = None,
-                 interactive: bool = False) -> None:
+                 interactive: bool = False, inherit: Sequence[int] = ()) -> None:
         """If `interactive`, its input is a pipe, and its output goes to the log too."""
         self._log = tempfile.TemporaryFile("a+")
         self.process = subprocess.Popen(command, stderr=self._log, env=os.environ | (env or {}),
                                         stdin=subprocess.PIPE if interactive else None,
-                                        stdout=self._log if interactive else None)
+                                        stdout=self._log if interactive else None, pass_fds=inherit)
 
     def __enter__(self) -> Program:
         return self
@@ -83,6 +83,10 @@ class Program:
         self.process.send_signal(number)
         if self.process.wait(PATIENCE_SECONDS) != 0:
             raise RuntimeError(f"exit {self.process.returncode}:\n{self.log()}")
+        return self.counters()
+
+    def counters(self) -> dict[str, int]:
+        """Those that it logged as it stopped."""
         return {name: int(value) for name, value in self.line(msg="stopped").items()
                 if value.isdigit()}
 
