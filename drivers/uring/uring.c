@@ -251,11 +251,16 @@ static int provide_buffers(struct uring_driver *driver, struct problem *problem)
 int uring_probe(struct problem *problem)
 {
     struct io_uring ring;
-    const int error = open_ring(&ring, 1, problem);
+    int error = open_ring(&ring, 1, problem);
 
+    if (error)
+        return error;
+    /* A filter may allow one of the three calls and not the others. */
+    error = io_uring_get_events(&ring);
     if (!error)
-        io_uring_queue_exit(&ring);
-    return error;
+        error = io_uring_register_probe(&ring, &(struct io_uring_probe){0}, 0);
+    io_uring_queue_exit(&ring);
+    return error ? refused(error, problem) : 0;
 }
 
 int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem)

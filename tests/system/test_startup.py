@@ -107,9 +107,10 @@ def test_a_forbidden_cpu():
     check_one_message(run(HTTPD, "--cpus", f"{CPUS[0]},1023"), 1, "CPU 1023", "--cpus")
 
 
+@pytest.mark.parametrize("call", ["io_uring_setup", "io_uring_enter", "io_uring_register"])
 @pytest.mark.parametrize("error", [errno.EPERM, errno.ENOSYS])
-def test_where_io_uring_is_blocked(error):
-    blocked = [TESTS / "deny", "io_uring_setup", str(error), HTTPD, *ANY_PORT]
+def test_where_io_uring_is_blocked(call, error):
+    blocked = [TESTS / "deny", call, str(error), HTTPD, *ANY_PORT]
     check_one_message(run(*blocked, "--driver", "io_uring"), 1, "cannot use io_uring", "seccomp")
     with Program(blocked) as server:
         assert server.line(msg="ready")["driver"] == "epoll"
