@@ -1,11 +1,13 @@
 """An installed Weft, used from outside the checkout."""
 
+import json
 import re
 import socket
 from contextlib import ExitStack
 
 import pytest
 
+import consumers
 from support import CPUS, NULL_DEVICE, ROOT, check_echo, need, receive_all, rig_for, run
 from tools import api_reference
 from tools.program import Program
@@ -18,7 +20,7 @@ NO_HINTS = {"LD_LIBRARY_PATH": ""}
 def prefix(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("install")
     run("meson", "setup", scratch / "build", ROOT, "--prefix", scratch, "--libdir", "lib",
-        "--buildtype", "release", "-Dtests=disabled", "-Ddebug=false", check=True)
+        "--buildtype", "release", "-Ddevelopment=false", "-Ddebug=false", check=True)
     run("meson", "install", "-C", scratch / "build", seconds=600, check=True)
     return scratch
 
@@ -35,6 +37,70 @@ def test_the_minimal_server_builds_and_serves(prefix, flags):
         with rig_for(driver) as rig:
             rig.start("env", "LD_LIBRARY_PATH=", prefix / "server")
             check_echo(rig.connect((rig.ip, 7000)), 100_000)
+
+
+def test_cmake_finds_it_through_pkg_config(prefix, tmp_path):
+    need("root")
+    consumers.write_cmake_project(tmp_path)
+    consumers.shell(consumers.CMAKE_BUILD, tmp_path, PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig"))
+    assert "-fstack-clash-protection" in (tmp_path / "build/build.ninja").read_text()
+    consumers.check_server(tmp_path / "build/echo")
+
+
+def test_a_subproject_adds_only_the_library_and_leaves_the_parent_alone(tmp_path):
+    """tests/deploy builds it too."""
+    def introspect(what):
+        return json.loads(run("meson", "introspect", what, tmp_path / "build").stdout)
+
+    consumers.write_meson_project(tmp_path)
+    consumers.shell("meson setup build --auto-features enabled -Dweft:dpdk=auto -Dweft:xdp=auto "
+                    "-Dweft:ebpf=auto", tmp_path)
+    targets = {target["name"]: target for target in introspect("--targets")}
+    assert [name for name in targets if targets[name]["type"] == "executable"] == ["echo"]
+    assert not {"cmocka", "libuv", "ncursesw", "libpcap"} & {
+        dependency["name"] for dependency in introspect("--dependencies")}
+    options = {option["name"]: option["value"] for option in introspect("--buildoptions")}
+    assert {"buildtype": "debug", "c_std": "c99", "warning_level": "1"}.items() <= options.items()
+    flags = targets["echo"]["target_sources"][0]["parameters"]
+    assert "-fstack-clash-protection" in flags
+    assert not {"-D_GNU_SOURCE", "-Wshadow", "-Wextra", "-O3"} & set(flags)
+
+
+def test_one_version_is_everywhere(prefix):
+    version = run("pkg-config", "--modversion", prefix / "lib/pkgconfig/weft.pc").stdout.strip()
+    assert (ROOT / "debian/changelog").read_text().startswith(f"weft ({version}) ")
+    assert f"\n## {version}\n" in (ROOT / "CHANGELOG.md").read_text()
+    soname = f"libweft.so.{version.split('.')[0]}"
+    assert f"soname: [{soname}]" in run("readelf", "-d", prefix / "lib/libweft.so").stdout
+    assert (prefix / "lib" / soname).resolve().name == f"libweft.so.{version}"
+    for program in prefix.glob("*bin/*"):
+        done = run(program, "--version", env=NO_HINTS)
+        assert (done.returncode, done.stdout) == (0, f"{program.name} (Weft {version})\n")
+
+
+def test_each_program_has_a_manual_page_with_its_options(prefix):
+    for program in prefix.glob("*bin/*"):
+        [page] = prefix.glob(f"share/man/man?/{program.name}.?")
+        shown = run("man", "--warnings", "--local-file", page, env={"LC_ALL": "C"})
+        assert (shown.returncode, shown.stderr) == (0, "")
+        assert re.search(rf"^NAME\n +{program.name} +- +(?!manual +page)", shown.stdout, re.M)
+        for option in re.findall(r"^  (--[\w-]+)", run(program, "--help").stdout, re.M):
+            assert re.search(rf"^ +{option}\b", shown.stdout, re.M), (program.name, option)
+
+
+@pytest.mark.parametrize("unit, capabilities", [
+    ("weft", set()),
+    ("weft-xdp", {"NET_ADMIN", "NET_RAW", "IPC_LOCK"}),
+    ("weft-dpdk", {"IPC_LOCK"})])
+def test_systemd_accepts_the_unit_and_finds_it_confined(prefix, unit, capabilities):
+    path = prefix / f"lib/systemd/system/{unit}@.service"
+    verified = run("systemd-analyze", "verify", path, env={"MANPATH": str(prefix / "share/man")})
+    assert (verified.returncode, verified.stdout + verified.stderr) == (0, "")
+    rated = run("systemd-analyze", "security", "--offline=yes", "--threshold=25", path)
+    assert rated.returncode == 0, rated.stdout + rated.stderr
+    for setting in ("CapabilityBoundingSet", "AmbientCapabilities"):
+        granted = " ".join(re.findall(rf"^{setting}=(.*)", path.read_text(), re.M))
+        assert set(re.findall(r"CAP_(\w+)", granted)) == {"NET_BIND_SERVICE", "BPF"} | capabilities
 
 
 def test_an_installed_program_finds_its_library_and_module(prefix):
