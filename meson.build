@@ -29,6 +29,7 @@ libdw = dependency('libdw')
 libsystemd = dependency('libsystemd')
 openssl = dependency('openssl', version: '>= 3.0')
 dpdk = dependency('libdpdk', version: '>= 22.11', required: get_option('dpdk'), include_type: 'system')
+jansson = dependency('jansson', required: get_option('dpdk')) # for a pod's network status
 libxdp = dependency('libxdp', version: '>= 1.3', required: get_option('xdp'))
 libmnl = dependency('libmnl', required: get_option('xdp'))
 subdir('bpf')
@@ -39,13 +40,15 @@ config = configuration_data()
 config.set_quoted('WEFT_VERSION', meson.project_version())
 config.set_quoted('DPDK_MODULE_NAME', 'lib' + dpdk_module_name + '.so')
 config.set10('HAVE_EBPF', have_ebpf)
+config.set10('HAVE_JANSSON', jansson.found())
 config.set10('HAVE_XDP', have_xdp)
 configure_file(output: 'config.h', configuration: config)
 
 subdir('src')
 subdir('drivers')
 
-libraries = [liburing, libdw, libsystemd, openssl, have_ebpf ? libbpf : [], have_xdp ? [libxdp, libmnl] : []]
+libraries = [liburing, libdw, libsystemd, openssl, jansson.found() ? jansson : [],
+  have_ebpf ? libbpf : [], have_xdp ? [libxdp, libmnl] : []]
 libm = cc.find_library('m')
 library_dependencies = [libraries, libm, dependency('threads')]
 

@@ -9,6 +9,7 @@ sys.path.append(str(Path(__file__).parents[1] / "system"))
 
 from support import ROOT, run  # noqa: E402
 from tests.system.conftest import pytest_runtest_makereport  # noqa: E402, F401
+from tools.guest import boot  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +24,10 @@ def packages():
         assert done.returncode == 0, done.stdout + done.stderr
     return {path.name.split("_")[0]: path for path in directory.glob("*.deb")
             if "dbgsym" not in path.name}
+
+
+@pytest.fixture(scope="session")
+def guest():
+    """One machine for every test, since it is slow to boot. Leave it as it was."""
+    with boot() as machine:
+        yield machine

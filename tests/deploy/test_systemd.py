@@ -19,6 +19,7 @@ ON_THE_KERNEL = ["NET_BIND_SERVICE", "BPF"]
 
 @pytest.fixture(scope="module")
 def guest(packages):
+    """A machine of its own, since the packages stay on it."""
     need("root")
     with guests.boot() as guest:
         for package in packages.values():
