@@ -454,6 +454,19 @@ def test_access_to_vfio(machine, public_programs):
     assert machine.problems(*stranger, weft=public_programs[0]) == [locked]
 
 
+def test_hugepages_on_another_node(machine):
+    put(machine.add(PCI, "vfio-pci", "12") / "numa_node", "0")
+    machine.add_vfio("vfio", "12")
+    put(machine.root / "pool/free_hugepages", "3")
+    put(machine.root / "pool/nr_hugepages", "5")
+    pool = "/sys/devices/system/node/node0/hugepages/hugepages-2048kB"
+    with rigs.free_hugepages(64):
+        assert machine.problems(options=()) == []
+        machine.problems(*in_mounts({pool: machine.root / "pool"}), options=())
+    needed = 8 + 16 * len(CPUS)
+    assert fixes(machine.done, "device's NUMA node") == [f"echo {needed + 2} >{pool}/nr_hugepages"]
+
+
 def test_a_mellanox_device_stays_with_the_kernel(machine):
     machine.add(PCI, "mlx5_core")
     assert machine.problems() == []

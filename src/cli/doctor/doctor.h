@@ -68,6 +68,9 @@ bool check_device_file(struct exam *exam, const char *path, const char *module);
 
 /* limits.c */
 
+/* In a file of /proc or /sys. */
+long number_in(const char *path, long otherwise);
+
 /* Raises the soft limit, as a server does. */
 void check_file_limit(struct exam *exam);
 
@@ -80,6 +83,9 @@ bool gets_hugepages(const struct exam *exam, size_t bytes, size_t page_size);
 
 /* Before a trial takes any. A shortage is a problem if they are `required`, or asked for. */
 void check_hugepages(struct exam *exam, size_t driver_bytes, bool required);
+
+/* `node` is -1 if it is not known. */
+void check_node_hugepages(struct exam *exam, long node, size_t bytes);
 
 /* trial.c */
 
@@ -120,6 +126,9 @@ enum { PCI_ADDRESS_SIZE = 32 };
 /* Each gives the address as sysfs spells it, and returns whether there is one. */
 bool pci_parse(const char *device, char address[PCI_ADDRESS_SIZE]);
 bool pci_of_interface(const char *interface, char address[PCI_ADDRESS_SIZE]);
+
+/* Or -1. */
+long pci_numa_node(const char *address);
 
 /* `memory` is what DPDK would map for the device. Returns whether that must be hugepages. */
 bool examine_pci(struct exam *exam, const char *address, size_t memory);

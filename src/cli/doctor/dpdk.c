@@ -114,6 +114,8 @@ void examine_dpdk(struct exam *exam)
     static struct trial trial;
 
     check_hugepages(exam, gigantic ? 0 : memory, needs_huge && !huge);
+    if (is_pci && huge && !gigantic)
+        check_node_hugepages(exam, pci_numa_node(address), memory);
 
     trial_init(&trial, exam, DRIVER_DPDK);
     trial.settings.device = "net_null0,no-rx=1";

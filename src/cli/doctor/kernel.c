@@ -1,9 +1,7 @@
 /* Examining io_uring and epoll, and the steering that they share. */
-#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "cli/doctor/doctor.h"
 #include "config.h"
 
@@ -47,20 +45,11 @@ static void examine(struct exam *exam, enum driver driver)
     check_steering(exam, &trial);
 }
 
-static long kernel_setting(const char *name, long otherwise)
-{
-    char text[32];
-
-    return file_read(WEFT_TEXT("/proc/sys/kernel/%s", name), text, sizeof text)
-               ? strtol(text, NULL, 10)
-               : otherwise;
-}
-
 static bool check_uring_switch(struct exam *exam)
 {
     enum { FOR_ALL, FOR_A_GROUP, FOR_NOBODY };
-    const long allowed = kernel_setting("io_uring_disabled", FOR_ALL);
-    const long group = kernel_setting("io_uring_group", -1);
+    const long allowed = number_in("/proc/sys/kernel/io_uring_disabled", FOR_ALL);
+    const long group = number_in("/proc/sys/kernel/io_uring_group", -1);
 
     if (allowed == FOR_ALL ||
         (allowed == FOR_A_GROUP && (has_host_capabilities(CAPABILITY(SYS_ADMIN)) ||

@@ -49,13 +49,16 @@ void report_locked_memory(struct exam *exam, const char *user, size_t bytes)
     suggest(exam, ADVICE, "or run with CAP_IPC_LOCK, which lifts the limit");
 }
 
-static size_t hugepage_count(const char *name)
+long number_in(const char *path, long otherwise)
 {
     char text[32];
 
-    return file_read(WEFT_TEXT(HUGEPAGE_POOL "/%s", name), text, sizeof text)
-               ? strtoul(text, NULL, 10)
-               : 0;
+    return file_read(path, text, sizeof text) ? strtol(text, NULL, 10) : otherwise;
+}
+
+static size_t hugepage_count(const char *name)
+{
+    return (size_t)number_in(WEFT_TEXT(HUGEPAGE_POOL "/%s", name), 0);
 }
 
 static void report_shortage(struct exam *exam, enum severity severity, size_t needed)
@@ -88,13 +91,28 @@ bool gets_hugepages(const struct exam *exam, size_t bytes, size_t page_size)
 void check_hugepages(struct exam *exam, size_t driver_bytes, bool required)
 {
     const enum hugepages wanted = exam->settings->hugepages;
-    const size_t bytes = driver_bytes;
+    const size_t bytes = driver_bytes + exam->placement->count * HUGEPAGE_ROOM;
 
     if (wanted == HUGEPAGES_OFF && required) {
         report(exam, PROBLEM, "this device needs hugepages, and --hugepages is off");
         suggest(exam, OPTION, "--hugepages on");
-    } else if (wanted != HUGEPAGES_OFF && bytes > 0 && !pages_available(bytes, HUGEPAGE_SIZE)) {
+    } else if (wanted != HUGEPAGES_OFF && !pages_available(bytes, HUGEPAGE_SIZE)) {
         report_shortage(exam, required || wanted == HUGEPAGES_ON ? PROBLEM : WARNING,
                         howmany(bytes, HUGEPAGE_SIZE));
     }
+}
+
+void check_node_hugepages(struct exam *exam, long node, size_t bytes)
+{
+    const long needed = (long)howmany(bytes, HUGEPAGE_SIZE);
+    const char *pool =
+        WEFT_TEXT("/sys/devices/system/node/node%ld/hugepages/hugepages-2048kB", node);
+    const long unused = number_in(WEFT_TEXT("%s/free_hugepages", pool), needed);
+
+    if (unused >= needed)
+        return;
+    report(exam, PROBLEM, "%ld hugepages are needed on the device's NUMA node, and %ld are free",
+           needed, unused);
+    suggest(exam, AS_ROOT, "echo %ld >%s/nr_hugepages",
+            number_in(WEFT_TEXT("%s/nr_hugepages", pool), 0) + needed - unused, pool);
 }

@@ -55,6 +55,11 @@ bool pci_of_interface(const char *interface, char address[PCI_ADDRESS_SIZE])
                      address);
 }
 
+long pci_numa_node(const char *address)
+{
+    return number_in(WEFT_TEXT(DEVICES "/%s/numa_node", address), -1);
+}
+
 static bool is_one_of(const char *name, const char *const *names)
 {
     return option_choose(name, names) >= 0;
