@@ -326,8 +326,10 @@ struct sweep store_sweep(struct store *store)
 void store_free(struct store *store)
 {
     TAILQ_CONCAT(&store->flushed, &store->large, link);
-    while (!TAILQ_EMPTY(&store->flushed))
-        free_flushed(store);
+    for (struct large_entry *large = TAILQ_FIRST(&store->flushed), *next; large; large = next) {
+        next = TAILQ_NEXT(large, link);
+        free(large);
+    }
     for (size_t i = 0; i < SIZE_CLASSES; i++)
         pile_free(&store->piles[i]);
     table_free(&store->table);

@@ -2,11 +2,13 @@
 
 import random
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 from resp import Client, as_bytes, encode, serving
+from support import reset
 from tools.program import Program, wait_for
 
 KEYS = [b"a", b"b", b"ab", b"key:1", b"key:2", b"{t}1", b"{t}2", b"{}", b"", b"x\0\r\n\xff",
@@ -185,3 +187,25 @@ def test_a_malformed_request_gets_the_same_error_and_a_close(redis_port):
                     client.send(b"*0\r\nget a\r\n" + bad)
                     replies.append(list(iter(client.read, None)))
                 assert replies[0] == replies[1] and len(replies[0]) == 2
+
+
+def test_clients_on_threads_keep_their_place_amid_eviction_resets_and_a_shutdown():
+    def talk(seed):
+        commands = Commands(seed)
+        for turn in range(40):
+            batch = [list(map(as_bytes, words)) for _ in range(commands.pick([1, 10, 60]))
+                     for words in commands.group()]
+            batch += [[b"reset"], [b"setrange", b"%d:%d" % (seed, turn), b"200000", b"v"]]
+            with connect() as client:
+                client.send(b"".join(map(commands.wire, batch)))
+                if turn % 3 == 0:
+                    reset(client.socket)
+                else:
+                    assert [client.read() for _ in batch][-2:] == [("+", b"RESET"), (":", 200_001)]
+
+    with ExitStack() as stack, serving(2, "--max-memory", "2M") as (_, connect):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(talk, range(4)))
+        busy = stack.enter_context(connect())
+        assert busy.info("evicted_keys") > 0
+        busy.send((encode("keys", "*") + encode("exists", *KEYS[:6])) * 500 + b"*2\r\n")
