@@ -1,6 +1,5 @@
 """A line of servers that take over from each other, and clients that say who answered them."""
 
-import os
 import re
 import signal
 import socket
@@ -15,7 +14,6 @@ from tools.program import Program, wait_for
 
 GENERATION = TESTS / "unit/takeover/generation"
 PORT = 8080
-TAKEOVERS = int(os.environ.get("WEFT_TEST_TAKEOVERS", 4))
 
 
 def identity(answer):

@@ -1,5 +1,4 @@
-"""--takeover, in what all drivers share and on kernel sockets. WEFT_TEST_TAKEOVERS sets how many
-are made in a row."""
+"""--takeover, in what all drivers share and on kernel sockets."""
 
 import errno
 import json
@@ -13,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import generations
-from generations import PORT, TAKEOVERS, Line, ask_on, check_clean_exit, identity, line_on
+from generations import PORT, Line, ask_on, check_clean_exit, identity, line_on
 from support import (KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, get, need, read_reply, receive_all,
                      rig_for)
 from tools.program import wait_for
@@ -33,10 +32,10 @@ def on(*drivers):
     return pytest.mark.parametrize("line", drivers, indirect=True)
 
 
-@pytest.mark.parametrize("line, steering", [
-    *((driver, steering) for driver in KERNEL_DRIVERS for steering in ("ebpf", "cbpf")),
-    ("xdp-4q-2r", "xdp"), ("xdp-1q-2r-v6", "xdp")], indirect=["line"])
-def test_takeovers_in_a_row_fail_no_request(line, steering):
+@pytest.mark.parametrize("line, steering, count", [
+    ("io_uring", "ebpf", 20), ("epoll", "cbpf", 20), ("xdp-4q-2r", "xdp", 20),
+    ("io_uring", "cbpf", 3), ("epoll", "ebpf", 3), ("xdp-1q-2r-v6", "xdp", 3)], indirect=["line"])
+def test_takeovers_in_a_row_fail_no_request(line, steering, count):
     prefix = WITHOUT_PRIVILEGES if steering == "cbpf" else []
     path = f"{os.environ['WEFT_RUNTIME_DIR']}/http"
     options = ["--also", f"unix:{path}", "--lone", f":{LONE_PORT}"]
@@ -54,7 +53,7 @@ def test_takeovers_in_a_row_fail_no_request(line, steering):
     servers = [line.start(*options, prefix=prefix, reactors=1 + (steering == "xdp"))]
     with (line.under_wrk(), line.under_wrk("-H", "Connection: close"),
           line.under_load(ask_by_unix, ask_lone) as await_answers_from):
-        for number in range(TAKEOVERS):
+        for number in range(count):
             await_answers_from(servers[-1])
             servers.append(line.succeed(servers[-1], *options, prefix=prefix,
                                         reactors=[2, 1, 2][number % 3]))
@@ -237,6 +236,39 @@ def test_a_failure_to_load_the_new_steering_leaves_the_old(line):
     assert placements(line) == [{(old.process.pid, 0)}, {(old.process.pid, 1)}]
 
 
+@pytest.mark.parametrize("options, word, reactors", [
+    ([], "steering=cbpf", {0, 1}), (["--require-ebpf"], "the old process's steering stays", {0})])
+def test_a_failure_to_update_the_map_leaves_working_steering(line, options, word, reactors):
+    old = line.start(reactors=1)
+    for map_id in socket_maps(old):
+        line.rig.run("bpftool", "map", "freeze", "id", map_id, check=True)
+    new = line.succeed(old, *options)
+    check_clean_exit(old)
+    assert word in new.log() and "level=warning" in new.log()
+    assert {line.ask() for _ in range(50)} == {(new.process.pid, each) for each in reactors}
+
+
+def test_the_kernel_driver_may_change(line):
+    need("io_uring")
+    old = line.start()
+    with line.under_load() as await_answers_from:
+        for driver in KERNEL_DRIVERS:
+            await_answers_from(old)
+            old = line.succeed(old, "--driver", driver)
+            assert old.line(msg="ready")["driver"] == driver
+        await_answers_from(old)
+
+
+def descriptors(server):
+    return list(Path(f"/proc/{server.process.pid}/fdinfo").iterdir())
+
+
+def socket_maps(server):
+    """The ids of those of type BPF_MAP_TYPE_REUSEPORT_SOCKARRAY: TCP's and UDP's."""
+    return [text.partition("map_id:")[2].split()[0]
+            for text in map(Path.read_text, descriptors(server)) if "map_type:\t20\n" in text]
+
+
 def placements(line):
     """Who answers the connections that arrive on each CPU."""
     affinity = os.sched_getaffinity(0)
@@ -257,20 +289,13 @@ def test_flows_reach_their_cores_as_the_kind_of_steering_changes(line):
 
 
 def test_restarts_with_changing_cores_leave_one_map_entry_for_each_socket(line):
-    def descriptors(server):
-        return list(Path(f"/proc/{server.process.pid}/fdinfo").iterdir())
-
     first = server = line.start()
     count = len(descriptors(first))
-    for number in range(5 * TAKEOVERS):
-        old, server = server, line.succeed(server, reactors=1 + (number + 5 * TAKEOVERS) % 2)
+    for number in range(100):
+        old, server = server, line.succeed(server, reactors=1 + number % 2)
         check_clean_exit(old)
     wait_for(lambda: len(descriptors(server)) == count, "the old connection to close")
-
-    # Of type BPF_MAP_TYPE_REUSEPORT_SOCKARRAY: TCP's and UDP's.
-    maps = [text.partition("map_id:")[2].split()[0]
-            for text in map(Path.read_text, descriptors(server)) if "map_type:\t20\n" in text]
     dumps = [json.loads(line.rig.run("bpftool", "-j", "map", "dump", "id", map_id).stdout)
-             for map_id in maps]
+             for map_id in socket_maps(server)]
     assert [sum("error" not in entry["value"] for entry in dump) for dump in dumps] == [2, 2]
     assert len(line.rig.run("ss", "-Hltun").stdout.splitlines()) == 4
