@@ -31,5 +31,5 @@ cli = executable('weft', cli_sources, doctor_sources,
   dependencies: [library_dependencies, dependency('ncursesw'), dependency('libpcap')],
   # weft doctor loads the DPDK module.
   build_rpath: meson.project_build_root(),
-  install_rpath: get_option('prefix') / get_option('libdir'),
+  install_rpath: program_rpath,
   install: true)

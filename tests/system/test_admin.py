@@ -197,7 +197,7 @@ def test_an_address_that_cannot_be_used():
     check_one_message(run(HTTPD, "--admin", "nonsense"), 2, "--admin")
 
 
-@pytest.mark.parametrize("driver", KERNEL_DRIVERS)
+@pytest.mark.parametrize("driver", [*KERNEL_DRIVERS, "xdp-4q-2r"])
 def test_no_probe_fails_across_takeovers(driver):
     over = threading.Event()
 

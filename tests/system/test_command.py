@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from generations import check_clean_exit, line_on
 from support import BUILD, BYPASS_DRIVERS, CPUS, HTTPD, check_echo, get, need, rig_for, run
 from tools.program import Program, wait_for
 from watched import METERED, WEFT, Metrics, Watched, check_refusal, weft
@@ -230,3 +231,23 @@ def test_a_capture_that_is_killed_makes_way_for_the_next():
             check_echo(rig.connect(address), 1000)
             assert counts_of(capture) == (1, 0)
         server.stop()
+
+
+def test_captures_run_on_both_sides_of_a_takeover(tmp_path):
+    with line_on("xdp-4q-2r") as line:
+        old = line.start()
+        with capturing("-w", tmp_path / "old") as before:
+            line.ask()
+            kept = line.rig.programs.enter_context(line.rig.connect(line.address))
+            get(kept, "/")
+            new = line.succeed(old)
+            with capturing("-p", new.process.pid, "-w", tmp_path / "new") as after:
+                assert line.ask()[0] == new.process.pid
+                check_clean_exit(old)
+                assert line.ask()[0] == new.process.pid
+                after.process.terminate()
+                assert counts_of(before)[1] == counts_of(after)[1] == 0
+        for name in ("old", "new"):
+            assert tcpdump(tmp_path / name).count("HTTP/1.1 200") == 2
+        assert {line.ask()[0] for _ in range(20)} == {new.process.pid}
+        new.stop()
