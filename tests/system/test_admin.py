@@ -91,7 +91,8 @@ def test_fibers_and_queue_delay_show_load(rig, server):
         get(client, "/spawn?dozing=1200")
         wait_for(lambda: server.metrics()["weft_fibers"] == before["weft_fibers"] + 1200, "fibers")
         status, dump = server.ask("/fibers?count=5000")
-        assert status == 200 and 990 < dump.count(" weft_sleep ") <= 1000 and " more fibers\n" in dump
+        assert status == 200 and " more fibers\n" in dump
+        assert 990 < dump.count(" weft_sleep ") <= 1000
         assert weft("fibers", "--all").count(" weft_sleep ") == 1200
         get(client, "/spawn")  # five that compute for 20 ms each
         wait_for(lambda: server.metrics()["weft_queue_delay_seconds_sum"] >
@@ -112,7 +113,7 @@ def test_it_answers_during_a_stall(driver):
     with rig_for(driver) as rig, ThreadPoolExecutor(8) as pool:
         server = Watched(rig, METERED, "--cpus", CPUS[0])
         client = server.stall()
-        server.program.line(level="warning", reactor="0")
+        server.program.line(msg="a reactor has stalled")
         assert server.ask("/healthz") == (503, "a reactor has stalled: see /fibers\n")
         dump = pool.submit(server.ask, "/fibers")
         metrics = server.metrics()
@@ -171,10 +172,10 @@ def test_slow_clients_keep_no_probe_out_and_are_told(server):
 
 def test_a_queue_for_one_page_keeps_no_other_out(server):
     server.stall()
-    server.program.line(level="warning")
+    server.program.line(msg="a reactor has stalled")
     with ThreadPoolExecutor(12) as pool:
         dumps = [pool.submit(server.ask, "/fibers") for _ in range(12)]
-        wait_for(lambda: any(dump.done() and dump.result()[0] == 503 for dump in dumps), "a refusal")
+        wait_for(lambda: any(dump.done() and dump.result()[0] == 503 for dump in dumps), "a 503")
         assert server.metrics()["weft_stalled"] >= 1
         server.release()
     assert sum(dump.result()[0] == 200 for dump in dumps) >= 8
@@ -192,8 +193,8 @@ def test_a_unix_socket_is_served_and_removed(rig, tmp_path):
 def test_an_address_that_cannot_be_used():
     with socket.create_server(("127.0.0.1", 0)) as holder:
         taken = "%s:%d" % holder.getsockname()
-        check_one_message(run(HTTPD, "--listen", "127.0.0.1:0", "--admin", taken), 1,
-                          f"{taken} for --admin: Address already in use", "free address")
+        done = run(HTTPD, "--listen", "127.0.0.1:0", "--admin", taken, "--log-level", "error")
+        check_one_message(done, 1, f"{taken} for --admin: Address already in use", "free address")
     check_one_message(run(HTTPD, "--admin", "nonsense"), 2, "--admin")
 
 

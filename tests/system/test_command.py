@@ -115,8 +115,11 @@ def test_top_in_a_terminal(rig):
     server = Watched(rig, METERED, "--cpus", CPUS[0])
     with terminal(WEFT, "top", "-i", "50ms") as tmux, rig.connect(server.address) as client:
         def await_screen(pattern, meanwhile=lambda: None):
-            return wait_for(lambda: (meanwhile(), re.search(pattern, tmux("capture-pane", "-p")))[1],
-                            pattern)
+            def look():
+                meanwhile()
+                return re.search(pattern, tmux("capture-pane", "-p"))
+
+            wait_for(look, pattern)
 
         await_screen(rf"metered {server.pid}  epoll  ready")
         await_screen(r"\n all +- +\d+% +\d+% +[1-9]\S* +1 (?s:.*)Requests a second(?s:.*)█",
@@ -192,8 +195,8 @@ def test_tcpdump_reads_a_capture(driver, tmp_path):
 def test_a_capture_goes_through_a_pipe_and_ends_with_its_count_or_the_server(tmp_path):
     with rig_for("xdp-4q-2r") as rig:
         server, address = rig.serve(ECHO)
-        command = ["bash", "-o", "pipefail", "-c", '"$0" capture -c 5 -s 60 tcp | tcpdump -nr -', WEFT]
-        with Program(command, interactive=True) as pipeline:
+        script = 'set -o pipefail; "$0" capture -c 5 -s 60 tcp | tcpdump -nr -'
+        with Program(["bash", "-c", script, WEFT], interactive=True) as pipeline:
             wait_for(lambda: "capturing from" in pipeline.log(), "the capture")
             check_echo(rig.connect(address), 100_000)
             assert counts_of(pipeline) == (5, 0) and pipeline.log().count(" IP ") == 5
@@ -247,7 +250,7 @@ def test_captures_run_on_both_sides_of_a_takeover(tmp_path):
                 assert line.ask()[0] == new.process.pid
                 after.process.terminate()
                 assert counts_of(before)[1] == counts_of(after)[1] == 0
-        for name in ("old", "new"):
-            assert tcpdump(tmp_path / name).count("HTTP/1.1 200") == 2
+        for name, server in (("old", old), ("new", new)):
+            assert tcpdump(tmp_path / name, "-A").count(f"\n{server.process.pid} ") == 2
         assert {line.ask()[0] for _ in range(20)} == {new.process.pid}
         new.stop()
