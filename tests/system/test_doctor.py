@@ -119,7 +119,7 @@ def test_without_privileges_the_kernel_drivers_remain():
     assert done.stdout.count("CAP_BPF, which this process lacks (see above)") == 1
 
 
-@pytest.mark.parametrize("call", ["io_uring_setup", "io_uring_register"])
+@pytest.mark.parametrize("call", ["io_uring_setup", "io_uring_enter", "io_uring_register"])
 @pytest.mark.parametrize("answer", [EPERM, ENOSYS, "kill"])
 def test_seccomp_against_io_uring(call, answer):
     need("io_uring")
@@ -303,7 +303,8 @@ def test_it_changes_nothing_and_leaves_a_server_alone(veth, monkeypatch, tmp_pat
         server.line(msg="ready")
         before = state()
         monkeypatch.setenv("WEFT_TAKEOVER", "on")
-        monkeypatch.setenv("WEFT_RUNTIME_DIR", str(tmp_path))
+        for name in ("WEFT_RUNTIME_DIR", "RUNTIME_DIRECTORY", "TMPDIR"):
+            monkeypatch.setenv(name, str(tmp_path))
         for device in ("weft0", "net_tap0", rigs.memif_device("server", tmp_path / "memif")):
             assert doctor("--device", device, "--promiscuous").returncode == 0
         assert state() == before and server.process.poll() is None
@@ -330,6 +331,12 @@ def test_dpdk_on_an_interface_by_the_fix(veth):
     options = ["--driver", "dpdk", "--ip", "198.18.0.9/16"]
     [fix] = fixes(agree(False, *options, "--device", "weft0"), "kernel's name", "option")
     agree(True, *options, *shlex.split(fix))
+
+
+def test_dpdk_without_a_temporary_directory(monkeypatch, tmp_path):
+    need("dpdk")
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "missing"))
+    assert verdicts(doctor("--driver", "dpdk")) == {"dpdk": True}
 
 
 def test_a_memif_socket_that_was_left_behind(tmp_path):

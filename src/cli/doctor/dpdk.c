@@ -3,7 +3,9 @@
  * reset a NIC, or make an interface or a socket.
  */
 #include <dlfcn.h>
+#include <limits.h>
 #include <net/if.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -100,6 +102,26 @@ static void examine_named_device(struct exam *exam, const char *device)
     }
 }
 
+/* The EAL makes a directory even when it will put nothing there, and never removes it. */
+static int start_without_trace(struct trial *trial, const struct exam *exam)
+{
+    const char *temporary = getenv("TMPDIR");
+    char directory[PATH_MAX];
+    char path[PATH_MAX];
+
+    weft_format(directory, sizeof directory, "%s/weft-doctor-XXXXXX",
+                temporary ? temporary : "/tmp");
+    /* Where it cannot make one, it does without. */
+    setenv("RUNTIME_DIRECTORY", mkdtemp(directory) ? directory : "/dev/null", 1);
+
+    const int error = trial_start(trial, exam);
+
+    rmdir(weft_format(path, sizeof path, "%s/dpdk/rte", directory));
+    rmdir(weft_format(path, sizeof path, "%s/dpdk", directory));
+    rmdir(directory);
+    return error;
+}
+
 void examine_dpdk(struct exam *exam)
 {
     const struct dpdk_request request = drivers_dpdk_request(exam->settings, exam->placement);
@@ -122,7 +144,7 @@ void examine_dpdk(struct exam *exam)
     trial.settings.hugepages = huge ? HUGEPAGES_AUTO : HUGEPAGES_OFF;
     trial.settings.mtu = 0;
     trial.settings.queues = 1;
-    if (trial_start(&trial, exam))
+    if (start_without_trace(&trial, exam))
         report_problem(exam, PROBLEM, &trial.problem);
     else if (!request.device)
         report(exam, NOTE, "no device was examined: name one with --device");
