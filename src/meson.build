@@ -115,6 +115,7 @@ library_sources = files(
   'runtime/main.c',
   'runtime/notices.c',
   'runtime/options.c',
+  'runtime/pod.c',
   'runtime/settings.c',
   'runtime/shutdown.c',
   'runtime/sim.c',

@@ -4,12 +4,9 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
-enum { MAX_GIVEN_RANGES = 32 };
-
 _Static_assert(MAX_GIVEN_RANGES < (int)MAX_ADDRESS_RANGES, "a link-local address is added");
 
-/* IPv6 may have the brackets that it has before a port. */
-static bool take_ip(const char **text, union ip_address *ip)
+bool addresses_take_ip(const char **text, union ip_address *ip)
 {
     char digits[INET6_ADDRSTRLEN];
     int length = 0;
@@ -30,12 +27,12 @@ static bool take_range(const char **text, struct address_range *range)
 {
     char *end;
 
-    if (!take_ip(text, &range->first))
+    if (!addresses_take_ip(text, &range->first))
         return false;
 
     union ip_address last = range->first;
 
-    if (**text == '-' && (++*text, !take_ip(text, &last)))
+    if (**text == '-' && (++*text, !addresses_take_ip(text, &last)))
         return false;
     if (**text != '/')
         return false;
@@ -78,7 +75,7 @@ const char *gateways_parse(const char *text, void *target)
     do {
         union ip_address *ip = &gateways->ips[gateways->count];
 
-        if (gateways->count++ == COUNT_OF(gateways->ips) || !take_ip(&text, ip) ||
+        if (gateways->count++ == COUNT_OF(gateways->ips) || !addresses_take_ip(&text, ip) ||
             (*text != ',' && *text != '\0') ||
             (gateways->count > 1 && ip_is_v4(ip) == ip_is_v4(gateways->ips)))
             return "an IPv4 or IPv6 address, or one of each with a comma";

@@ -2,6 +2,7 @@
 #include "runtime/settings.h"
 
 #include "runtime/cpus.h"
+#include "runtime/pod.h"
 
 const char *const driver_names[] = {"auto", "io_uring", "epoll", "xdp", "dpdk", NULL};
 
@@ -126,7 +127,10 @@ static const char *parse_budget(const char *text, void *target)
 static int check_dpdk(struct settings *settings, struct problem *problem)
 {
     struct ip_config *ip = &settings->ip;
+    int error = settings->device ? 0 : pod_find_device(&settings->device, problem);
 
+    if (error)
+        return error;
     if (!settings->device)
         return problem_set(
             problem, -EINVAL,
@@ -135,6 +139,9 @@ static int check_dpdk(struct settings *settings, struct problem *problem)
     if (ip->range_count == 0)
         return problem_set(problem, -EINVAL, "pass --ip, such as --ip 198.18.0.1/16",
                            "--driver dpdk needs an address");
+    if (settings->network_status &&
+        (error = pod_read_addresses(settings->network_status, settings->device, ip, problem)))
+        return error;
     if (!gateways_add(ip, &settings->gateways))
         return problem_set(problem, -EINVAL, "check both, and the prefix length",
                            "--gateway is not on a network of --ip");
@@ -158,6 +165,7 @@ static const char *misplaced_option(const struct settings *settings)
         {"--busy-poll", settings->busy_poll && !xdp},
         {"--ip", settings->ip.range_count > 0 && !dpdk},
         {"--gateway", settings->gateways.count > 0 && !dpdk},
+        {"--network-status", settings->network_status && !dpdk},
         {"--mtu", settings->mtu && !dpdk},
         {"--vlan", settings->vlan && !dpdk},
         {"--congestion", settings->congestion && !xdp && !dpdk},
@@ -274,7 +282,7 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
          parse_buffers, &settings->buffers},
         {"device", "DEVICE", NULL,
          "xdp: an interface. dpdk: a PCI address, or a virtual device such\n"
-         "as net_memif0,role=server",
+         "as net_memif0,role=server; by default the one in PCIDEVICE_*",
          weft_parse_text, &settings->device},
         {"second-device", "DEVICE", NULL,
          "xdp, dpdk: another, which carries only raw frames",
@@ -303,6 +311,10 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
         {"gateway", "ADDRESSES", NULL,
          "dpdk: the router for every other address, or one for each family",
          gateways_parse, &settings->gateways},
+        {"network-status", "FILE", NULL,
+         "dpdk: take the addresses from this annotation of a pod. --ip then\n"
+         "gives their networks",
+         weft_parse_text, &settings->network_status},
         {"mtu", "BYTES", NULL,
          "dpdk: the link's MTU, up to 9216. By default 1500",
          parse_mtu, &settings->mtu},

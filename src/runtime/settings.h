@@ -49,6 +49,7 @@ struct settings {
     uint64_t mtu;
     uint64_t vlan;
     const char *dpdk_args;
+    const char *network_status;
     struct ip_config ip; /* without the MAC and the MTU */
     struct gateways gateways;
 
