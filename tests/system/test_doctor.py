@@ -399,6 +399,12 @@ def test_a_device_on_vfio(machine, spelling):
     assert machine.problems(device=spelling) == []
 
 
+def test_the_device_that_a_pod_was_given(machine):
+    machine.add(PCI, "iavf", "12")
+    done = doctor("--driver", "dpdk", prefix=[*machine.prefix, "env", f"PCIDEVICE_FAST={PCI}"])
+    assert f"{PCI} is bound to iavf" in done.stdout
+
+
 def test_no_such_device(machine):
     assert machine.problems() == [f"there is no network device at {PCI}"]
     machine.add(PCI, "nvme", "12", kind="0x010802")

@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/doctor/doctor.h"
 #include "config.h"
+#include "runtime/pod.h"
 
 enum { HOST = DRIVER_AUTO, EXAM_COUNT = DRIVER_DPDK + 1, PATIENCE_SECONDS = 60 };
 
@@ -118,12 +119,16 @@ static int examine_all(const struct settings *settings, const struct placement *
 }
 
 /* Returns the exit status, or an error. */
-static int examine(const struct settings *settings, struct problem *problem)
+static int examine(struct settings *settings, struct problem *problem)
 {
     const size_t size = EXAM_COUNT * sizeof(struct exam);
     struct placement placement;
-    const int error = cpus_place(&placement, &settings->cpus, settings->device, problem);
+    int error = 0;
 
+    if (settings->driver == DRIVER_DPDK && !settings->device)
+        error = pod_find_device(&settings->device, problem);
+    if (!error)
+        error = cpus_place(&placement, &settings->cpus, settings->device, problem);
     if (error)
         return error;
 
