@@ -11,11 +11,13 @@ static _Atomic bool has_run_out;
 
 static void note_shortage(void)
 {
+    static const char fix[] = HUGEPAGES_FIX;
+
     if (current_scheduler)
         current_scheduler->counters.hugepage_shortages++;
     if (!atomic_exchange(&has_run_out, true))
         weft_log(WEFT_WARNING, "hugepages ran out", "effect",
-                 "more connections and buffers take ordinary pages", "fix", HUGEPAGES_FIX);
+                 "more connections and buffers take ordinary pages", "fix", fix);
 }
 
 void hugepages_begin(struct hugepage_plan *plan, enum hugepages wanted, unsigned reactor_count)

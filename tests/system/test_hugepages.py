@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from support import (BUILD, HTTPD, KERNEL_DRIVERS, check_echo, check_one_message, get, need,
+from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, check_echo, check_one_message, get, need,
                      rig_for, run)
 from tools import rigs
+from tools.program import Program
 
 
 def hugepages_of(program):
@@ -60,3 +61,20 @@ def test_running_out_under_load_is_said_once_and_loses_nothing():
             check_echo(rig.connect(address), size)
         assert server.stop()["hugepage_shortages"] >= 2
         assert server.log().count("hugepages ran out") == 1
+
+
+def test_a_large_connection_table_is_on_hugepages(tmp_path):
+    """Nothing else that it maps is two pages long."""
+    need("root", "dpdk", "two CPUs")
+    link = tmp_path / "memif"
+    with rigs.free_hugepages(200), Program([
+            HTTPD, "--listen", f"{rigs.WEFT_IP}:80", "--cpus", str(CPUS[0]), "--hugepages", "on",
+            *rigs.memif("server", link, rigs.WEFT_IP)]) as server:
+        server.line(msg="ready")
+        with Program([BUILD / "weft-bench", "hold", f"{rigs.WEFT_IP}:80", "--connections", "140000",
+                      "--duration", "60s", "--cpus", str(CPUS[1]), "--hugepages", "off",
+                      *rigs.memif("client", link, "198.18.0.2-198.18.0.9")]) as client:
+            client.line(msg="holding")
+            maps = Path(f"/proc/{server.process.pid}/maps").read_text()
+    spans = re.findall(r"^(\w+)-(\w+) .*anon_hugepage", maps, re.MULTILINE)
+    assert [int(end, 16) - int(start, 16) for start, end in spans].count(4 << 20) == 1
