@@ -28,7 +28,8 @@ SLOW_PATH static cell *map_share(unsigned id)
     }
     if (share == MAP_FAILED)
         return common_share;
-    return shares[id] = share;
+    shares[id] = share;
+    return share;
 }
 
 static inline cell *own_share(void)

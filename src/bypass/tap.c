@@ -7,21 +7,21 @@
 
 enum { LONGEST_BATCH = STACK_OUTPUT_FRAMES };
 
+/* Positions only grow. Each side keeps the other's last, to spare it the cache line. */
 struct tap {
+    alignas(CACHE_LINE) _Atomic uint64_t written;
+    _Atomic uint64_t drops;
+    alignas(CACHE_LINE) _Atomic uint64_t read;
+    uint64_t written_seen;
+
+    alignas(CACHE_LINE) uint64_t read_seen;
     struct packet_ops ops;
     const struct packet_ops *device_ops;
     uint32_t longest;
     _Atomic bool stopped;
     _Atomic unsigned references;
     struct filter filter;
-
-    /* Positions only grow. Each side keeps the other's last, to spare it the cache line. */
-    alignas(CACHE_LINE) _Atomic uint64_t written;
-    _Atomic uint64_t drops;
-    alignas(CACHE_LINE) uint64_t read_seen;
-    alignas(CACHE_LINE) _Atomic uint64_t read;
-    uint64_t written_seen;
-    alignas(CACHE_LINE) uint8_t ring[RING_SIZE];
+    uint8_t ring[RING_SIZE];
 };
 
 /* How far the reactor has got, which the reader does not see until it is published. */
@@ -73,7 +73,7 @@ static void copy_frame(struct tap *tap, struct progress *progress, const struct 
         progress->drops++;
         return;
     }
-    for (uint64_t at = put(tap, progress->written, &record, sizeof record); at < end;
+    for (uint64_t at = put(tap, progress->written, &record, sizeof record); part && at < end;
          part = part->next)
         at = put(tap, at, part->data, MIN(part->size, end - at));
     progress->written = end;

@@ -133,7 +133,7 @@ int list_main(int argc, char **argv)
 {
     const struct arguments arguments =
         arguments_read(argc, argv, "", "Usage: weft list\nThis user's running instances.\n\n");
-    struct instance instance;
+    struct instance instance = {0};
 
     if (!arguments.process)
         return look(&(struct search){NULL, stdout, .match = &instance}) ? EXIT_SUCCESS

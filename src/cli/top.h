@@ -96,8 +96,8 @@ void top_advance(struct top *top);
 
 struct column {
     const char *title;
-    enum figure figure;
     const char *(*format)(char text[CELL_SIZE], double value);
+    enum figure figure;
     int width; /* with the space before it */
     int rank;  /* the higher ranks go first when the terminal is narrow */
     bool is_bypass_only;

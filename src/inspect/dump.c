@@ -130,7 +130,7 @@ static int copy_reactor(struct dump *dump, const struct weft_fiber *left_out)
     copy->answered = true;
     copy->now = scheduler_read_clock(scheduler);
     copy->total = length_of(&scheduler->fibers) - (left_out != NULL);
-    copy->fibers = calloc(MIN(copy->total, dump->most_fibers) + 1, sizeof *copy->fibers);
+    copy->fibers = calloc(MAX(MIN(copy->total, dump->most_fibers), 1), sizeof *copy->fibers);
 
     int error = copy->fibers ? copy_queues(copy, scheduler) : -ENOMEM;
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -119,7 +120,7 @@ def test_it_answers_during_a_stall(driver):
         metrics = server.metrics()
         assert metrics["weft_stalled"] == 1 and metrics["weft_stalls_total"] >= 1
         assert "STALL " in weft("top", "--interval", "10ms")
-        assert "reactor 0: did not answer" in dump.result()[1] and " stall" in dump.result()[1]
+        assert re.match(r'reactor 0: did not answer\nfiber .*: blocked.*\n.*read', dump.result()[1])
         server.release()
         assert read_reply(client)[0].startswith("HTTP/1.1 200")
         wait_for(lambda: server.ask("/healthz")[0] == 200, "health")
