@@ -148,10 +148,11 @@ static void keep_to(struct xdp_device *device, const struct terms *terms)
     struct xdp_request *request = &device->request;
 
     if (request->ring_size != terms->ring_size || request->busy_poll != terms->busy_poll ||
-        (request->hugepages == HUGEPAGES_ON && !terms->on_hugepages))
+        (request->hugepages == HUGEPAGES_ON && !terms->on_hugepages) ||
+        device->max_mtu > terms->max_mtu)
         weft_log(WEFT_WARNING,
-                 "--ring-size, --busy-poll and --hugepages stay as the old process had them", "fix",
-                 "to change them, stop it first");
+                 "the largest MTU, --ring-size, --busy-poll and --hugepages stay as they were",
+                 "fix", "to change them, stop the old process first");
     request->ring_size = terms->ring_size;
     request->busy_poll = terms->busy_poll;
     request->hugepages = terms->on_hugepages ? HUGEPAGES_AUTO : HUGEPAGES_OFF;

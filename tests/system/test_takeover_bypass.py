@@ -14,8 +14,8 @@ import pytest
 from generations import check_clean_exit, identity, line_on
 from support import (HTTPD, NULL_DEVICE, check_one_message, get, need, read_reply, receive, rig_for,
                      run)
-from tools.program import wait_for
-from watched import Watched
+from tools.program import Program, wait_for
+from watched import WEFT, Watched
 
 NEW_RINGS = "made new ones"
 
@@ -186,10 +186,36 @@ def test_a_port_that_was_left_in_time_wait_reaches_the_new_process(line, tmp_pat
     assert ask_from(5000) == new.process.pid
 
 
+def test_a_capture_goes_on_as_the_new_process_takes_charge(line, tmp_path):
+    old = line.start()
+    held, _ = line.hold(old, f"until={tmp_path}/done")
+    new = line.succeed(old)
+    capture = line.rig.programs.enter_context(
+        Program([WEFT, "capture", "-p", str(new.process.pid), "-w", tmp_path / "frames"]))
+    wait_for(lambda: "capturing from" in capture.log(), "the capture")
+    line.ask()
+    (tmp_path / "done").touch()
+    read_reply(held)
+    held.close()
+    check_clean_exit(old)
+    with line.rig.connect(line.address) as client:
+        get(client, "/afterwards")
+    capture.process.terminate()
+    assert capture.process.wait(20) == 0 and b"/afterwards" in (tmp_path / "frames").read_bytes()
+    check_bypassed(line, new)
+    new.stop()
+
+
 def test_what_cannot_change_is_refused_or_named(line):
     old = line.start()
     new = line.succeed(old, "--ring-size", 256)
     assert "--ring-size" in new.log().partition("level=warning")[2]
+    line.rig.link.weft.run("ip link set weft0 mtu 1600")
+    line.rig.link.peer.run("ip link set peer0 mtu 1600")
+    new = line.succeed(new)
+    assert "the largest MTU" in new.log()
+    with line.rig.connect(line.address) as client:
+        check_large_exchange(client)
     line.rig.options = ["--driver", "epoll"]
     assert "same --driver" in line.refusal()["fix"]
     check_bypassed(line, new)
