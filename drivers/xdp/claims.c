@@ -27,8 +27,9 @@ static __u64 families_of(const struct port_entry *address)
 }
 
 /* Claims on one port for different addresses widen to all of them, until the last has gone. */
-static void add_claim(__u64 *word, __u64 own)
+static void add_claim(struct claims *claims, int type, in_port_t port, __u64 own)
 {
+    __u64 *word = word_for(claims, type, port);
     __u64 before = __atomic_load_n(word, __ATOMIC_RELAXED);
     __u64 after;
 
@@ -51,9 +52,20 @@ static void claim(struct shared_host *host, int type, const struct port_entry *a
         families_of(address) |
         (ip_is_wildcard(&address->ip) ? 0 : digest_of(&address->ip) & CLAIM_ADDRESS_BITS);
 
-    add_claim(word_for(device->claims, type, address->port), own);
+    add_claim(device->claims, type, address->port, own);
     if (old && device->sharing_ports)
-        add_claim(word_for(old, type, address->port), own);
+        add_claim(old, type, address->port, own);
+}
+
+static void share_ports(struct xdp_device *device, struct claims *old, int type)
+{
+    for (unsigned port = 0; port <= UINT16_MAX; port++) {
+        const __u64 word =
+            __atomic_load_n(word_for(device->claims, type, (in_port_t)port), __ATOMIC_SEQ_CST);
+
+        if (word & CLAIM_COUNT_BITS)
+            add_claim(old, type, (in_port_t)port, word & ~CLAIM_COUNT_BITS);
+    }
 }
 
 void claims_share_ports(struct xdp_device *device)
@@ -61,14 +73,9 @@ void claims_share_ports(struct xdp_device *device)
     struct claims *old = device->old_claims;
 
     device->sharing_ports = true;
-    for (unsigned protocol = CLAIM_TCP; old && protocol <= CLAIM_UDP; protocol++) {
-        for (unsigned port = 0; port <= UINT16_MAX; port++) {
-            const __u64 word =
-                __atomic_load_n(&device->claims->ports[protocol][port], __ATOMIC_SEQ_CST);
-
-            if (word & CLAIM_COUNT_BITS)
-                add_claim(&old->ports[protocol][port], word & ~CLAIM_COUNT_BITS);
-        }
+    if (old) {
+        share_ports(device, old, SOCK_STREAM);
+        share_ports(device, old, SOCK_DGRAM);
     }
 }
 

@@ -148,10 +148,8 @@ static void keep_to(struct xdp_device *device, const struct terms *terms)
     struct xdp_request *request = &device->request;
 
     if (request->ring_size != terms->ring_size || request->busy_poll != terms->busy_poll ||
-        (request->hugepages == HUGEPAGES_ON && !terms->on_hugepages) ||
         device->max_mtu > terms->max_mtu)
-        weft_log(WEFT_WARNING,
-                 "the largest MTU, --ring-size, --busy-poll and --hugepages stay as they were",
+        weft_log(WEFT_WARNING, "the largest MTU, --ring-size and --busy-poll stay as they were",
                  "fix", "to change them, stop the old process first");
     request->ring_size = terms->ring_size;
     request->busy_poll = terms->busy_poll;
@@ -215,7 +213,11 @@ int handover_take_socket(struct xdp_device *device, unsigned queue)
 
 int handover_map_frames(struct xdp_device *device, unsigned queue, struct pages *out)
 {
-    return loan_map(&device->loan, LOAN_QUEUES + 2 * queue + 1, out);
+    const int error = loan_map(&device->loan, LOAN_QUEUES + 2 * queue + 1, out);
+
+    /* So that advice on hugepages holds for a full restart. */
+    pages_demand += roundup(out->size, HUGEPAGE_SIZE);
+    return error;
 }
 
 void handover_destroy(struct xdp_device *device)
