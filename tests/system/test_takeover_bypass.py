@@ -232,7 +232,7 @@ def test_dpdk_hosts_restart_in_turn_behind_a_balancer_and_fail_no_request():
     served = [0, 0]
 
     def start(rig):
-        return Watched(rig, HTTPD, "--shutdown-delay", "1s", port=8080)
+        return Watched(rig, HTTPD, "--shutdown-delay", "1s", "--hugepages", "off", port=8080)
 
     def passes_probe(server):
         with suppress(OSError):
