@@ -42,7 +42,10 @@ int weft_file_open(weft_file **out, const char *path, int flags, mode_t mode, we
 int weft_file_open_beneath(weft_file **out, const weft_file *root, const char *path, int flags,
                            mode_t mode, weft_time deadline);
 
-/* Waits for `size` bytes at `offset`. Returns their count, which is less only at the file's end. */
+/*
+ * Waits for `size` bytes at `offset`. Returns their count, which is less only at the file's end, or
+ * if a read at WEFT_FILE_POSITION fails or runs out of time after it has taken some.
+ */
 ssize_t weft_file_read(const weft_file *file, void *buf, size_t size, int64_t offset,
                        weft_time deadline);
 

@@ -248,17 +248,30 @@ static void on_fatal_signal(int number)
     raise(number); /* delivered on return, with its default action */
 }
 
-/* SIGSEGV has its own handler. One that the program has installed is left alone. */
-static void flush_at_fatal_signals(void)
+/* The write then gives its error. Unlike SIG_IGN, a handler does not pass to a program we exec. */
+static void on_failed_write(int number)
 {
-    static const int numbers[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL};
-    const struct sigaction action = {.sa_handler = on_fatal_signal,
-                                     .sa_flags = (int)(SA_RESETHAND | SA_ONSTACK)};
+}
+
+/* What the program has chosen for a signal is left alone. */
+static void catch_if_default(int number, void (*handler)(int), unsigned flags)
+{
+    const struct sigaction action = {.sa_handler = handler, .sa_flags = (int)(flags | SA_ONSTACK)};
     struct sigaction present;
 
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        if (sigaction(numbers[i], NULL, &present) == 0 && present.sa_handler == SIG_DFL)
-            sigaction(numbers[i], &action, NULL);
+    if (sigaction(number, NULL, &present) == 0 && present.sa_handler == SIG_DFL)
+        sigaction(number, &action, NULL);
+}
+
+/* SIGSEGV has its own handler. */
+static void catch_signals(void)
+{
+    static const int fatal[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL};
+
+    for (size_t i = 0; i < COUNT_OF(fatal); i++)
+        catch_if_default(fatal[i], on_fatal_signal, SA_RESETHAND);
+    catch_if_default(SIGPIPE, on_failed_write, SA_RESTART);
+    catch_if_default(SIGXFSZ, on_failed_write, SA_RESTART);
 }
 
 /* The child has no writer, and what is queued is the parent's to write. */
@@ -295,7 +308,7 @@ int log_output_start(struct problem *problem)
     if (error)
         return problem_set(problem, error, THREAD_FIX, "cannot start the log's writer: %s",
                            strerror(-error));
-    flush_at_fatal_signals();
+    catch_signals();
     queueing = may_write_at_once = true;
     return 0;
 }

@@ -1,4 +1,5 @@
 /* Where a call that may block is made: on the reactor's ring, or else on the pool. */
+#include <weft/poll.h>
 #include <weft/pool.h>
 
 #include "fiber/wait.h"
@@ -66,11 +67,39 @@ int file_call_on_thread(int (*function)(void *), void *argument, weft_time deadl
     return error ? error : result;
 }
 
-int file_call_make(struct file_call *call, weft_time deadline)
+static int make_once(struct file_call *call, weft_time deadline)
 {
     struct stream_driver *driver = kernel_driver();
 
     if (driver && driver->ops->begin_file_call)
         return make_on_ring(driver, call, deadline);
     return file_call_on_thread(make_here, call, deadline);
+}
+
+static int await_ready(const struct file_call *call, weft_time deadline)
+{
+    struct pollfd wanted = {call->fd, call->kind == FILE_READ ? POLLIN : POLLOUT};
+    const weft_time now = weft_now();
+
+    if (deadline <= now)
+        return -ETIMEDOUT;
+    if (kernel_driver())
+        return weft_poll(&wanted, 1, deadline);
+
+    const struct timespec left = time_to_timespec(deadline - now);
+    const int ready = result_or_errno(ppoll(&wanted, 1, &left, NULL));
+
+    return ready == 0 ? -ETIMEDOUT : ready == -EINTR ? 0 : ready;
+}
+
+int file_call_make(struct file_call *call, weft_time deadline)
+{
+    const bool moves_data = call->kind == FILE_READ || call->kind == FILE_WRITE;
+    int result;
+
+    /* Files are open with O_NONBLOCK, which a FIFO or a terminal heeds. */
+    while ((result = make_once(call, deadline)) == -EAGAIN && moves_data && call->was_made &&
+           (result = await_ready(call, deadline)) >= 0)
+        call->was_made = false;
+    return result;
 }

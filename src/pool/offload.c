@@ -162,12 +162,12 @@ static int simulate(int (*function)(void *), void *argument, int *result)
 
 int weft_offload_to(weft_pool *pool, int (*fn)(void *), void *arg, int *result, weft_time deadline)
 {
-    const struct weft_fiber *self = fiber_for(__func__);
     struct reactor *reactor = reactor_for(__func__);
     struct scheduler *scheduler = &reactor->scheduler;
+    const struct weft_fiber *self = scheduler->running;
     struct reactor_thread *side = pools_side_of(reactor);
 
-    if (fiber_must_stop(self) || deadline <= scheduler->now)
+    if (self->callback_depth || fiber_must_stop(self) || deadline <= scheduler->now)
         return wait_park(scheduler, "a pool", deadline);
     if (!side)
         return simulate(fn, arg, result);

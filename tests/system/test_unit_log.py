@@ -117,3 +117,12 @@ def test_a_full_disk_stops_nothing_and_its_losses_are_counted():
     with open("/dev/full", "w") as full:
         drops = subprocess.check_output([PEER, "flush first"], stderr=full, timeout=30)
     assert int(drops) > 2000 * len(CPUS)
+
+
+@pytest.mark.parametrize("kind", ["pipe", "socket"])
+def test_a_reader_that_has_gone_stops_nothing_and_its_losses_are_counted(kind):
+    reader, writer = ends_of(kind)
+    os.close(reader)
+    with open(writer, "wb") as log:
+        drops = subprocess.check_output([PEER, "flush first"], stderr=log, timeout=30)
+    assert int(drops) > 2000 * len(CPUS)

@@ -1,6 +1,7 @@
 /* Files. The working directory must be on a disk's own file system, such as ext4. */
 #include <dirent.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "scratch.h"
 
@@ -302,6 +303,82 @@ TEST(every_reactor_and_the_pool_share_a_file)
     weft_file_close(file);
 }
 
+enum { MORE_THAN_A_PIPE = 300 * KIB };
+
+static int fill_fifo(void *file)
+{
+    uint8_t *bytes = pattern_fill(malloc(MORE_THAN_A_PIPE), 0, MORE_THAN_A_PIPE);
+    const ssize_t count = weft_file_write(file, bytes, MORE_THAN_A_PIPE, WEFT_FILE_POSITION, SOON);
+
+    free(bytes);
+    return (int)count;
+}
+
+static int read_briefly(void *file)
+{
+    return (int)weft_file_read(file, &(char){0}, 1, WEFT_FILE_POSITION, BRIEFLY);
+}
+
+TEST(a_fifo_makes_both_ends_wait)
+{
+    static uint8_t sent[MORE_THAN_A_PIPE];
+    static uint8_t got[MORE_THAN_A_PIPE];
+
+    REQUIRE(mkfifo("queue", 0600) == 0);
+
+    weft_file *reading = open_file("queue", O_RDONLY);
+    weft_file *writing = open_file("queue", O_WRONLY);
+    int on_pool;
+
+    assert_int_equal(read_briefly(reading), -ETIMEDOUT);
+    assert_int_equal(weft_offload(read_briefly, reading, &on_pool, SOON), 0);
+    assert_int_equal(on_pool, -ETIMEDOUT);
+
+    weft_fiber *writer = spawn(fill_fifo, writing);
+
+    assert_int_equal(weft_join(writer, NULL, weft_after(20 * WEFT_MILLISECOND)), -ETIMEDOUT);
+    assert_int_equal(weft_file_read(reading, got, sizeof got, WEFT_FILE_POSITION, SOON),
+                     sizeof got);
+    assert_int_equal(join(writer), sizeof got);
+    assert_memory_equal(got, pattern_fill(sent, 0, sizeof sent), sizeof got);
+    weft_file_close(writing);
+    assert_int_equal(weft_file_read(reading, got, 1, WEFT_FILE_POSITION, SOON), 0);
+    weft_file_close(reading);
+}
+
+TEST(a_write_that_raises_a_signal_gives_its_error_instead)
+{
+    struct rlimit limit;
+
+    REQUIRE(mkfifo("deserted", 0600) == 0 && getrlimit(RLIMIT_FSIZE, &limit) == 0);
+
+    weft_file *reading = open_file("deserted", O_RDONLY);
+    weft_file *writing = open_file("deserted", O_WRONLY);
+    weft_file *limited = make_file("limited", 0);
+
+    weft_file_close(reading);
+    assert_int_equal(weft_wait_fd(weft_file_descriptor(writing), 0, SOON), POLLERR);
+    assert_int_equal(weft_file_write(writing, "x", 1, WEFT_FILE_POSITION, SOON), -EPIPE);
+    REQUIRE(setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIB, limit.rlim_max}) == 0);
+    assert_int_equal(weft_file_write(limited, "x", 1, MIB, SOON), -EFBIG);
+    REQUIRE(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+    weft_file_close(writing);
+    weft_file_close(limited);
+}
+
+static void try_stat(void *error, int result)
+{
+    *(int *)error = weft_path_stat(".", &(weft_file_info){0}, 0);
+}
+
+TEST(a_continuation_can_try_a_call_with_a_deadline_that_has_passed)
+{
+    int error = 0;
+
+    weft_continue(weft_then(try_stat, &error, NULL), 0);
+    assert_int_equal(error, -ETIMEDOUT);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -317,6 +394,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(short_deadlines_leak_no_descriptor_and_no_buffer),
         cmocka_unit_test(a_file_for_reading_is_closed_in_the_background),
         cmocka_unit_test(every_reactor_and_the_pool_share_a_file),
+        cmocka_unit_test(a_fifo_makes_both_ends_wait),
+        cmocka_unit_test(a_write_that_raises_a_signal_gives_its_error_instead),
+        cmocka_unit_test(a_continuation_can_try_a_call_with_a_deadline_that_has_passed),
     };
 
     scratch_enter();
