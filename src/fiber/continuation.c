@@ -306,8 +306,10 @@ struct started {
 static int run_started(void *argument)
 {
     struct started *started = argument;
+    const int result = started->function(started->argument);
 
-    weft_continue(started->then, started->function(started->argument));
+    fiber_end_values(current_scheduler->running);
+    weft_continue(started->then, result);
     free(started);
     return 0;
 }

@@ -21,8 +21,7 @@ static void run(void *argument)
     context_arrive(&self->context, NULL);
     self->result =
         unlikely(self->start_by) ? run_unless_late(self) : self->function(self->argument);
-    if (unlikely(self->values))
-        keys_destroy_values(self);
+    fiber_end_values(self);
     self->state = FIBER_ENDED;
     scheduler->live--;
     scheduler->live_own -= self->own;
@@ -205,10 +204,14 @@ int weft_join(weft_fiber *fiber, int *result, weft_time deadline)
         return -EDEADLK;
     fiber_check_joinable(fiber, __func__);
     if (fiber->state != FIBER_ENDED) {
+        const uint64_t id = fiber->id;
         const int error = wait_on(fiber->scheduler, "a join", &fiber->joiners, deadline);
 
         if (error)
             return error;
+        /* Between its end and this wake-up, nothing showed that it had a joiner. */
+        if (unlikely(fiber->seal != fiber_seal(fiber) || fiber->id != id))
+            log_misuse(__func__, "was given a fiber that another has joined or detached");
     }
     if (result)
         *result = fiber->result;

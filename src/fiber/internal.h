@@ -21,9 +21,6 @@ static inline void fiber_check_owner(const struct weft_fiber *fiber, const char 
         log_misuse(call, "was given a fiber of another reactor");
 }
 
-/* In the fiber itself. */
-void keys_destroy_values(struct weft_fiber *self);
-
 /* This reactor's queue for the group, or NULL if there are too many. */
 struct run_queue *group_queue(struct scheduler *scheduler, const weft_group *group);
 

@@ -113,8 +113,7 @@ static int run_jobs(void *argument)
         self->spared = false;
         self->since = job->posted_at;
         job->run(job);
-        if (unlikely(self->values))
-            keys_destroy_values(self);
+        fiber_end_values(self);
     } while (likely(scheduler->runner == self) && (job = next_in_batch(scheduler)));
     return 0;
 }

@@ -238,6 +238,18 @@ static inline uint32_t scheduler_random_below(struct scheduler *scheduler, uint3
     return (uint32_t)((scheduler->random_state >> 32) * limit >> 32);
 }
 
+void keys_destroy_values(struct weft_fiber *self);
+
+/*
+ * In the fiber itself, once the program's function has returned and before anyone is told so: a
+ * value may point to what they then free.
+ */
+static inline void fiber_end_values(struct weft_fiber *self)
+{
+    if (unlikely(self->values))
+        keys_destroy_values(self);
+}
+
 /* Aborts, in the name of `call`, unless the caller may join the fiber. */
 void fiber_check_joinable(const struct weft_fiber *fiber, const char *call);
 

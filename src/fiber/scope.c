@@ -46,6 +46,7 @@ static int run_child(void *argument)
     weft_scope *scope = child->scope;
     const int result = child->function(child->argument);
 
+    fiber_end_values(child->fiber);
     list_remove(&child->link);
     free(child);
     if (result < 0)
@@ -57,7 +58,6 @@ static int run_child(void *argument)
 
 static int spawn_child(weft_scope *scope, int (*fn)(void *), void *arg, const void *spawned_at)
 {
-
     struct child *child = malloc(sizeof *child);
 
     if (!child)

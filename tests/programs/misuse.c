@@ -72,6 +72,16 @@ static int touch(void *argument)
     return 0;
 }
 
+/* The fiber has ended, and its joiner has yet to run. */
+static int take_from_joiner(void *argument)
+{
+    if (is("detach-under-joiner"))
+        weft_detach(fiber);
+    else
+        weft_join(fiber, NULL, WEFT_FOREVER);
+    return 0;
+}
+
 static int start(void *argument)
 {
     weft_spawn(&fiber, do_nothing, NULL);
@@ -94,6 +104,10 @@ static int start(void *argument)
         weft_spawn(NULL, receive, NULL);
         weft_yield();
         weft_chan_free(chan);
+    } else if (strstr(name, "-under-joiner")) {
+        weft_spawn(&fiber, do_nothing, NULL);
+        weft_spawn(NULL, take_from_joiner, NULL);
+        weft_join(fiber, NULL, WEFT_FOREVER);
     }
     for (int i = 0; i < 2; i++) {
         if (is("join-twice"))

@@ -20,6 +20,8 @@ MISUSES = {
     "continue-twice": "continued or discarded already",
     "join-twice": "weft_join was given a fiber that is gone: it was joined",
     "join-after-reuse": "weft_join was given a fiber that is gone: it was joined",
+    "join-under-joiner": "weft_join was given a fiber that another has joined or detached",
+    "detach-under-joiner": "weft_join was given a fiber that another has joined or detached",
     "drop-twice": "weft_pin_drop was given a pin that has been released",
     "unlock-twice": "does not hold the mutex",
     "free-in-use": "a channel that a fiber waits on",

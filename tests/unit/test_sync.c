@@ -179,6 +179,39 @@ TEST(a_scope_ends_with_its_last_fiber_its_deadline_or_its_own_cancel)
     assert_int_equal(shared.finished, 15);
 }
 
+static void destroy_slowly(void *destroyed)
+{
+    weft_sleep(WEFT_MILLISECOND);
+    ++*(_Atomic int *)destroyed;
+}
+
+static int keep_value(void *destroyed)
+{
+    static const weft_key key = {destroy_slowly};
+
+    return weft_key_set(&key, destroyed);
+}
+
+static int spawn_keeper(weft_scope *scope, void *destroyed)
+{
+    return weft_scope_spawn(scope, keep_value, destroyed);
+}
+
+static void start_keeper(void *destroyed, weft_continuation done)
+{
+    weft_start(keep_value, destroyed, done);
+}
+
+TEST(a_value_on_the_callers_stack_is_destroyed_before_the_caller_goes_on)
+{
+    _Atomic int destroyed = 0;
+
+    assert_int_equal(weft_scope_run(spawn_keeper, &destroyed, SOON), 0);
+    assert_int_equal(destroyed, 1);
+    assert_int_equal(weft_await(start_keeper, &destroyed), 0);
+    assert_int_equal(destroyed, 2);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -189,6 +222,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(
             the_first_error_cancels_the_rest_to_any_depth_and_comes_back_when_they_have_ended),
         cmocka_unit_test(a_scope_ends_with_its_last_fiber_its_deadline_or_its_own_cancel),
+        cmocka_unit_test(a_value_on_the_callers_stack_is_destroyed_before_the_caller_goes_on),
     };
 
     return run_in_runtime(argc, argv, tests, COUNT_OF(tests));
