@@ -1,6 +1,7 @@
 /*
  * Continuations on a chosen thread. The reactors count as one pool, weft_pool_find("reactors"). Any
- * thread may make these calls, and none of them waits.
+ * thread may make these calls, and none of them waits. A simulation has no threads, so there a
+ * handle is NULL and scheduling gives -ENOTSUP.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 /*
  * The way into a reactor from a task, or from a thread that Weft did not make. These are safe at
- * any time: before the runtime starts, late in its shutdown and after it, they give -ESHUTDOWN.
+ * any time: before the runtime starts, late in its shutdown and after it, they give -ESHUTDOWN. In
+ * a simulation weft_post gives -ENOTSUP.
  */
 #pragma once
 
@@ -11,7 +12,8 @@ WEFT_BEGIN_API
 /*
  * weft_call_on for a thread that is not a reactor, which it blocks: runs fn(arg) as a fiber there,
  * and stores what it returned in *result (which may be NULL). The deadline withdraws fn only before
- * it starts. Returns 0 if fn ran, or -ETIMEDOUT, -ESHUTDOWN, -EINVAL, -ENOBUFS or -ENOMEM.
+ * it starts. Returns 0 if fn ran, or -ETIMEDOUT, -ESHUTDOWN, -EINVAL, -ENOBUFS, -ENOMEM, or
+ * -EAGAIN at --max-fibers.
  */
 int weft_call_in(unsigned reactor, int (*fn)(void *), void *arg, int *result, weft_time deadline);
 

@@ -1,7 +1,8 @@
 /*
  * Pools of threads, for work that blocks or computes. A task runs off the reactors, so it must not
  * use a fiber, a connection or a channel. Any thread may make these calls, unless one says
- * otherwise.
+ * otherwise. A simulation has no threads: an offload runs in its fiber, and weft_pool_stop and
+ * weft_pool_watch give -ENOTSUP.
  */
 #pragma once
 
@@ -49,6 +50,7 @@ typedef struct weft_pool_config {
     uint64_t queue_limit;  /* tasks that have not started: 4,096 */
     bool refuse_when_full; /* an offload gets -ENOBUFS at once, and does not wait for room */
     weft_promotion promotion;
+    weft_time spare_idle; /* a spare thread ends after this long with no work: 10 s */
 } weft_pool_config;
 
 /*
@@ -71,7 +73,7 @@ weft_pool *weft_pool_find(const char *name);
 int weft_pool_stop(weft_pool *pool);
 
 typedef struct weft_pool_stats {
-    unsigned threads;    /* started so far */
+    unsigned threads;    /* that it has now */
     size_t waiting;      /* tasks that have not started, with those that wait for room */
     uint64_t overflows;  /* tasks that found the queue full */
     uint64_t wakes;      /* times that a thread was woken or started for work */

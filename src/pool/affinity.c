@@ -72,9 +72,10 @@ static int book(weft_booking *out, weft_thread *thread, weft_continuation then, 
     weft_pool *pool = thread->pool;
     int error = 0;
 
-    if (pool->dispatch && !own->started) {
+    if (pool->dispatch && !own->booked) {
         pool_lock(pool);
         error = pool->closed ? -ESHUTDOWN : pool_start_thread(own);
+        own->booked = own->started;
         pool_unlock(pool);
     }
     if (out)

@@ -9,6 +9,8 @@
 
 enum { LEAST_FIXED_THREADS = 4, SPARE_THREADS = 256, QUEUE_LIMIT = 4096 };
 
+#define SPARE_IDLE (10 * WEFT_SECOND)
+
 static const struct dispatch *const dispatches[] = {
     [WEFT_WORK_STEALING] = &work_stealing,
     [WEFT_HALF_SYNC] = &half_sync,
@@ -30,6 +32,8 @@ static const char *find_mistake(const weft_pool_config *config)
     if (config->dispatch != WEFT_WORK_STEALING && config->threads &&
         config->max_threads > config->threads)
         return "only work stealing has spare threads, so leave max_threads out";
+    if (config->spare_idle < 0)
+        return "its spare_idle is negative";
     return NULL;
 }
 
@@ -44,6 +48,7 @@ static weft_pool_config with_defaults(weft_pool_config config, unsigned cpus)
         config.max_threads = config.threads;
     }
     config.queue_limit = config.queue_limit ?: QUEUE_LIMIT;
+    config.spare_idle = config.spare_idle ?: SPARE_IDLE;
     return config;
 }
 
@@ -158,6 +163,8 @@ void pool_join(weft_pool *pool)
     for (unsigned index = 0; index < pool->config.max_threads && !pool->joined; index++)
         if (pool->threads[index].started)
             pthread_join(pool->threads[index].handle, NULL);
+    if (pool->has_leaver && !pool->joined)
+        pthread_join(pool->last_leaver, NULL);
     pool->joined = true;
 }
 

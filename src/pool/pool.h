@@ -24,13 +24,15 @@ struct pool_thread {
     alignas(CACHE_LINE) struct weft_thread thread;
     _Atomic uint64_t steps; /* odd while it runs the program's code */
     _Atomic pid_t id;
-    _Atomic bool started;
+    _Atomic bool started; /* and has not left. The record then serves a later thread */
+    _Atomic bool booked;  /* it has been given a continuation, so it stays */
     pthread_t handle;
     sem_t wakes;
     struct list link;                 /* in the pool's `idle` */
     struct list *replies[LOOK_AHEAD]; /* the last that it posted, as hints for their reader */
     unsigned replies_sent;
     bool searching; /* it is counted in the pool's */
+    bool unneeded;  /* its last rest ran for the pool's `spare_idle` */
 };
 
 struct dispatch {
@@ -75,6 +77,9 @@ struct weft_pool {
     _Atomic bool closed;   /* to continuations and watches */
     _Atomic bool stopping; /* and to tasks too */
     bool joined;
+    bool has_leaver;
+    pthread_t last_leaver; /* the next to leave joins it, or else pool_join does */
+    weft_time next_shortage_log;
     uint64_t overflows;
     uint64_t wakes;
     uint64_t hand_overs;

@@ -1,4 +1,8 @@
-/* The life of a pool's thread: it starts on demand, serves, rests, and ends with the pool. */
+/*
+ * The life of a pool's thread: it starts on demand, serves, rests, and ends with the pool. One of
+ * more than the pool's `threads` leaves sooner, once it has long been idle.
+ */
+#include <string.h>
 #include <unistd.h>
 #include <weft/log.h>
 
@@ -75,6 +79,41 @@ void pool_run(struct pool_thread *self, struct task *task)
     step(self);
 }
 
+/* With the lock. */
+static bool is_spare(const struct pool_thread *thread)
+{
+    const weft_pool *pool = thread->thread.pool;
+
+    return pool->started > pool->config.threads && !thread->booked && !pool->stopping;
+}
+
+/* Returns whether it has given its record up. Whoever starts a thread never waits for this one. */
+static bool leave(struct pool_thread *self)
+{
+    weft_pool *pool = self->thread.pool;
+
+    self->unneeded = false;
+    pool_lock(pool);
+    if (!is_spare(self) || pool->waiting > 0) {
+        pool_unlock(pool);
+        return false;
+    }
+
+    const bool follows_one = pool->has_leaver;
+    const pthread_t earlier = pool->last_leaver;
+
+    current_pool_thread = NULL;
+    pool->has_leaver = true;
+    pool->last_leaver = self->handle;
+    self->started = false;
+    pool->started--;
+    pool->awake--;
+    pool_unlock(pool);
+    if (follows_one)
+        pthread_join(earlier, NULL);
+    return true;
+}
+
 static void *run_thread(void *argument)
 {
     struct pool_thread *self = current_pool_thread = argument;
@@ -87,6 +126,8 @@ static void *run_thread(void *argument)
     pool_unlock(pool);
     do {
         pool->dispatch->serve(self);
+        if (self->unneeded && leave(self))
+            return NULL;
         if (agenda_is_due(agenda)) {
             step(self);
             agenda_run(agenda);
@@ -110,9 +151,17 @@ int pool_start_thread(struct pool_thread *thread)
         return 0;
     if (pool_is_done(pool))
         return -ESHUTDOWN;
-    if (thread_start_aside(&thread->handle, WEFT_TEXT("%.10s/%u", pool->name, thread->thread.index),
-                           run_thread, thread) < 0)
+
+    const int error =
+        thread_start_aside(&thread->handle, WEFT_TEXT("%.10s/%u", pool->name, thread->thread.index),
+                           run_thread, thread);
+
+    if (error) {
+        if (log_is_due(&pool->next_shortage_log, clock_read(CLOCK_MONOTONIC)))
+            weft_log(WEFT_WARNING, "a pool cannot start a thread", "pool", pool->name, "cause",
+                     strerrordesc_np(-error), "fix", THREAD_FIX);
         return -EAGAIN;
+    }
     thread->started = true;
     pool->started++;
     pool->awake++;
@@ -173,11 +222,19 @@ void pool_rest(struct pool_thread *self)
 
     if (pool_is_done(pool) || agenda_is_due(&self->thread.agenda))
         return;
+
+    /* A spare has no continuation, so nothing is due. */
+    const bool may_leave = is_spare(self);
+
     list_append(&pool->idle, &self->link);
     pool->awake--;
     pool_unlock(pool);
-    thread_await(&self->wakes, due);
+
+    const bool was_woken =
+        thread_await(&self->wakes, may_leave ? weft_after(pool->config.spare_idle) : due);
+
     pool_lock(pool);
+    self->unneeded = may_leave && !was_woken && list_linked(&self->link);
     pool->awake++;
     list_remove(&self->link);
 }

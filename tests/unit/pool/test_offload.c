@@ -1,4 +1,5 @@
 /* Offloads and pools, in each way to dispatch. */
+#include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -224,12 +225,68 @@ TEST(a_wrong_configuration_is_refused)
         {"order", .promotion = 3},
         {"many", .threads = 4097},
         {"few", .threads = 3, .max_threads = 2},
+        {"idle", .spare_idle = -1},
         {"spares", WEFT_HALF_SYNC, .threads = 2, .max_threads = 3},
     };
     weft_pool *pool;
 
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         assert_int_equal(weft_pool_new(&pool, &wrong[i]), -EINVAL);
+}
+
+/* No address space has room for such a stack, so pthread_create fails as it does at a limit. */
+static void allow_threads(bool allowed)
+{
+    pthread_attr_t attributes;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, allowed ? 8 * MIB : (size_t)1 << 60);
+    assert_int_equal(pthread_setattr_default_np(&attributes), 0);
+    pthread_attr_destroy(&attributes);
+}
+
+TEST(a_pool_that_can_start_no_thread_refuses_until_it_can)
+{
+    weft_pool *pool = POOL(.dispatch = MODE);
+    weft_affinity affinity = {0};
+    _Atomic int runs = 0;
+
+    allow_threads(false);
+    assert_int_equal(weft_offload_to(pool, count, &runs, NULL, WEFT_FOREVER), -EAGAIN);
+    assert_int_equal(weft_schedule_on_pool(NULL, pool, &affinity, (weft_continuation){0}, 0),
+                     -EAGAIN);
+    assert_null(weft_affinity_get(&affinity));
+    assert_int_equal(weft_pool_watch(pool, STDERR_FILENO, POLLOUT, NULL, NULL),
+                     MODE == WEFT_LEADER_FOLLOWERS ? -EAGAIN : -ENOTSUP);
+    assert_int_equal(weft_pool_read(pool).waiting, 0);
+    allow_threads(true);
+    assert_int_equal(weft_offload_to(pool, count, &runs, NULL, SOON), 0);
+    assert_int_equal(runs, 1);
+}
+
+TEST(tasks_wait_for_the_threads_that_there_are_when_no_more_can_start)
+{
+    weft_pool *pool = POOL(.dispatch = MODE, .threads = 4);
+    struct gate gate = {0};
+    struct errand errands[8];
+
+    assert_int_equal(weft_offload_to(pool, count, &(_Atomic int){0}, NULL, SOON), 0);
+    allow_threads(false);
+
+    const unsigned threads = weft_pool_read(pool).threads;
+
+    for (size_t i = 0; i < COUNT_OF(errands); i++) {
+        errands[i] = (struct errand){pool, pass_gate, &gate};
+        errand_start(&errands[i]);
+    }
+    await_value(&gate.arrived, (int)threads);
+    AWAIT(weft_pool_read(pool).waiting == COUNT_OF(errands) - threads);
+    gate.open = true;
+    for (size_t i = 0; i < COUNT_OF(errands); i++)
+        assert_int_equal(join(errands[i].fiber), 0);
+    assert_int_equal(gate.arrived, COUNT_OF(errands));
+    assert_int_equal(weft_pool_read(pool).threads, threads);
+    allow_threads(true);
 }
 
 int main(int argc, char **argv)
@@ -245,6 +302,8 @@ int main(int argc, char **argv)
         IN_EACH_MODE(a_stopped_pool_refuses_more_and_runs_what_it_has),
         cmocka_unit_test(a_pool_is_found_by_name_until_it_stops),
         cmocka_unit_test(a_wrong_configuration_is_refused),
+        IN_EACH_MODE(a_pool_that_can_start_no_thread_refuses_until_it_can),
+        IN_EACH_MODE(tasks_wait_for_the_threads_that_there_are_when_no_more_can_start),
     };
 
     return run_in_runtime(argc, argv, tests, COUNT_OF(tests));

@@ -28,6 +28,9 @@ static int use_pools(void *finished)
     CHECK(weft_offload_to(pool, through_subtask, NULL, &thread, WEFT_FOREVER) == 0);
     CHECK(thread == gettid() && is_about(weft_now(), began, WEFT_MILLISECOND));
     CHECK(weft_schedule_on_pool(NULL, pool, NULL, (weft_continuation){0}, 0) == -ENOTSUP);
+    CHECK(weft_pool_watch(pool, STDIN_FILENO, POLLIN, NULL, NULL) == -ENOTSUP);
+    CHECK(weft_pool_stop(pool) == -ENOTSUP && weft_post(0, (weft_continuation){0}) == -ENOTSUP);
+    CHECK(!weft_thread_self() && !weft_pool_thread(pool, 0));
     *(bool *)finished = true;
     return 0;
 }

@@ -189,6 +189,65 @@ TEST(a_task_is_withdrawn_from_a_run_queue_too)
     open_and_join(&gate, errands, 1);
 }
 
+static int nap(void *runs)
+{
+    usleep(500);
+    return count(runs);
+}
+
+TEST(idle_spares_leave_and_others_start_in_their_place)
+{
+    weft_pool *pool = POOL(.threads = 2, .spare_idle = WEFT_MILLISECOND);
+    struct errand errands[BLOCKERS];
+    _Atomic int runs = 0;
+    uint64_t seed = 1;
+    int expected = 0;
+
+    for (int round = 0; round < 2; round++) {
+        struct gate gate = {0};
+
+        start_all(errands, 8, (struct errand){pool, pass_gate, &gate});
+        await_value(&gate.arrived, 8);
+        open_and_join(&gate, errands, 8);
+        AWAIT(weft_pool_read(pool).threads == 2);
+    }
+    /* Work comes just as they leave. */
+    for (int round = 0; round < 100; round++) {
+        const int size = 1 + (int)random_below(&seed, 16);
+
+        start_all(errands, size, (struct errand){pool, nap, &runs});
+        for (int i = 0; i < size; i++)
+            assert_int_equal(join(errands[i].fiber), 0);
+        expected += size;
+        weft_sleep((weft_time)random_below(&seed, 2 * WEFT_MILLISECOND));
+    }
+    assert_int_equal(runs, expected);
+    AWAIT(weft_pool_read(pool).threads == 2);
+}
+
+static void note_thread(void *id, int result)
+{
+    *(_Atomic int *)id = gettid();
+}
+
+TEST(a_spare_that_has_had_a_continuation_stays)
+{
+    weft_pool *pool = POOL(.threads = 1, .spare_idle = WEFT_MILLISECOND);
+    _Atomic int ids[2][3] = {{0}};
+
+    for (unsigned round = 0; round < 2; round++) {
+        for (unsigned i = 0; i < 3; i++) {
+            const weft_continuation then = {note_thread, &ids[round][i]};
+
+            assert_int_equal(
+                weft_schedule_on_thread(NULL, weft_pool_thread(pool, i), NULL, then, 0), 0);
+            AWAIT(ids[round][i] != 0);
+            assert_int_equal(ids[round][i], ids[0][i]);
+        }
+        weft_sleep(20 * WEFT_MILLISECOND);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -201,6 +260,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(spares_stop_at_the_limit_and_are_used_again),
         cmocka_unit_test(a_long_task_does_not_hold_up_the_next),
         cmocka_unit_test(a_task_is_withdrawn_from_a_run_queue_too),
+        cmocka_unit_test(idle_spares_leave_and_others_start_in_their_place),
+        cmocka_unit_test(a_spare_that_has_had_a_continuation_stays),
     };
 
     return run_in_runtime(argc, argv, tests, COUNT_OF(tests));
