@@ -8,7 +8,6 @@ static weft_time connect_timeout;
 struct direction {
     weft_conn *from;
     weft_conn *to;
-    weft_fiber *opposite;
 };
 
 /* Back-pressure comes from the call that waits for room. */
@@ -20,31 +19,16 @@ static int relay(void *argument)
     do
         size = weft_forward(direction->from, direction->to, WEFT_FOREVER);
     while (size > 0);
-    if (size == 0)
-        size = weft_shutdown(direction->to);
-    if (size < 0)
-        weft_cancel(direction->opposite);
-    return (int)size;
+    return size == 0 ? weft_shutdown(direction->to) : (int)size;
 }
 
-/* Returns 0 if both streams ended cleanly. */
-static int relay_both_ways(weft_conn *client, weft_conn *upstream)
+/* If one direction fails, the scope cancels the other. */
+static int relay_both_ways(weft_scope *scope, void *argument)
 {
-    struct direction replies = {upstream, client, weft_self()};
-    struct direction requests = {client, upstream};
-    int replies_result = weft_spawn(&requests.opposite, relay, &replies);
+    struct direction *directions = argument;
+    const int error = weft_scope_spawn(scope, relay, &directions[1]);
 
-    if (replies_result < 0)
-        return replies_result;
-
-    const int requests_result = relay(&requests);
-
-    /* A cancelled fiber cannot wait, and the other must not outlive these structs. */
-    while (weft_join(requests.opposite, &replies_result, WEFT_FOREVER) < 0) {
-        weft_cancel(requests.opposite);
-        weft_yield();
-    }
-    return requests_result < 0 ? requests_result : replies_result;
+    return error ? error : relay(&directions[0]);
 }
 
 static int serve(weft_conn *client, void *arg)
@@ -57,7 +41,10 @@ static int serve(weft_conn *client, void *arg)
                  weft_strerror(error));
         return error;
     }
-    error = relay_both_ways(client, upstream);
+
+    struct direction directions[] = {{client, upstream}, {upstream, client}};
+
+    error = weft_scope_run(relay_both_ways, directions, WEFT_FOREVER);
     if (!error)
         return weft_close(upstream, WEFT_FOREVER);
     weft_abort(upstream);
