@@ -48,9 +48,6 @@ struct reactor {
     int cpu;         /* or -1 if it is not pinned */
     pid_t thread_id; /* and its CPU time; both 0 in a simulation */
     clockid_t cpu_clock;
-    bool stopping;
-    unsigned poller_count;
-    struct poller *pollers[MAX_POLLERS];
     struct net *net;
     struct list before_flush; /* jobs that never wait, for the end of this turn */
 
@@ -58,6 +55,9 @@ struct reactor {
     weft_time last_busy; /* when a turn last found work */
     bool worth_spinning; /* the last pause was shorter than `spin` */
     bool was_busy;       /* the last turn found work, and is not yet in `busy_turns` */
+    bool stopping;
+    unsigned poller_count;
+    struct poller *pollers[MAX_POLLERS];
     struct durations busy_turns;
 
     size_t calls_out; /* sent and not yet answered */
