@@ -107,8 +107,10 @@ ssize_t http_reader_collect(struct http_reader *reader, weft_conn *conn,
         return -EMSGSIZE;
     if (total >= collection->capacity &&
         !make_room(collection, &conn->net->spares, total,
-                   reader->next == NEXT_NOTHING ? collection->size + reader->left : limit))
+                   reader->next == NEXT_NOTHING ? collection->size + reader->left : limit)) {
+        net_note_shortage(conn->net, -ENOMEM);
         return -ENOMEM;
+    }
     *(char *)mempcpy(collection->data + collection->size, data, (size_t)size) = '\0';
     collection->size = total;
     http_reader_consume(reader, conn, (size_t)size);

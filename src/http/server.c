@@ -15,6 +15,8 @@ static int status_for(int error)
     case -EBADMSG:
     case -ENODATA:
         return 400;
+    case -ENOMEM:
+        return 503;
     default:
         return 500;
     }
