@@ -23,16 +23,8 @@ static int send_body(void *argument)
 
 void fetch_stop_sender(struct fetch *fetch)
 {
-    if (likely(!fetch->sender))
-        return;
-
-    struct weft_fiber *self = weft_self();
-    const bool was_shielded = self->shielded;
-
-    weft_cancel(fetch->sender);
-    self->shielded = true;
-    weft_join(fetch->sender, NULL, WEFT_FOREVER);
-    self->shielded = was_shielded;
+    if (unlikely(fetch->sender))
+        fiber_dismiss(fetch->sender);
     fetch->sender = NULL;
 }
 

@@ -250,23 +250,12 @@ int weft_tls_client_new(weft_tls **out, const weft_tls_config *config)
     return tls_new(out, config, false);
 }
 
-static void stop_watching(weft_fiber *watcher)
-{
-    struct weft_fiber *self = weft_self();
-    const bool was_shielded = self->shielded;
-
-    weft_cancel(watcher);
-    self->shielded = true;
-    weft_join(watcher, NULL, WEFT_FOREVER);
-    self->shielded = was_shielded;
-}
-
 void weft_tls_free(weft_tls *tls)
 {
     if (!tls)
         return;
     if (tls->watcher)
-        stop_watching(tls->watcher);
+        fiber_dismiss(tls->watcher);
     tls_context_unref(tls->context);
     for (size_t i = 0; i < tls->settings.identity_count; i++) {
         free(tls->settings.identities[i].certificate);
