@@ -17,21 +17,21 @@ enum driver { DRIVER_AUTO, DRIVER_URING, DRIVER_EPOLL, DRIVER_XDP, DRIVER_DPDK }
 extern const char *const driver_names[];
 
 struct settings {
-    enum driver driver;
     cpu_set_t cpus; /* empty if not given */
     weft_time spin;
     weft_time shutdown_delay;
     weft_time drain;
-    bool takeover;
     const char *admin; /* or NULL */
-    bool control;
     weft_time slice;
     weft_time stall;
     weft_limits limits;
     weft_pool_config pool;
+    enum driver driver;
     enum hugepages hugepages;
-    bool freelists;
     weft_log_level log_level;
+    bool takeover;
+    bool control;
+    bool freelists;
 
     enum steering_policy steering;
     bool require_ebpf;

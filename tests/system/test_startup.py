@@ -79,7 +79,8 @@ def test_by_default_there_is_a_reactor_for_each_cpu_of_the_mask():
         assert server.line(msg="ready")["reactors"] == "1"
 
 
-@pytest.mark.parametrize("program", ["weft-httpd", "weft-echo", "weft-proxy", "weft-bench"])
+@pytest.mark.parametrize("program", ["weft-httpd", "weft-kv", "weft-echo", "weft-proxy",
+                                     "weft-bench"])
 def test_the_reference_page_is_what_help_prints(program):
     page = (ROOT / "docs/options.md").read_text()
     own, common = run(BUILD / program, "--help").stdout.split("\nOptions of every Weft program:\n")
