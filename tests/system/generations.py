@@ -80,10 +80,11 @@ class Line:
         return identity(body)
 
     @contextmanager
-    def under_load(self, *more_clients):
+    def under_load(self, *more_clients, datagrams=True):
         """Yields a function that waits until every client has heard from a process. Any request
         that fails, fails the test."""
-        clients = [self.ask, self.ask, self.converse, self.ask_by_udp, *more_clients]
+        clients = [self.ask, self.ask, self.converse, *more_clients]
+        clients += [self.ask_by_udp] if datagrams else []
         answers = [Counter() for _ in clients]
         over = threading.Event()
 
