@@ -269,8 +269,9 @@ TEST(tasks_wait_for_the_threads_that_there_are_when_no_more_can_start)
     weft_pool *pool = POOL(.dispatch = MODE, .threads = 4);
     struct gate gate = {0};
     struct errand errands[8];
+    _Atomic int runs = 0;
 
-    assert_int_equal(weft_offload_to(pool, count, &(_Atomic int){0}, NULL, SOON), 0);
+    assert_int_equal(weft_offload_to(pool, count, &runs, NULL, SOON), 0);
     allow_threads(false);
 
     const unsigned threads = weft_pool_read(pool).threads;
