@@ -25,7 +25,8 @@ def guest(packages):
         for package in packages.values():
             guest.run(f"dpkg-deb --fsys-tarfile {package} | tar -x --keep-directory-symlink -C /")
         guest.run("systemd-sysusers weft.conf && systemctl daemon-reload")
-        guest.run(f"ip address add {WEFT_IP}/24 dev virtio && ip link set virtio up")
+        guest.run(f"ip link set {guest.interface(VIRTIO_NIC)} name data0 up && "
+                  f"ip address add {WEFT_IP}/24 dev data0")
         yield guest
 
 
@@ -95,7 +96,7 @@ def service(guest):
 @pytest.mark.parametrize("template, options, ready, capabilities", [
     ("weft", {}, {"driver": "io_uring", "steering": "ebpf"}, ON_THE_KERNEL),
     ("weft", {"WEFT_DRIVER": "epoll"}, {"driver": "epoll", "steering": "ebpf"}, ON_THE_KERNEL),
-    ("weft-xdp", {"WEFT_DEVICE": "virtio"}, {"driver": "xdp"}, CAPABILITIES)],
+    ("weft-xdp", {"WEFT_DEVICE": "data0"}, {"driver": "xdp"}, CAPABILITIES)],
     ids=["io_uring", "epoll", "xdp"])
 def test_it_starts_confined_and_reloads_with_no_request_lost(service, template, options, ready,
                                                              capabilities):
