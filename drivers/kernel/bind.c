@@ -2,30 +2,14 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <netinet/tcp.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/rendezvous.h"
 #include "kernel/kernel.h"
 
 int kernel_socket(int family, int type)
 {
     return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-}
-
-/* Removes a socket's file that nothing listens on, and no other. */
-static void remove_stale_socket(const struct endpoint *endpoint)
-{
-    struct stat file;
-
-    if (lstat(endpoint->local.sun_path, &file) < 0 || !S_ISSOCK(file.st_mode))
-        return;
-
-    const int probe = kernel_connect(endpoint);
-
-    if (probe >= 0)
-        close(probe);
-    else if (probe == -ECONNREFUSED)
-        unlink(endpoint->local.sun_path);
 }
 
 static int duplicate_the_rest(struct kernel_binding *binding)
@@ -46,7 +30,7 @@ static int bind_unix(struct kernel_binding *binding)
 {
     const struct endpoint *endpoint = &binding->endpoint;
 
-    remove_stale_socket(endpoint);
+    socket_file_sweep(endpoint->local.sun_path);
 
     const int fd = binding->sockets[0] = kernel_socket(AF_UNIX, SOCK_STREAM);
 
@@ -291,7 +275,7 @@ void kernel_unbind(struct stream_driver *driver, struct binding *base)
     close_sockets(binding);
     /* A successor may have the socket, or have taken the path while this process drained. */
     if (binding->has_file)
-        remove_stale_socket(&binding->endpoint);
+        socket_file_sweep(binding->endpoint.local.sun_path);
     steering_release(&binding->steering);
     free(binding);
 }

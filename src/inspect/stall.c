@@ -13,6 +13,7 @@
 
 #include "base/file.h"
 #include "base/monitor.h"
+#include "base/thread.h"
 #include "fiber/slice.h"
 #include "inspect/unwinder.h"
 
@@ -87,12 +88,8 @@ static void take_if_blocked(struct lookout *lookout)
     const pid_t thread = lookout->reactor->thread_id;
     struct snapshot registers = {0};
     char text[512];
-    const char *name_end =
-        file_read(WEFT_TEXT("/proc/self/task/%d/stat", thread), text, sizeof text)
-            ? strrchr(text, ')')
-            : NULL;
 
-    if (!name_end || (name_end[2] != 'S' && name_end[2] != 'D'))
+    if (!thread_is_blocked(thread))
         return;
 
     /* Its last two fields are the stack pointer and the program counter. */
