@@ -7,8 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "admin/door.h"
 #include "admin/guest.h"
+#include "admin/reserve.h"
 #include "base/rendezvous.h"
 #include "base/thread.h"
 
@@ -32,20 +32,21 @@ static struct admin {
     int wake;     /* an eventfd */
     int stopping; /* an eventfd that is never read */
     locale_t plain_numbers;
-    char control_name[32];
+    char control_name[RENDEZVOUS_NAME_SIZE];
     _Atomic bool stop_wanted;
 
     /* The thread's own. */
     weft_time paused_until;
     struct list guests; /* oldest first */
     size_t guest_count;
+    struct reserve reserve;
 } admin;
 
 static void dismiss(struct guest *guest)
 {
     list_remove(&guest->link);
     admin.guest_count--;
-    close(guest->fd);
+    reserve_reclaim(&admin.reserve, guest->fd);
     free(guest);
 }
 
@@ -155,15 +156,21 @@ static void make_room(void)
     }
 }
 
+static int accept_guest(bool is_owner)
+{
+    return is_owner ? rendezvous_accept(admin.control, NULL) : door_accept(&admin.door);
+}
+
 static void admit(bool is_owner)
 {
-    const int fd = is_owner ? rendezvous_accept(admin.control, NULL)
-                            : accept4(admin.door.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    const int error = fd >= 0 ? 0 : is_owner ? -fd : errno;
+    int fd = accept_guest(is_owner);
 
-    if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS)
+    if (fd == -EMFILE && reserve_spend(&admin.reserve))
+        fd = accept_guest(is_owner);
+    reserve_fill(&admin.reserve);
+    if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS)
         admin.paused_until = weft_after(ACCEPT_PAUSE);
-    if (error)
+    if (fd < 0)
         return;
 
     struct guest *guest = calloc(1, sizeof *guest);
@@ -175,6 +182,7 @@ static void admit(bool is_owner)
     if (admin.guest_count == MAX_GUESTS)
         make_room();
     guest->config = &admin.config;
+    guest->door = &admin.door;
     guest->fd = fd;
     guest->stopping = admin.stopping;
     guest->is_owner = is_owner;
@@ -218,12 +226,12 @@ static void attend(struct guest *guest, bool readable, weft_time now)
     }
 }
 
-static void take_turn(void)
+static void take_turn(weft_time latest)
 {
     struct pollfd waits[FIXED + MAX_GUESTS];
     weft_time now = weft_now();
     const weft_time until = plan(waits, now);
-    const struct timespec timeout = time_to_timespec(MAX(until - now, 0));
+    const struct timespec timeout = time_to_timespec(MAX(MIN(until, latest) - now, 0));
     const struct pollfd *next = waits + FIXED;
 
     ppoll(waits, FIXED + admin.guest_count, &timeout, NULL);
@@ -238,10 +246,27 @@ static void take_turn(void)
         admit(true);
 }
 
+static bool owes_a_probe(void)
+{
+    list_for_each (node, &admin.guests) {
+        const struct guest *guest = container_of(node, struct guest, link);
+
+        if (!guest->is_owner && guest->state != GUEST_LEAVING)
+            return true;
+    }
+    return false;
+}
+
 static void *run(void *argument)
 {
     while (!admin.stop_wanted)
-        take_turn();
+        take_turn(WEFT_FOREVER);
+
+    /* A probe that came just before a takeover must not fail for it. */
+    const weft_time last_call = weft_after(LEAVING_TIME);
+
+    while (door_is_given(&admin.door) && owes_a_probe() && weft_now() < last_call)
+        take_turn(last_call);
     eventfd_write(admin.stopping, 1);
     list_for_each (node, &admin.guests) {
         struct guest *guest = container_of(node, struct guest, link);
@@ -258,8 +283,7 @@ static void open_control(void)
 {
     struct problem problem;
 
-    weft_format(admin.control_name, sizeof admin.control_name, "%d" CONTROL_SUFFIX, getpid());
-    admin.control = rendezvous_listen(admin.control_name, &problem);
+    admin.control = rendezvous_listen(CONTROL_SUFFIX, admin.control_name, &problem);
     if (admin.control >= 0)
         rendezvous_list(CONTROL_SUFFIX, NULL, NULL, &problem);
     else
@@ -269,6 +293,8 @@ static void open_control(void)
 
 static void release(void)
 {
+    while (reserve_spend(&admin.reserve))
+        continue;
     if (admin.door.fd >= 0)
         door_close(&admin.door);
     if (admin.control >= 0)
@@ -301,6 +327,8 @@ static int open_all(const struct admin_config *config, struct problem *problem)
         return error;
     if (config->control)
         open_control();
+    admin.reserve.filler = admin.wake;
+    reserve_fill(&admin.reserve);
     error = thread_start_aside(&admin.thread, "weft-admin", run, NULL);
     return error ? cannot_start(problem, error) : 0;
 }

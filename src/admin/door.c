@@ -118,6 +118,13 @@ int door_open(struct door *door, const char *address, int wake, struct problem *
     return 0;
 }
 
+int door_accept(const struct door *door)
+{
+    const int fd = accept4(door->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+    return fd < 0 ? -errno : fd;
+}
+
 void door_close(struct door *door)
 {
     const struct endpoint bound = bound_to(door->fd);

@@ -13,5 +13,14 @@ struct door {
 /* The caller keeps `wake`. Returns 0 or a negative errno. */
 int door_open(struct door *door, const char *address, int wake, struct problem *problem);
 
+/* Returns a non-blocking connection, or a negative errno. */
+int door_accept(const struct door *door);
+
+/* Whether a successor that is ready has it. */
+static inline bool door_is_given(const struct door *door)
+{
+    return door->offer.state == OFFER_GIVEN;
+}
+
 /* Removes a Unix socket's file too, unless a successor has the socket. */
 void door_close(struct door *door);

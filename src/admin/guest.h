@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #include "admin/admin.h"
+#include "admin/door.h"
 #include "http/parser.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
@@ -15,6 +16,7 @@ enum guest_state { GUEST_ASKING, GUEST_SERVED_ASIDE, GUEST_LEAVING };
 
 struct guest {
     const struct admin_config *config;
+    const struct door *door;
     int fd;
     int stopping;  /* a descriptor that turns readable when the admin thread stops */
     bool is_owner; /* it came by the control socket */

@@ -8,5 +8,6 @@ library_sources += files(
   'metric.c',
   'metric_new.c',
   'pages.c',
+  'reserve.c',
   'runtime_metrics.c',
 )

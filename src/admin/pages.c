@@ -16,9 +16,10 @@ static void serve_health(struct guest *guest)
     guest_say(guest, stalled ? 503 : 200, stalled ? "a reactor has stalled: see /fibers" : "ok");
 }
 
+/* A probe asks about its address, which a successor may have taken since it was accepted. */
 static void serve_readiness(struct guest *guest)
 {
-    const bool ready = weft_is_ready();
+    const bool ready = weft_is_ready() || (!guest->is_owner && door_is_given(guest->door));
 
     guest_say(guest, ready ? 200 : 503, ready ? "ok" : "starting or stopping");
 }
@@ -88,11 +89,6 @@ static const struct page pages[] = {
     {"/capture", serve_capture, .is_private = true},
 };
 
-static bool is(weft_span span, const char *text)
-{
-    return span.size == strlen(text) && memcmp(span.data, text, span.size) == 0;
-}
-
 bool page_find(struct guest *guest)
 {
     const weft_request *request = &guest->head.request;
@@ -100,10 +96,10 @@ bool page_find(struct guest *guest)
 
     path.size -= path.size > 1 && path.data[path.size - 1] == '/';
     for (const struct page *page = pages; page < pages + COUNT_OF(pages); page++) {
-        if (!is(path, page->path) || (page->is_private && !guest->is_owner))
+        if (!weft_span_is(path, page->path) || (page->is_private && !guest->is_owner))
             continue;
         guest->page = page;
-        if (is(request->method, "GET") || guest->head.is_head)
+        if (weft_span_is(request->method, "GET") || guest->head.is_head)
             return true;
         guest_say(guest, 405, "use GET");
         return false;

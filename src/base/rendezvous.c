@@ -118,10 +118,12 @@ bool socket_file_sweep(const char *path)
     return probe != -ECONNREFUSED;
 }
 
-int rendezvous_listen(const char *name, struct problem *problem)
+int rendezvous_listen(const char *suffix, char name[RENDEZVOUS_NAME_SIZE], struct problem *problem)
 {
     char path[PATH_MAX];
 
+    /* Containers that share the directory may have the same process id. */
+    snprintf(name, RENDEZVOUS_NAME_SIZE, "%d-%08x%s", getpid(), arc4random(), suffix);
     if (mkdir(rendezvous_directory(path), 0700) < 0 && errno != EEXIST)
         return fail(problem, -errno, "make", "");
 
@@ -129,7 +131,6 @@ int rendezvous_listen(const char *name, struct problem *problem)
 
     if (directory < 0)
         return directory;
-    socket_file_sweep(PATH_OF(name));
 
     const int listener = open_socket(PATH_OF(name), SOCK_STREAM, true);
 

@@ -13,14 +13,16 @@
 
 #include "base/problem.h"
 
+enum { RENDEZVOUS_NAME_SIZE = 48 };
+
 /* Returns `path`. */
 const char *rendezvous_directory(char path[PATH_MAX]);
 
 /*
- * Makes the directory if need be, and replaces a socket that a dead process left. Returns a
- * listener, or a negative errno: -EADDRINUSE if a live process has the name.
+ * Makes the directory if need be, and stores a new name, which begins with the process id and ends
+ * in `suffix`. Returns a listener, or a negative errno.
  */
-int rendezvous_listen(const char *name, struct problem *problem);
+int rendezvous_listen(const char *suffix, char name[RENDEZVOUS_NAME_SIZE], struct problem *problem);
 
 /* Closes the listener, and removes the name unless another process still listens on it. */
 void rendezvous_close(const char *name, int listener);

@@ -32,7 +32,7 @@ static struct {
     pthread_t thread;
     bool running;
     int bell;
-    char socket_name[48];
+    char socket_name[RENDEZVOUS_NAME_SIZE];
     _Atomic int listener;
     _Atomic bool complete;
     _Atomic bool retiring;
@@ -231,11 +231,8 @@ void takeover_ready(void)
     struct problem problem;
 
     predecessor_inherit();
-    /* Containers that share the directory may have the same process id. */
-    weft_format(takeover.socket_name, sizeof takeover.socket_name, "%d-%08x" RENDEZVOUS_SUFFIX,
-                getpid(), arc4random());
 
-    const int listener = rendezvous_listen(takeover.socket_name, &problem);
+    const int listener = rendezvous_listen(RENDEZVOUS_SUFFIX, takeover.socket_name, &problem);
 
     if (listener < 0)
         weft_log(WEFT_WARNING, problem.cause, "effect", "no process can take over from this one",

@@ -1,10 +1,12 @@
 """--admin: the probes, the metrics, and requests that are wrong or slow."""
 
 import json
+import os
 import random
 import re
 import socket
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -13,7 +15,7 @@ import pytest
 from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_one_message, get,
                      read_reply, receive_all, rig_for, run)
 from tools.program import wait_for
-from watched import METERED, Watched, weft
+from watched import METERED, WEFT, Watched, weft
 
 
 @pytest.fixture
@@ -221,3 +223,71 @@ def test_no_probe_fails_across_takeovers(driver):
             over.set()
         assert probing.result() == {200}
         assert weft("list").split()[0] == str(new.pid)
+
+
+@pytest.mark.parametrize("driver", KERNEL_DRIVERS)
+@pytest.mark.parametrize("path", ["/readyz", "/metrics"])
+def test_a_probe_that_the_old_process_accepted_passes_after_the_takeover(driver, path):
+    with rig_for(driver) as rig:
+        old = Watched(rig, HTTPD)
+        with closing(old.connect()) as probe:
+            old.ask("/healthz")  # so the probe has been accepted
+            Watched(rig, HTTPD, "--takeover", admin=old.admin, port=old.address[1])
+            wait_for(lambda: "weft_ready 0" in run(WEFT, "metrics", old.pid).stdout
+                     or old.program.process.poll() is not None, "the old one's shutdown")
+            probe.request("GET", path)
+            assert probe.getresponse().status == 200
+        assert old.program.process.wait(20) == 0
+
+
+@pytest.mark.parametrize("driver", KERNEL_DRIVERS)
+def test_it_answers_when_clients_have_taken_every_descriptor(driver):
+    with rig_for(driver) as rig:
+        server = Watched(rig, HTTPD, "--stall", "10s", prefix=["prlimit", "--nofile=64"])
+        for _ in range(100):
+            rig.programs.enter_context(rig.connect(server.address))
+        wait_for(lambda: server.metrics()["weft_accept_errors_total"] > 0, "the shortage")
+        for _ in range(10):
+            assert server.ask("/healthz")[0] == 200 and "weft_ready 1" in weft("metrics")
+
+
+@pytest.mark.parametrize("driver", [*KERNEL_DRIVERS, "xdp-4q-2r"])
+def test_looks_from_other_threads_go_on_through_load_a_takeover_and_shutdown(driver):
+    """For ThreadSanitizer and AddressSanitizer above all, whose reports change the exit status."""
+    commands = ["metrics", "fibers"]
+    if "xdp" in driver:
+        commands += ["connections", f"capture -c 20 -w {os.devnull}"]
+    successes = Counter()
+
+    def keep_looking(server, command):
+        while server.program.process.poll() is None:
+            done = run(WEFT, *command.split(), "-p", server.pid)
+            assert done.returncode in (0, 1), done.stderr
+            successes[server.pid, command] += done.returncode == 0
+
+    def look_into(server):
+        looks = [pool.submit(keep_looking, server, command) for command in commands]
+        wait_for(lambda: all(successes[server.pid, command] > 1 for command in commands), "looks")
+        return looks
+
+    def keep_visiting():
+        while not over.is_set():
+            with rig.connect(old.address) as client:
+                get(client, "/visit")
+
+    over = threading.Event()
+    with ThreadPoolExecutor(12) as pool, rig_for(driver) as rig:
+        old = Watched(rig, METERED)
+        load = [pool.submit(keep_visiting) for _ in range(2)]
+        try:
+            looks = look_into(old)
+            new = Watched(rig, METERED, "--takeover", admin=old.admin, port=old.address[1])
+            looks += look_into(new)
+            assert old.program.process.wait(20) == 0, old.program.log()
+        finally:
+            over.set()
+        for task in load:
+            task.result()
+        new.program.stop()
+        for task in looks:
+            task.result()

@@ -78,6 +78,30 @@ def test_a_server_runs_without_a_directory_for_its_socket(rig, monkeypatch):
     assert server.ask("/readyz")[0] == 200
 
 
+@pytest.mark.parametrize("fault", ["another user's", "open to others", "a link"])
+def test_a_directory_that_someone_else_could_control_is_not_used(rig, monkeypatch, fault):
+    need("root")
+    real = Path(os.environ["WEFT_RUNTIME_DIR"])
+    if fault == "a link":
+        (real / "link").symlink_to(real)
+        monkeypatch.setenv("WEFT_RUNTIME_DIR", str(real / "link"))
+    elif fault == "open to others":
+        real.chmod(0o1777)
+    else:
+        os.chown(real, 65534, 65534)
+    server, _ = rig.serve(HTTPD)
+    server.line(level="warning", effect="no process can take over from this one")
+    assert not any(path.is_socket() for path in real.iterdir())
+    check_refusal(1, "set WEFT_RUNTIME_DIR", "list")
+
+
+def test_containers_with_one_process_id_can_share_the_directory(rig):
+    need("root")
+    for _ in range(2):
+        rig.start("unshare", "--pid", "--kill-child", HTTPD, "--listen", "127.0.0.1:0")
+    assert len(weft("list").splitlines()) == 2
+
+
 @pytest.mark.parametrize("words, arguments", [
     ("unknown command 'tip'", "tip"), ("unknown option --fast", "top --fast"),
     ("-i needs a value", "top -i"), ("a time from 10ms", "top -i 0"),

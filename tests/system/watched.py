@@ -36,9 +36,9 @@ class Metrics:
 
 
 class Watched:
-    def __init__(self, rig, program, *options, admin="127.0.0.1:0", port=0):
-        command = [program, "--listen", endpoint(rig.ip, port), "--admin", admin, *rig.options,
-                   *map(str, options)]
+    def __init__(self, rig, program, *options, admin="127.0.0.1:0", port=0, prefix=()):
+        command = [*prefix, program, "--listen", endpoint(rig.ip, port), "--admin", admin,
+                   *rig.options, *map(str, options)]
         with rig.on_weft():
             self.program = rig.programs.enter_context(Program(command, interactive=True))
         self.rig = rig
