@@ -35,7 +35,7 @@ static union ip_address address(const char *text)
     return parsed;
 }
 
-/* Reports of groups, which alone have an extension header, are test_multicast.c's to check. */
+/* Reports of groups, which alone have an extension header, are test_reporter.c's to check. */
 static size_t next_frame(void)
 {
     size_t size;
