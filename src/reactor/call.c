@@ -48,6 +48,7 @@ void call_run(struct job *job)
         target->scheduler.running->name = "call";
         target->scheduler.running->spared = call->spared;
         call->result = call->function(call->argument);
+        fiber_end_values(target->scheduler.running);
     }
     mailbox_send(target, call->origin, &call->reply);
 }

@@ -42,14 +42,35 @@ void chan_lock_slowly(weft_chan *chan)
     }
 }
 
+static void unlock_or_free(weft_chan *chan)
+{
+    const bool is_unused = chan->abandoned && chan->selects == 0;
+
+    chan_unlock(chan);
+    if (is_unused)
+        free(chan);
+}
+
+void chan_begin_select(weft_chan *chan)
+{
+    chan_lock(chan);
+    chan->selects++;
+}
+
+void chan_end_select(weft_chan *chan)
+{
+    chan->selects--;
+    unlock_or_free(chan);
+}
+
 void weft_chan_free(weft_chan *chan)
 {
     /* The call that delivered the last item may not have let go of the lock yet. */
     chan_lock(chan);
     if (unlikely(!list_empty(&chan->senders) || !list_empty(&chan->receivers)))
         log_misuse(__func__, "was given a channel that a fiber waits on");
-    chan_unlock(chan);
-    free(chan);
+    chan->abandoned = true;
+    unlock_or_free(chan);
 }
 
 static inline void copy_item(const weft_chan *chan, void *to, const void *from)

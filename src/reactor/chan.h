@@ -13,6 +13,9 @@ struct weft_chan {
     _Atomic bool locked; /* for a few instructions, and a copy of one item */
     bool shared;
     bool closed;
+    bool abandoned; /* the last of the selects frees it */
+    uint32_t
+        selects; /* that are under way, if it is shared: each takes the lock again as it wakes */
     struct list senders;   /* offers, only while it is full */
     struct list receivers; /* only while it is empty */
     size_t item_size;
@@ -53,6 +56,10 @@ static inline void chan_unlock(weft_chan *chan)
 {
     atomic_store_explicit(&chan->locked, false, memory_order_release);
 }
+
+/* chan_lock and chan_unlock for a whole select, which may let the lock go in between. */
+void chan_begin_select(weft_chan *chan);
+void chan_end_select(weft_chan *chan);
 
 /* Under the lock. Each returns 0, -EPIPE, or -EAGAIN if it would have to wait. */
 int chan_try_send(weft_chan *chan, const void *item);

@@ -152,12 +152,36 @@ TEST(starting_too_many_is_refused_at_once)
     assert_int_equal(weft_call_on_all(count, &runs, NULL, SOON), 0);
 }
 
+static void destroy_slowly(void *destroyed)
+{
+    weft_sleep(WEFT_MILLISECOND);
+    ++*(_Atomic int *)destroyed;
+}
+
+static int keep_value(void *destroyed)
+{
+    static const weft_key key = {destroy_slowly};
+
+    return weft_key_set(&key, destroyed);
+}
+
+TEST(a_calls_values_are_destroyed_before_it_is_answered)
+{
+    _Atomic int destroyed = 0;
+
+    assert_int_equal(weft_call_on(weft_reactor_count() - 1, keep_value, &destroyed, NULL, SOON), 0);
+    assert_int_equal(destroyed, 1);
+    assert_int_equal(weft_colour_call(1, keep_value, &destroyed, NULL, SOON), 0);
+    assert_int_equal(destroyed, 2);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_colour_runs_in_order_and_alone_while_the_others_spread_and_overlap),
         cmocka_unit_test(work_whose_deadline_passes_in_the_queue_is_not_run),
         cmocka_unit_test(starting_too_many_is_refused_at_once),
+        cmocka_unit_test(a_calls_values_are_destroyed_before_it_is_answered),
     };
     int status = run_in_runtime(argc, argv, tests, COUNT_OF(tests));
 
