@@ -20,6 +20,7 @@ library_sources = files(
   'fiber/overflow.c',
   'fiber/scheduler.c',
   'fiber/scope.c',
+  'fiber/shield.c',
   'fiber/slice.c',
   'fiber/stack_pool.c',
   'fiber/sync.c',

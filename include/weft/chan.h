@@ -30,7 +30,7 @@ void weft_chan_free(weft_chan *chan);
 
 #define WEFT_SELECT_MAX 64
 
-/* One thing to wait for. Set one of the first six; a case with none is never chosen. */
+/* One thing to wait for. Set one of the first seven; a case with none is never chosen. */
 typedef struct weft_case {
     weft_chan *send;     /* sends *item */
     weft_chan *recv;     /* receives into *item */
@@ -38,6 +38,7 @@ typedef struct weft_case {
     weft_conn *writable; /* until a write of up to 256 KiB would not wait */
     weft_fiber *join;    /* joins it, and frees it */
     weft_time at;        /* until this time */
+    bool stopping;       /* until shutdown begins to drain: see weft_stopping */
     void *item;
     int result; /* if it is chosen: 0, -EPIPE, -EBADF, or what the joined fiber returned */
 } weft_case;
@@ -45,6 +46,7 @@ typedef struct weft_case {
 /*
  * Waits until a case is ready, does that one alone, and returns its index. Of several it picks one
  * at random, so none starves. Returns -EINVAL past WEFT_SELECT_MAX, or for a case with two things.
+ * A connection stays readable while it holds part of a line, so give such reads their own fiber.
  */
 int weft_select(weft_case *cases, size_t count, weft_time deadline);
 

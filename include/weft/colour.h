@@ -10,7 +10,9 @@
 
 WEFT_BEGIN_API
 
-/* weft_call_on, on the colour's reactor and in its turn. Returns -EDEADLK to work of that colour.
+/*
+ * weft_call_on, on the colour's reactor and in its turn. Returns -EDEADLK to work of that colour. A
+ * cancelled fiber's call is withdrawn: see weft_shielded.
  */
 int weft_colour_call(uint64_t colour, int (*fn)(void *), void *arg, int *result,
                      weft_time deadline);

@@ -1,6 +1,6 @@
 /*
  * Stream connections. A connection stays on one reactor, where any fiber may use it; touching it
- * from another aborts the process.
+ * from another aborts the process, so go through weft_call_on.
  *
  * Calls that wait return -ETIMEDOUT at the deadline and -ECANCELED in a cancelled fiber, and then
  * have lost no input. They return -EBADF when another fiber closes the connection. Once it breaks
@@ -64,6 +64,12 @@ void weft_consume(weft_conn *conn, size_t size);
  */
 ssize_t weft_write(weft_conn *conn, const void *buf, size_t size, weft_time deadline);
 ssize_t weft_writev(weft_conn *conn, const struct iovec *parts, size_t count, weft_time deadline);
+
+/*
+ * The same, but no other fiber runs meanwhile, so it suits a loop over a list of connections.
+ * Returns -EAGAIN where weft_write would wait, and -EMSGSIZE for more than 256 KiB.
+ */
+ssize_t weft_try_write(weft_conn *conn, const void *buf, size_t size);
 
 /*
  * Waits for input on `from`, and as a write does on `to`, which may be the same, and passes the

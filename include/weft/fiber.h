@@ -41,6 +41,13 @@ void weft_detach(weft_fiber *fiber);
 /* Makes the fiber's current wait, and every later one, return -ECANCELED. */
 void weft_cancel(weft_fiber *fiber);
 
+/*
+ * Returns fn(arg), whose waits ignore a cancel. It is for cleaning up, such as a call to another
+ * reactor that takes a pointer out of a list: in a cancelled fiber that call would be withdrawn.
+ * Shutdown waits for fn, so give a deadline to any wait for a peer.
+ */
+int weft_shielded(int (*fn)(void *), void *arg);
+
 /* Lets the other runnable fibers go first. Returns 0 or -ECANCELED. */
 int weft_yield(void);
 
@@ -51,8 +58,7 @@ int weft_yield(void);
  */
 int weft_yield_to(weft_fiber *fiber);
 
-/* For long computations: reads the clock, and yields if the time slice is used. Returns 0 or
- * -ECANCELED. */
+/* For long computations: yields if the time slice is used. Returns 0 or -ECANCELED. */
 int weft_checkpoint(void);
 
 /* The calling fiber. The handle is valid until its function, or its handler call, returns. */

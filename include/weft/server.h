@@ -9,6 +9,9 @@ WEFT_BEGIN_API
 /*
  * Runs as a fiber on the connection's reactor. When it returns, the runtime flushes and closes the
  * connection; a negative result, or having been cancelled, resets it.
+ *
+ * Shutdown waits up to --drain for a handler, even one that is in a read. So between requests
+ * return weft_idle, or wait in a weft_select that has a `stopping` case.
  */
 typedef int weft_handler(weft_conn *conn, void *arg);
 
@@ -23,6 +26,9 @@ int weft_serve_udp(const char *address, weft_udp_handler *handler, void *arg);
  * For a handler to return: `return weft_idle(conn, deadline);`. The connection stays open with no
  * fiber and no buffer, and the handler is called again when there is input that it has not seen, or
  * the stream ends. At the deadline, or at shutdown, the connection is closed instead.
+ *
+ * Read with a deadline of 0, and return this at -ETIMEDOUT: a part of a request stays in the
+ * stream. Other fibers of the reactor may still write to the connection, or close it.
  */
 int weft_idle(weft_conn *conn, weft_time deadline);
 

@@ -1,4 +1,7 @@
-/* Time. Every call that can wait takes an absolute deadline on this monotonic clock. */
+/*
+ * Time. Every call that can wait takes an absolute deadline on this monotonic clock, so five
+ * seconds from now is `weft_after(5 * WEFT_SECOND)`.
+ */
 #pragma once
 
 #include <weft/api.h>

@@ -88,10 +88,16 @@ static inline size_t conn_unsent(const weft_conn *conn)
     return conn->output.bytes - conn->in_flight;
 }
 
+/* Whether a write could begin now. */
+static inline bool conn_has_room(const weft_conn *conn)
+{
+    return conn_unsent(conn) < CONN_OUTPUT_LIMIT && !conn->writing;
+}
+
 static inline void net_check_owner(const struct net *net, const char *call)
 {
     if (unlikely(net->scheduler != current_scheduler))
-        log_misuse(call, "was given an object that belongs to another reactor");
+        log_misuse(call, "was given an object that belongs to another reactor: use weft_call_on");
 }
 
 /* The rest is for src/net, and for the protocols that are built on it. */

@@ -108,6 +108,17 @@ ssize_t weft_writev(weft_conn *conn, const struct iovec *parts, size_t count, we
     return write_parts(conn, parts, count, deadline);
 }
 
+ssize_t weft_try_write(weft_conn *conn, const void *buf, size_t size)
+{
+    net_check_owner(conn->net, __func__);
+
+    int error = size > CONN_OUTPUT_LIMIT ? -EMSGSIZE : write_status(conn);
+
+    if (!error && size > 0)
+        error = conn_has_room(conn) ? enqueue(conn, buf, size) : -EAGAIN;
+    return error ? error : (ssize_t)size;
+}
+
 int conn_await_room(weft_conn *conn, weft_time deadline)
 {
     return await_room(conn, false, deadline);

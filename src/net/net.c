@@ -1,6 +1,7 @@
 /* Setting up and shutting down one reactor's networking. */
 #include "net/net.h"
 
+#include "fiber/wait.h"
 #include "net/listener.h"
 #include "net/server.h"
 #include "net/udp.h"
@@ -13,6 +14,7 @@ void net_init(struct net *net, struct reactor *reactor)
     list_init(&net->listeners);
     list_init(&net->udp_sockets);
     list_init(&net->servers);
+    list_init(&net->stop_waiters);
     reactor->net = net;
 }
 
@@ -30,6 +32,7 @@ void net_drain(struct net *net)
     list_for_each (node, &net->udp_sockets)
         udp_stop(container_of(node, weft_udp, link));
     servers_wake(net);
+    wake_all(&net->stop_waiters);
 }
 
 static void reset_accepted_in(struct list *conns)

@@ -21,7 +21,8 @@ struct net {
     struct weft_listener *attendant; /* the one of those for weft_attend, or NULL */
     struct list udp_sockets;
     struct list servers; /* those started from this reactor */
-    size_t serving;      /* accepted connections and UDP handlers that the program still has */
+    struct list stop_waiters;
+    size_t serving; /* accepted connections and UDP handlers that the program still has */
 
     /* Called when the program begins to wait for clients, and nothing is still being started. */
     void (*announce_ready)(const weft_address *listening);

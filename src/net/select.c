@@ -47,7 +47,7 @@ static bool prepare(struct selection *selection)
     for (const weft_case *one = selection->cases; one < selection->cases + selection->count;
          one++) {
         if (!!one->send + !!one->recv + !!one->readable + !!one->writable + !!one->join +
-                !!one->at >
+                !!one->at + one->stopping >
             1)
             return false;
         if (conn_of(one))
@@ -65,12 +65,11 @@ static bool conn_is_ready(const weft_case *one, const weft_conn *conn)
 {
     if (one->readable)
         return conn->input.bytes > 0 || conn->input_ended;
-    return conn->error || conn->output_ended ||
-           (conn_unsent(conn) < CONN_OUTPUT_LIMIT && !conn->writing);
+    return conn->error || conn->output_ended || conn_has_room(conn);
 }
 
 /* Does the case if it is ready, and returns whether it was. */
-static bool attempt(weft_case *one, weft_time now)
+static bool attempt(weft_case *one, const struct reactor *reactor)
 {
     const weft_conn *conn = conn_of(one);
     int result = -EAGAIN;
@@ -83,7 +82,9 @@ static bool attempt(weft_case *one, weft_time now)
         result = chan_try_recv(one->recv, one->item);
     else if (conn && conn->closed)
         result = -EBADF;
-    else if (conn ? conn_is_ready(one, conn) : one->at && one->at <= now)
+    else if (one->stopping)
+        result = reactor->stopping ? 0 : -EAGAIN;
+    else if (conn ? conn_is_ready(one, conn) : one->at && one->at <= reactor->scheduler.now)
         result = 0;
     if (result != -EAGAIN)
         one->result = result;
@@ -101,7 +102,7 @@ static int attempt_all(const struct selection *selection)
     for (size_t left = selection->count; left > 0; left--) {
         const size_t pick = scheduler_random_below(scheduler, (uint32_t)left);
 
-        if (attempt(&selection->cases[order[pick]], scheduler->now))
+        if (attempt(&selection->cases[order[pick]], selection->reactor))
             return order[pick];
         order[pick] = order[left - 1];
     }
@@ -134,6 +135,8 @@ static int await_any(const struct selection *selection, weft_time deadline)
                      one->join ? &one->join->joiners : &one->readable->readers, 0);
         } else if (one->writable) {
             wait_add(scheduler, &clauses[i], &one->writable->writers, 0);
+        } else if (one->stopping) {
+            wait_add(scheduler, &clauses[i], &selection->reactor->net->stop_waiters, 0);
         } else if (one->at) {
             wake_at = MIN(wake_at, one->at);
         }

@@ -167,16 +167,21 @@ int weft_call_on_each(const unsigned *reactors, size_t count, int (*fn)(void *),
     return call_on_several(origin, reactors, count, fn, arg, result, deadline);
 }
 
+struct errand {
+    int (*function)(void *);
+    void *argument;
+};
+
+static int run_on_all(void *argument)
+{
+    const struct errand *errand = argument;
+    int result;
+    const int error = weft_call_on_all(errand->function, errand->argument, &result, WEFT_FOREVER);
+
+    return error ? error : result;
+}
+
 int call_on_all_shielded(int (*fn)(void *), void *arg)
 {
-    struct weft_fiber *self = weft_self();
-    const bool was_shielded = self->shielded;
-    int result;
-
-    self->shielded = true;
-
-    const int error = weft_call_on_all(fn, arg, &result, WEFT_FOREVER);
-
-    self->shielded = was_shielded;
-    return error ? error : result;
+    return weft_shielded(run_on_all, &(struct errand){fn, arg});
 }

@@ -175,11 +175,37 @@ TEST(a_calls_values_are_destroyed_before_it_is_answered)
     assert_int_equal(destroyed, 2);
 }
 
+static int count_once(void *count)
+{
+    return ++*(int *)count;
+}
+
+static int count_by_colour(void *count)
+{
+    return weft_colour_call(1, count_once, count, NULL, SOON);
+}
+
+static int clean_up_after_a_cancel(void *count)
+{
+    weft_cancel(weft_self());
+    assert_int_equal(weft_shielded(count_by_colour, count), 0);
+    return weft_sleep(WEFT_SECOND);
+}
+
+TEST(a_cancelled_fiber_reaches_a_colour_under_a_shield_and_stays_cancelled)
+{
+    int count = 0;
+
+    assert_int_equal(join(spawn(clean_up_after_a_cancel, &count)), -ECANCELED);
+    assert_int_equal(count, 1);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_colour_runs_in_order_and_alone_while_the_others_spread_and_overlap),
         cmocka_unit_test(work_whose_deadline_passes_in_the_queue_is_not_run),
+        cmocka_unit_test(a_cancelled_fiber_reaches_a_colour_under_a_shield_and_stays_cancelled),
         cmocka_unit_test(starting_too_many_is_refused_at_once),
         cmocka_unit_test(a_calls_values_are_destroyed_before_it_is_answered),
     };

@@ -98,6 +98,37 @@ TEST(a_user_timeout_breaks_a_connection_whose_peer_takes_nothing)
     pair_abort(pair);
 }
 
+static int set_flag(void *flag)
+{
+    *(bool *)flag = true;
+    return 0;
+}
+
+TEST(try_write_lets_nobody_run_and_refuses_whole_when_full)
+{
+    const struct pair pair = pair_open();
+    bool other_ran = false;
+    weft_fiber *other = spawn(set_flag, &other_ran);
+    const weft_time several_slices = weft_after(5 * WEFT_MILLISECOND);
+    size_t done = 0;
+    ssize_t result;
+
+    assert_int_equal(weft_try_write(pair.client, sent, 256 * KIB + 1), -EMSGSIZE);
+    while (weft_now() < several_slices) {
+    }
+    while ((result = weft_try_write(pair.client, sent + done, 7)) > 0)
+        done += (size_t)result;
+    assert_int_equal(result, -EAGAIN);
+    assert_false(other_ran);
+    assert_true(done >= 256 * KIB);
+    weft_shutdown(pair.client);
+    assert_int_equal(weft_try_write(pair.client, sent, 1), -EPIPE);
+    assert_int_equal(weft_read_exact(pair.server, received, done, SOON), done);
+    pattern_check(received, 0, done);
+    assert_int_equal(weft_read(pair.server, received, 1, SOON) + join(other), 0);
+    pair_abort(pair);
+}
+
 TEST(a_connect_fails_with_its_cause)
 {
     char text[WEFT_ADDRESS_TEXT_SIZE];
@@ -439,6 +470,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(forwarding_keeps_the_stream_whole_whatever_the_sizes),
         cmocka_unit_test(forwarding_survives_either_connection_being_closed_while_it_waits),
         cmocka_unit_test(a_user_timeout_breaks_a_connection_whose_peer_takes_nothing),
+        cmocka_unit_test(try_write_lets_nobody_run_and_refuses_whole_when_full),
         cmocka_unit_test(a_connect_fails_with_its_cause),
         cmocka_unit_test(read_until_and_read_exact_take_all_or_nothing),
         cmocka_unit_test(a_long_read_exact_that_times_out_loses_nothing),
