@@ -139,6 +139,7 @@ executable('stream-linux', 'bench/stream_linux.c', 'bench/stream_transfer.c', de
 executable('stream-weft', 'bench/stream_weft.c', 'bench/stream_transfer.c', dependencies: weft_dep)
 executable('stream-delay', 'bench/stream_delay.c', 'bench/stream_transfer.c')
 executable('minimal', 'examples/minimal.c', dependencies: weft_dep)
+executable('chat-example', 'examples/chat.c', dependencies: weft_dep)
 subdir('examples/routes')
 executable('sim-example', 'examples/sim.c', dependencies: weft_dep)
 
