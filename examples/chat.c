@@ -100,7 +100,7 @@ static int join(weft_conn *conn, const char *line)
         return -ENOMEM;
     member->conn = conn;
     member->room = weft_hash(&room_key, room, strlen(room));
-    memcpy(member->name, name, strlen(name));
+    memcpy(member->name, name, strlen(name) + 1);
     LIST_INSERT_HEAD(bucket_of(member->room), member, link);
     weft_set_state(conn, member, leave);
 
