@@ -4,6 +4,9 @@
 #include "base/file.h"
 #include "xdp/device.h"
 
+/* Keeps a port's word in `claims` in step with that in `own_claims`. */
+static pthread_mutex_t ports_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static struct xdp_device *device_of(struct shared_host *host)
 {
     return container_of(host, struct xdp_device, host);
@@ -43,7 +46,7 @@ static void add_claim(struct claims *claims, int type, in_port_t port, __u64 own
                                           __ATOMIC_RELAXED));
 }
 
-/* What is claimed of a predecessor's program is never released, since that is soon replaced. */
+/* What is claimed of a predecessor's program is not released: it is replaced, or taken back. */
 static void claim(struct shared_host *host, int type, const struct port_entry *address)
 {
     struct xdp_device *device = device_of(host);
@@ -52,7 +55,10 @@ static void claim(struct shared_host *host, int type, const struct port_entry *a
         families_of(address) |
         (ip_is_wildcard(&address->ip) ? 0 : digest_of(&address->ip) & CLAIM_ADDRESS_BITS);
 
+    pthread_mutex_lock(&ports_lock);
+    add_claim(device->own_claims, type, address->port, own);
     add_claim(device->claims, type, address->port, own);
+    pthread_mutex_unlock(&ports_lock);
     if (old && device->sharing_ports)
         add_claim(old, type, address->port, own);
 }
@@ -81,7 +87,22 @@ void claims_share_ports(struct xdp_device *device)
 
 static void release(struct shared_host *host, int type, in_port_t port)
 {
-    __atomic_fetch_sub(word_for(device_of(host)->claims, type, port), 1, __ATOMIC_SEQ_CST);
+    struct xdp_device *device = device_of(host);
+
+    pthread_mutex_lock(&ports_lock);
+    --*word_for(device->own_claims, type, port);
+    __atomic_fetch_sub(word_for(device->claims, type, port), 1, __ATOMIC_SEQ_CST);
+    pthread_mutex_unlock(&ports_lock);
+}
+
+static bool set_flow(struct claims *claims, in_port_t port, __u64 digest)
+{
+    return __sync_bool_compare_and_swap(&claims->flows[port], 0, digest);
+}
+
+static void clear_flow(struct claims *claims, in_port_t port)
+{
+    __atomic_store_n(&claims->flows[port], 0, __ATOMIC_SEQ_CST);
 }
 
 /* Another reactor, or the predecessor, may have taken the port on another address. */
@@ -89,11 +110,14 @@ static bool claim_flow(struct xdp_device *device, in_port_t port, __u64 digest)
 {
     struct claims *old = device->old_claims;
 
-    if (!__sync_bool_compare_and_swap(&device->claims->flows[port], 0, digest))
+    if (!set_flow(device->own_claims, port, digest))
         return false;
-    if (!old || __sync_bool_compare_and_swap(&old->flows[port], 0, digest))
-        return true;
-    __atomic_store_n(&device->claims->flows[port], 0, __ATOMIC_SEQ_CST);
+    if (set_flow(device->claims, port, digest)) {
+        if (!old || set_flow(old, port, digest))
+            return true;
+        clear_flow(device->claims, port);
+    }
+    clear_flow(device->own_claims, port);
     return false;
 }
 
@@ -133,10 +157,31 @@ static void release_flow(struct shared_host *host, const struct flow *flow, int 
     struct claims *old = device->old_claims;
 
     if (old)
-        __atomic_store_n(&old->flows[flow->local_port], 0, __ATOMIC_SEQ_CST);
-    __atomic_store_n(&device->claims->flows[flow->local_port], 0, __ATOMIC_SEQ_CST);
+        clear_flow(old, flow->local_port);
+    clear_flow(device->claims, flow->local_port);
+    clear_flow(device->own_claims, flow->local_port);
     device->flow_count--;
     close(holder);
+}
+
+void claims_take_back(struct xdp_device *device)
+{
+    struct claims *claims = device->claims;
+    struct claims *own = device->own_claims;
+
+    pthread_mutex_lock(&ports_lock);
+    for (unsigned port = 0; port <= UINT16_MAX; port++) {
+        for (unsigned protocol = CLAIM_TCP; protocol <= CLAIM_UDP; protocol++)
+            __atomic_store_n(&claims->ports[protocol][port], own->ports[protocol][port],
+                             __ATOMIC_RELAXED);
+        /* It holds the flow as a reactor would, so that none can take it meanwhile. */
+        if (__atomic_load_n(&claims->flows[port], __ATOMIC_RELAXED) &&
+            set_flow(own, (in_port_t)port, 1)) {
+            clear_flow(claims, (in_port_t)port);
+            clear_flow(own, (in_port_t)port);
+        }
+    }
+    pthread_mutex_unlock(&ports_lock);
 }
 
 static volatile __u64 *slot_with(struct claims *claims, __u64 digest)
@@ -207,5 +252,6 @@ int claims_init(struct xdp_device *device, struct problem *problem)
         .release_flow = release_flow,
     };
     read_reserved_ports(device);
-    return 0;
+    device->own_claims = calloc(1, sizeof *device->own_claims);
+    return device->own_claims ? 0 : problem_no_memory(problem);
 }

@@ -77,6 +77,7 @@ static void close_device(struct packet_device *packet)
     program_unload(device);
     if (device->promiscuity >= 0)
         close(device->promiscuity);
+    free(device->own_claims);
     free(device);
 }
 

@@ -33,7 +33,8 @@ struct xdp_device {
     _Atomic int socket_fds[MAX_QUEUES]; /* each set by its reactor, as that opens */
     int memory_fds[MAX_QUEUES];         /* of their UMEMs, likewise */
 
-    struct claims *claims;
+    struct claims *claims;     /* the program's, which a successor writes too */
+    struct claims *own_claims; /* only this process's ports and flows */
     _Atomic unsigned flow_count;
     bool reserved_ports[UINT16_MAX + 1];
 
@@ -94,12 +95,15 @@ void xdp_admit_groups(struct packet_device *packet, const struct group_port *gro
 
 /* claims.c */
 
-/* Sets device->host, but for its channels. */
+/* Sets device->host, but for its channels. The caller frees device->own_claims. */
 int claims_init(struct xdp_device *device, struct problem *problem);
 void claims_set_addresses(struct claims *claims, const struct ip_config *ip);
 
 /* From now on the predecessor's program takes this process's ports too. */
 void claims_share_ports(struct xdp_device *device);
+
+/* Removes what a successor that has ended had claimed. */
+void claims_take_back(struct xdp_device *device);
 
 /* follower.c */
 

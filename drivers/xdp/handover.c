@@ -69,10 +69,12 @@ static void change(struct offer *offer, enum offer_state next)
 {
     struct xdp_device *device = device_of(offer);
 
-    if (offer->state == OFFER_BORROWED)
+    if (offer->state == OFFER_BORROWED) {
         claims_share_ports(device);
-    else if (next == OFFER_OWN)
+    } else if (next == OFFER_OWN) {
         succession_set(&device->succession, HOST, NULL);
+        claims_take_back(device);
+    }
 }
 
 /* This process's program knows only its claims, whatever the predecessor left in its own. */

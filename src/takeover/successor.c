@@ -154,9 +154,9 @@ static void hear_successor(void)
     struct takeover_request request;
 
     if (request_receive(takeover.successor, &request) < 0) {
+        offers_change(OFFER_LENT, OFFER_OWN);
         weft_log(WEFT_WARNING, "the new process ended before it was ready, so this one carries on",
                  "pid", WEFT_TEXT("%d", takeover.successor_id));
-        offers_change(OFFER_LENT, OFFER_OWN);
         close(takeover.successor);
         takeover.successor = -1;
     } else if (request.kind == REQUEST_LOAN) {

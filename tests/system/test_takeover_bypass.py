@@ -12,12 +12,13 @@ from pathlib import Path
 import pytest
 
 from generations import check_clean_exit, identity, line_on
-from support import (HTTPD, NULL_DEVICE, check_one_message, get, need, read_reply, receive, rig_for,
-                     run)
+from support import (HTTPD, NULL_DEVICE, check_one_message, get, need, read_reply, receive, reset,
+                     rig_for, run)
 from tools.program import Program, wait_for
 from watched import WEFT, Watched
 
 NEW_RINGS = "made new ones"
+CARRIES_ON = "the new process ended before it was ready, so this one carries on"
 
 
 @pytest.fixture
@@ -154,6 +155,31 @@ def test_the_new_process_can_connect_before_it_is_ready_and_listen_on_more(line,
     old.line(msg="handed over")
     line.address = (line.rig.ip, 81)
     check_bypassed(line, new)
+
+
+def test_the_flows_of_a_new_process_that_is_killed_go_back_to_the_kernel(line, tmp_path):
+    old = line.start()
+    with line.rig.socket() as backend:
+        backend.bind((line.rig.peer_ip, 80))
+        backend.listen()
+        new = line.launch("--backend", f"{line.rig.peer_ip}:80", "--gate", tmp_path / "never")
+        greeted, source = backend.accept()
+        assert receive(greeted, 5) == b"hello"
+        new.process.kill()
+        new.process.wait()
+        reset(greeted)
+        old.line(msg=CARRIES_ON)
+        with line.rig.on_weft():
+            socket.create_connection(backend.getsockname(), 5, source).close()
+    check_bypassed(line, old)
+
+
+def test_the_ports_of_a_new_process_whose_last_hook_fails_go_back_to_the_kernel(line):
+    old = line.start()
+    assert line.launch("--also", ":81", "--fail", "on").process.wait(20) == 1
+    old.line(msg=CARRIES_ON)
+    line.rig.check_kernel_traffic(port=81)
+    check_bypassed(line, old)
 
 
 def test_a_listener_with_no_kernel_socket_is_taken_over(line):

@@ -43,6 +43,7 @@ static int load(void **state)
 static int unload(void **state)
 {
     program_unload(&device);
+    free(device.own_claims);
     return 0;
 }
 
@@ -52,12 +53,19 @@ static void claim(union ip_address address)
                       &(struct port_entry){.ip = address, .port = htons(PORT)});
 }
 
-/* Of a datagram. There is no socket, so the program marks the queue of what it would take. */
-static bool takes(union ip_address to, int tag)
+enum part { WHOLE, FIRST_FRAGMENT, LATER_FRAGMENT };
+
+/* There is no socket, so the program marks the queue of what it would take. */
+static bool takes_part(union ip_address to, int tag, uint8_t protocol, enum part part)
 {
-    const struct ipv4_header v4_header = {
-        .version_and_words = IPV4_PLAIN, .protocol = IPPROTO_UDP, .destination = ip_to_v4(&to)};
-    const struct ipv6_header v6_header = {.next_header = IPPROTO_UDP, .destination = to};
+    const bool later = part == LATER_FRAGMENT;
+    const struct ipv4_header v4_header = {.version_and_words = IPV4_PLAIN,
+                                          .fragment = htons(part ? 1 << 13 | later : 0),
+                                          .protocol = protocol,
+                                          .destination = ip_to_v4(&to)};
+    const struct ipv6_header v6_header = {.next_header = part ? IPPROTO_FRAGMENT : protocol,
+                                          .destination = to};
+    const struct ipv6_fragment_header fragment = {protocol, 0, htons(later << 3 | 1)};
     const uint16_t types[] = {htons(ETHER_TYPE_VLAN), htons((uint16_t)tag),
                               htons(ip_is_v4(&to) ? ETHER_TYPE_IPV4 : ETHER_TYPE_IPV6)};
     const size_t skipped = tag == UNTAGGED ? 2 : 0;
@@ -69,11 +77,33 @@ static bool takes(union ip_address to, int tag)
 
     at = ip_is_v4(&to) ? mempcpy(at, &v4_header, sizeof v4_header)
                        : mempcpy(at, &v6_header, sizeof v6_header);
+    if (part && !ip_is_v4(&to))
+        at = mempcpy(at, &fragment, sizeof fragment);
+    /* TCP has its ports in the same place. */
     *(struct udp_header *)at = (struct udp_header){.destination = htons(PORT)};
     device.claims->stray_queue = 0;
     assert_int_equal(
         bpf_prog_test_run_opts(bpf_program__fd(device.program->progs.weft_claim), &run), 0);
     return device.claims->stray_queue != 0;
+}
+
+static bool takes(union ip_address to, int tag)
+{
+    return takes_part(to, tag, IPPROTO_UDP, WHOLE);
+}
+
+/* The kernel would put a segment together and reset the connection. A datagram it delivers. */
+static void of_fragments_only_a_segments_first_is_taken(void **state)
+{
+    claim(ip_from_halves(0, 0));
+    device.host.claim(&device.host, SOCK_STREAM, &(struct port_entry){.port = htons(PORT)});
+    for (unsigned i = 0; i < ip.range_count; i++) {
+        const union ip_address own = ip.ranges[i].first;
+
+        assert_true(takes_part(own, UNTAGGED, IPPROTO_TCP, FIRST_FRAGMENT));
+        assert_false(takes_part(own, UNTAGGED, IPPROTO_TCP, LATER_FRAGMENT));
+        assert_false(takes_part(own, UNTAGGED, IPPROTO_UDP, FIRST_FRAGMENT));
+    }
 }
 
 static void on_a_vlan_only_its_tag_is_taken(void **state)
@@ -126,6 +156,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(with_no_vlan_a_tag_may_give_only_a_priority, load, unload),
         cmocka_unit_test_setup_teardown(claims_on_one_port_widen_until_the_last_has_gone, load,
                                         unload),
+        cmocka_unit_test_setup_teardown(of_fragments_only_a_segments_first_is_taken, load, unload),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

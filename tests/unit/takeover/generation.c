@@ -11,6 +11,7 @@ static const char *lone_address;
 static const char *backend;
 static const char *gate;
 static weft_time lag;
+static bool failing;
 
 #define IDENTITY WEFT_TEXT("%d %u", getpid(), weft_reactor_id())
 
@@ -93,6 +94,11 @@ static int fall_behind(void *arg)
     return weft_spawn(NULL, block, NULL);
 }
 
+static int refuse_if_asked(void *arg)
+{
+    return failing ? -EIO : 0;
+}
+
 static int start(void *arg)
 {
     static weft_http_config http = {.handler = on_request};
@@ -127,8 +133,10 @@ int main(int argc, char **argv)
         {"backend", "ADDRESS", NULL, "To greet before it is ready", weft_parse_address, &backend},
         {"gate", "FILE", NULL, "It is not ready until this exists", weft_parse_text, &gate},
         {"lag", "TIME", "0", "How late the last reactor is", weft_parse_duration, &lag},
+        {"fail", "on|off", "off", "Its hook fails once it is ready", weft_parse_switch, &failing},
         {NULL},
     };
 
+    weft_on_phase(WEFT_PHASE_READY, refuse_if_asked, NULL);
     return weft_run(argc, argv, &(weft_program){"Says who answers.", options, start});
 }
