@@ -51,6 +51,10 @@ if have_xdp
     include_directories: private_includes,
     link_with: internal,
     dependencies: [cmocka, libbpf])
+  executable('test_refill', 'unit/test_refill.c',
+    include_directories: private_includes,
+    link_with: internal,
+    dependencies: cmocka)
 endif
 
 foreach name : ['conformance_peer', 'frames_calls', 'inspected', 'misuse', 'phases', 'multicast_peer', 'scenario', 'sim_death']

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import EVERY_SHAPE, OVER_IPV6, TESTS, endpoint, receive, receive_all, reset, rig_for
+from support import (EVERY_SHAPE, KERNEL_DRIVERS, OVER_IPV6, TESTS, endpoint, receive, receive_all,
+                     reset, rig_for)
 
 SIZES = {"small": 50 * 20, "bulk": 4 << 20, "pipelined": 50 * 4000, "slow": 1 << 20}
 RESULTS = {"close": "0", "half-close": "0", "shutdown": "4", "reset": "ECONNRESET",
@@ -92,3 +93,20 @@ def test_conformance(peer, direction, mode, ending):
         end(own, ending)
         done = server.line(msg="done", tag=str(tag))
     assert (done["left"], done["result"]) == ("0", RESULTS[ending])
+
+
+@pytest.mark.parametrize("driver", KERNEL_DRIVERS)
+def test_a_unix_connect_waits_for_room_in_the_backlog(driver, tmp_path):
+    with rig_for(driver) as rig, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(tmp_path / "s"))
+        listener.listen(0)  # which has room for one
+        listener.settimeout(20)
+        server, address = rig.serve(TESTS / "conformance_peer")
+        for _ in range(5):
+            control = rig.programs.enter_context(rig.connect(address))
+            control.sendall(f"dial unix:{tmp_path}/s\n".encode())
+        time.sleep(0.1)  # for four of them to find it full
+        for tag in range(5):
+            with listener.accept()[0] as accepted:
+                accepted.sendall(b"slow close 0 %d\n" % tag)
+                server.line(msg="done", tag=str(tag))

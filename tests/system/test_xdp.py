@@ -13,6 +13,7 @@ from support import (BUILD, HTTPD, TESTS, check_echo, check_one_message, get, is
                      need, port_of, read_reply, receive, rig_for, run)
 from tools import rigs
 from tools.program import wait_for
+from watched import weft
 
 ECHO = BUILD / "weft-echo"
 
@@ -71,7 +72,19 @@ def test_a_listener_holds_its_port_and_a_prefix_picks_its_driver(rig, prefix, by
             rival.bind(address)
 
 
-def test_a_connect_holds_its_port_until_it_ends(rig):
+def cross_fins(rig, connection):
+    """Weft's is lost until the peer has sent its own."""
+    rig.link.peer.run("nft 'table ip deaf { chain in { type filter hook input priority 0; "
+                      "tcp dport 80 drop; }; }'")
+    connection.sendall(b"slow close 0 1\n")
+    wait_for(lambda: "FIN-WAIT-1" in weft("connections", "--port", 80), "Weft's FIN")
+    connection.shutdown(socket.SHUT_WR)
+    wait_for(lambda: "CLOSING" in weft("connections", "--port", 80), "the peer's FIN")
+    rig.link.peer.run("nft delete table ip deaf")
+
+
+@pytest.mark.parametrize("simultaneous", [False, True])
+def test_a_connect_holds_its_port_until_it_ends(rig, simultaneous):
     server, address = rig.serve(TESTS / "conformance_peer")
     with rig.on_peer(), socket.create_server((rig.peer_ip, 80)) as listener:
         with rig.connect(address) as control:
@@ -90,7 +103,10 @@ def test_a_connect_holds_its_port_until_it_ends(rig):
         # Other flows to that port, such as the host's NAT makes, are still the kernel's.
         with pytest.raises(ConnectionRefusedError):
             rig.connect(source)
-        connection.sendall(b"slow close 0 1\n")
+        if simultaneous:
+            cross_fins(rig, connection)
+        else:
+            connection.sendall(b"slow close 0 1\n")
         assert connection.recv(1) == b""
     wait_for(is_free, "the port")
     rig.check_kernel_traffic(*source)
@@ -237,9 +253,10 @@ def test_bursts_go_out_with_nothing_coming_in_and_their_frames_come_back(shape):
         assert numbers == list(range(20 * 1000 + 1))
 
 
-def test_the_programs_verdicts_on_tags_and_shared_ports():
+@pytest.mark.parametrize("name", ["claim", "refill"])
+def test_part(name):
     need("xdp")
-    done = run(TESTS / "test_claim")
+    done = run(TESTS / f"test_{name}")
     assert done.returncode == 0 and "PASSED" in done.stderr, done.stdout + done.stderr
 
 
