@@ -30,7 +30,7 @@ from tools.rigs import PEER_IP, Namespace
 ROOT = Path(__file__).resolve().parents[1]
 UNPACKED = ROOT / "build-guest"
 CONTROL_IP, CONTROL_PEER_IP, SHELL_PORT = "198.19.0.1", "198.19.0.2", 23
-BOOT_SECONDS = 300
+BOOT_SECONDS, COMMAND_SECONDS = 300, 180
 # At fixed addresses, QEMU can use its translation of a library again in the next process.
 KERNEL_OPTIONS = ("console=ttyS0 quiet panic=-1 intel_iommu=on norandmaps mitigations=off "
                   "cryptomgr.notests no_timer_check tsc=reliable systemd.unit=shell.service")
@@ -87,9 +87,19 @@ class GuestProgram(Program):
             self.status()
         super().__exit__(*error)
 
+    def line(self, **fields: str) -> dict[str, str]:
+        """As a local program's, with the patience that emulation needs."""
+        deadline = time.monotonic() + COMMAND_SECONDS
+        while True:
+            try:
+                return super().line(**fields)
+            except TimeoutError:
+                if time.monotonic() > deadline:
+                    raise
+
     def status(self) -> int:
         """Waits for it to end."""
-        self.process.wait(PATIENCE_SECONDS)
+        self.process.wait(COMMAND_SECONDS)
         return int(self.line(msg="ended")["status"])
 
     def stop(self, number: int = signal.SIGTERM) -> dict[str, int]:
@@ -107,7 +117,7 @@ class Guest:
         with self.peers[CONTROL].entered():
             return socket.create_connection((CONTROL_IP, SHELL_PORT), PATIENCE_SECONDS)
 
-    def attempt(self, *command: object, seconds: float = 60) -> tuple[int, str]:
+    def attempt(self, *command: object, seconds: float = COMMAND_SECONDS) -> tuple[int, str]:
         """Runs it as root in the checkout. Returns its status, and its output with its errors."""
         with self.connect() as shell:
             shell.settimeout(seconds)
@@ -116,7 +126,7 @@ class Guest:
             output, _, status = shell.makefile(errors="replace").read().rpartition("\n")
         return int(status), output
 
-    def run(self, *command: object, seconds: float = 60) -> str:
+    def run(self, *command: object, seconds: float = COMMAND_SECONDS) -> str:
         """The same, but it must succeed."""
         status, output = self.attempt(*command, seconds=seconds)
         if status != 0:
@@ -140,7 +150,7 @@ def _unpack_kernel() -> Path:
             text=True)
         builds = [int(build) for build in re.findall(r"^linux-image-6.1.0-(\d+)", known, re.M)]
         if not builds:
-            raise RuntimeError("apt knows no linux-image-6.1.0: the guest needs Debian 12 on x86-64")
+            raise RuntimeError("apt has no linux-image-6.1.0: this needs Debian 12 on x86-64")
         version = f"6.1.0-{max(builds)}-amd64"
         subprocess.run(["apt-get", "download", "-qq", "-o", "APT::Sandbox::User=root",
                         f"linux-image-{version}", "dpdk"], cwd=UNPACKED, check=True)
