@@ -113,7 +113,6 @@ static int run_jobs(void *argument)
         self->spared = false;
         self->since = job->posted_at;
         job->run(job);
-        fiber_end_values(self);
     } while (likely(scheduler->runner == self) && (job = next_in_batch(scheduler)));
     return 0;
 }

@@ -46,6 +46,7 @@ static void call_handler(struct job *job)
     conn->input_moved = false;
     if (likely(!conn->closed))
         result = conn->serve(conn, conn->serve_arg);
+    fiber_end_values(self);
     conn->handler = NULL;
 
     const bool failed = result < 0 || self->cancelled;

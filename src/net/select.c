@@ -179,11 +179,11 @@ int weft_select(weft_case *cases, size_t count, weft_time deadline)
         return -EINVAL;
     hold_conns(&selection, true);
     slice_checkpoint(&selection.reactor->scheduler);
-    for_each_chan(&selection, chan_lock);
+    for_each_chan(&selection, chan_begin_select);
     while ((result = attempt_all(&selection)) == -EAGAIN &&
            (result = await_any(&selection, deadline)) == -EAGAIN) {
     }
-    for_each_chan(&selection, chan_unlock);
+    for_each_chan(&selection, chan_end_select);
     hold_conns(&selection, false);
     return result;
 }

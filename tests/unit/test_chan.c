@@ -1,5 +1,6 @@
 /* Channels and select, within a reactor and between two. */
 #include "in_runtime.h"
+#include "reactor/chan.h"
 
 static weft_chan *chan_of(size_t capacity)
 {
@@ -243,6 +244,31 @@ TEST(every_item_crosses_exactly_once_while_deadlines_race)
     weft_chan_free(market.chans[1]);
 }
 
+static int offer_seven(void *chan)
+{
+    return weft_select(&(weft_case){.send = chan, .item = &(int){7}}, 1, SOON);
+}
+
+TEST(a_receiver_may_free_the_channel_that_a_select_has_just_sent_on)
+{
+    weft_chan *chan = chan_of(0);
+    weft_fiber *sender = spawn(offer_seven, chan);
+    int item;
+
+    weft_sleep(WEFT_MILLISECOND);
+    assert_int_equal(weft_chan_recv(chan, &item, SOON), 0);
+    weft_chan_free(chan);
+
+    /* It takes the channel's place, if that has been freed. */
+    const size_t size = sizeof(weft_chan);
+    volatile uint8_t *successor = memset(malloc(size), 0xff, size);
+
+    assert_int_equal(join(sender), 0);
+    for (size_t i = 0; i < size; i++)
+        assert_int_equal(successor[i], 0xff);
+    free((void *)successor);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -253,6 +279,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(select_finds_a_connection_writable_once_its_peer_has_read),
         cmocka_unit_test(select_is_fair_among_those_that_are_ready),
         cmocka_unit_test(every_item_crosses_exactly_once_while_deadlines_race),
+        cmocka_unit_test(a_receiver_may_free_the_channel_that_a_select_has_just_sent_on),
     };
 
     return run_in_runtime(argc, argv, tests, COUNT_OF(tests));

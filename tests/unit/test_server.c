@@ -283,6 +283,27 @@ TEST(two_thousand_connections_that_are_ready_together_each_wake_once)
     stop(server);
 }
 
+static void say_goodbye(void *conn)
+{
+    say(conn, "goodbye");
+}
+
+static int leave_goodbye_to_a_key(weft_conn *conn, void *argument)
+{
+    static const weft_key key = {say_goodbye};
+
+    return weft_key_set(&key, conn);
+}
+
+TEST(a_handlers_values_are_destroyed_while_it_still_has_its_connection)
+{
+    const struct pair pair = pair_open();
+
+    assert_int_equal(weft_attend(pair.server, leave_goodbye_to_a_key, NULL), 0);
+    hear(pair.client, "goodbye");
+    weft_abort(pair.client);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -296,6 +317,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_cancelled_server_resets_its_connections),
         cmocka_unit_test(slow_handlers_do_not_starve_the_buffer_pool),
         cmocka_unit_test(two_thousand_connections_that_are_ready_together_each_wake_once),
+        cmocka_unit_test(a_handlers_values_are_destroyed_while_it_still_has_its_connection),
     };
 
     return run_in_runtime(argc, argv, tests, COUNT_OF(tests));
