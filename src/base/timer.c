@@ -74,6 +74,7 @@ static void empty_slot(struct wheel *wheel, struct slot slot)
 
         timer_unfile(timer);
         if (timer->deadline <= slot_time) {
+            wheel->firing = timer->deadline;
             timer_pause(timer);
             timer->fire(timer);
         } else if (timer_running(timer)) {

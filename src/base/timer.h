@@ -26,6 +26,7 @@ struct timer {
 struct wheel {
     weft_time next_due; /* nothing fires before this */
     uint64_t tick;      /* slots before this one have been emptied */
+    weft_time firing;   /* the deadline of the timer that fired last */
     uint64_t occupied[WHEEL_LEVELS];
     struct timer *slots[WHEEL_LEVELS][WHEEL_SLOTS];
 };

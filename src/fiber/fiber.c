@@ -239,15 +239,15 @@ void weft_cancel(weft_fiber *fiber)
         fiber->wake_result = -ECANCELED;
 }
 
+static int join_forever(void *fiber)
+{
+    return weft_join(fiber, NULL, WEFT_FOREVER);
+}
+
 void fiber_dismiss(weft_fiber *fiber)
 {
-    struct weft_fiber *self = weft_self();
-    const bool was_shielded = self->shielded;
-
     weft_cancel(fiber);
-    self->shielded = true;
-    weft_join(fiber, NULL, WEFT_FOREVER);
-    self->shielded = was_shielded;
+    weft_shielded(join_forever, fiber);
 }
 
 weft_fiber *weft_self(void)

@@ -44,7 +44,8 @@ void scheduler_init(struct scheduler *scheduler, const struct clock *clock)
     group_queue(scheduler, NULL);
     for (unsigned i = 0; i < STACK_SIZES; i++)
         scheduler->stacks[i].size = SMALLEST_STACK << i;
-    wheel_init(&scheduler->wheel, scheduler_read_clock(scheduler));
+    scheduler->began = scheduler_read_clock(scheduler);
+    wheel_init(&scheduler->wheel, scheduler->began);
     timer_init(&scheduler->trim, trim_stacks);
 }
 

@@ -121,6 +121,8 @@ struct scheduler {
     struct list free_slots;
     struct timer trim;
     weft_time next_shortage_log;
+    weft_time next_deadline_log;
+    weft_time began;
     struct counters counters;
     struct durations queue_delays; /* of the oldest ready work, at each slice_check */
     struct wheel wheel;
@@ -133,7 +135,9 @@ extern __thread struct scheduler *current_scheduler __attribute__((tls_model("in
 static inline struct scheduler *scheduler_for(const char *call)
 {
     if (unlikely(!current_scheduler))
-        log_misuse(call, "was called from a thread that is not a reactor");
+        log_misuse(call,
+                   "was called from a thread that is not a reactor: move the call into the `start` "
+                   "that weft_main runs, or use weft_call_in");
     return current_scheduler;
 }
 

@@ -34,9 +34,25 @@ void wait_finish(struct weft_fiber *fiber, int result)
     wait_end(fiber, result);
 }
 
+/* The clock counts from boot, so a duration looks like a time long before the program began. */
+void wait_check_fired_deadline(struct scheduler *scheduler, const char *what)
+{
+    const weft_time deadline = scheduler->wheel.firing;
+
+    if (unlikely(deadline >= WEFT_MICROSECOND && deadline < scheduler->began / 2) &&
+        log_is_due(&scheduler->next_deadline_log, scheduler->now))
+        weft_log(
+            WEFT_WARNING,
+            WEFT_TEXT("a wait for %s timed out at once: its deadline looks like a duration", what),
+            "fix", "pass weft_after(duration)");
+}
+
 void wait_time_out(struct timer *timeout)
 {
-    wait_finish(container_of(timeout, struct weft_fiber, timeout), -ETIMEDOUT);
+    struct weft_fiber *fiber = container_of(timeout, struct weft_fiber, timeout);
+
+    wait_check_fired_deadline(fiber->scheduler, fiber->waits_for);
+    wait_finish(fiber, -ETIMEDOUT);
 }
 
 void wait_shielded(struct scheduler *scheduler, const char *what, struct list *queue)

@@ -54,6 +54,9 @@ void wait_finish(struct weft_fiber *fiber, int result);
 
 void wait_time_out(struct timer *timeout);
 
+/* For a timer that is firing at a deadline of the program's: warns if that was a duration. */
+void wait_check_fired_deadline(struct scheduler *scheduler, const char *what);
+
 /* Waits on one queue. Returns 0, -ETIMEDOUT or -ECANCELED. */
 static inline int wait_on(struct scheduler *scheduler, const char *what, struct list *queue,
                           weft_time deadline)

@@ -93,10 +93,12 @@ void conn_on_timer(struct timer *timer)
 {
     weft_conn *conn = container_of(timer, weft_conn, timer);
 
-    if (conn->idle)
+    if (conn->idle) {
+        wait_check_fired_deadline(conn->net->scheduler, "an idle connection's input");
         conn_release(conn, false);
-    else if (conn->closed)
+    } else if (conn->closed) {
         check_delivery(conn);
+    }
 }
 
 static void begin_closing(weft_conn *conn, bool reset)

@@ -92,11 +92,23 @@ static weft_time give_notice(struct runtime *runtime)
     return drained_by;
 }
 
+/* Otherwise one silent client makes Ctrl-C look like a hang. */
+static void explain_a_long_drain(struct runtime *runtime, weft_time drained_by)
+{
+    const weft_time patience_ends = weft_after(WEFT_SECOND);
+
+    if (patience_ends < drained_by && runtime_lead(runtime, PHASE_DRAINING, patience_ends))
+        weft_log(WEFT_INFO, "waiting up to --drain for handlers to return", "fix",
+                 "signal again to exit at once. A handler that only waits for its client should "
+                 "return weft_idle");
+}
+
 void shutdown_drain(struct runtime *runtime)
 {
     const weft_time drained_by = give_notice(runtime);
 
     hook(runtime, WEFT_PHASE_DRAINING, drained_by);
+    explain_a_long_drain(runtime, drained_by);
     step(runtime, PHASE_DRAINING, drained_by);
 
     hook(runtime, WEFT_PHASE_CANCELLING, drained_by);

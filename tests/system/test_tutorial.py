@@ -29,3 +29,23 @@ def test_a_select_ends_a_silent_session_at_shutdown(serve):
     assert receive(client, 2) == b"a\n"
     server.stop()
     assert receive_all(client).replace(b"tick\n", b"") == b""
+
+
+def test_a_drain_that_waits_for_a_reading_handler_says_so(serve):
+    server, client = serve(STEPS[0])
+    client.sendall(b"a\n")
+    assert receive(client, 2) == b"a\n"
+    server.process.terminate()
+    assert "weft_idle" in server.line(msg="waiting up to --drain for handlers to return")["fix"]
+    client.close()
+    assert server.process.wait(20) == 0
+
+
+@pytest.mark.parametrize("right, wrong", [
+    ("weft_after(30 * WEFT_SECOND)", "WEFT_SECOND"),
+    ("ssize_t size;", "ssize_t size; return weft_idle(conn, WEFT_SECOND);")])
+def test_a_duration_in_place_of_a_deadline_is_pointed_out(serve, right, wrong):
+    server, client = serve(STEPS[0].replace(right, wrong))
+    assert receive_all(client) == b""
+    assert "like a duration" in server.line(fix="pass weft_after(duration)")["msg"]
+    server.stop()
