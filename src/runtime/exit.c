@@ -25,6 +25,8 @@ static void reset_on_close(int fd)
 
 void exit_at_once(void)
 {
+    close(STDIN_FILENO); /* for its place, if clients have taken every descriptor */
+
     /* opendir allocates. */
     const int directory = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     alignas(struct dirent64) char entries[4096];

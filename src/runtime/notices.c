@@ -43,14 +43,17 @@ void notices_stop(void)
     feed_interval = 0;
 }
 
-/* weft-reload waits on a pipe. Only the first run tells it, since the number is used again. */
+/*
+ * weft-reload waits on a pipe. In a later run, or in a child that inherits the variable, the number
+ * is something else's.
+ */
 static void tell_starter(void)
 {
     const char *text = secure_getenv("WEFT_READY_FD");
     const int fd = text ? (int)strtol(text, NULL, 10) : -1;
     static bool told;
 
-    if (fd > STDERR_FILENO && !told && write(fd, "\n", 1) == 1)
+    if (fd > STDERR_FILENO && !told && sd_is_fifo(fd, NULL) > 0 && write(fd, "\n", 1) == 1)
         close(fd);
     told = true;
 }
@@ -65,7 +68,7 @@ void notices_say_ready(void)
 
 void notices_say_stopping(weft_time longest)
 {
-    /* From a successor that failed, this would stop the service that its predecessor still gives. */
+    /* From a successor that failed, this would stop its predecessor's service. */
     if (said_ready)
         sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRId64, longest / WEFT_MICROSECOND);
     said_ready = false;

@@ -121,7 +121,9 @@ void worker_open(struct worker *worker)
 
 void worker_close(struct worker *worker)
 {
-    net_abort_all(&worker->net);
+    /* One that was stuck, or that crashed in a simulation, has skipped the last phases. */
+    if (worker->phase < PHASE_ABORTING)
+        net_abort_all(&worker->net);
     net_destroy(&worker->net);
 }
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -94,3 +95,13 @@ def test_a_successor_that_hangs_is_ended(service, tmp_path):
 def test_wrong_use_is_named(service, variable, value, cause):
     status, log = service.reload(HTTPD, **{variable: value})
     assert status == 1 and cause in log and not service.main_pids()
+
+
+def test_a_program_that_only_inherits_the_variable_leaves_its_own_file_alone(tmp_path):
+    script = 'exec "$0" 3>"$1"'
+    with Program(["sh", "-c", script, TESTS / "phases", tmp_path / "file"],
+                 {"WEFT_READY_FD": "3"}) as child:
+        child.line(**{"is": "ready too"})
+        time.sleep(0.1)
+        child.stop()
+    assert (tmp_path / "file").read_text() == ""

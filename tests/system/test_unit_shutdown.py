@@ -1,5 +1,6 @@
 """The order of start-up and shutdown, its deadlines, and what systemd hears."""
 
+import resource
 import signal
 import socket
 import time
@@ -76,9 +77,12 @@ def test_what_is_stuck_is_named_and_nothing_is_cleaned_up(letter, options, culpr
             client.recv(1)
 
 
-def test_a_second_signal_cuts_the_delay_short_and_resets():
+@pytest.mark.parametrize("descriptors_left", [True, False])
+def test_a_second_signal_cuts_the_delay_short_and_resets(descriptors_left):
     with serving("--shutdown-delay", "1m") as (server, ask):
         client = ask(b"c")
+        if not descriptors_left:
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, 3))
         server.process.send_signal(signal.SIGTERM)
         server.line(**{"is": "not-ready"})
         server.process.send_signal(signal.SIGINT)
