@@ -224,8 +224,8 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
          "How long shutdown waits for requests",
          weft_parse_duration, &settings->drain},
         {"admin", "ADDRESS", NULL,
-         "Serve /metrics, /healthz, /readyz and /fibers there, on a kernel\n"
-         "socket. Anyone who can reach it can read them",
+         "Serve /metrics, /healthz and /readyz to anyone who can reach this\n"
+         "kernel socket, and /fibers to this host",
          weft_parse_address, &settings->admin},
         {"control", "MODE", "on",
          "off opens no socket for the weft command",

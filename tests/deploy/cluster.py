@@ -1,5 +1,6 @@
 """Kubernetes' own programs, and the manifests as kubectl builds them."""
 
+import re
 import shutil
 from functools import cache
 
@@ -10,6 +11,7 @@ from support import BUILD, ROOT, run
 
 MANIFESTS = ROOT / "deploy/kubernetes"
 PATHS = ["kernel", "xdp", "dpdk"]
+POD_IP = {"fieldRef": {"fieldPath": "status.podIP"}}
 
 
 def check(*command, **options):
@@ -34,3 +36,12 @@ def objects_of(path):
     """By kind."""
     text = check(program("kubectl"), "kustomize", MANIFESTS / path)
     return {item["kind"]: item for item in yaml.safe_load_all(text)}
+
+
+def environment_of(container, pod_ip):
+    """As a kubelet makes it: a variable can refer only to those before it."""
+    made = {}
+    for item in container["env"]:
+        value = pod_ip if item.get("valueFrom") == POD_IP else item["value"]
+        made[item["name"]] = re.sub(r"\$\((\w+)\)", lambda name: made[name[1]], value)
+    return made

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster import check, objects_of, program
+from cluster import check, environment_of, objects_of, program
 from support import BUILD, CPUS, ROOT, get, is_served_by_bypass, need, read_reply, rig_for, run
 from tools import rigs
 from tools.program import PATIENCE_SECONDS, Program, wait_for
@@ -134,7 +134,7 @@ def pod(image, profiles, rig, path, *options):
     mebibytes = int(weft["resources"]["limits"]["hugepages-2Mi"].removesuffix("Mi"))
     with rigs.free_hugepages(mebibytes // 2), container(
             image, "--user=0", *(f"--cap-add=CAP_{name}" for name in added),
-            *(f"--env={item['name']}={item['value']}" for item in weft["env"]),
+            *(f"--env={name}={value}" for name, value in environment_of(weft, "127.0.0.1").items()),
             "--env=WEFT_CPUS=" + os.environ["WEFT_CPUS"], *options,
             profile=profiles / spec["securityContext"]["seccompProfile"]["localhostProfile"]
     ) as inside, start(rig, [*inside, *runtime, *weft.get("command", []), *weft["args"]]) as server:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from cluster import MANIFESTS, PATHS, check, objects_of, program
+from cluster import MANIFESTS, PATHS, check, environment_of, objects_of, program
 from support import need, run
 from tools import rigs
 from tools.program import Program, wait_for
@@ -114,3 +114,8 @@ def test_a_pod_asks_for_the_device_of_its_network(path):
     assert pod["metadata"]["annotations"]["k8s.v1.cni.cncf.io/networks"] == name
     assert json.loads(network["spec"]["config"])["name"] == name
     assert pod["spec"]["containers"][0]["resources"]["limits"][resource] == "1"
+
+
+def test_the_admin_port_does_not_face_the_second_network():
+    weft, = pod_of("xdp")["spec"]["containers"]
+    assert environment_of(weft, "10.0.0.7")["WEFT_ADMIN"] == "10.0.0.7:9090"

@@ -34,6 +34,7 @@ spec:
           image: weft
           args: [weft-httpd]
           env:
+            - {name: WEFT_LISTEN, value: ":8080"}
             - {name: WEFT_ADMIN, value: ":9090"}
             - {name: WEFT_HUGEPAGES, value: "on"}
             # It goes on accepting while the pod's removal reaches every node.

@@ -18,6 +18,10 @@ spec:
             - --inh-caps=+bpf,+ipc_lock,+net_admin,+net_raw
             - --ambient-caps=+bpf,+ipc_lock,+net_admin,+net_raw
           env:
+            # On every address, --admin would also face net1, which no NetworkPolicy covers.
+            # Where pods have IPv6 addresses, write "[$(POD_IP)]:9090".
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: WEFT_ADMIN, value: "$(POD_IP):9090"}
             - {name: WEFT_DRIVER, value: xdp}
             - {name: WEFT_DEVICE, value: net1}
           resources:
