@@ -5,6 +5,11 @@ static const char *listen_address;
 static const char *upstream_address;
 static weft_time connect_timeout;
 
+/* A relay has no deadline, so only probes can free one whose peer has vanished. */
+#define PROBE_AFTER (300 * WEFT_SECOND)
+#define PROBE_INTERVAL (100 * WEFT_SECOND)
+enum { PROBES = 3 };
+
 struct direction {
     weft_conn *from;
     weft_conn *to;
@@ -44,6 +49,8 @@ static int serve(weft_conn *client, void *arg)
 
     struct direction directions[] = {{client, upstream}, {upstream, client}};
 
+    weft_keep_alive(client, PROBE_AFTER, PROBE_INTERVAL, PROBES);
+    weft_keep_alive(upstream, PROBE_AFTER, PROBE_INTERVAL, PROBES);
     error = weft_scope_run(relay_both_ways, directions, WEFT_FOREVER);
     if (!error)
         return weft_close(upstream, WEFT_FOREVER);

@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_echo, get, need, port_of,
-                     read_reply, receive, reset, rig_for)
+from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_echo, endpoint, get, need,
+                     port_of, read_reply, receive, reset, rig_for)
 from tools.program import Program, wait_for
 
 ECHO = BUILD / "weft-echo"
@@ -136,3 +136,14 @@ def test_udp_on_one_reactor_needs_no_steering():
     with Program([ECHO, "--listen", "127.0.0.1:0", "--cpus", str(CPUS[0]),
                   "--require-ebpf"]) as server:
         assert server.line(msg="ready")["steering"] == "ebpf"
+
+
+def test_the_proxy_probes_both_peers():
+    with rig_for("epoll") as rig:
+        _, upstream = rig.serve(ECHO)
+        _, address = rig.serve(BUILD / "weft-proxy", "--upstream", endpoint(*upstream))
+        with rig.connect(address) as client:
+            client.sendall(b"hello")
+            assert receive(client, 5) == b"hello"
+            ends = f"sport = :{address[1]} or dport = :{upstream[1]}"
+            wait_for(lambda: rig.run("ss", "-Htno", ends).stdout.count("keepalive") == 2, "probes")
