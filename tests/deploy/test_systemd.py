@@ -9,7 +9,7 @@ import pytest
 
 from support import TESTS, get, need
 from tools import guest as guests
-from tools.guest import INTEL_NIC, VIRTIO_NIC
+from tools.guest import VIRTIO_NIC
 from tools.program import parse_log, wait_for
 from tools.rigs import WEFT_IP
 
@@ -34,7 +34,6 @@ def guest(packages):
 class Service:
     guest: guests.Guest
     unit: str = ""
-    nic: guests.Nic = VIRTIO_NIC
 
     def configure(self, **options):
         lines = "".join(f"{name}={value}\n" for name, value in options.items())
@@ -61,7 +60,7 @@ class Service:
                         "the ready line")[-1]
 
     def get(self, path="/plaintext"):
-        with self.guest.peers[self.nic].entered():
+        with self.guest.peers[VIRTIO_NIC].entered():
             client = socket.create_connection((WEFT_IP, 80), 30)
         with client:
             return get(client, path)
@@ -168,10 +167,11 @@ def test_wrong_usage_is_not_started_again(service):
 
 
 def test_dpdk_serves_from_a_vfio_device(service):
-    service.nic = INTEL_NIC
-    service.guest.run("weft-host-setup", "--hugepages", "256M", "--device", INTEL_NIC.address,
+    """Last, since the kernel loses the NIC."""
+    service.guest.run("ip address flush dev data0 && ip link set data0 down")
+    service.guest.run("weft-host-setup", "--hugepages", "256M", "--device", VIRTIO_NIC.address,
                       "--vfio", "--owner", "weft", "--apply", seconds=120)
-    service.start("weft-dpdk", WEFT_DEVICE=INTEL_NIC.address, WEFT_IP=f"{WEFT_IP}/24")
+    service.start("weft-dpdk", WEFT_DEVICE=VIRTIO_NIC.address, WEFT_IP=f"{WEFT_IP}/24")
     assert {"driver": "dpdk", "hugepages": "on"}.items() <= service.ready_line().items()
     assert service.get() == "Hello, World!"
     service.check_confinement(ON_THE_KERNEL + ["IPC_LOCK"])
