@@ -4,19 +4,15 @@
 #include <poll.h>
 
 #include "http/status.h"
+#include "http/target.h"
 
 weft_span guest_query(const struct guest *guest, const char *name)
 {
-    const size_t name_size = strlen(name);
+    weft_span query = guest->head.request.query;
 
-    for (weft_span rest = guest->head.request.query; rest.size > 0;) {
-        const char *next = memchr(rest.data, '&', rest.size);
-        const size_t size = next ? (size_t)(next - rest.data) : rest.size;
-
-        if (size > name_size && rest.data[name_size] == '=' && !memcmp(rest.data, name, name_size))
-            return (weft_span){rest.data + name_size + 1, size - name_size - 1};
-        rest = next ? (weft_span){next + 1, rest.size - size - 1} : (weft_span){0};
-    }
+    for (weft_http_field pair; take_raw_pair(&query, &pair);)
+        if (weft_span_is(pair.name, name))
+            return pair.value;
     return (weft_span){0};
 }
 

@@ -95,11 +95,6 @@ __attribute__((no_sanitize("thread"))) static void copy_words(void *to, const vo
         ((uint64_t *)to)[i] = ((const volatile uint64_t *)from)[i];
 }
 
-static double seconds(weft_time time)
-{
-    return (double)time / WEFT_SECOND;
-}
-
 static void read_reactor(struct reading *reading, const struct reactor *reactor, weft_time stall)
 {
     const struct scheduler *scheduler = &reactor->scheduler;
@@ -114,9 +109,9 @@ static void read_reactor(struct reading *reading, const struct reactor *reactor,
     copy_words(&reading->busy_turns, &reactor->busy_turns, sizeof reading->busy_turns);
     copy_words(&reading->queue_delays, &scheduler->queue_delays, sizeof reading->queue_delays);
     copy_words(&fibers, &scheduler->live, sizeof fibers);
-    reading->busy_seconds = seconds((weft_time)reading->busy_turns.total_ns);
-    reading->cpu_seconds = seconds(clock_read(reactor->cpu_clock));
-    reading->turn_seconds = seconds(turn_age);
+    reading->busy_seconds = time_to_seconds((weft_time)reading->busy_turns.total_ns);
+    reading->cpu_seconds = time_to_seconds(clock_read(reactor->cpu_clock));
+    reading->turn_seconds = time_to_seconds(turn_age);
     reading->stalled = stall > 0 && turn_age >= stall;
     reading->stalls = (double)stalls_count(reactor->id);
     reading->fibers = (double)fibers;
@@ -151,7 +146,7 @@ static void write_durations(FILE *out, const struct readings *readings, struct d
     double bounds[BOUND_COUNT];
 
     for (int i = 0; i < BOUND_COUNT; i++)
-        bounds[i] = seconds(INT64_C(2) << (FIRST_BIT + i));
+        bounds[i] = time_to_seconds(INT64_C(2) << (FIRST_BIT + i));
     write_family(out, row.name, "histogram", row.help);
     for (const struct reading *at = readings->of; at < readings->of + readings->count; at++) {
         const struct durations *times = (const struct durations *)((const char *)at + row.offset);
@@ -160,7 +155,7 @@ static void write_durations(FILE *out, const struct readings *readings, struct d
         for (int bit = 0; bit < (int)COUNT_OF(times->counts); bit++)
             counts[MIN(MAX(bit - FIRST_BIT, 0), BOUND_COUNT)] += (double)times->counts[bit];
         write_histogram(out, row.name, at->label, bounds, BOUND_COUNT, counts,
-                        seconds((weft_time)times->total_ns));
+                        time_to_seconds((weft_time)times->total_ns));
     }
 }
 
@@ -277,9 +272,9 @@ static void write_process(FILE *out, const struct admin_config *config)
     write_one(out, "weft_log_drops_total", "Lines of the log that were lost.",
               (double)weft_log_drops());
     write_one(out, "process_start_time_seconds", "When the runtime started, since the epoch.",
-              seconds(config->started_at));
+              time_to_seconds(config->started_at));
     write_one(out, "process_cpu_seconds_total", "CPU time of all threads.",
-              seconds(clock_read(CLOCK_PROCESS_CPUTIME_ID)));
+              time_to_seconds(clock_read(CLOCK_PROCESS_CPUTIME_ID)));
     if (file_read("/proc/self/statm", pages, sizeof pages))
         write_one(out, "process_resident_memory_bytes", "Resident memory, without hugetlb pages.",
                   strtod(pages + strcspn(pages, " "), NULL) * (double)sysconf(_SC_PAGESIZE));

@@ -19,6 +19,11 @@ static inline weft_time time_add(weft_time time, weft_time duration)
     return __builtin_add_overflow(time, duration, &sum) ? WEFT_FOREVER : sum;
 }
 
+static inline double time_to_seconds(weft_time time)
+{
+    return (double)time / WEFT_SECOND;
+}
+
 static inline struct timespec time_to_timespec(weft_time time)
 {
     return (struct timespec){.tv_sec = time / WEFT_SECOND, .tv_nsec = time % WEFT_SECOND};

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <weft/log.h>
 
+#include "base/clock.h"
 #include "cli/top.h"
 
 /* Those that share a figure are added up. */
@@ -166,7 +167,7 @@ static double figure_of(const struct core_reading *core, enum figure figure)
 /* The row of `count` cores together. */
 static void fill_row(struct row *row, const struct top *top, unsigned first, unsigned count)
 {
-    const double seconds = (double)(top->now.taken_at - top->before.taken_at) / WEFT_SECOND;
+    const double seconds = time_to_seconds(top->now.taken_at - top->before.taken_at);
     struct buckets histograms[FIGURES - SAMPLED] = {0};
 
     memset(row->figures, 0, sizeof row->figures);

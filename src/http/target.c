@@ -135,7 +135,7 @@ static weft_span take_until(weft_span *text, char separator)
     return before;
 }
 
-static bool take_raw_pair(weft_span *form, weft_http_field *pair)
+bool take_raw_pair(weft_span *form, weft_http_field *pair)
 {
     while (form->size > 0) {
         pair->value = take_until(form, '&');

@@ -27,6 +27,9 @@ static inline bool segments_can_join(struct segments segments)
 /* Joins them in place, into one string. */
 void segments_join(struct segments segments);
 
+/* Takes the next `name=value` from a query or a form, and decodes neither. False at its end. */
+bool take_raw_pair(weft_span *form, weft_http_field *pair);
+
 static inline char *put_escape(char *at, char c)
 {
     at[0] = '%';

@@ -152,11 +152,6 @@ static int copy_other_reactor(void *argument)
     return dump->reactors[weft_reactor_id()].answered ? 0 : copy_reactor(dump, weft_self());
 }
 
-static double seconds(weft_time time)
-{
-    return (double)time / WEFT_SECOND;
-}
-
 static void write_backtrace(FILE *out, struct unwinder *unwinder, const struct snapshot *snapshot)
 {
     uint64_t places[MOST_FRAMES];
@@ -178,11 +173,11 @@ static void write_fiber(FILE *out, struct unwinder *unwinder, const struct fiber
         fputs("ended, and not yet joined", out);
     else if (fiber->state == FIBER_PARKED)
         fprintf(out, "waits for %s, since %.3f s ago", fiber->waits_for,
-                seconds(now - fiber->since));
+                time_to_seconds(now - fiber->since));
     else
-        fprintf(out, "runnable, since %.3f s ago", seconds(now - fiber->since));
+        fprintf(out, "runnable, since %.3f s ago", time_to_seconds(now - fiber->since));
     if (timer_running(&fiber->timeout))
-        fprintf(out, ", deadline in %.3f s", seconds(fiber->timeout.deadline - now));
+        fprintf(out, ", deadline in %.3f s", time_to_seconds(fiber->timeout.deadline - now));
     fprintf(out, "%s\n  group %s, stack peak %zu of %zu KiB, spawned %s%s\n",
             fiber->cancelled ? ", cancelled" : "", name_of(copy->group), copy->stack_peak / KIB,
             copy->stack_size / KIB, fiber->spawned_at ? "at " : "by the reactor",
@@ -198,7 +193,7 @@ static void write_silent_reactor(FILE *out, struct unwinder *unwinder, unsigned 
     if (stall && stall_find(id, stall)) {
         fprintf(out, "fiber %" PRIu64 " \"%s\": %s, since %.3f s ago\n", stall->fiber_id,
                 stall->fiber_name, stall->blocked ? "blocked" : "computing",
-                seconds(weft_now() - stall->began));
+                time_to_seconds(weft_now() - stall->began));
         write_backtrace(out, unwinder, &stall->snapshot);
     }
     free(stall);
