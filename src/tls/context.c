@@ -1,4 +1,4 @@
-/* Making OpenSSL's context from the settings, and the choices that a server makes with it. */
+/* Making OpenSSL's context from the settings, and agreeing on a protocol with it. */
 #include "tls/context.h"
 
 #include <openssl/err.h>
@@ -126,36 +126,6 @@ static int accept_name(SSL *ssl, int *alert, void *argument)
     return SSL_TLSEXT_ERR_OK;
 }
 
-/* OpenSSL keeps one certificate for each type of key, so the first that is listed goes in last. */
-static int use_matching(const struct tls_context *context, SSL *ssl, const char *name,
-                        unsigned flags)
-{
-    int count = 0;
-
-    for (size_t i = context->identity_count; i-- > 0;) {
-        const struct identity *identity = &context->identities[i];
-
-        if (X509_check_host(identity->certificate, name, 0, flags, NULL) != 1)
-            continue;
-        if (count++ == 0)
-            SSL_certs_clear(ssl);
-        if (!SSL_use_cert_and_key(ssl, identity->certificate, identity->key, identity->chain, 1))
-            return -ENOMEM;
-    }
-    return count;
-}
-
-/* An exact name wins over a wildcard. With neither, the first identity stays. */
-static int choose_identity(SSL *ssl, void *context)
-{
-    const char *name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
-    int count = name ? use_matching(context, ssl, name, X509_CHECK_FLAG_NO_WILDCARDS) : 0;
-
-    if (name && count == 0)
-        count = use_matching(context, ssl, name, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-    return count >= 0;
-}
-
 /* Each is tried, so that a weak one is refused now and not in a handshake. The first stays. */
 static int set_identities(struct tls_context *context, const struct tls_settings *settings,
                           struct problem *problem)
@@ -178,8 +148,8 @@ static int set_identities(struct tls_context *context, const struct tls_settings
                                 settings->identities[i].certificate, tls_take_reason());
     }
     SSL_free(trial);
-    if (context->identity_count > 1)
-        SSL_CTX_set_cert_cb(context->openssl, choose_identity, context);
+    if (!error && context->identity_count > 1)
+        error = tls_enable_choice(context, settings, problem);
     return error;
 }
 
@@ -266,7 +236,9 @@ void tls_context_unref(struct tls_context *context)
         X509_free(context->identities[i].certificate);
         sk_X509_pop_free(context->identities[i].chain, X509_free);
         EVP_PKEY_free(context->identities[i].key);
+        GENERAL_NAMES_free(context->identities[i].names);
     }
+    free(context->names);
     for (size_t i = 0; i < COUNT_OF(context->remembered); i++) {
         free(context->remembered[i].server);
         SSL_SESSION_free(context->remembered[i].session);

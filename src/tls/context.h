@@ -5,6 +5,7 @@
 #pragma once
 
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <pthread.h>
 #include <weft/tls.h>
 
@@ -36,6 +37,7 @@ struct identity {
     X509 *certificate;
     STACK_OF(X509) * chain;
     EVP_PKEY *key;
+    GENERAL_NAMES *names; /* where there is a choice of identities */
 };
 
 struct ticket_key {
@@ -52,6 +54,8 @@ struct tls_context {
     bool verifies;
     size_t identity_count;
     struct identity identities[TLS_MAX_IDENTITIES];
+    size_t name_count;
+    struct served_name *names;
     unsigned protocols_size;
     uint8_t protocols[TLS_MAX_LIST + 1]; /* each after its length, as on the wire */
 
@@ -85,6 +89,12 @@ struct tls_context *tls_context_of(weft_tls *tls);
 int tls_read_certificates(STACK_OF(X509) * *out, const char *role, const char *path,
                           struct problem *problem);
 int tls_read_identity(struct identity *out, const struct identity_files *files,
+                      struct problem *problem);
+
+/* names.c */
+
+/* Has each handshake pick among the identities, which have been read. */
+int tls_enable_choice(struct tls_context *context, const struct tls_settings *settings,
                       struct problem *problem);
 
 /* resumption.c */

@@ -95,7 +95,9 @@ static int begin_as_client(struct handshake *handshake, const char *given_host)
     X509_VERIFY_PARAM *checks = SSL_get0_param(ssl);
 
     SSL_set_connect_state(ssl);
-    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    /* A common name is free text, and names no host (RFC 9525, section 2). */
+    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+                                                X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
     /* An address is not sent as a name (RFC 6066, section 3). */
     if (!X509_VERIFY_PARAM_set1_ip_asc(checks, host) &&
         !(X509_VERIFY_PARAM_set1_host(checks, host, 0) && SSL_set_tlsext_host_name(ssl, host)))

@@ -28,4 +28,5 @@ def pki():
     issue(directory, "curve", "intermediate", "DNS:rsa.test")
     issue(directory, "shop", "intermediate", "DNS:shop.example.test")
     issue(directory, "wildcard", "intermediate", "DNS:*.example.test")
+    issue(directory, "common.test", "intermediate", "IP:127.0.0.1")
     return directory

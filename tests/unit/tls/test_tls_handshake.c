@@ -25,6 +25,16 @@ TEST(the_host_must_be_one_that_the_certificate_names)
     free_both(client, server);
 }
 
+TEST(a_common_name_names_no_host)
+{
+    weft_tls *client = CLIENT();
+    weft_tls *server = SERVER(.identity = IDENTITY("common.test"));
+
+    assert_int_equal(try_host(client, server, "127.0.0.1").result, 0);
+    check_refusal(try_host(client, server, "common.test"), -EKEYREJECTED, "mismatch");
+    free_both(client, server);
+}
+
 TEST(the_chain_must_be_trusted_and_in_date)
 {
     const struct {
@@ -239,6 +249,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_host_must_be_one_that_the_certificate_names),
+        cmocka_unit_test(a_common_name_names_no_host),
         cmocka_unit_test(the_chain_must_be_trusted_and_in_date),
         cmocka_unit_test(the_name_picks_the_certificate),
         cmocka_unit_test(one_name_may_have_a_certificate_for_each_type_of_key),
