@@ -4,6 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Its fraction, in 64 bits: an odd multiplier that spreads bits well. */
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
 struct hash_key {
     uint64_t words[2];
 };
@@ -33,5 +36,5 @@ static inline uint64_t hash_fold(uint64_t a, uint64_t b)
 /* Two multiplications. For table indexes, which a peer never sees. */
 static inline uint64_t hash_quick(const struct hash_key *key, uint64_t a, uint64_t b)
 {
-    return hash_fold(hash_fold(a ^ key->words[0], b ^ key->words[1]), UINT64_C(0x9e3779b97f4a7c15));
+    return hash_fold(hash_fold(a ^ key->words[0], b ^ key->words[1]), GOLDEN_RATIO);
 }

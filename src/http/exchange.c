@@ -3,29 +3,38 @@
 
 #include "fiber/wait.h"
 
+enum { SMALLEST_SCRAP = 4096 };
+
 struct scrap {
     struct scrap *next;
+    size_t size;
     char bytes[];
 };
 
-void *exchange_alloc(struct exchange *exchange, size_t size)
+static bool add_scrap(struct extras *extras, size_t size)
 {
-    struct extras *extras = exchange_extras(exchange);
-
-    if (size <= sizeof exchange->room - extras->room_used) {
-        char *bytes = exchange->room + extras->room_used;
-
-        extras->room_used += roundup(size, sizeof(void *));
-        return bytes;
-    }
-
     struct scrap *scrap = malloc(sizeof *scrap + size);
 
     if (!scrap)
-        return NULL;
-    scrap->next = extras->scraps;
+        return false;
+    *scrap = (struct scrap){extras->scraps, size};
     extras->scraps = scrap;
-    return scrap->bytes;
+    extras->used = 0;
+    return true;
+}
+
+char *exchange_alloc(struct exchange *exchange, size_t size)
+{
+    struct extras *extras = exchange_extras(exchange);
+    const size_t capacity = extras->scraps ? extras->scraps->size : sizeof exchange->room;
+
+    if (size > capacity - extras->used && !add_scrap(extras, MAX(size, SMALLEST_SCRAP)))
+        return NULL;
+
+    char *bytes = (extras->scraps ? extras->scraps->bytes : exchange->room) + extras->used;
+
+    extras->used += size;
+    return bytes;
 }
 
 static bool has_left(const weft_conn *conn)

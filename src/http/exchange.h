@@ -8,9 +8,9 @@ enum { HTTP_ADDED_FIELDS_SIZE = 8 * 1024, HTTP_MAX_CONTENT_TYPE = 1024 };
 
 /* What only some requests need. It is set up on first use, so that the others pay nothing. */
 struct extras {
-    struct scrap *scraps; /* from exchange_alloc, once `room` is used up */
-    size_t room_used;
-    weft_fiber *watcher; /* for weft_http_cancel_on_leave */
+    struct scrap *scraps; /* for exchange_alloc, once `room` is used up */
+    size_t used;          /* of the first of those, or with none, of `room` */
+    weft_fiber *watcher;  /* for weft_http_cancel_on_leave */
     weft_handler *upgraded;
     void *upgraded_arg;
     const struct route_match *match;
@@ -45,7 +45,7 @@ struct exchange {
     weft_time patience;                /* how much longer the body may be waited for */
 
     struct extras extras;
-    _Alignas(void *) char room[1024];
+    char room[1024];
     char added[HTTP_ADDED_FIELDS_SIZE];
 };
 
@@ -79,8 +79,8 @@ static inline bool http_is_content_type(weft_span text)
     return text.size <= HTTP_MAX_CONTENT_TYPE && http_is_field_text(text);
 }
 
-/* Memory that lasts until the handler returns, or NULL. */
-void *exchange_alloc(struct exchange *exchange, size_t size);
+/* Room for text that lasts until the handler returns, or NULL. */
+char *exchange_alloc(struct exchange *exchange, size_t size);
 
 /* Frees that memory, and stops watching the client. Precondition: it has extras. */
 void exchange_drop_extras(struct exchange *exchange);

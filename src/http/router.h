@@ -68,12 +68,11 @@ HOT_PATH struct route_key route_key_of(const struct route_node *parent, weft_spa
 /* The slot that has the key, or the empty one where it belongs. No client can add a key. */
 HOT_PATH struct route_node **router_slot(const weft_router *router, struct route_key key)
 {
-    const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-    uint64_t hash = hash_fold(key.first + (uintptr_t)key.parent + key.text.size, odd);
+    uint64_t hash = hash_fold(key.first + (uintptr_t)key.parent + key.text.size, GOLDEN_RATIO);
 
     for (size_t at = 8; unlikely(at + 8 < key.text.size); at += 8)
-        hash = hash_fold(hash ^ word_at(key.text.data + at, 8), odd);
-    for (hash = hash_fold(hash ^ key.last, odd);; hash++) {
+        hash = hash_fold(hash ^ word_at(key.text.data + at, 8), GOLDEN_RATIO);
+    for (hash = hash_fold(hash ^ key.last, GOLDEN_RATIO);; hash++) {
         struct route_node **slot = &router->slots[hash & router->mask];
         const struct route_key *found = *slot ? &(*slot)->key : NULL;
 

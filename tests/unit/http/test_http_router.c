@@ -300,6 +300,37 @@ TEST(a_query_is_decoded_as_a_browser_encodes_it)
     check_cases(show_query, NULL, cases);
 }
 
+/* All are decoded before any is checked, so that one which overwrites another shows. */
+static int keep_many_pairs(weft_request *request, void *arg)
+{
+    static weft_http_field pairs[1000];
+    static char text[10000];
+
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        weft_span form = {text, 2 + i * i % (sizeof text - 2)};
+
+        memset(text, 'a' + (int)(i % 26), sizeof text);
+        text[1] = '=';
+        if (weft_http_next_pair(request, &form, &pairs[i]) != 1)
+            return -ENOMEM;
+    }
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        const char letter[] = {(char)('a' + i % 26), '\0'};
+
+        if (strcmp(pairs[i].name.data, letter) != 0 ||
+            strspn(pairs[i].value.data, letter) != i * i % (sizeof text - 2))
+            return reply_text(request, "damaged");
+    }
+    return reply_text(request, "whole");
+}
+
+TEST(decoded_pairs_of_every_size_last_until_the_handler_returns)
+{
+    const char *const cases[][2] = {{"GET /", "whole"}, {NULL}};
+
+    check_cases(keep_many_pairs, NULL, cases);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -310,6 +341,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_path_is_decoded_and_resolved),
         cmocka_unit_test(random_paths_resolve_to_their_depth_and_never_climb),
         cmocka_unit_test(a_query_is_decoded_as_a_browser_encodes_it),
+        cmocka_unit_test(decoded_pairs_of_every_size_last_until_the_handler_returns),
     };
 
     return run_in_runtime(argc, argv, tests, COUNT_OF(tests));
