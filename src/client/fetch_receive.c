@@ -142,9 +142,10 @@ int fetch_read_head(struct fetch *fetch, weft_time deadline)
         result = keep_head(fetch, &head, input.data, result == HTTP_FOLDED);
     if (unlikely(result < 0))
         return fail(fetch, result,
-                    result == -EBADMSG    ? "the reply is not HTTP/1.1, or its length is ambiguous"
-                    : result == -EMSGSIZE ? "the reply's head is over 32 KiB or 100 fields"
-                                          : NULL);
+                    result == -EBADMSG ? "the reply is not HTTP/1.1, or its length is ambiguous"
+                    : result == -EMSGSIZE
+                        ? "the reply's head is over 32 KiB, 100 fields or 100 folds"
+                        : NULL);
     weft_consume(conn, head.size);
     return take_head(fetch, &head);
 }

@@ -16,6 +16,16 @@ static ssize_t decode_chunk_end(struct http_reader *reader, weft_span text)
     return 2;
 }
 
+/* Content pays for extensions, or a small body could take any time to read (RFC 9112, 7.1.1). */
+static bool charge_line(struct http_reader *reader, size_t line_size, uint64_t content_size)
+{
+    const size_t plain_size = sizeof "ffffffffffffffff\r\n" - 1;
+    const size_t owed = reader->padding + line_size - MIN(line_size, plain_size);
+
+    reader->padding = (uint32_t)(owed - MIN(owed, content_size));
+    return reader->padding <= HTTP_MAX_CHUNK_PADDING;
+}
+
 static ssize_t decode_chunk_size(struct http_reader *reader, weft_span text)
 {
     const char *end = memchr(text.data, '\n', MIN(text.size, HTTP_MAX_CHUNK_LINE));
@@ -24,7 +34,8 @@ static ssize_t decode_chunk_size(struct http_reader *reader, weft_span text)
     if (!end)
         return text.size < HTTP_MAX_CHUNK_LINE ? 0 : -EBADMSG;
     if (end == text.data || end[-1] != '\r' ||
-        !http_parse_chunk_size((weft_span){text.data, (size_t)(end - text.data) - 1}, &size))
+        !http_parse_chunk_size((weft_span){text.data, (size_t)(end - text.data) - 1}, &size) ||
+        !charge_line(reader, (size_t)(end + 1 - text.data), size))
         return -EBADMSG;
     if (size > reader->allowance)
         return -EMSGSIZE;

@@ -6,7 +6,7 @@
 
 #include "http/parser.h"
 
-enum { HTTP_MAX_CHUNK_LINE = 4096 };
+enum { HTTP_MAX_CHUNK_LINE = 4096, HTTP_MAX_CHUNK_PADDING = 16 * 1024 };
 
 enum http_framing { HTTP_BY_LENGTH, HTTP_BY_CHUNKS, HTTP_BY_CLOSE };
 
@@ -22,6 +22,7 @@ struct http_trailers {
 struct http_reader {
     uint64_t left; /* of the body, or of the current chunk */
     enum http_next next;
+    uint32_t padding;               /* by how much extensions are ahead of content */
     uint64_t allowance;             /* how much more the chunks may hold */
     struct http_trailers *trailers; /* NULL if none came. The reader's owner frees it */
 };

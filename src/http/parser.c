@@ -19,7 +19,7 @@ struct findings {
     bool upgrade;
     bool expects_continue;
     bool expects_more;
-    bool folded;
+    uint8_t folds;
 };
 
 /* For text with no control character, against lower case and punctuation, one bit is the case. */
@@ -246,16 +246,18 @@ HOT_PATH int parse_field(enum kind kind, struct findings *findings, weft_http_fi
     /* Section 5.2: a client must take a folded line. http_unfold mends the text. */
     while (kind == REPLY && result == HTTP_COMPLETE &&
            (*cursor == bound.end || unlikely(is_space(**cursor)))) {
-        findings->folded = true;
         value_end = *cursor = skip_field_text(*cursor, bound);
         result = take_line_end(cursor, bound.end);
+        /* A head is parsed again as each line arrives, so lines must be few. */
+        if (result == HTTP_COMPLETE && ++findings->folds > HTTP_MAX_FIELDS)
+            return 431;
     }
     if (unlikely(result != HTTP_COMPLETE))
         return result;
     field->name = (weft_span){name, (size_t)(colon - name)};
     field->value = trimmed(colon + 1 + (colon[1] == ' '), value_end);
-    return kind == REPLY && unlikely(findings->folded) ? HTTP_COMPLETE
-                                                       : note_field(kind, findings, field, bound);
+    return kind == REPLY && unlikely(findings->folds) ? HTTP_COMPLETE
+                                                      : note_field(kind, findings, field, bound);
 }
 
 /* Up to and including the blank line. */
@@ -368,7 +370,7 @@ int http_parse_reply_head(struct http_reply_head *head, const char *text, size_t
     if (unlikely(result != HTTP_COMPLETE))
         return result == 431 ? -EMSGSIZE : -EBADMSG;
     head->size = (size_t)(at - text);
-    if (unlikely(findings.folded))
+    if (unlikely(findings.folds))
         return HTTP_FOLDED;
     head->content_length = findings.content_length;
     head->has_length = findings.has_length;

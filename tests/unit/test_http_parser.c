@@ -1,4 +1,6 @@
 /* The parser of heads, and of what frames a body. */
+#include <weft/log.h>
+
 #include "http/framing.h"
 #include "support.h"
 
@@ -179,6 +181,22 @@ TEST(a_folded_reply_is_mended_and_taken_apart)
     assert_true(weft_span_is(http_find_field(reply.fields, reply.field_count, "a"), "b  c"));
 }
 
+TEST(a_reply_may_have_100_folds)
+{
+    char text[1024];
+    char *end = stpcpy(text, "HTTP/1.1 200 OK\r\nA: b\r\n");
+    struct http_reply_head reply;
+
+    for (int folds = 1; folds <= 101; folds++) {
+        end = stpcpy(end, " c\r\n");
+        stpcpy(end, "\r\n");
+        assert_int_equal(http_parse_reply_head(&reply, text, (size_t)(end - text)),
+                         folds <= 100 ? HTTP_INCOMPLETE : -EMSGSIZE);
+        assert_int_equal(http_parse_reply_head(&reply, text, strlen(text)),
+                         folds <= 100 ? HTTP_FOLDED : -EMSGSIZE);
+    }
+}
+
 TEST(doubtful_replies_are_refused)
 {
     const char *cases[] = {
@@ -229,6 +247,29 @@ TEST(the_lines_round_chunks_are_strict)
     assert_int_equal(decode("0\r\nGET / HTTP/1.1\r\n\r\n"), -EBADMSG);
 }
 
+/* How many such chunks are taken, up to 10,000. */
+static int count_taken(size_t line_size, unsigned content_size)
+{
+    struct http_reader reader = http_reader_for(HTTP_BY_CHUNKS, UINT64_MAX);
+    char line[HTTP_MAX_CHUNK_LINE + 1];
+    int count = 0;
+
+    weft_format(line, sizeof line, "%04x;%0*d\r\n", content_size, (int)line_size - 7, 0);
+    for (; count < 10000 && http_reader_decode(&reader, span_of(line)) > 0; count++) {
+        reader.left = 0;
+        assert_int_equal(http_reader_decode(&reader, span_of("\r\n")), 2);
+    }
+    return count;
+}
+
+TEST(extensions_may_be_16_kib_ahead_of_content)
+{
+    assert_int_equal(count_taken(19, 1), 10000);
+    assert_int_equal(count_taken(100, 8192), 10000); /* as signed uploads are */
+    assert_int_equal(count_taken(19 + 1024, 1), 16);
+    assert_int_equal(count_taken(HTTP_MAX_CHUNK_LINE, 1), 4);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -241,8 +282,10 @@ int main(void)
         cmocka_unit_test(chunk_sizes_are_strict_hexadecimal),
         cmocka_unit_test(the_limits_on_a_head_are_exact),
         cmocka_unit_test(a_folded_reply_is_mended_and_taken_apart),
+        cmocka_unit_test(a_reply_may_have_100_folds),
         cmocka_unit_test(doubtful_replies_are_refused),
         cmocka_unit_test(the_lines_round_chunks_are_strict),
+        cmocka_unit_test(extensions_may_be_16_kib_ahead_of_content),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
