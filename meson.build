@@ -146,6 +146,7 @@ executable('sim-example', 'examples/sim.c', dependencies: weft_dep)
 subdir('examples/client')
 subdir('bench/client')
 subdir('bench/fibers')
+subdir('bench/growth')
 
 subdir('bench/io')
 subdir('bench/pool')
