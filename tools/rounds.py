@@ -73,7 +73,8 @@ def compare(comparison: Comparison) -> Outcome:
         name: Result(own,
                      {figure: statistics.median(each[figure] for each in own) for figure in own[0]},
                      {figure: ratio_of(figure, own, baseline) for figure in comparison.figures
-                      if comparison.has_ratios and own is not baseline})
+                      if comparison.has_ratios and own is not baseline
+                      and all(each[figure] for each in baseline)})
         for name, own in rounds.items()}
     return Outcome(comparison.title, comparison.target, comparison.figures, comparison.seconds,
                    results)
