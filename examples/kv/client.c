@@ -22,6 +22,7 @@ static void client_free(void *state)
     bytes_free(&client->unsent);
     bytes_free(&client->queue);
     bytes_free(&client->name);
+    budget_settle(client);
     free(client);
 }
 
@@ -80,6 +81,7 @@ static int write_unsent(struct client *client)
     if (client->unsent_start >= unsent->size - client->unsent_start) {
         bytes_shift(unsent, client->unsent_start);
         client->unsent_start = 0;
+        budget_settle(client);
     }
     return 0;
 }
@@ -102,8 +104,9 @@ static void send_replies(struct batch *batch)
     if (written >= 0 && (size_t)written < replies->size)
         bytes_append(&client->unsent, replies->data + written, replies->size - (size_t)written);
     replies->size = 0;
-    replies->failed = written < 0 || client->unsent.failed ||
-                      (client->unsent.size > 0 && write_unsent(client) < 0);
+    replies->failed =
+        written < 0 || client->unsent.failed ||
+        (client->unsent.size > 0 && (!budget_settle(client) || write_unsent(client) < 0));
 }
 
 void client_catch_up(struct batch *batch)
@@ -233,6 +236,16 @@ static void take_piece(struct batch *batch, struct text piece)
     batch->out.bytes.failed |= unfinished->failed;
 }
 
+__attribute__((cold)) static void turn_away(struct batch *batch)
+{
+    struct client *client = batch->client;
+
+    reply_error(&batch->out, "OOM the clients' requests and replies have filled --all-buffers");
+    client->quitting = true;
+    bytes_free(&client->unfinished);
+    transaction_discard(client);
+}
+
 static int answer(struct client *client, struct text piece)
 {
     struct batch *batch = batch_take(client->home, client);
@@ -241,6 +254,8 @@ static int answer(struct client *client, struct text piece)
         return -ENOMEM;
     batch->out.resp3 = client->resp3;
     take_piece(batch, piece);
+    if (!batch->out.bytes.failed && !budget_settle(client))
+        turn_away(batch);
     send_replies(batch);
 
     const bool failed = batch->out.bytes.failed;

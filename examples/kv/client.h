@@ -18,6 +18,7 @@ struct client {
     struct bytes unfinished; /* a request whose end has not come */
     struct bytes unsent;     /* replies for which the connection had no room */
     size_t unsent_start;
+    size_t charged; /* budget.c's */
 
     struct client **seat; /* in the shared batch that has its command, if one has */
     weft_cond answered;
@@ -28,6 +29,11 @@ struct client {
     uint64_t id;
     struct bytes name;
 };
+
+/* budget.c */
+
+/* Counts what its buffers now hold. Returns false if they have grown past --all-buffers. */
+bool budget_settle(struct client *client);
 
 /* client.c */
 

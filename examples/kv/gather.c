@@ -25,7 +25,7 @@ static void deliver(struct batch *batch, size_t index, struct text reply)
         return;
     if (reply.data)
         bytes_append(&client->unsent, reply.data, reply.size);
-    if (!reply.data || client->unsent.failed)
+    if (!reply.data || client->unsent.failed || !budget_settle(client))
         weft_abort(client->conn);
     else
         weft_wake(client->conn);

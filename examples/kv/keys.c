@@ -2,6 +2,8 @@
  * The commands on keys as such. Those with several keys visit each key's shard in turn, which is
  * atomic if they all have the same one.
  */
+#include <stdlib.h>
+
 #include "command.h"
 
 enum outcome { DONE, ABSENT, PRESENT, NO_ROOM, UNREACHED };
@@ -137,17 +139,61 @@ static void copy_key(struct call *call)
     bytes_free(&transfer.copy);
 }
 
+struct pair {
+    struct text key;
+    struct text value;
+};
+
+/* By key, and then as they stood in the request. */
+static int compare_pairs(const void *first, const void *second)
+{
+    const struct pair *a = *(const struct pair *const *)first;
+    const struct pair *b = *(const struct pair *const *)second;
+
+    if (a->key.size != b->key.size)
+        return a->key.size < b->key.size ? -1 : 1;
+
+    const int order = memcmp(a->key.data, b->key.data, a->key.size);
+
+    return order ? order : (a > b) - (a < b);
+}
+
+/*
+ * Another client may set a key after it was checked. That key is left alone, and those before it
+ * are taken back. All take their keys in one order, so of two that collide, one succeeds.
+ */
+static void claim_all(struct call *call, const struct pair **pairs, size_t count,
+                      struct transfer *transfer)
+{
+    size_t claimed = 0;
+
+    qsort(pairs, count, sizeof(const struct pair *), compare_pairs);
+    for (size_t i = 0; i < count && transfer->outcome == DONE; i++) {
+        if (i + 1 < count && text_equal(pairs[i]->key, pairs[i + 1]->key))
+            continue;
+        transfer->value = pairs[i]->value;
+        if (at_key(call, pairs[i]->key, deposit, transfer))
+            pairs[claimed++] = pairs[i];
+    }
+    while (transfer->outcome != DONE && claimed-- > 0)
+        at_key(call, pairs[claimed]->key, remove_if_unchanged,
+               &(struct transfer){.value = pairs[claimed]->value});
+}
+
 static void set_all_if_absent(struct call *call)
 {
-    struct transfer transfer = {.replaces = true};
+    const size_t count = call->count / 2;
+    const struct pair **pairs = calloc(count, sizeof(const struct pair *));
+    struct transfer transfer = {.outcome = pairs ? DONE : NO_ROOM};
 
-    for (size_t i = 0; i < call->count && transfer.outcome == DONE; i += 2)
-        at_key(call, call->args[i], check_absent, &transfer);
-    for (size_t i = 0; i < call->count && transfer.outcome == DONE; i += 2) {
-        transfer.value = call->args[i + 1];
-        at_key(call, call->args[i], deposit, &transfer);
+    for (size_t i = 0; i < count && transfer.outcome == DONE; i++) {
+        pairs[i] = (const struct pair *)(const void *)&call->args[2 * i];
+        at_key(call, pairs[i]->key, check_absent, &transfer);
     }
+    if (transfer.outcome == DONE)
+        claim_all(call, pairs, count, &transfer);
     conclude(call, &transfer);
+    free(pairs);
 }
 
 const struct command key_commands[] = {

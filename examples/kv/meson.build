@@ -3,6 +3,7 @@ kv_parts = files('bytes.c', 'pile.c', 'reply.c', 'request.c', 'store.c', 'table.
 
 kv_sources = kv_parts + files(
   'batch.c',
+  'budget.c',
   'client.c',
   'command.c',
   'expiry.c',

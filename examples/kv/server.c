@@ -28,6 +28,7 @@ static void add_up(struct shard *shard, void *argument)
     struct totals *sum = argument;
 
     sum->counts.clients += shard->counts.clients;
+    sum->counts.evicted_clients += shard->counts.evicted_clients;
     sum->counts.connections += shard->counts.connections;
     sum->counts.commands += shard->counts.commands;
     sum->counts.hits += shard->counts.hits;
@@ -102,6 +103,7 @@ static void get_info(struct call *call)
         {"cross_shard_batches", NUMBER(sum.counts.batches)},
         {"expired_keys", NUMBER(sum.expired)},
         {"evicted_keys", NUMBER(sum.evicted)},
+        {"evicted_clients", NUMBER(sum.counts.evicted_clients)},
         {"keyspace_hits", NUMBER(sum.counts.hits)},
         {"keyspace_misses", NUMBER(sum.counts.misses)},
         {"Replication"},

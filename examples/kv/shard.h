@@ -9,6 +9,7 @@
 extern struct cache {
     uint64_t max_memory;
     uint64_t client_buffer;
+    uint64_t all_buffers;
     weft_time timeout;
     weft_time idle_timeout;
     weft_time started;
@@ -19,6 +20,7 @@ extern struct cache {
 
 struct counts {
     uint64_t clients;
+    uint64_t evicted_clients;
     uint64_t connections;
     uint64_t commands;
     uint64_t hits;
