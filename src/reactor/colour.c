@@ -4,6 +4,7 @@
  */
 #include <weft/colour.h>
 
+#include "base/hash.h"
 #include "reactor/call.h"
 
 enum { MOST_UNANSWERED = 65536 };
@@ -11,7 +12,7 @@ enum { MOST_UNANSWERED = 65536 };
 /* Fibonacci hashing, which spreads a run of numbers evenly. */
 static uint32_t scatter(uint64_t colour)
 {
-    return (uint32_t)(colour * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+    return (uint32_t)(colour * GOLDEN_RATIO >> 32);
 }
 
 static unsigned home_of(const struct reactor *any, uint64_t colour)
@@ -22,7 +23,9 @@ static unsigned home_of(const struct reactor *any, uint64_t colour)
 /* What points to the colour's first call, or to the NULL where that would go. */
 static struct call **find(struct reactor *reactor, uint64_t colour)
 {
-    struct call **link = &reactor->colours[scatter(colour) % COLOUR_BUCKETS];
+    /* Not by `scatter`, whose low bits do not depend on a colour's high ones. */
+    const uint64_t hash = hash_quick(&(struct hash_key){0}, colour, GOLDEN_RATIO);
+    struct call **link = &reactor->colours[hash % COLOUR_BUCKETS];
 
     while (*link && (*link)->colour != colour)
         link = &(*link)->next_colour;
