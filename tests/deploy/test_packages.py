@@ -31,7 +31,9 @@ def base(packages, tmp_path_factory):
     need("root")
     path = tmp_path_factory.mktemp("debian")
     suite = run("sh", "-c", ". /etc/os-release; echo $VERSION_CODENAME").stdout.strip()
-    done = run("mmdebstrap", "--variant=apt", "--skip=cleanup/apt/lists", suite, path, seconds=900)
+    # If it is killed, mmdebstrap leaves its mounts behind.
+    done = run("unshare", "--mount", "mmdebstrap", "--variant=apt", "--skip=cleanup/apt/lists",
+               suite, path, seconds=900)
     assert done.returncode == 0, done.stderr
     (path / "debs").mkdir()
     for name, package in packages.items():
