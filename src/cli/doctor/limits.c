@@ -7,7 +7,7 @@
 
 #define HUGEPAGE_POOL "/sys/kernel/mm/hugepages/hugepages-2048kB"
 
-enum { OWN_FILES = 16, OWN_FILES_PER_REACTOR = 4, FEW_FILES = 16384, MANY_FILES = 524288 };
+enum { OWN_FILES = 20, OWN_FILES_PER_REACTOR = 4, FEW_FILES = 16384, MANY_FILES = 524288 };
 
 void check_file_limit(struct exam *exam)
 {
