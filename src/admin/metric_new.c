@@ -1,6 +1,7 @@
 /* Making a series. Whatever Prometheus would refuse is refused here, where it can be explained. */
 #include <math.h>
 #include <pthread.h>
+#include <search.h>
 
 #include "admin/exposition.h"
 #include "admin/metric.h"
@@ -15,6 +16,7 @@ struct label {
 _Atomic(weft_metric *) all_metrics;
 
 static pthread_mutex_t making = PTHREAD_MUTEX_INITIALIZER;
+static void *series_tree;
 static size_t series_count;
 static uint32_t cells_used;
 
@@ -130,29 +132,58 @@ static int fill_in(weft_metric *metric, const weft_metric_config *config)
     return metric->name && metric->help ? 0 : -ENOMEM;
 }
 
+static int by_family(const void *a, const void *b)
+{
+    return strcmp(((const weft_metric *)a)->name, ((const weft_metric *)b)->name);
+}
+
+static int by_series(const void *a, const void *b)
+{
+    return by_family(a, b)
+               ?: strcmp(((const weft_metric *)a)->labels, ((const weft_metric *)b)->labels);
+}
+
+/* After the rest of its name, or with no `kin`, at the end. */
+static void link_in(weft_metric *metric, const weft_metric *kin)
+{
+    static weft_metric *last_family;
+    _Atomic(weft_metric *) *link = &all_metrics;
+
+    if (kin) {
+        link = &kin->eldest->youngest->next;
+        metric->eldest = kin->eldest;
+    } else {
+        if (last_family)
+            link = &last_family->youngest->next;
+        metric->eldest = last_family = metric;
+    }
+    metric->eldest->youngest = metric;
+    metric->next = *link;
+    *link = metric;
+}
+
 /* Stores `metric`, now in the list, or its twin that was there. */
 static int enrol(weft_metric **out, weft_metric *metric)
 {
-    _Atomic(weft_metric *) *link = &all_metrics;
+    weft_metric *const *found = tfind(metric, &series_tree, by_family);
+    const weft_metric *kin = found ? *found : NULL;
 
-    while (*link && strcmp((*link)->name, metric->name) != 0)
-        link = &(*link)->next;
-    for (weft_metric *kin; (kin = *link) && !strcmp(kin->name, metric->name); link = &kin->next) {
-        if (kin->kind != metric->kind || kin->bound_count != metric->bound_count ||
-            memcmp(kin->bounds, metric->bounds, kin->bound_count * sizeof(double)) != 0)
-            return refuse(metric->name, "one of that name has another kind, or other bounds");
-        if (strcmp(kin->labels, metric->labels) == 0) {
-            *out = kin;
-            return 0;
-        }
+    if (kin && (kin->kind != metric->kind || kin->bound_count != metric->bound_count ||
+                memcmp(kin->bounds, metric->bounds, kin->bound_count * sizeof(double)) != 0))
+        return refuse(metric->name, "one of that name has another kind, or other bounds");
+    if ((found = tfind(metric, &series_tree, by_series))) {
+        *out = *found;
+        return 0;
     }
     if (series_count == MAX_SERIES)
         return -ENOSPC;
+    if (!tsearch(metric, &series_tree, by_series))
+        return -ENOMEM;
     series_count++;
     metric->cell = cells_used;
     cells_used += metric->kind == WEFT_HISTOGRAM ? (uint32_t)metric->bound_count + 2 : 1;
-    metric->next = *link;
-    *link = *out = metric;
+    link_in(metric, kin);
+    *out = metric;
     return 0;
 }
 
