@@ -6,6 +6,18 @@
 #include "http/status.h"
 #include "http/target.h"
 
+bool guest_is_local(const struct guest *guest)
+{
+    weft_address peer = {0};
+
+    if (getpeername(guest->fd, &peer.any, &(socklen_t){sizeof peer}) < 0)
+        return false;
+    address_unmap(&peer);
+    if (peer.any.sa_family == AF_INET)
+        return ntohl(peer.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return peer.any.sa_family == AF_UNIX || IN6_IS_ADDR_LOOPBACK(&peer.v6.sin6_addr);
+}
+
 weft_span guest_query(const struct guest *guest, const char *name)
 {
     weft_span query = guest->head.request.query;

@@ -36,8 +36,9 @@ struct guest {
 struct page {
     const char *path;
     void (*serve)(struct guest *guest);
-    bool is_quick; /* it never waits, and its reply fits any socket's buffer */
-    bool is_private;
+    bool is_quick;   /* it never waits, and its reply fits any socket's buffer */
+    bool is_private; /* for the control socket alone */
+    bool is_local;   /* for this host alone */
 };
 
 /* pages.c. Sets guest->page, or refuses the request and returns false. */
@@ -48,6 +49,9 @@ void serve_connections(struct guest *guest);
 void serve_capture(struct guest *guest);
 
 /* The rest are in guest.c. */
+
+/* Whether it came by a Unix socket, or from a loopback address. */
+bool guest_is_local(const struct guest *guest);
 
 /* A query's value, not decoded. Its `data` is NULL if there is none. */
 weft_span guest_query(const struct guest *guest, const char *name);

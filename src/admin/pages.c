@@ -6,7 +6,7 @@
 #include "inspect/dump.h"
 #include "inspect/stall.h"
 
-/* Copying a fiber takes its reactor some microseconds, and anyone may ask. */
+/* Copying a fiber takes its reactor some microseconds, and any user of this host may ask. */
 enum { USUAL_FIBERS = 1000 };
 
 static void serve_health(struct guest *guest)
@@ -83,7 +83,7 @@ static const struct page pages[] = {
     {"/healthz", serve_health, .is_quick = true},
     {"/readyz", serve_readiness, .is_quick = true},
     {"/metrics", serve_metrics},
-    {"/fibers", serve_fibers},
+    {"/fibers", serve_fibers, .is_local = true},
     {"/serving", serve_role, .is_quick = true, .is_private = true},
     {"/connections", serve_connections, .is_private = true},
     {"/capture", serve_capture, .is_private = true},
@@ -98,6 +98,10 @@ bool page_find(struct guest *guest)
     for (const struct page *page = pages; page < pages + COUNT_OF(pages); page++) {
         if (!weft_span_is(path, page->path) || (page->is_private && !guest->is_owner))
             continue;
+        if (page->is_local && !guest_is_local(guest)) {
+            guest_say(guest, 403, "this page is only for this host: ask on loopback");
+            return false;
+        }
         guest->page = page;
         if (weft_span_is(request->method, "GET") || guest->head.is_head)
             return true;

@@ -12,8 +12,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_one_message, get,
-                     read_reply, receive_all, rig_for, run)
+from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_one_message, endpoint, get,
+                     need, read_reply, receive_all, rig_for, run)
 from tools.program import wait_for
 from watched import METERED, WEFT, Watched, weft
 
@@ -291,3 +291,17 @@ def test_looks_from_other_threads_go_on_through_load_a_takeover_and_shutdown(dri
         new.program.stop()
         for task in looks:
             task.result()
+
+
+@pytest.mark.parametrize("ip, status", [("127.0.0.1", 200), ("::1", 200), ("198.18.0.1", 403),
+                                        ("fd00::1", 403)])
+def test_only_loopback_gets_the_fibers(ip, status):
+    need("root")
+    with rig_for("epoll") as rig:
+        rig.host.run("ip address add 198.18.0.1/32 dev lo",
+                     "ip address add fd00::1/128 dev lo nodad")
+        server = Watched(rig, HTTPD, admin=":0")
+        server.admin = endpoint(ip, server.admin.rsplit(":", 1)[1])
+        answer = server.ask("/fibers")
+        assert answer[0] == status and ("reactor 0" in answer[1]) == (status == 200)
+        assert [server.ask(page)[0] for page in ("/healthz", "/readyz", "/metrics")] == [200] * 3
