@@ -14,7 +14,8 @@ static enum steering_policy policy_of(const struct steering *steering)
 }
 
 /* Returns `error` if eBPF is required, and otherwise says once that it is done without. */
-static int do_without_ebpf(struct steering_config *config, int error, struct problem *problem)
+static int do_without_ebpf(struct steering_config *config, int error, weft_log_level level,
+                           struct problem *problem)
 {
 #if HAVE_EBPF
     problem_set(problem, error, "run with CAP_BPF, and allow the bpf system call",
@@ -26,7 +27,7 @@ static int do_without_ebpf(struct steering_config *config, int error, struct pro
     if (config->require_ebpf)
         return error;
     if (!atomic_flag_test_and_set(&config->fallback_logged))
-        weft_log(WEFT_INFO, problem->cause, "effect",
+        weft_log(level, problem->cause, "effect",
                  "steering cannot see load, so policies local and least use the flow hash", "fix",
                  problem->fix);
     return 0;
@@ -51,7 +52,7 @@ int steering_prepare(struct steering *steering, struct steering_config *config,
     const int error = -ENOTSUP;
 #endif
 
-    return error ? do_without_ebpf(config, error, problem) : 0;
+    return error ? do_without_ebpf(config, error, WEFT_INFO, problem) : 0;
 }
 
 int steering_attach(struct steering *steering, const int *sockets, struct problem *problem)
@@ -66,7 +67,7 @@ int steering_attach(struct steering *steering, const int *sockets, struct proble
         steering->program = -1;
         if (!error)
             note_mode(config, STEERING_EBPF);
-        if (!error || do_without_ebpf(config, error, problem))
+        if (!error || do_without_ebpf(config, error, WEFT_WARNING, problem))
             return error;
     }
 #endif

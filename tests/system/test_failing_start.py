@@ -8,7 +8,7 @@ import pytest
 from support import STRESS, TESTS, rig_for, run
 from tools.program import parse_log
 
-# Without `./dev stress`, a seeded sample.
+# Without `./dev stress`, a seeded sample of those after the first refusal.
 SHARE = 1 if STRESS else 0.1
 CAUSES = ["memory", "Resource temporarily unavailable"]  # pthread_create says EAGAIN for ENOMEM
 # On some of their own failures, libbpf and libxdp lose the errno, a block or a mapping.
@@ -30,7 +30,9 @@ def test_it_serves_or_says_why_not_and_leaks_nothing(driver, kind):
     with rig_for(driver) as rig:
         _, status, held, log = attempt(rig, kind, 0)
         assert status == held["second"] == "0", log
-        for nth in (nth for nth in itertools.count(1) if chance.random() < SHARE):
+        for nth in itertools.count(1):
+            if refusals and chance.random() >= SHARE:
+                continue
             failed, status, now_held, log = attempt(rig, kind, nth)
             if failed == "nothing":
                 break

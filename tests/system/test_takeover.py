@@ -108,7 +108,7 @@ def test_a_client_that_has_yet_to_ask_is_answered_and_told_to_leave(line):
 
 @on(*DRIVERS)
 def test_new_flows_go_to_the_new_process_while_a_long_request_finishes(line, tmp_path):
-    old = line.start()
+    old = line.start("--drain", "5m")  # a busy machine is slow to make the flows
     held, _ = line.hold(old, f"until={tmp_path}/done")
     new = line.succeed(old)
     for ask in (line.ask, line.ask_by_udp):
