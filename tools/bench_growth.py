@@ -28,12 +28,12 @@ class Case:
 
 
 CASES = [
-    *(Case(name, f"{items}, on {driver}", 500, driver)
+    *(Case(name, f"{items}, on {driver}", 300, driver)
       for name, items in (("connections", "connections opened, used and reset"),
                           ("shutdown", "connections at shutdown"))
       for driver in links.KERNEL_DRIVERS),
     Case("line", "bytes of a line for weft_read_until, 100 at a time", 13_000),
-    Case("tls-connections", "TLS connections", 5),
+    Case("tls-connections", "TLS connections", 3),
     Case("identities", "one TLS handshake, by identities of 20 names", 25),
     Case("fibers", "fibers parked, cancelled and joined", 3000),
     Case("wide-scope", "fibers of a scope that fails", 3000),
@@ -107,7 +107,7 @@ def comparison(items: str, count: int, run: Callable[[int, float], Figures]) -> 
     contenders: dict[str, Contender] = {f"{each:,}": partial(run, each)
                                         for each in (count, 10 * count)}
     return Comparison(f"Growth: {items}", contenders, ("ns_each", "bytes_each"), rounds=3,
-                      seconds=0.03)
+                      seconds=0.02)
 
 
 def benchmarks() -> dict[str, Benchmark]:
