@@ -197,7 +197,7 @@ static void write_counters(FILE *out, const struct readings *readings)
 enum { POOL_FIGURES = 7 };
 
 static const struct described pool_figures[POOL_FIGURES] = {
-    {"weft_pool_threads", "Threads that the pool has started."},
+    {"weft_pool_threads", "Threads that the pool has."},
     {"weft_pool_busy_threads", "Those that are running a task."},
     {"weft_pool_waiting_tasks", "Tasks that have not started."},
     {"weft_pool_tasks_total", "Tasks that have ended."},

@@ -11,6 +11,8 @@
 #include "base/file.h"
 #include "cli/doctor/doctor.h"
 
+#define PROFILES "/usr/share/weft/seccomp"
+
 /* The kernel grants these only in the first user namespace. */
 #define HOST_WIDE                                                                                  \
     (CAPABILITY(BPF) | CAPABILITY(IPC_LOCK) | CAPABILITY(SYS_ADMIN) | CAPABILITY(SYS_RAWIO))
@@ -83,6 +85,8 @@ static void suggest_capabilities(struct exam *exam, uint64_t capabilities)
     if (geteuid() != 0)
         suggest_setpriv(exam, capabilities);
     suggest(exam, DOCKER, "%s", LIST(capabilities, "--cap-add ", " "));
+    if (geteuid() != 0)
+        suggest(exam, ADVICE, "in a container this user gets those only through weft-setpriv");
     suggest(exam, SYSTEMD, "AmbientCapabilities=%s", LIST(capabilities, "CAP_", " "));
     /* In a unit without one, this line would take every other capability away. */
     if (!bounding_set_has(capabilities))
@@ -129,8 +133,8 @@ bool check_call(struct exam *exam, enum severity severity, long number, const ch
     if (!is_filtered(number))
         return true;
     report(exam, severity, "a seccomp filter forbids %s", name);
-    suggest(exam, ADVICE, "allow that in the seccomp profile, which is safer than having none");
-    suggest(exam, DOCKER, "--security-opt seccomp=unconfined");
+    suggest(exam, ADVICE, "use a profile that allows it; Weft's image has some in " PROFILES);
+    suggest(exam, DOCKER, "--security-opt seccomp=PROFILE");
     suggest(exam, SYSTEMD, "SystemCallFilter=%s", name);
     return false;
 }
