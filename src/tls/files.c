@@ -39,6 +39,19 @@ static int refuse_passphrase(char *passphrase, int size, int writing, void *was_
     return -1;
 }
 
+/* OpenSSL passes over a certificate whose BEGIN line is indented or mistyped. */
+static int count_end_lines(FILE *file)
+{
+    char line[256];
+    int count = 0;
+
+    rewind(file);
+    while (fgets(line, sizeof line, file))
+        count += line[strspn(line, " \t")] == '-' && strstr(line, "-END ") &&
+                 strstr(line, " CERTIFICATE-");
+    return count;
+}
+
 int tls_read_certificates(STACK_OF(X509) * *out, const char *role, const char *path,
                           struct problem *problem)
 {
@@ -55,12 +68,21 @@ int tls_read_certificates(STACK_OF(X509) * *out, const char *role, const char *p
             return problem_no_memory(problem);
         }
     }
+
+    const int end_lines = count_end_lines(file);
+
     fclose(file);
     if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
         return problem_set(problem, -EINVAL, "copy the file again, whole",
                            "certificate %d in the %s file %s is damaged: %s", sk_X509_num(*out) + 1,
                            role, path, tls_take_reason());
     ERR_clear_error();
+    if (sk_X509_num(*out) < end_lines)
+        return problem_set(
+            problem, -EINVAL,
+            "begin each with -----BEGIN CERTIFICATE----- alone on a line, not indented",
+            "only %d of the %d certificates in the %s file %s can be read", sk_X509_num(*out),
+            end_lines, role, path);
     if (sk_X509_num(*out) > 0)
         return 0;
     return problem_set(problem, -EINVAL,

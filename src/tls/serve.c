@@ -45,6 +45,8 @@ int weft_tls_connection(weft_conn *conn, void *service)
 
 int weft_tls_serve(const char *address, weft_tls *tls, weft_handler *handler, void *arg)
 {
+    if (!tls)
+        log_misuse(__func__, "was given NULL: check what weft_tls_server_new returned");
     if (!tls_settings_of(tls)->is_server)
         log_misuse(__func__, "was given a client's weft_tls");
     return weft_serve(address, weft_tls_connection, &(weft_tls_service){tls, handler, arg});

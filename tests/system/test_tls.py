@@ -264,6 +264,7 @@ def broken():
     directory = pki()
     chain = (directory / "localhost.pem").read_text()
     (directory / "cut.pem").write_text(chain[:-100])
+    (directory / "indented.pem").write_text(chain.replace("\n-----BEGIN", "\n -----BEGIN"))
     (directory / "empty.pem").write_text("")
     openssl(directory, "x509", "-in", "localhost.pem", "-outform", "der", "-out", "binary.der")
     openssl(directory, "pkey", "-in", "localhost.key", "-aes128", "-passout", "pass:secret",
@@ -280,6 +281,7 @@ def broken():
     ("binary.der", "localhost.key", "binary.der holds no PEM certificate", "DER"),
     ("localhost.key", "localhost.pem", "localhost.key holds no PEM certificate", "BEGIN"),
     ("cut.pem", "localhost.key", "2 in the certificate file cut.pem is damaged", "whole"),
+    ("indented.pem", "localhost.key", "only 1 of the 2 certificates in the", "not indented"),
     ("localhost.pem", "shop.pem", "shop.pem holds no whole PEM private key", "PRIVATE KEY"),
     ("localhost.pem", "locked.key", "locked.key is encrypted", "passphrase"),
     ("localhost.pem", "rsa.key", "rsa.key does not match the certificate in localhost.pem", "key"),
