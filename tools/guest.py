@@ -72,6 +72,7 @@ class GuestProgram(Program):
         with guest.peers[CONTROL].entered():
             super().__init__(["nc", "-N", CONTROL_IP, str(SHELL_PORT)], interactive=True)
         self._guest = guest
+        self._last_log = ""
         assert self.process.stdin
         os.write(self.process.stdin.fileno(),
                  f"exec 2>&1; (read -r pid _ </proc/self/stat; echo level=guest pid=$pid; "
@@ -85,7 +86,12 @@ class GuestProgram(Program):
         if self.process.poll() is None:
             self._guest.attempt("kill", "-KILL", self.pid)
             self.status()
+        self._last_log = self.log()
         super().__exit__(*error)
+
+    def log(self) -> str:
+        """It can still be read after `with`."""
+        return self._last_log or super().log()
 
     def line(self, **fields: str) -> dict[str, str]:
         """As a local program's, with the patience that emulation needs."""
