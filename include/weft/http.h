@@ -85,7 +85,10 @@ int weft_http_next_pair(weft_request *request, weft_span *form, weft_http_field 
  */
 ssize_t weft_http_read(weft_request *request, void *buf, size_t size);
 
-/* Waits for the rest of the body, and lends it in one piece. Returns 0, or as weft_http_read. */
+/*
+ * Waits for the rest of the body, and lends it in one piece. Returns 0, -ENOBUFS for a long one
+ * while this reactor holds 16 times `max_body_size`, -ENOMEM, or as weft_http_read.
+ */
 int weft_http_body(weft_request *request, weft_span *body);
 
 /* As weft_http_header, for the fields that followed a chunked body that has been read. */

@@ -27,8 +27,8 @@
     X(output_waits)                                                                                \
     X(close_timeouts)                                                                              \
     X(out_of_memory)                                                                               \
-    X(port_shortages) \
-    X(descriptor_shortages) \
+    X(port_shortages)                                                                              \
+    X(descriptor_shortages)                                                                        \
     X(hugepage_shortages)                                                                          \
     X(buffer_shortages)                                                                            \
     X(file_waits)                                                                                  \
@@ -46,6 +46,7 @@
     X(multicast_overflows)                                                                         \
     X(http_requests)                                                                               \
     X(http_refusals)                                                                               \
+    X(http_body_overflows)                                                                         \
     X(http_file_cache_hits)                                                                        \
     X(http_file_cache_overflows)                                                                   \
     X(upstream_connects)                                                                           \

@@ -54,6 +54,11 @@ static inline struct exchange *exchange_of(weft_request *request)
     return container_of(request, struct exchange, head.request);
 }
 
+static inline uint64_t exchange_max_body_size(const struct exchange *exchange)
+{
+    return exchange->config->max_body_size ? exchange->config->max_body_size : 16 * MIB;
+}
+
 static inline bool exchange_body_pending(const struct exchange *exchange)
 {
     return exchange->has_reader && http_reader_pending(&exchange->reader);

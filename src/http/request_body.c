@@ -29,6 +29,27 @@ static void charge_wait(struct exchange *exchange, weft_time waited, size_t coun
     exchange->patience = MIN(time_add(left, earned), exchange->idle_timeout);
 }
 
+/* Short bodies are spared, so that long ones cannot shut everybody out. */
+static ssize_t gather(struct exchange *exchange, weft_time deadline)
+{
+    enum { SHORT_BODY = 64 * 1024, LONGEST_BODIES_AT_ONCE = 16 };
+
+    weft_conn *conn = exchange->head.request.conn;
+    struct net *net = conn->net;
+
+    if (exchange->collection.size > SHORT_BODY &&
+        net->gathered_bytes / LONGEST_BODIES_AT_ONCE >= exchange_max_body_size(exchange)) {
+        net->scheduler->counters.http_body_overflows++;
+        return -ENOBUFS;
+    }
+
+    const ssize_t size =
+        http_reader_collect(&exchange->reader, conn, &exchange->collection, UINT64_MAX, deadline);
+
+    net->gathered_bytes += (uint64_t)MAX(size, 0);
+    return size;
+}
+
 /* Takes the next piece into `buf`, or if that is NULL, into the collection. */
 static ssize_t receive(struct exchange *exchange, void *buf, size_t size)
 {
@@ -40,8 +61,7 @@ static ssize_t receive(struct exchange *exchange, void *buf, size_t size)
 
     if (result == 0)
         result = buf ? http_reader_read(&exchange->reader, conn, buf, size, deadline)
-                     : http_reader_collect(&exchange->reader, conn, &exchange->collection,
-                                           UINT64_MAX, deadline);
+                     : gather(exchange, deadline);
     if (result < 0)
         exchange->body_error = (int)result;
     else

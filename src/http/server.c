@@ -16,15 +16,11 @@ static int status_for(int error)
     case -ENODATA:
         return 400;
     case -ENOMEM:
+    case -ENOBUFS:
         return 503;
     default:
         return 500;
     }
-}
-
-static inline uint64_t max_body_size(const struct exchange *exchange)
-{
-    return exchange->config->max_body_size ? exchange->config->max_body_size : 16 * MIB;
 }
 
 static inline int await_head(struct exchange *exchange, weft_span *input)
@@ -149,8 +145,9 @@ SLOW_PATH static int serve_streamed(struct exchange *exchange, weft_span input)
     weft_consume(head->request.conn, head->size);
     exchange->at_hand = span_of("");
     exchange->has_reader = true;
-    exchange->reader = head->chunked ? http_reader_for(HTTP_BY_CHUNKS, max_body_size(exchange))
-                                     : http_reader_for(HTTP_BY_LENGTH, head->content_length);
+    exchange->reader = head->chunked
+                           ? http_reader_for(HTTP_BY_CHUNKS, exchange_max_body_size(exchange))
+                           : http_reader_for(HTTP_BY_LENGTH, head->content_length);
     exchange->collection = (struct http_collection){0};
     exchange->patience = exchange->idle_timeout;
 
@@ -159,6 +156,7 @@ SLOW_PATH static int serve_streamed(struct exchange *exchange, weft_span input)
     if (outcome == GO_ON && exchange_skip_body(exchange) < 0)
         outcome = CLOSE;
     free(exchange->reader.trailers);
+    head->request.conn->net->gathered_bytes -= exchange->collection.size;
     http_collection_free(&exchange->collection);
     free(copy);
     return outcome;
@@ -176,7 +174,8 @@ static inline int serve_request(struct exchange *exchange)
 
     if (unlikely(status != HTTP_COMPLETE))
         return refuse_head(exchange, status);
-    if (head->content_length > 0 && unlikely(head->content_length > max_body_size(exchange)))
+    if (head->content_length > 0 &&
+        unlikely(head->content_length > exchange_max_body_size(exchange)))
         return refuse(exchange, 413);
     if (unlikely(head->chunked || head->content_length > input.size - head->size))
         return serve_streamed(exchange, input);

@@ -29,7 +29,8 @@ struct net {
     size_t servers_starting;
 
     struct date_cache date;
-    struct spares spares; /* for bodies that are gathered in memory */
+    struct spares spares;    /* for bodies that are gathered in memory */
+    uint64_t gathered_bytes; /* of requests */
     weft_time next_handshake_log;
     weft_time next_shortage_log;
 };

@@ -3,6 +3,7 @@
 import random
 import re
 import resource
+import select
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -98,6 +99,24 @@ def test_memory(driver):
             check_http_echo(client, body)
         check_http_echo(old, b"after")
         assert server.stop()["out_of_memory"] > 0
+
+
+def test_room_for_bodies():
+    body = random.Random(2).randbytes(1 << 20)
+    with rig_for("epoll") as rig:
+        server, address, old = serve(rig, "--max-body", "1MiB")
+        clients = [rig.connect(address) for _ in range(24)]
+        for client in clients:
+            client.sendall(echo_request(body)[:-1])
+        assert select.select(clients, [], [], 20)[0]
+        check_http_echo(old, body[:60000])
+        statuses = []
+        for client in clients:
+            client.sendall(body[-1:])
+            statuses.append(read_reply(client)[0].split()[1])
+        check_http_echo(old, body)
+        assert 12 <= statuses.count("200") < 24
+        assert server.stop()["http_body_overflows"] == statuses.count("503")
 
 
 @pytest.mark.parametrize("driver, options, counters", [
