@@ -225,6 +225,8 @@ static void close_device(struct packet_device *packet)
 {
     struct dpdk_device *device = container_of(packet, struct dpdk_device, packet);
 
+    /* Nothing can be done now about a complaint, and net_virtio makes one at every close. */
+    eal_capture();
     gate_park(device->gate);
     rte_eth_dev_stop(device->port);
     rte_eth_dev_close(device->port);

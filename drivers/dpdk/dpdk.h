@@ -39,7 +39,10 @@ int eal_start(const struct dpdk_request *request, uint16_t *port, struct problem
 int eal_problem(struct problem *problem, int error, const char *fix, const char *what,
                 const char *device);
 
-/* From now on DPDK's messages go to standard error. */
+/* From now on DPDK's messages are held back, for eal_problem. */
+void eal_capture(void);
+
+/* From now on they go to the request's `warn`. */
 void eal_stop_capturing(void);
 
 /* groups.c */

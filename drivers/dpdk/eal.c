@@ -15,6 +15,9 @@ enum { MAX_ARGUMENTS = 128 };
 static char captured[320];
 static FILE *capture;
 
+static FILE *relay; /* its log after that */
+static void (*warn)(const char *line);
+
 static bool is_pci_address(const char *device)
 {
     char address[32];
@@ -35,9 +38,27 @@ int eal_problem(struct problem *problem, int error, const char *fix, const char 
                        captured[0] ? captured : rte_strerror(-error));
 }
 
+void eal_capture(void)
+{
+    rte_openlog_stream(capture ? capture : stderr);
+}
+
 void eal_stop_capturing(void)
 {
-    rte_openlog_stream(stderr);
+    rte_openlog_stream(relay ? relay : stderr);
+}
+
+/* DPDK flushes each message. */
+static ssize_t relay_message(void *cookie, const char *text, size_t size)
+{
+    char line[256];
+    size_t length = size;
+
+    while (length > 0 && text[length - 1] == '\n')
+        length--;
+    snprintf(line, sizeof line, "%.*s", (int)length, text);
+    warn(line);
+    return (ssize_t)size;
 }
 
 static int start_with(const struct dpdk_request *request, const wordexp_t *extra)
@@ -92,7 +113,7 @@ static int add_second(const struct dpdk_request *request, uint16_t *port, struct
 {
     const uint16_t first = container_of(request->first, struct dpdk_device, packet)->port;
 
-    rte_openlog_stream(capture ? capture : stderr);
+    eal_capture();
 
     const int error = rte_dev_probe(request->device);
 
@@ -115,9 +136,12 @@ int eal_start(const struct dpdk_request *request, uint16_t *port, struct problem
                            "cannot split --dpdk-args into words");
 
     /* Whoever asks DPDK to say more wants to read it. */
-    if (!request->extra_arguments || !strstr(request->extra_arguments, "--log-level"))
+    if (!request->extra_arguments || !strstr(request->extra_arguments, "--log-level")) {
+        warn = request->warn;
         capture = fmemopen(captured, sizeof captured - 1, "w");
-    rte_openlog_stream(capture ? capture : stderr);
+        relay = fopencookie(NULL, "w", (cookie_io_functions_t){.write = relay_message});
+    }
+    eal_capture();
 
     sched_getaffinity(0, sizeof affinity, &affinity);
 
@@ -138,7 +162,7 @@ bool weft_dpdk_knows(const char *device)
 {
     struct rte_devargs parsed = {0};
 
-    rte_openlog_stream(capture ? capture : stderr);
+    eal_capture();
 
     const int error = rte_devargs_parse(&parsed, device);
 

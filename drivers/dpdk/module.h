@@ -23,7 +23,8 @@ struct dpdk_request {
     int first_cpu;
     bool promiscuous;
     bool hugepages;
-    bool interrupts; /* where the device has them */
+    bool interrupts;                /* where the device has them */
+    void (*warn)(const char *line); /* for what DPDK says once it runs, on any thread */
 };
 
 /* Some NICs use only whole KiB of a buffer, and leave room for the CRC and a second tag. */

@@ -1,4 +1,5 @@
 /* One reactor's queues: a burst in, a burst out. It sends on the first. */
+#include <poll.h>
 #include <rte_errno.h>
 #include <rte_ip.h>
 #include <rte_tcp.h>
@@ -18,6 +19,7 @@ struct dpdk_queue {
     uint16_t count;
     uint16_t next; /* to receive from */
     bool interrupts_on;
+    bool has_interrupted;
     bool about_to_sleep;
     uint16_t indexes[MAX_QUEUES];
     int interrupt_fds[MAX_QUEUES];
@@ -26,6 +28,11 @@ struct dpdk_queue {
 static struct dpdk_queue *queue_of(struct packet_queue *packet)
 {
     return container_of(packet, struct dpdk_queue, packet);
+}
+
+static bool is_readable(int fd)
+{
+    return poll(&(struct pollfd){fd, POLLIN}, 1, 0) > 0;
 }
 
 static bool set_interrupts(struct dpdk_queue *queue, bool on)
@@ -38,6 +45,7 @@ static bool set_interrupts(struct dpdk_queue *queue, bool on)
 
     rte_spinlock_lock(&lock);
     for (unsigned i = 0; i < queue->count; i++) {
+        queue->has_interrupted = queue->has_interrupted || is_readable(queue->interrupt_fds[i]);
         if (on)
             eventfd_read(queue->interrupt_fds[i], &(eventfd_t){0});
         done &= (on ? rte_eth_dev_rx_intr_enable
@@ -60,7 +68,8 @@ static enum doze doze(struct packet_queue *packet)
     /* Most devices mask an interrupt once it has fired, so each sleep turns it on again. */
     if (queue->about_to_sleep) {
         queue->about_to_sleep = false;
-        return DOZE_UNTIL_WOKEN;
+        /* Some drivers, as net_e1000_em under MSI-X, turn on interrupts that never come. */
+        return queue->has_interrupted ? DOZE_UNTIL_WOKEN : DOZE_BLIND;
     }
     if (queue->interrupts_on) /* for mlx5, this is what takes the last event */
         set_interrupts(queue, false);

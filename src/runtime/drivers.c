@@ -24,6 +24,11 @@ static int choose_kernel_driver(struct drivers *drivers, enum driver wanted,
     return 0;
 }
 
+static void warn_of_dpdk(const char *line)
+{
+    weft_log(WEFT_WARNING, line, "from", "dpdk");
+}
+
 struct dpdk_request drivers_dpdk_request(const struct settings *settings,
                                          const struct placement *placement)
 {
@@ -38,6 +43,7 @@ struct dpdk_request drivers_dpdk_request(const struct settings *settings,
         .mtu = settings->mtu ? (uint16_t)settings->mtu : 1500,
         .first_cpu = placement->pinned ? placement->cpus[0] : sched_getcpu(),
         .interrupts = settings->spin != WEFT_FOREVER,
+        .warn = warn_of_dpdk,
     };
 }
 
