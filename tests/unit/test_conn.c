@@ -273,8 +273,11 @@ TEST(a_close_that_cannot_flush_resets)
 {
     const struct pair pair = pair_open();
 
-    while (weft_write(pair.client, sent, 50000, weft_after(50 * WEFT_MILLISECOND)) > 0) {
-    }
+    /* On a slow machine, a write can time out before the buffers on the way are full. */
+    do {
+        while (weft_write(pair.client, sent, 50000, weft_after(50 * WEFT_MILLISECOND)) > 0) {
+        }
+    } while (weft_flush(pair.client, weft_after(200 * WEFT_MILLISECOND)) == 0);
     assert_int_equal(weft_close(pair.client, BRIEFLY), -ETIMEDOUT);
     expect_reset_after_data(pair.server);
     weft_abort(pair.server);
@@ -423,8 +426,12 @@ enum { RACERS = 200, RACE_BYTES = 3000 };
 
 static int dribble(void *address)
 {
+    static unsigned racers;
     weft_conn *conn = connect_to(address);
 
+    /* On a slow machine, each of the other pauses is shorter than a turn. */
+    if (racers++ == 0)
+        weft_sleep(50 * WEFT_MILLISECOND);
     for (size_t done = 0; done < RACE_BYTES; done += 100) {
         assert_int_equal(weft_write(conn, sent + done, 100, SOON), 100);
         weft_sleep((weft_time)done * 10);
