@@ -67,13 +67,14 @@ def file_benchmark() -> Benchmark:
 
 @contextmanager
 def serving(program: str, freelists: str, library: str, link: Link) -> Iterator[Program]:
-    """It does not spin, so that its CPU time is all work."""
+    """It does not spin, so its CPU time is all work, and has no hugepages, which VmHWM omits."""
     preload = ctypes.util.find_library(library) if library else ""
     if preload is None:
         raise RuntimeError(f"lib{library} is not installed")
     with link.server.host.entered():
         server = Program([BUILD / program, *servers.LISTEN, "--cpus", str(SERVER_CPU), "--spin",
-                          "0", "--freelists", freelists, *link.server.options],
+                          "0", "--hugepages", "off", "--freelists", freelists,
+                          *link.server.options],
                          {"LD_PRELOAD": preload})
     with server:
         server.line(msg="ready")
