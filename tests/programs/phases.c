@@ -38,7 +38,7 @@ static int block_briefly(void *argument)
 static int block_for_long(void *argument)
 {
     say("task began");
-return (int)sleep(60);
+    return (int)sleep(60);
 }
 
 static int handle(weft_conn *conn, void *argument)
