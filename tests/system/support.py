@@ -137,7 +137,7 @@ class Rig:
 
     def check_kernel_traffic(self, ip=rigs.WEFT_IP, port=22):
         """On AF_XDP, the kernel must still answer pings, and serve this address."""
-        assert " 2 received" in self.run("ping", "-c2", "-i0.01", ip).stdout
+        assert " 1 received" in self.run("ping", "-c1", ip).stdout
         with self.on_weft(), socket.create_server((ip, port), family=family_of(ip)) as server:
             with self.connect((ip, port)) as client, server.accept()[0] as accepted:
                 client.sendall(b"ssh")

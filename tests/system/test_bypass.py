@@ -19,7 +19,8 @@ def rig(request):
 
 def test_ping_is_answered_and_a_closed_port_refuses(rig):
     server, (ip, port) = rig.serve(ECHO)
-    assert " 3 received" in rig.run("ping", "-c3", "-i0.01", "-s1472", ip).stdout
+    for _ in range(3):  # after a first reply, ping waits only a moment for the others
+        assert " 1 received" in rig.run("ping", "-c1", "-s1472", ip).stdout
     with pytest.raises(ConnectionRefusedError):
         rig.connect((ip, port + 1))
     assert server.stop().get("icmp_echoes") == (None if "xdp" in rig.options else 3)

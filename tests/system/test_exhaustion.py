@@ -44,7 +44,9 @@ def serve(rig, *options):
 def test_descriptors(driver):
     with rig_for(driver) as rig:
         server = rig.start("prlimit", "--nofile=40", HTTPD, "--listen", "127.0.0.1:7000")
-        old, *new = (rig.connect(("127.0.0.1", 7000)) for _ in range(60))
+        old = rig.connect(("127.0.0.1", 7000))
+        check_http_echo(old, b"before")
+        new = [rig.connect(("127.0.0.1", 7000)) for _ in range(60)]
         assert "open-file limit" in server.line(level="warning")["fix"]
         check_no_spinning(server)
         check_http_echo(old, b"during")
@@ -122,10 +124,11 @@ def test_room_for_bodies():
 @pytest.mark.parametrize("driver, options, counters", [
     ("io_uring", ["--buffers", "4"], ["buffer_shortages"]),
     ("xdp-1q-1r", ["--ring-size", "64"], ["frame_shortages", "tcp_out_of_order"]),
-    ("dpdk-1q-1r", ["--ring-size", "64"], ["frame_shortages", "tcp_out_of_order"])])
+    ("dpdk-1q-1r", ["--device", "net_af_packet0,iface=weft0,framecnt=32"], ["frame_shortages", "tcp_out_of_order"])])
 def test_frames_and_ring_entries(driver, options, counters):
     with rig_for(driver) as rig:
-        server, address = rig.serve(BUILD / "weft-echo", *options)
+        rig.options += options
+        server, address = rig.serve(BUILD / "weft-echo")
         clients = [rig.connect(address) for _ in range(24)]
         with ThreadPoolExecutor(len(clients)) as pool:
             list(pool.map(lambda client: check_echo(client, 500_000), clients))

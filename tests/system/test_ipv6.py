@@ -59,8 +59,8 @@ def test_pings_of_any_size_are_answered(rig):
     server, _ = rig.serve(ECHO)
     targets = [*BOTH, f"{link_local_of(rig)}%peer0"]
     for target in targets:
-        for size in (56, 20000):
-            assert " 2 received" in rig.run("ping", "-c2", "-i0.01", f"-s{size}", target).stdout
+        for size in (56, 56, 20000, 20000):
+            assert " 1 received" in rig.run("ping", "-c1", f"-s{size}", target).stdout
     assert server.stop().get("icmp_echoes") == (None if "xdp" in rig.options else 4 * len(targets))
 
 

@@ -203,7 +203,8 @@ def test_clients_on_threads_keep_their_place_amid_eviction_resets_and_a_shutdown
                 else:
                     assert [client.read() for _ in batch][-2:] == [("+", b"RESET"), (":", 200_001)]
 
-    with ExitStack() as stack, serving(2, "--max-memory", "2M") as (_, connect):
+    # The last client never reads, so the drain may have to run out.
+    with ExitStack() as stack, serving(2, "--max-memory", "2M", "--drain", "1s") as (_, connect):
         with ThreadPoolExecutor() as pool:
             list(pool.map(talk, range(4)))
         busy = stack.enter_context(connect())
