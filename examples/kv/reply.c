@@ -84,6 +84,7 @@ void reply_error(struct replies *out, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): va_start is just above */
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     for (char *at = message; (at = strpbrk(at, "\r\n"));)

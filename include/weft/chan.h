@@ -39,8 +39,8 @@ typedef struct weft_case {
     weft_fiber *join;    /* joins it, and frees it */
     weft_time at;        /* until this time */
     bool stopping;       /* until shutdown begins to drain: see weft_stopping */
+    int result;          /* if it is chosen: 0, -EPIPE, -EBADF, or what the joined fiber returned */
     void *item;
-    int result; /* if it is chosen: 0, -EPIPE, -EBADF, or what the joined fiber returned */
 } weft_case;
 
 /*

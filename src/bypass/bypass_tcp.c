@@ -10,6 +10,8 @@ struct bypass_conn {
     int holder;
 };
 
+_Static_assert(sizeof(struct bypass_conn) <= 960, "with its share of the table, under 1 KiB");
+
 struct bypass_listener {
     struct bypass_port base;
     struct tcp_listener tcp;

@@ -53,9 +53,10 @@ struct weft_conn {
     bool wants_idle; /* the running handler has called weft_idle */
     bool idle;       /* served, with no handler running or about to */
     bool accepted;
-    bool closed;   /* the program's calls fail */
-    bool released; /* the program has no handle */
-    bool detached; /* the driver has been told to close */
+    bool closed;           /* the program's calls fail */
+    bool released;         /* the program has no handle */
+    bool detached;         /* the driver has been told to close */
+    uint32_t backlog_seen; /* at `progress_at`; its low bits are enough to show a change */
     struct list readers;
     struct list writers;
 
@@ -71,8 +72,7 @@ struct weft_conn {
     struct timer timer; /* the idle deadline, and then the bounds on closing */
     void (*destroy_state)(void *state);
     weft_time progress_at; /* when closing began, or the peer was last seen to take more */
-    size_t backlog_seen;
-    struct list link; /* in its listener's `conns`, or the net's */
+    struct list link;      /* in its listener's `conns`, or the net's */
 };
 
 void conn_free(weft_conn *conn);

@@ -78,9 +78,9 @@ static void check_delivery(weft_conn *conn)
     struct scheduler *scheduler = conn->net->scheduler;
     const size_t backlog = conn_backlog(conn);
 
-    if (backlog != conn->backlog_seen)
+    if ((uint32_t)backlog != conn->backlog_seen)
         conn->progress_at = scheduler->now;
-    conn->backlog_seen = backlog;
+    conn->backlog_seen = (uint32_t)backlog;
     if (backlog == 0)
         detach(conn, false);
     else if (scheduler->now - conn->progress_at < STALL_LIMIT)

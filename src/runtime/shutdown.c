@@ -99,8 +99,7 @@ static void explain_a_long_drain(struct runtime *runtime, weft_time drained_by)
 
     if (patience_ends < drained_by && runtime_lead(runtime, PHASE_DRAINING, patience_ends))
         weft_log(WEFT_INFO, "waiting up to --drain for handlers to return", "fix",
-                 "signal again to exit at once. A handler that only waits for its client should "
-                 "return weft_idle");
+                 "signal again to exit at once; a handler with nothing to do can return weft_idle");
 }
 
 void shutdown_drain(struct runtime *runtime)

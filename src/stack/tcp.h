@@ -173,10 +173,10 @@ struct tcp {
     weft_time paced_until;
     weft_time tuned_at;
     struct hystart hystart;
+    uint32_t fin_sequence;
     struct tcp_recovery recovery;
     struct tcp_mtu_search search;
     struct sack_block duplicate; /* to report once (RFC 2883); empty for none */
-    uint32_t fin_sequence;
     uint32_t challenged_tick;
     uint32_t flight_allowance;
 
