@@ -124,7 +124,8 @@ def test_room_for_bodies():
 @pytest.mark.parametrize("driver, options, counters", [
     ("io_uring", ["--buffers", "4"], ["buffer_shortages"]),
     ("xdp-1q-1r", ["--ring-size", "64"], ["frame_shortages", "tcp_out_of_order"]),
-    ("dpdk-1q-1r", ["--device", "net_af_packet0,iface=weft0,framecnt=32"], ["frame_shortages", "tcp_out_of_order"])])
+    ("dpdk-1q-1r", ["--device", "net_af_packet0,iface=weft0,framecnt=32"],
+     ["frame_shortages", "tcp_out_of_order"])])
 def test_frames_and_ring_entries(driver, options, counters):
     with rig_for(driver) as rig:
         rig.options += options
