@@ -9,6 +9,8 @@ from support import CPUS, ROOT, TESTS, errors_in, need, run
 from tools.program import parse_log
 
 INSPECTED = TESTS / "inspected"
+# It hands a signal on late, with registers that no longer fit the stack.
+UNDER_TSAN = "tsan" in TESTS.parent.name
 IN_CALLBACK = "outside a fiber, in a continuation"
 MISUSES = {
     "sleep-in-continuation": f"weft_sleep was called {IN_CALLBACK}",
@@ -51,7 +53,8 @@ def test_a_stall_is_reported_once_across_threads_and_left_undisturbed(how, state
     (stall,) = stalls_in(run(INSPECTED, how, "--stall", "50ms"))
     assert (stall["reactor"], stall["state"], stall["fiber"]) == ("0", state, "the ?culprit?")
     assert int(stall["ms"]) >= 50
-    assert re.search(rf"{how}_for \(inspected.c:\d+\) < stall_twice \(", stall["backtrace"])
+    if not UNDER_TSAN:
+        assert re.search(rf"{how}_for \(inspected.c:\d+\) < stall_twice \(", stall["backtrace"])
 
 
 def test_stall_reports_can_be_turned_off():
@@ -97,8 +100,9 @@ def test_a_dump_across_threads_shows_what_holds_a_stalled_reactor():
     need("two CPUs")
     done = run(INSPECTED, "dump-stalled", "--stall", "20ms")
     assert done.returncode == 0, done.stderr
-    assert re.match(r'did not answer\nfiber 1 "call": computing, since (?s:.*)    hog_reactor ',
-                    check_dump(done.stdout))
+    stalled = check_dump(done.stdout)
+    assert stalled.startswith('did not answer\nfiber 1 "call": computing, since ')
+    assert UNDER_TSAN or "    hog_reactor " in stalled
 
 
 def test_a_dump_to_a_full_disk_fails():
