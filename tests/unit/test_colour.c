@@ -2,6 +2,7 @@
 #include <weft/sim.h>
 
 #include "in_runtime.h"
+#include "slow_value.h"
 
 enum { COLOURS = 24, MOST_REACTORS = 4, PIECES = 400 };
 
@@ -150,19 +151,6 @@ TEST(starting_too_many_is_refused_at_once)
     assert_int_equal(weft_counter("colour_refusals"), 1);
     await_value(&runs, started);
     assert_int_equal(weft_call_on_all(count, &runs, NULL, SOON), 0);
-}
-
-static void destroy_slowly(void *destroyed)
-{
-    weft_sleep(WEFT_MILLISECOND);
-    ++*(_Atomic int *)destroyed;
-}
-
-static int keep_value(void *destroyed)
-{
-    static const weft_key key = {destroy_slowly};
-
-    return weft_key_set(&key, destroyed);
 }
 
 TEST(a_calls_values_are_destroyed_before_it_is_answered)

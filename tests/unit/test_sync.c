@@ -1,5 +1,6 @@
 /* Semaphores, mutexes, conditions, wait groups and scopes. */
 #include "in_runtime.h"
+#include "slow_value.h"
 
 static struct {
     weft_semaphore semaphore;
@@ -177,19 +178,6 @@ TEST(a_scope_ends_with_its_last_fiber_its_deadline_or_its_own_cancel)
     assert_int_equal(shared.finished, 12);
     assert_int_equal(weft_scope_run(find_answer, NULL, SOON), 0);
     assert_int_equal(shared.finished, 15);
-}
-
-static void destroy_slowly(void *destroyed)
-{
-    weft_sleep(WEFT_MILLISECOND);
-    ++*(_Atomic int *)destroyed;
-}
-
-static int keep_value(void *destroyed)
-{
-    static const weft_key key = {destroy_slowly};
-
-    return weft_key_set(&key, destroyed);
 }
 
 static int spawn_keeper(weft_scope *scope, void *destroyed)
