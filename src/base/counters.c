@@ -47,5 +47,6 @@ void counters_log(const struct counters *counters, const char *message)
         fields[used++] = table[row].name;
         fields[used++] = weft_format(values[row], sizeof values[row], "%" PRIu64, value);
     }
-    weft_log_fields(WEFT_INFO, fields);
+    if (weft_log_enabled(WEFT_INFO))
+        log_vital_fields(WEFT_INFO, fields);
 }

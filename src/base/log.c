@@ -71,7 +71,7 @@ static void put_field(struct line *line, const char *key, const char *value)
         put(line, value, strnlen(value, sizeof line->text - line->size - 2));
 }
 
-void log_at_any_level(weft_log_level level, const char *const *fields)
+static void write_line(weft_log_level level, const char *const *fields, bool is_vital)
 {
     const int caller_errno = errno;
     struct line line;
@@ -84,8 +84,13 @@ void log_at_any_level(weft_log_level level, const char *const *fields)
         if (fields[1])
             put_field(&line, fields[0], fields[1]);
     line.text[line.size++] = '\n';
-    log_output(line.text, line.size, level == WEFT_ERROR);
+    log_output(line.text, line.size, is_vital);
     errno = caller_errno;
+}
+
+void log_vital_fields(weft_log_level level, const char *const *fields)
+{
+    write_line(level, fields, true);
 }
 
 void log_set_level(weft_log_level level)
@@ -101,7 +106,7 @@ bool weft_log_enabled(weft_log_level level)
 void weft_log_fields(weft_log_level level, const char *const *fields)
 {
     if (weft_log_enabled(level))
-        log_at_any_level(level, fields);
+        write_line(level, fields, level == WEFT_ERROR);
 }
 
 const char *weft_format(char *text, size_t size, const char *format, ...)

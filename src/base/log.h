@@ -11,11 +11,10 @@ extern const char *const log_level_names[];
 
 void log_set_level(weft_log_level level);
 
-/* weft_log for a line that scripts wait for, which --log-level does not hold back. */
-#define log_always(level, ...)                                                                     \
-    log_at_any_level((level), (const char *const[]){"msg", __VA_ARGS__, NULL})
+/* weft_log for a line that scripts wait for. Neither --log-level nor a flood holds it back. */
+#define log_vital(level, ...) log_vital_fields((level), (const char *const[]){"msg", __VA_ARGS__, NULL})
 
-void log_at_any_level(weft_log_level level, const char *const *fields);
+void log_vital_fields(weft_log_level level, const char *const *fields);
 
 void log_problem(weft_log_level level, const struct problem *problem);
 

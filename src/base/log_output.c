@@ -24,7 +24,7 @@
 #include "base/thread.h"
 
 #define RING_SIZE MIB
-#define KEPT_FOR_ERRORS (64 * KIB) /* so that a flood does not crowd out the last words */
+#define KEPT_FOR_VITAL (64 * KIB) /* so that a flood does not crowd out the last words */
 #define FILE_BATCH (64 * KIB)
 
 enum { PATIENCE_AT_EXIT_MS = 10000, PATIENCE_IN_FLUSH_MS = 1000 };
@@ -104,7 +104,7 @@ static bool enqueue(const char *line, size_t size, size_t limit)
     return true;
 }
 
-void log_output(const char *line, size_t size, bool is_error)
+void log_output(const char *line, size_t size, bool is_vital)
 {
     if (!queueing) {
         write_waiting(line, size);
@@ -115,7 +115,7 @@ void log_output(const char *line, size_t size, bool is_error)
 
     if (taken == size)
         return;
-    if (!enqueue(line + taken, size - taken, RING_SIZE - (is_error ? 0 : KEPT_FOR_ERRORS)))
+    if (!enqueue(line + taken, size - taken, RING_SIZE - (is_vital ? 0 : KEPT_FOR_VITAL)))
         queue.drops++;
     if (queue.asleep && atomic_exchange(&queue.asleep, false))
         sem_post(&queue.wakes);

@@ -8,7 +8,7 @@
 #include "base/problem.h"
 
 /* The line ends with a line feed, holds no NUL, and has at most PIPE_BUF bytes. */
-void log_output(const char *line, size_t size, bool is_error);
+void log_output(const char *line, size_t size, bool is_vital);
 
 /* Precondition: thread_set_aside_cpus has been called. */
 int log_output_start(struct problem *problem);

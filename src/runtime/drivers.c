@@ -190,17 +190,17 @@ void drivers_log_ready(const struct drivers *drivers, const struct placement *pl
         weft_log(WEFT_INFO,
                  "packets to Weft's ports on the device do not pass through nftables or iptables");
     /* clang-format off */
-    log_always(WEFT_INFO, "ready",
-               "driver", driver_names[drivers->chosen],
-               "reactors", WEFT_TEXT("%u", placement->count),
-               "steering", steering_of(drivers),
-               "pinned", placement->pinned ? "yes" : "no",
-               "hugepages", drivers->hugepages.outcome,
-               "mode", device ? device->mode : NULL,
-               "queues", device ? WEFT_TEXT("%u", device->queue_count) : NULL,
-               "rss", !device ? NULL : drivers->bypass.owners.follows_rss ? "yes" : "no",
-               "kernel", device ? kernel : NULL,
-               "listen", listening ? weft_address_format(listening, address) : NULL);
+    log_vital(WEFT_INFO, "ready",
+              "driver", driver_names[drivers->chosen],
+              "reactors", WEFT_TEXT("%u", placement->count),
+              "steering", steering_of(drivers),
+              "pinned", placement->pinned ? "yes" : "no",
+              "hugepages", drivers->hugepages.outcome,
+              "mode", device ? device->mode : NULL,
+              "queues", device ? WEFT_TEXT("%u", device->queue_count) : NULL,
+              "rss", !device ? NULL : drivers->bypass.owners.follows_rss ? "yes" : "no",
+              "kernel", device ? kernel : NULL,
+              "listen", listening ? weft_address_format(listening, address) : NULL);
     /* clang-format on */
 }
 

@@ -5,6 +5,7 @@ import select
 import signal
 import socket
 import subprocess
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -74,7 +75,9 @@ def read_all(log):
 @pytest.mark.parametrize("kind", ["pipe", "non-blocking pipe", "socket", "terminal"])
 def test_threads_never_wait_for_a_reader_and_drops_are_told(kind):
     with unread(kind, "return", FLOOD) as (process, log, drops):
-        assert check_lines(read_all(log), FLOOD) == drops > 0
+        time.sleep(0.1)  # so that the queue is still full when it logs that it has stopped
+        text = read_all(log)
+        assert check_lines(text, FLOOD) == drops > 0 and "msg=stopped" in text
         assert process.wait(20) == 0
 
 
