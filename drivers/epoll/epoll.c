@@ -313,8 +313,9 @@ static void destroy(struct stream_driver *stream)
 }
 
 static const struct stream_ops ops = {
-    KERNEL_SHARED_OPS,    .watch = watch,         .unwatch = unwatch,  .connect = connect_to,
-    .send = finish_later, .resume = finish_later, .close = close_conn, .destroy = destroy,
+    KERNEL_SHARED_OPS,      .watch = watch,       .unwatch = unwatch,
+    .connect = connect_to,  .send = finish_later, .send_now = kernel_send_now,
+    .resume = finish_later, .close = close_conn,  .destroy = destroy,
 };
 
 static const struct accept_ops accepting = {admit};

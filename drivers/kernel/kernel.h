@@ -128,6 +128,7 @@ bool kernel_finish_connect(struct kernel_conn *conn);
 void kernel_sent(struct kernel_conn *conn, size_t size);
 
 void kernel_close(struct kernel_conn *conn, bool reset);
+ssize_t kernel_send_now(weft_conn *conn, const void *data, size_t size);
 ssize_t kernel_send_file(weft_conn *conn, int fd, int64_t offset, size_t size);
 size_t kernel_undelivered(weft_conn *conn);
 int kernel_keep_alive(weft_conn *conn, struct keep_alive setting);

@@ -6,6 +6,7 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include "base/raw_call.h"
 #include "kernel/kernel.h"
 
 int socket_set(int fd, int level, int option, int value)
@@ -80,6 +81,29 @@ void kernel_sent(struct kernel_conn *conn, size_t size)
         !(base->closed && base->input_ended))
         shutdown(conn->fd, SHUT_WR);
     conn_sent(base);
+}
+
+ssize_t kernel_send_now(weft_conn *conn, const void *data, size_t size)
+{
+    enum { MOST_QUEUED_PARTS = 8 };
+
+    struct iovec parts[MOST_QUEUED_PARTS + 1];
+    const size_t queued = conn->output.bytes;
+    const size_t count = queue_to_iovec(&conn->output, parts, COUNT_OF(parts));
+
+    if (count > MOST_QUEUED_PARTS)
+        return 0;
+    parts[count] = (struct iovec){(void *)data, size};
+
+    const ssize_t sent = raw_sendmsg(container_of(conn, struct kernel_conn, conn)->fd,
+                                     &(struct msghdr){.msg_iov = parts, .msg_iovlen = count + 1},
+                                     MSG_NOSIGNAL | MSG_DONTWAIT);
+
+    if (sent < 0)
+        return errno == EAGAIN ? 0 : -errno;
+    conn->net->scheduler->counters.bytes_sent += (size_t)sent;
+    queue_drop(&conn->output, MIN((size_t)sent, queued));
+    return MAX(sent - (ssize_t)queued, 0);
 }
 
 /* sendfile has no MSG_NOSIGNAL, and what the program does with SIGPIPE is not for Weft to change.

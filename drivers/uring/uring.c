@@ -201,6 +201,7 @@ static const struct stream_ops ops = {
     .unwatch = uring_unwatch,
     .connect = uring_connect,
     .send = uring_send,
+    .send_now = uring_send_now,
     .resume = uring_resume,
     .close = uring_close,
     .destroy = destroy,

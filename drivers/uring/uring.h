@@ -75,6 +75,7 @@ extern const size_t uring_conn_size;
 
 void uring_conn_accepted(struct kernel_conn *conn, weft_listener *listener);
 int uring_connect(struct stream_driver *stream, const struct endpoint *to, weft_conn **out);
+ssize_t uring_send_now(weft_conn *base, const void *data, size_t size);
 void uring_send(weft_conn *conn);
 void uring_resume(weft_conn *conn);
 void uring_close(weft_conn *conn, bool reset);

@@ -98,7 +98,7 @@ static void prepare_send(struct operation *operation, struct io_uring_sqe *sqe)
     const struct uring_conn *conn = container_of(operation, struct uring_conn, send);
     const struct buffer *head = conn->kernel.conn.output.head;
 
-    if (!head) { /* only the end of the stream is left, which the completion sends */
+    if (!head) { /* at most the end of the stream is left, which the completion sends */
         io_uring_prep_nop(sqe);
     } else if (!head->next) {
         io_uring_prep_send(sqe, conn->kernel.fd, head->data, head->size, MSG_NOSIGNAL);
@@ -118,6 +118,11 @@ void uring_send(weft_conn *base)
     struct uring_conn *conn = conn_of(base);
 
     operation_start(driver_of(conn), &conn->send);
+}
+
+ssize_t uring_send_now(weft_conn *base, const void *data, size_t size)
+{
+    return conn_of(base)->send.in_flight ? 0 : kernel_send_now(base, data, size);
 }
 
 static const struct operation_kind sending;

@@ -6,6 +6,9 @@
 
 enum { WORDS_IN_BATCH = 1024 };
 
+/* What weft_write takes whole or not at all. */
+enum { MAX_WRITE = 256 << 10 };
+
 /* A client that vanishes is dropped after ten minutes, as in Redis. */
 #define KEEP_ALIVE_IDLE (300 * WEFT_SECOND)
 #define KEEP_ALIVE_INTERVAL (100 * WEFT_SECOND)
@@ -49,35 +52,40 @@ static inline weft_time patience(void)
     return weft_now_coarse() + cache.timeout;
 }
 
-/* Waits for room only while more than `may_leave` is left. Returns the count, or an error. */
-static inline ssize_t write_some(weft_conn *conn, struct text text, size_t may_leave)
+bool client_offer(struct client *client, struct text replies)
 {
-    size_t done = 0;
+    while (replies.size > 0 && client->unsent.size == 0) {
+        const ssize_t written =
+            weft_try_write(client->conn, replies.data, MIN(replies.size, MAX_WRITE));
 
-    while (done < text.size) {
-        const bool must_wait = text.size - done > may_leave;
-        const ssize_t written = weft_write(conn, text.data + done, MIN(text.size - done, MAX_WRITE),
-                                           must_wait ? patience() : 0);
+        if (written == -EAGAIN)
+            break;
+        if (written < 0)
+            return false;
+        replies = (struct text){replies.data + written, replies.size - (size_t)written};
+    }
+    if (replies.size == 0)
+        return true;
+    bytes_append(&client->unsent, replies.data, replies.size);
+    return !client->unsent.failed && budget_settle(client);
+}
+
+/* Waits for room only while more than --client-buffer is left. */
+static int write_unsent(struct client *client)
+{
+    struct bytes *unsent = &client->unsent;
+
+    for (size_t left; (left = unsent->size - client->unsent_start) > 0;) {
+        const bool must_wait = left > cache.client_buffer;
+        const ssize_t written = weft_write(client->conn, unsent->data + client->unsent_start,
+                                           MIN(left, MAX_WRITE), must_wait ? patience() : 0);
 
         if (written == -ETIMEDOUT && !must_wait)
             break;
         if (written < 0)
-            return written;
-        done += (size_t)written;
+            return (int)written;
+        client->unsent_start += (size_t)written;
     }
-    return (ssize_t)done;
-}
-
-static int write_unsent(struct client *client)
-{
-    struct bytes *unsent = &client->unsent;
-    const struct text rest = {unsent->data + client->unsent_start,
-                              unsent->size - client->unsent_start};
-    const ssize_t written = write_some(client->conn, rest, cache.client_buffer);
-
-    if (written < 0)
-        return (int)written;
-    client->unsent_start += (size_t)written;
     if (client->unsent_start >= unsent->size - client->unsent_start) {
         bytes_shift(unsent, client->unsent_start);
         client->unsent_start = 0;
@@ -98,15 +106,10 @@ static void send_replies(struct batch *batch)
     if (replies->failed)
         return;
 
-    const ssize_t written =
-        client->unsent.size > 0 ? 0 : write_some(client->conn, bytes_text(replies), SIZE_MAX);
-
-    if (written >= 0 && (size_t)written < replies->size)
-        bytes_append(&client->unsent, replies->data + written, replies->size - (size_t)written);
+    replies->failed = !client_offer(client, bytes_text(replies)) ||
+                      (client->unsent.size > 0 && write_unsent(client) < 0);
     replies->size = 0;
-    replies->failed =
-        written < 0 || client->unsent.failed ||
-        (client->unsent.size > 0 && (!budget_settle(client) || write_unsent(client) < 0));
+    weft_checkpoint();
 }
 
 void client_catch_up(struct batch *batch)

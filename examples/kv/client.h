@@ -3,9 +3,6 @@
 
 #include "batch.h"
 
-/* What weft_write takes whole or not at all. */
-enum { MAX_WRITE = 256 << 10 };
-
 struct client {
     struct shard *home;
     weft_conn *conn;
@@ -38,6 +35,9 @@ bool budget_settle(struct client *client);
 /* client.c */
 
 weft_handler client_serve;
+
+/* Writes what there is room for, and keeps the rest as unsent. No other fiber runs meanwhile. */
+bool client_offer(struct client *client, struct text replies);
 
 /* Runs all of the batch's steps. It sends replies, and so may wait, only if some are due. */
 void client_catch_up(struct batch *batch);

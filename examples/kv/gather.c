@@ -12,23 +12,17 @@ enum { MAX_SEATS = 256, MAX_GATHERED_REQUEST = 2 << 10, GATHERED_BYTES = 32 << 1
 /* It never waits for one client. What cannot be written at once is left to that one's handler. */
 static void deliver(struct batch *batch, size_t index, struct text reply)
 {
-    struct client *const *seat = (struct client **)(void *)batch->seats.data + index;
-    const bool is_written = *seat && reply.data && reply.size <= MAX_WRITE &&
-                            weft_write((*seat)->conn, reply.data, reply.size, 0) > 0;
-    struct client *const client = *seat; /* it may have left, even during the write */
+    struct client *const client = ((struct client **)(void *)batch->seats.data)[index];
 
-    if (!client)
+    if (!client) /* it has left */
         return;
     client->seat = NULL;
     weft_cond_signal(&client->answered);
-    if (is_written)
-        return;
-    if (reply.data)
-        bytes_append(&client->unsent, reply.data, reply.size);
-    if (!reply.data || client->unsent.failed || !budget_settle(client))
+    if (!reply.data || !client_offer(client, reply))
         weft_abort(client->conn);
-    else
+    else if (client->unsent.size > 0)
         weft_wake(client->conn);
+    weft_checkpoint();
 }
 
 static int run_gathered(void *argument)

@@ -5,6 +5,9 @@
 #include "net/checkpoint.h"
 #include "net/stream.h"
 
+/* From this size on, a system call of its own costs less than a copy to the queue. */
+#define WORTH_SENDING_NOW (32 * KIB)
+
 static inline void start_sending(weft_conn *conn)
 {
     if (!conn->sending) {
@@ -37,16 +40,36 @@ static inline int await_room(weft_conn *conn, bool own_turn, weft_time deadline)
     }
 }
 
-static inline int enqueue(weft_conn *conn, const void *data, size_t size)
+static inline int copy_to_output(weft_conn *conn, const void *data, size_t size)
 {
-    if (unlikely(conn->layer))
-        return conn->layer->ops->write(conn, data, size);
     if (unlikely(!queue_append(&conn->output, &conn->net->heap, data, size))) {
         conn_break(conn, -ENOMEM);
         return -ENOMEM;
     }
     start_sending(conn);
     return 0;
+}
+
+SLOW_PATH static int send_now_and_copy_rest(weft_conn *conn, const char *data, size_t size)
+{
+    const ssize_t sent = conn->driver->ops->send_now(conn, data, size);
+
+    if (sent < 0) {
+        conn_send_failed(conn, (int)sent);
+        return conn->error;
+    }
+    /* A peer that keeps up never makes the writer wait. */
+    slice_check_soon(&conn->net->scheduler->slice);
+    return (size_t)sent == size ? 0 : copy_to_output(conn, data + sent, size - (size_t)sent);
+}
+
+static inline int enqueue(weft_conn *conn, const void *data, size_t size)
+{
+    if (unlikely(conn->layer))
+        return conn->layer->ops->write(conn, data, size);
+    if (unlikely(size >= WORTH_SENDING_NOW) && conn->driver->ops->send_now)
+        return send_now_and_copy_rest(conn, data, size);
+    return copy_to_output(conn, data, size);
 }
 
 /* Queues a limit's worth at a time, keeping other writers out until it is done. */
@@ -58,6 +81,7 @@ static int write_large(weft_conn *conn, const struct iovec *parts, size_t count,
     conn->references++;
     for (size_t i = 0; i < count && !error; i++) {
         for (size_t done = 0; done < parts[i].iov_len && !error; done += CONN_OUTPUT_LIMIT) {
+            slice_checkpoint(conn->net->scheduler);
             error = await_room(conn, true, deadline);
             if (!error)
                 error = enqueue(conn, (const char *)parts[i].iov_base + done,

@@ -111,6 +111,11 @@ struct stream_ops {
      */
     void (*send)(weft_conn *conn);
     /*
+     * Kernel only. Sends conn->output and then these bytes, now and as far as the socket has room.
+     * Returns how many of the latter went. A send that is due still reports as it would have.
+     */
+    ssize_t (*send_now)(weft_conn *conn, const void *data, size_t size);
+    /*
      * Kernel only. Sends what the socket has room for, now and uncopied, and returns the count.
      * Precondition: conn->output is empty, and the bytes are cached.
      */
