@@ -5,56 +5,31 @@ if not cmocka.found() or not seccomp.found()
   subdir_done()
 endif
 
-unit_tests = {
-  'timer': [],
-  'queue': [],
-  'text': [],
-  'http_parser': [],
-  'owner': [],
-  'sim': [],
-  'sim_multicast': [],
-  'scheduling': [],
-  'histogram': '../bench/histogram.c',
-  'ip': 'unit/host.c',
-  'tcp': ['unit/host.c', 'unit/script.c'],
-  'tcp_receive': ['unit/host.c', 'unit/script.c'],
-  'tcp_send': ['unit/host.c', 'unit/script.c'],
-  'tcp_loss': ['unit/host.c', 'unit/script.c'],
-  'tcp_defence': ['unit/host.c', 'unit/script.c'],
-  'congestion': [],
-  'scoreboard': [],
-  'ipv6': 'unit/host.c',
-  'fragments': 'unit/host.c',
-  'multicast': ['unit/host.c', 'unit/member.c', 'unit/querier.c'],
-  'reporter': ['unit/host.c', 'unit/member.c', 'unit/querier.c'],
-  'tcp_transfer': 'unit/host.c',
-  'fiber': 'unit/in_runtime.c',
-  'reactor': 'unit/in_runtime.c',
-  'chan': 'unit/in_runtime.c',
-  'sync': 'unit/in_runtime.c',
-  'continuation': 'unit/in_runtime.c',
-  'colour': 'unit/in_runtime.c',
-  'conn': 'unit/in_runtime.c',
-  'server': 'unit/in_runtime.c',
-  'udp': 'unit/in_runtime.c',
-}
-foreach name, support : unit_tests
-  executable('test_' + name, 'unit/test_' + name + '.c', support,
-    include_directories: private_includes,
-    link_with: internal,
-    dependencies: [cmocka, libm])
+unit = declare_dependency(include_directories: private_includes, link_with: internal, dependencies: [cmocka, libm])
+
+# Libraries, so that each is compiled and linted once.
+in_runtime = static_library('in-runtime', 'unit/in_runtime.c', dependencies: unit)
+on_host = static_library('on-host', 'unit/host.c', dependencies: unit)
+scripted = static_library('scripted', 'unit/script.c', dependencies: unit)
+member = static_library('member', 'unit/member.c', 'unit/querier.c', dependencies: unit)
+
+foreach group : [
+  [[], ['timer', 'queue', 'text', 'http_parser', 'owner', 'sim', 'sim_multicast', 'scheduling', 'congestion', 'scoreboard']],
+  [on_host, ['ip', 'ipv6', 'fragments', 'tcp_transfer']],
+  [[on_host, member], ['multicast', 'reporter']],
+  [[on_host, scripted], ['tcp', 'tcp_receive', 'tcp_send', 'tcp_loss', 'tcp_defence']],
+  [in_runtime, ['fiber', 'reactor', 'chan', 'sync', 'continuation', 'colour', 'conn', 'server', 'udp']],
+]
+  foreach name : group[1]
+    executable('test_' + name, 'unit/test_' + name + '.c', link_with: group[0], dependencies: unit)
+  endforeach
 endforeach
+executable('test_histogram', 'unit/test_histogram.c', '../bench/histogram.c', dependencies: unit)
 subdir('unit/tls')
 
 if have_xdp
-  executable('test_claim', 'unit/test_claim.c', skeletons,
-    include_directories: private_includes,
-    link_with: internal,
-    dependencies: [cmocka, libbpf])
-  executable('test_refill', 'unit/test_refill.c',
-    include_directories: private_includes,
-    link_with: internal,
-    dependencies: cmocka)
+  executable('test_claim', 'unit/test_claim.c', skeletons, dependencies: [unit, libbpf])
+  executable('test_refill', 'unit/test_refill.c', dependencies: unit)
 endif
 
 foreach name : ['conformance_peer', 'frames_calls', 'inspected', 'misuse', 'phases', 'multicast_peer', 'scenario', 'sim_death']
@@ -69,10 +44,8 @@ executable('deny', 'programs/deny.c', include_directories: private_includes, dep
 metered = ['malloc', 'calloc', 'aligned_alloc', 'realloc', 'reallocarray', 'free', 'mmap64', 'munmap']
 foreach name, source : {'sim_seeds': 'programs/sim_seeds.c', 'test_sim_tcp': 'unit/test_sim_tcp.c'}
   executable(name, source, 'unit/heap_meter.c',
-    include_directories: private_includes,
-    link_with: internal,
     link_args: '-Wl,--wrap=' + ',--wrap='.join(metered),
-    dependencies: [cmocka, libm])
+    dependencies: unit)
 endforeach
 subdir('unit/client')
 

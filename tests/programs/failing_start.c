@@ -117,6 +117,7 @@ static void intercept_calls(void)
                                          "poll",
                                          "ppoll",
                                          "prlimit64",
+                                         "restart_syscall",
                                          "rseq",
                                          "rt_sigaction",
                                          "rt_sigprocmask",

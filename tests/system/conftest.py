@@ -1,12 +1,13 @@
 """Each test runs on a network of its own where it can, and in CI a skip is a failure."""
 
+import fcntl
 import os
 import tempfile
 from contextlib import ExitStack
 
 import pytest
 
-from support import IS_ROOT
+from support import BUILD, IS_ROOT
 from tools import rigs
 
 
@@ -23,6 +24,16 @@ def own_runtime_directory(monkeypatch):
     """Not under tmp_path, which is too long for a socket's address."""
     with tempfile.TemporaryDirectory() as directory:
         monkeypatch.setenv("WEFT_RUNTIME_DIR", directory)
+        yield
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that waits to be alone holds the gate, so that others cannot keep it out."""
+    with open(BUILD / "gate.lock", "w") as gate, open(BUILD / "machine.lock", "w") as machine:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        fcntl.flock(machine, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(gate, fcntl.LOCK_UN)
         yield
 
 

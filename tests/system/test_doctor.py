@@ -224,6 +224,7 @@ def test_the_file_limit():
 
 
 @pytest.mark.parametrize("driver", ["epoll", "xdp", "dpdk"])
+@pytest.mark.alone
 def test_the_hugepages_that_it_asks_for_are_enough(veth, driver):
     need(driver)
     options = {"xdp": XDP, "dpdk": rigs.af_packet("weft0", 2)}.get(driver, ["--driver", driver])
@@ -467,6 +468,7 @@ def test_access_to_vfio(machine, public_programs):
     assert machine.problems(*stranger, weft=public_programs[0]) == [locked]
 
 
+@pytest.mark.alone
 def test_hugepages_on_another_node(machine):
     put(machine.add(PCI, "vfio-pci", "12") / "numa_node", "0")
     machine.add_vfio("vfio", "12")

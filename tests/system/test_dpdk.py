@@ -25,6 +25,7 @@ def test_a_device_that_finishes_and_checks_checksums():
         assert server.stop()["tcp_segments_sent"] > 1400
 
 
+@pytest.mark.alone
 def test_receive_interrupts_wake_a_sleeping_reactor(tmp_path):
     need("dpdk", "root", "two CPUs")
     path = tmp_path / "vhost"

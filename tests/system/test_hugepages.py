@@ -10,6 +10,8 @@ from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, check_echo, check_one_m
 from tools import rigs
 from tools.program import Program
 
+pytestmark = pytest.mark.alone
+
 
 def hugepages_of(program):
     status = Path(f"/proc/{program.process.pid}/status").read_text()

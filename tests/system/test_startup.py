@@ -121,6 +121,7 @@ def test_where_io_uring_is_blocked(call, error):
 
 
 @pytest.mark.parametrize("driver", ["epoll", "dpdk"])
+@pytest.mark.alone
 def test_hugepages_are_used_if_there_are_enough(driver):
     need("root", driver)
     command = [HTTPD, *ANY_PORT, "--cpus", str(CPUS[0]),

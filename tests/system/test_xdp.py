@@ -235,6 +235,7 @@ def test_a_device_without_native_xdp_gets_generic_mode(rig):
     rig.check_path(server.stop())
 
 
+@pytest.mark.alone
 def test_busy_polling_on_hugepages(rig):
     with rigs.free_hugepages(40):
         server, address = rig.serve(ECHO, "--busy-poll")

@@ -2,8 +2,7 @@
 foreach name : ['filter', 'flow_walk', 'metric', 'top']
   executable('test_' + name, 'test_' + name + '.c',
     name == 'top' ? ['../../../src/cli/top_reading.c', '../../../src/cli/top_text.c'] : [],
-    include_directories: [private_includes, include_directories('..')],
-    link_with: internal,
-    dependencies: [cmocka, libm, dependency('libpcap')])
+    include_directories: include_directories('..'),
+    dependencies: [unit, dependency('libpcap')])
 endforeach
 executable('metered', 'metered.c', dependencies: weft_dep)

@@ -1,8 +1,5 @@
 foreach name : ['upstream', 'client']
-  executable('test_' + name, 'test_' + name + '.c', '../in_runtime.c',
-    include_directories: private_includes,
-    link_with: internal,
-    dependencies: [cmocka, libm])
+  executable('test_' + name, 'test_' + name + '.c', link_with: in_runtime, dependencies: unit)
 endforeach
 
 # Debian's node-llhttp installs source, and no library.
@@ -13,9 +10,9 @@ if get_option('tests').require(import('fs').is_dir(llhttp_source), error_message
     include_directories: llhttp_headers,
     c_args: ['-w', '-O1'])
   executable('test_http_differential', 'test_http_differential.c', 'two_parsers.c',
-    include_directories: [private_includes, llhttp_headers],
-    link_with: [internal, llhttp],
-    dependencies: [cmocka, libm])
+    include_directories: llhttp_headers,
+    link_with: llhttp,
+    dependencies: unit)
 endif
 # `./dev fuzz` builds it with clang. This tells the linter how to read it.
 static_library('fuzz-http', '../../fuzz/http.c', include_directories: private_includes, build_by_default: false)

@@ -1,7 +1,5 @@
 # The HTTP server.
+dialogue = static_library('dialogue', 'dialogue.c', dependencies: unit)
 foreach name : ['http_router', 'http_selection', 'http_server']
-  executable('test_' + name, 'test_' + name + '.c', 'dialogue.c', '../in_runtime.c',
-    include_directories: private_includes,
-    link_with: internal,
-    dependencies: [cmocka, libm])
+  executable('test_' + name, 'test_' + name + '.c', link_with: [dialogue, in_runtime], dependencies: unit)
 endforeach

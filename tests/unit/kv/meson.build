@@ -1,9 +1,9 @@
 kv_includes = [private_includes, include_directories('..', '../../../examples')]
 foreach name : ['kv_request', 'kv_store']
-  executable('test_' + name, 'test_' + name + '.c', kv_parts,
+  executable('test_' + name, 'test_' + name + '.c',
+    objects: commands['weft-kv'].extract_objects(kv_parts),
     include_directories: kv_includes,
-    link_with: internal,
-    dependencies: cmocka)
+    dependencies: unit)
 endforeach
 
 # `./dev fuzz` builds it with clang. This tells the linter how to read it.
