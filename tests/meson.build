@@ -21,7 +21,7 @@ foreach group : [
   [in_runtime, ['fiber', 'reactor', 'chan', 'sync', 'continuation', 'colour', 'conn', 'server', 'udp']],
 ]
   foreach name : group[1]
-    executable('test_' + name, 'unit/test_' + name + '.c', link_with: group[0], dependencies: unit)
+    executable('test_' + name, 'unit/test_' + name + '.c', link_whole: group[0], dependencies: unit)
   endforeach
 endforeach
 executable('test_histogram', 'unit/test_histogram.c', '../bench/histogram.c', dependencies: unit)

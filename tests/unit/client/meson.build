@@ -1,5 +1,5 @@
 foreach name : ['upstream', 'client']
-  executable('test_' + name, 'test_' + name + '.c', link_with: in_runtime, dependencies: unit)
+  executable('test_' + name, 'test_' + name + '.c', link_whole: in_runtime, dependencies: unit)
 endforeach
 
 # Debian's node-llhttp installs source, and no library.
