@@ -6,12 +6,13 @@ import json
 import subprocess
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
 from tools import bench_kv, certificates, links
 from tools.benchmark import Benchmark
+from tools.links import MakeLink
 from tools.program import BUILD, SERVER_CPU, on_cpu
 from tools.rounds import Comparison, Contender, Figures
 
@@ -24,16 +25,34 @@ class Case:
     name: str
     items: str
     count: int  # N. Ten times it is within the feature's limit
-    driver: str = "auto"
+    driver: str = "io_uring"
 
 
-CASES = [
-    *(Case(name, f"{items}, on {driver}", 300, driver)
-      for name, items in (("connections", "connections opened, used and reset"),
-                          ("shutdown", "connections at shutdown"))
-      for driver in links.KERNEL_DRIVERS),
+# The one reactor is both ends. On DPDK its frames turn round in Weft's stack. On AF_XDP they go by
+# the kernel, so only the claiming of ports is that driver's own.
+LINKS: dict[str, MakeLink] = links.KERNEL_DRIVERS | {"dpdk": links.af_packet, "xdp": links.veth}
+
+OF_PORTS = [
+    Case("listeners", "listeners, and a connection to each", 100),
+    Case("udp-sockets", "UDP sockets, and a datagram to each", 100),
+]
+
+OF_TRAFFIC = [
+    Case("connections", "connections opened, used and reset", 300),
+    Case("shutdown", "connections at shutdown", 300),
+    Case("datagram", "bytes of a datagram", 6500),
     Case("line", "bytes of a line for weft_read_until, 100 at a time", 13_000),
     Case("tls-connections", "TLS connections", 3),
+    Case("dripped-head", "bytes of a head, one at a time", 3000),
+    Case("chunks", "chunks of one byte", 100_000),
+    Case("body", "bytes of a gathered body", 1_600_000),
+    Case("files", "static files, and a request for each", FILES // 10),
+    Case("origins", "origins of a client, and a request to each", 100),
+]
+
+CASES = [
+    *(replace(case, items=f"{case.items}, on {driver}", driver=driver)
+      for driver in LINKS for case in OF_PORTS + ([] if driver == "xdp" else OF_TRAFFIC)),
     Case("identities", "one TLS handshake, by identities of 20 names", 25),
     Case("fibers", "fibers parked, cancelled and joined", 3000),
     Case("wide-scope", "fibers of a scope that fails", 3000),
@@ -50,15 +69,10 @@ CASES = [
     Case("bookings", "continuations booked on a pool and cancelled", 6000),
     Case("fields", "fields of a request", 9),
     Case("field-size", "bytes of a field", 3000),
-    Case("dripped-head", "bytes of a head, one at a time", 3000),
-    Case("chunks", "chunks of one byte", 100_000),
-    Case("body", "bytes of a gathered body", 1_600_000),
     Case("query", "parameters of a query", 300),
     Case("form", "pairs of a posted form", 100_000),
     Case("routes", "routes, and a request to each", 1000),
-    Case("files", "static files, and a request for each", FILES // 10),
     Case("ranges", "ranges of a file", 1),
-    Case("origins", "origins of a client, and a request to each", 100),
     Case("folded-reply", "folded lines of a reply, one at a time", 10),
     Case("series", "series found by their labels", 400),
     Case("metrics-of-series", "series in /metrics", 400),
@@ -83,9 +97,10 @@ def inputs() -> tempfile.TemporaryDirectory[str]:
 
 
 def measure(case: Case, count: int, seconds: float) -> Figures:
-    command = on_cpu(SERVER_CPU, "env", "WEFT_ADMIN=127.0.0.1:19090", BUILD / "bench/growth/growth",
-                     case.name, seconds, count, "--driver", case.driver, "--spin", 0)
-    with links.loopback() as link, link.server.host.entered():
+    with LINKS[case.driver]() as link, link.server.host.entered():
+        command = on_cpu(SERVER_CPU, "env", "WEFT_ADMIN=127.0.0.1:19090",
+                         BUILD / "bench/growth/growth", case.name, seconds, count, "--spin", 0,
+                         "--listen", f"{link.ip}:0", *link.server.options)
         done = subprocess.run(command, cwd=inputs().name, text=True, capture_output=True,
                               timeout=600)
     if done.returncode != 0:

@@ -15,14 +15,12 @@ static int await_server(void *server)
 
 const char *serve(weft_handler *handler, void *arg)
 {
-    static char bound[sizeof "127.0.0.1:65535"];
+    static char bound[WEFT_ADDRESS_TEXT_SIZE];
     weft_server *server;
 
-    REQUIRE(weft_server_start(&server, "127.0.0.1:0", handler, arg) == 0);
+    REQUIRE(weft_server_start(&server, any_port, handler, arg) == 0);
     REQUIRE(weft_spawn(NULL, await_server, server) == 0);
-    weft_format(bound, sizeof bound, "127.0.0.1:%u",
-                weft_address_port(weft_server_address(server)));
-    return bound;
+    return weft_address_format(weft_server_address(server), bound);
 }
 
 void send_in_pieces(weft_conn *conn, weft_span text, size_t piece)
@@ -71,6 +69,30 @@ static void connections(void)
         weft_abort(conns[i]);
     while (weft_counter("connections_freed") < weft_counter("connections_made"))
         REQUIRE(weft_sleep(WEFT_MILLISECOND) == 0);
+}
+
+static weft_listener **listeners;
+
+static void make_room_for_listeners(void)
+{
+    listeners = allocate(count, sizeof(weft_listener *));
+}
+
+static void many_listeners(void)
+{
+    for (uint64_t i = 0; i < count; i++)
+        REQUIRE(weft_listen(&listeners[i], any_port) == 0);
+    for (uint64_t i = 0; i < count; i++) {
+        weft_conn *client;
+        weft_conn *accepted;
+
+        REQUIRE(weft_connect_to(&client, weft_listener_address(listeners[i]), WEFT_FOREVER) == 0);
+        REQUIRE(weft_accept(listeners[i], &accepted, WEFT_FOREVER) == 0);
+        weft_abort(client);
+        weft_abort(accepted);
+    }
+    for (uint64_t i = 0; i < count; i++)
+        weft_listener_close(listeners[i]);
 }
 
 static int stay_idle(weft_conn *conn, void *arg)
@@ -142,6 +164,7 @@ static void long_line(void)
 
 const struct growth_case connection_cases[] = {
     {"connections", serve_echo, connections},
+    {"listeners", make_room_for_listeners, many_listeners},
     {"shutdown", leave_connections_open, NULL},
     {"tls-connections", serve_tls, connections},
     {"identities", serve_identities, one_connection},

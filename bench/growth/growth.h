@@ -15,8 +15,10 @@ struct growth_case {
 };
 
 /* Each ends with a zeroed entry. */
-extern const struct growth_case connection_cases[], http_cases[], inspection_cases[], work_cases[];
+extern const struct growth_case connection_cases[], datagram_cases[], http_cases[],
+    inspection_cases[], work_cases[];
 
+extern const char *any_port; /* --listen */
 extern uint64_t count;
 extern uint64_t items_a_round; /* `count`, unless `prepare` changes it */
 
@@ -30,7 +32,7 @@ void *allocate(size_t items, size_t size);
 /* Starts `count` fibers that wait until they are cancelled. `out` may be NULL. */
 void park_fibers(weft_fiber **out);
 
-/* Serves on a loopback port until shutdown, and returns the address. Call it once. */
+/* Serves on `any_port` until shutdown, and returns the address. Call it once. */
 const char *serve(weft_handler *handler, void *arg);
 
 /* Sends `piece` bytes in each turn. */

@@ -3,6 +3,7 @@
 
 #include "growth.h"
 
+const char *any_port;
 uint64_t count;
 uint64_t items_a_round;
 
@@ -52,8 +53,8 @@ static long peak_bytes(void)
 
 static const struct growth_case *find_case(void)
 {
-    const struct growth_case *const tables[] = {connection_cases, http_cases, inspection_cases,
-                                                work_cases, NULL};
+    const struct growth_case *const tables[] = {connection_cases, datagram_cases, http_cases,
+                                                inspection_cases, work_cases,     NULL};
 
     for (const struct growth_case *const *table = tables; *table; table++)
         for (const struct growth_case *one = *table; one->name; one++)
@@ -90,6 +91,8 @@ int main(int argc, char **argv)
         {"case", "CASE", NULL, "what to measure", weft_parse_text, &name, true},
         {"seconds", "TIME", NULL, "the least CPU time", weft_parse_duration, &duration, true},
         {"count", "COUNT", NULL, "how many items", weft_parse_count, &count, true},
+        {"listen", "ADDRESS", "127.0.0.1:0", "where its servers are", weft_parse_address,
+         &any_port},
         {0},
     };
     const int status = weft_run(
