@@ -1,4 +1,4 @@
-/* weft-httpd: static files, and the routes that benchmarks and tests ask for. */
+/* weft-httpd: static files, or the routes that benchmarks and tests ask for. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <weft/http.h>
@@ -107,18 +107,8 @@ static int serve(void)
     return error;
 }
 
-/* `site` is NULL if there are no files to serve. */
-static int serve_routes(weft_site *site)
+static int serve_routes(const weft_route *routes)
 {
-    const weft_route routes[] = {
-        {"GET /plaintext", get_plaintext},
-        {"GET /json", get_json},
-        {"/echo", echo_body},
-        {"GET /sleep", get_sleep},
-        {"GET /reactor", get_reactor},
-        {site ? "GET /{path...}" : "GET /", site ? weft_http_files : get_index, site},
-        {NULL},
-    };
     weft_router *router;
     int error = weft_router_new(&router, routes);
 
@@ -131,15 +121,31 @@ static int serve_routes(weft_site *site)
     return error;
 }
 
-static int start(void *arg)
+static int serve_files(void)
 {
-    weft_site *site = NULL;
-    int error = root_path ? weft_site_open(&site, root_path) : 0;
+    weft_site *site;
+    int error = weft_site_open(&site, root_path);
 
-    if (!error)
-        error = serve_routes(site);
+    if (error)
+        return error;
+    error = serve_routes((const weft_route[]){{"GET /{path...}", weft_http_files, site}, {NULL}});
     weft_site_close(site);
     return error;
+}
+
+static int start(void *arg)
+{
+    static const weft_route trials[] = {
+        {"GET /plaintext", get_plaintext},
+        {"GET /json", get_json},
+        {"/echo", echo_body},
+        {"GET /sleep", get_sleep},
+        {"GET /reactor", get_reactor},
+        {"GET /", get_index},
+        {NULL},
+    };
+
+    return root_path ? serve_files() : serve_routes(trials);
 }
 
 int main(int argc, char **argv)
@@ -147,7 +153,8 @@ int main(int argc, char **argv)
     const weft_option options[] = {
         {"listen", "ADDRESS", "127.0.0.1:8080", "host:port, [v6]:port, :port or unix:PATH",
          weft_parse_address, &listen_address},
-        {"root", "DIR", NULL, "Serve the files beneath it", weft_parse_text, &root_path},
+        {"root", "DIR", NULL, "Serve the files beneath it, and nothing else", weft_parse_text,
+         &root_path},
         {"max-body", "SIZE", "16MiB", "The largest request body", weft_parse_size,
          &config.max_body_size},
         {"head-timeout", "TIME", "10s", "How long a client has to send a request's head",
@@ -171,6 +178,6 @@ int main(int argc, char **argv)
 
     return weft_run(
         argc, argv,
-        &(weft_program){"Serves files, /plaintext, /json, /echo, /sleep?ms=N and /reactor.",
+        &(weft_program){"Serves /plaintext, /json, /echo, /sleep?ms=N and /reactor, or files.",
                         options, start});
 }

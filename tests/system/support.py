@@ -194,6 +194,16 @@ def rig_for(name):
         yield rig
 
 
+def rig_fixture(*names):
+    """For `rig = ...` in a file whose tests each run on these."""
+    @pytest.fixture(params=names)
+    def rig(request):
+        with rig_for(request.param) as made:
+            yield made
+
+    return rig
+
+
 def receive(client, size):
     data = bytearray()
     while len(data) < size and (piece := client.recv(min(size - len(data), 1 << 20))):

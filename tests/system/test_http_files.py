@@ -83,8 +83,9 @@ def test_files_of_every_size_arrive_whole(fetch):
 def test_names_types_and_directories(fetch):
     for target, text in {"/": b"home", "/sub/": b"sub", "/sub/inside": b"home", "/sub/../": b"home",
                          "/a%20dir%20%C3%A9/": b"spaced", "/.well-known/a?x": b"known",
-                         "http://other/sub/": b"sub", "/plaintext": b"Hello, World!"}.items():
+                         "http://other/sub/": b"sub"}.items():
         assert fetch(target)[:2] == (200, text), target
+    assert fetch("/plaintext")[0] == fetch("/echo")[0] == fetch("/sleep?ms=1")[0] == 404
     assert fetch("/")[2]["Content-Type"] == "text/html; charset=utf-8"
     assert fetch("/bare/a+b%25.CSS")[2]["Content-Type"] == "text/css; charset=utf-8"
     for target, location in {"/sub?a=b": "/sub/?a=b", "//example.com/../sub": "/sub/",

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 import pytest
 
 from pki import pki
-from support import BUILD, HTTPD, TESTS, check_one_message, endpoint, get, receive_all, rig_for, run
+from support import (BUILD, HTTPD, TESTS, check_one_message, endpoint, get, receive_all,
+                     rig_fixture, rig_for, run)
 from test_unit_tls import check
 from tools.certificates import openssl
 from tools.program import Program, wait_for
@@ -47,34 +48,41 @@ def curl(rig, *arguments):
     return rig.run("curl", "-sS", "--noproxy", "*", "--cacert", pki() / "root.pem", *arguments)
 
 
+def check_large_reply(rig, version, scratch, *arguments):
+    done = curl(rig, "--tls-max", version[-3:], "-o", scratch / version, *arguments)
+    intact = done.returncode == 0 and (scratch / version).read_bytes() == LARGE
+    assert intact, done.stderr
+
+
 @pytest.fixture(scope="module", params=RIGS)
-def https(request, tmp_path_factory):
-    root = tmp_path_factory.mktemp("root")
-    (root / "large").write_bytes(LARGE)
+def https(request):
     with rig_for(request.param) as rig:
-        server, address = rig.serve(HTTPD, *identity("localhost"), "--root", root)
+        server, address = rig.serve(HTTPD, *identity("localhost"))
         yield rig, address
         counters = server.stop()
         rig.check_path(counters)
         assert "tls_errors" not in counters
 
 
-@pytest.fixture
-def rig():
-    with rig_for("epoll") as made:
-        yield made
+rig = rig_fixture("epoll")
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_curl_fetches_a_large_file_and_has_it_echoed(https, version, tmp_path):
+def test_curl_has_a_large_body_echoed(https, version, tmp_path):
     rig, address = https
-    for arguments in ([url(address, "/large"), "-o", tmp_path / "fetched"],
-                      [url(address, "/echo"), "-o", tmp_path / "echoed",
-                       "--data-binary", f"@{tmp_path}/fetched"]):
-        done = curl(rig, "--tls-max", version[-3:], *arguments)
-        assert done.returncode == 0, done.stderr
-    intact = (tmp_path / "echoed").read_bytes() == LARGE
-    assert intact
+    (tmp_path / "large").write_bytes(LARGE)
+    check_large_reply(rig, version, tmp_path, url(address, "/echo"),
+                      "--data-binary", f"@{tmp_path}/large")
+
+
+@pytest.mark.parametrize("driver", RIGS)
+def test_curl_fetches_a_large_file(driver, tmp_path):
+    (tmp_path / "large").write_bytes(LARGE)
+    with rig_for(driver) as rig:
+        server, address = rig.serve(HTTPD, *identity("localhost"), "--root", tmp_path)
+        for version in VERSIONS:
+            check_large_reply(rig, version, tmp_path, url(address, "/large"))
+        rig.check_path(server.stop())
 
 
 @pytest.mark.parametrize("version", VERSIONS)
