@@ -13,15 +13,12 @@ from contextlib import ExitStack, closing
 import pytest
 
 from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_one_message, endpoint, get,
-                     need, read_reply, receive_all, rig_for, run)
+                     need, read_reply, receive_all, rig_fixture, rig_for, run)
 from tools.program import wait_for
 from watched import METERED, WEFT, Watched, weft
 
 
-@pytest.fixture
-def rig():
-    with rig_for("epoll") as made:
-        yield made
+rig = rig_fixture("epoll")
 
 
 @pytest.fixture

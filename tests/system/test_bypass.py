@@ -6,15 +6,12 @@ import time
 
 import pytest
 
-from support import BUILD, BYPASS_DRIVERS, HTTPD, TESTS, check_echo, get, receive, rig_for
+from support import BUILD, BYPASS_DRIVERS, HTTPD, TESTS, check_echo, get, receive, rig_fixture
 
 ECHO = BUILD / "weft-echo"
 
 
-@pytest.fixture(params=BYPASS_DRIVERS)
-def rig(request):
-    with rig_for(request.param) as made:
-        yield made
+rig = rig_fixture(*BYPASS_DRIVERS)
 
 
 def test_ping_is_answered_and_a_closed_port_refuses(rig):

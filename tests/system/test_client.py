@@ -12,7 +12,7 @@ import pytest
 
 from pki import pki
 from support import (BUILD, CPUS, HTTPD, errors_in, need, port_of, read_reply, receive_all, reset,
-                     rig_for, run)
+                     rig_fixture, rig_for, run)
 from tools.program import PATIENCE_SECONDS, Program, wait_for
 
 FETCH = BUILD / "examples" / "client" / "weft-fetch"
@@ -164,10 +164,7 @@ def any_rig(request):
         yield made
 
 
-@pytest.fixture
-def rig():
-    with rig_for("epoll") as made:
-        yield made
+rig = rig_fixture("epoll")
 
 
 def fetch(rig, urls, *options, **settings):

@@ -11,17 +11,15 @@ from pathlib import Path
 import pytest
 
 from generations import check_clean_exit, line_on
-from support import BUILD, BYPASS_DRIVERS, CPUS, HTTPD, check_echo, get, need, rig_for, run
+from support import (BUILD, BYPASS_DRIVERS, CPUS, HTTPD, check_echo, get, need, rig_fixture,
+                     rig_for, run)
 from tools.program import Program, wait_for
 from watched import METERED, WEFT, Metrics, Watched, check_refusal, weft
 
 ECHO = BUILD / "weft-echo"
 
 
-@pytest.fixture
-def rig():
-    with rig_for("epoll") as made:
-        yield made
+rig = rig_fixture("epoll")
 
 
 def sockets():

@@ -7,16 +7,13 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_echo, endpoint, get, need,
-                     port_of, read_reply, receive, reset, rig_for)
+                     port_of, read_reply, receive, reset, rig_fixture, rig_for)
 from tools.program import Program, wait_for
 
 ECHO = BUILD / "weft-echo"
 
 
-@pytest.fixture(params=DRIVERS)
-def rig(request):
-    with rig_for(request.param) as made:
-        yield made
+rig = rig_fixture(*DRIVERS)
 
 
 @pytest.fixture(params=KERNEL_DRIVERS)

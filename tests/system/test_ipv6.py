@@ -8,7 +8,7 @@ import pytest
 
 from support import (BUILD, HTTPD, OVER_IPV6, PEER_IP6, TESTS, WEFT_IP6, check_datagrams,
                      check_echo, check_unreachable, endpoint, get, is_served_by_bypass, receive,
-                     rig_for)
+                     rig_fixture, rig_for)
 from tools import rigs
 from tools.program import wait_for
 
@@ -18,10 +18,7 @@ FOR_FRAGMENTS = ["xdp-4q-2r-v6", "pcap-1q-2r-v6"]
 FAR = "fd00:9::9"
 
 
-@pytest.fixture(params=OVER_IPV6)
-def rig(request):
-    with rig_for(request.param) as made:
-        yield made
+rig = rig_fixture(*OVER_IPV6)
 
 
 @pytest.fixture

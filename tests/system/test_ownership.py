@@ -8,7 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 from support import (BUILD, EVERY_SHAPE, HTTPD, KERNEL_DRIVERS, TESTS, check_echo,
-                     check_unreachable, get, need, port_of, receive, receive_all, reset, rig_for)
+                     check_unreachable, get, need, port_of, receive, receive_all, reset,
+                     rig_fixture, rig_for)
 from tools import rigs
 from tools.program import Program
 
@@ -16,10 +17,7 @@ PROXY = BUILD / "weft-proxy"
 TWO_REACTORS = [shape for shape in EVERY_SHAPE if shape.endswith("2r")]
 
 
-@pytest.fixture(params=TWO_REACTORS)
-def rig(request):
-    with rig_for(request.param) as made:
-        yield made
+rig = rig_fixture(*TWO_REACTORS)
 
 
 def start_on_peer(rig, program):

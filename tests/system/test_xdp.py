@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from support import (BUILD, HTTPD, TESTS, check_echo, check_one_message, get, is_served_by_bypass,
-                     need, port_of, read_reply, receive, rig_for, run)
+                     need, port_of, read_reply, receive, rig_fixture, rig_for, run)
 from tools import rigs
 from tools.program import wait_for
 from watched import weft
@@ -18,10 +18,7 @@ from watched import weft
 ECHO = BUILD / "weft-echo"
 
 
-@pytest.fixture
-def rig():
-    with rig_for("xdp-4q-2r") as made:
-        yield made
+rig = rig_fixture("xdp-4q-2r")
 
 
 def interface(rig):
