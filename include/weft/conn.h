@@ -57,7 +57,7 @@ size_t weft_available(const weft_conn *conn);
 void weft_consume(weft_conn *conn, size_t size);
 
 /*
- * Copies the bytes to a queue that is sent by the end of the reactor's turn, and returns `size`.
+ * Takes the bytes, which are sent by the end of the reactor's turn, and returns `size`.
  * Waits only while 256 KiB are unsent. Writes of different fibers never interleave. A write of up
  * to 256 KiB is queued whole or not at all, so it can be retried after a timeout. A larger one that
  * fails part-way resets the connection.

@@ -78,6 +78,50 @@ TEST(forwarding_survives_either_connection_being_closed_while_it_waits)
     }
 }
 
+static int write_in_random_sizes(void *conn)
+{
+    uint64_t seed = 3;
+
+    for (size_t done = 0, size; done < LARGE; done += size) {
+        size = 1 + random_below(&seed, 600 * KIB >> random_below(&seed, 12));
+        size = MIN(size, LARGE - done);
+        assert_int_equal(weft_write(conn, sent + done, size, SOON), size);
+    }
+    return weft_close(conn, SOON);
+}
+
+TEST(short_and_long_writes_keep_their_order_however_slow_the_reader)
+{
+    const struct pair pair = pair_open();
+    weft_fiber *writer = spawn(write_in_random_sizes, pair.client);
+    uint64_t seed = 4;
+    size_t done = 0;
+
+    for (ssize_t count; (count = weft_read(pair.server, received, MIB, SOON)) != 0;
+         done += (size_t)count) {
+        REQUIRE(count > 0 && done + (size_t)count <= LARGE);
+        assert_int_equal(memcmp(received, sent + done, (size_t)count), 0);
+        if (random_below(&seed, 64) == 0)
+            weft_sleep(WEFT_MILLISECOND);
+    }
+    assert_int_equal(done, LARGE);
+    assert_int_equal(weft_close(pair.server, SOON) + join(writer), 0);
+}
+
+/* The kernel reports a reset once, to whichever call comes first. */
+TEST(a_long_write_that_meets_a_reset_leaves_it_for_the_reader_too)
+{
+    const struct pair pair = pair_open();
+    ssize_t result;
+
+    weft_abort(pair.server);
+    while ((result = weft_write(pair.client, sent, 64 * KIB, SOON)) > 0) {
+    }
+    assert_int_equal(result, -ECONNRESET);
+    assert_int_equal(weft_read(pair.client, received, 1, SOON), -ECONNRESET);
+    weft_abort(pair.client);
+}
+
 TEST(a_user_timeout_breaks_a_connection_whose_peer_takes_nothing)
 {
     static char block[64 * KIB];
@@ -476,6 +520,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(both_ends_agree_on_the_addresses),
         cmocka_unit_test(forwarding_keeps_the_stream_whole_whatever_the_sizes),
         cmocka_unit_test(forwarding_survives_either_connection_being_closed_while_it_waits),
+        cmocka_unit_test(short_and_long_writes_keep_their_order_however_slow_the_reader),
+        cmocka_unit_test(a_long_write_that_meets_a_reset_leaves_it_for_the_reader_too),
         cmocka_unit_test(a_user_timeout_breaks_a_connection_whose_peer_takes_nothing),
         cmocka_unit_test(try_write_lets_nobody_run_and_refuses_whole_when_full),
         cmocka_unit_test(a_connect_fails_with_its_cause),
