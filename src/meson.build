@@ -10,6 +10,7 @@ library_sources = files(
   'base/pages.c',
   'base/rendezvous.c',
   'base/slab.c',
+  'base/spin_lock.c',
   'base/thread.c',
   'base/timer.c',
   'base/topology.c',

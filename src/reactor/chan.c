@@ -1,7 +1,6 @@
 /* Channels. An item for a fiber that waits is copied straight to or from that fiber's stack. */
 #include "reactor/chan.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,7 +14,7 @@ int weft_chan_new(weft_chan **out, size_t item_size, size_t capacity)
     if (__builtin_mul_overflow(item_size, capacity, &size) || size > SIZE_MAX / 2)
         return -EINVAL;
 
-    weft_chan *chan = malloc(sizeof *chan + size);
+    weft_chan *chan = aligned_alloc(CACHE_LINE, roundup(sizeof *chan + size, CACHE_LINE));
 
     if (!chan)
         return -ENOMEM;
@@ -25,21 +24,6 @@ int weft_chan_new(weft_chan **out, size_t item_size, size_t capacity)
     list_init(&chan->receivers);
     *out = chan;
     return 0;
-}
-
-void chan_lock_slowly(weft_chan *chan)
-{
-    enum { LONGEST_PAUSE = 256 };
-
-    /* Backing off lets the holder go on with its cache line. At length it may have lost its CPU. */
-    for (unsigned pause = 4; atomic_load_explicit(&chan->locked, memory_order_relaxed) ||
-                             atomic_exchange_explicit(&chan->locked, true, memory_order_acquire);
-         pause = MIN(2 * pause, LONGEST_PAUSE)) {
-        for (unsigned i = 0; i < pause; i++)
-            cpu_relax();
-        if (pause == LONGEST_PAUSE)
-            sched_yield();
-    }
 }
 
 static void unlock_or_free(weft_chan *chan)
@@ -81,12 +65,85 @@ static inline void copy_item(const weft_chan *chan, void *to, const void *from)
         memcpy(to, from, chan->item_size);
 }
 
-static inline uint8_t *slot(weft_chan *chan, size_t offset)
+/* How many items can pass this end. `lead` is how far it may run ahead of the other. */
+static inline size_t leeway(struct chan_end *end, const struct chan_end *other, size_t lead)
 {
-    const size_t index = chan->first + offset;
+    const size_t passed = atomic_load_explicit(&end->passed, memory_order_relaxed);
 
-    return chan->items +
-           (index < chan->capacity ? index : index - chan->capacity) * chan->item_size;
+    /* Acquire, with the release in `pass`: the other end has finished with those slots. */
+    if (passed == end->limit)
+        end->limit = atomic_load_explicit(&other->passed, memory_order_acquire) + lead;
+    return end->limit - passed;
+}
+
+/*
+ * `leeway` for an end that moves alone. Each look takes a cache line from the other end's core, so
+ * one that keeps catching up lets the other get ahead first.
+ */
+static inline size_t paced_leeway(struct chan_end *end, const struct chan_end *other, size_t lead,
+                                  const struct reactor *user)
+{
+    enum { FAR_ENOUGH = 256, PAUSES = 24 };
+
+    const size_t known = end->limit - atomic_load_explicit(&end->passed, memory_order_relaxed);
+
+    if (likely(known > 0))
+        return known;
+    if (end->is_close_behind)
+        spin_pause(PAUSES);
+
+    const size_t found = leeway(end, other, lead);
+    const struct reactor *other_user = atomic_load_explicit(&other->user, memory_order_relaxed);
+
+    end->is_close_behind = found > 1 && found < FAR_ENOUGH && other_user && other_user != user;
+    atomic_store_explicit(&end->user, user, memory_order_relaxed);
+    return found;
+}
+
+static inline void pass(const weft_chan *chan, struct chan_end *end)
+{
+    end->slot = end->slot + 1 < chan->capacity ? end->slot + 1 : 0;
+    atomic_store_explicit(&end->passed,
+                          atomic_load_explicit(&end->passed, memory_order_relaxed) + 1,
+                          memory_order_release);
+}
+
+static inline void put(weft_chan *chan, const void *item)
+{
+    copy_item(chan, chan->items + chan->in.slot * chan->item_size, item);
+    pass(chan, &chan->in);
+}
+
+static inline void take(weft_chan *chan, void *item)
+{
+    copy_item(chan, item, chan->items + chan->out.slot * chan->item_size);
+    pass(chan, &chan->out);
+}
+
+/* These two lock one end, so that a sender and a receiver can work at once. */
+static inline bool put_alone(weft_chan *chan, const void *item, const struct reactor *reactor)
+{
+    spin_lock_take(&chan->in.lock);
+
+    const bool can = !chan->closed && list_empty(&chan->receivers) &&
+                     paced_leeway(&chan->in, &chan->out, chan->capacity, reactor);
+
+    if (can)
+        put(chan, item);
+    spin_lock_give(&chan->in.lock);
+    return can;
+}
+
+static inline bool take_alone(weft_chan *chan, void *item, const struct reactor *reactor)
+{
+    spin_lock_take(&chan->out.lock);
+
+    const bool can = list_empty(&chan->senders) && paced_leeway(&chan->out, &chan->in, 0, reactor);
+
+    if (can)
+        take(chan, item);
+    spin_lock_give(&chan->out.lock);
+    return can;
 }
 
 static inline bool decide(struct decision *decision, int chosen, bool contested)
@@ -126,11 +183,11 @@ static void hear_from_afar(struct message *message, struct reactor *reactor)
     hear(container_of(message, struct decision, message));
 }
 
+/* At once, and not with the turn's other messages, so that both ends of a buffer keep busy. */
 SLOW_PATH static void tell_afar(struct decision *decision)
 {
-    decision->message.deliver = hear_from_afar;
-    mailbox_send(reactor_for(__func__),
-                 container_of(decision->fiber->scheduler, struct reactor, scheduler)->id,
+    decision->message = (struct message){.deliver = hear_from_afar};
+    mailbox_post(&container_of(decision->fiber->scheduler, struct reactor, scheduler)->mailbox,
                  &decision->message);
 }
 
@@ -168,8 +225,8 @@ HOT_PATH int try_send(weft_chan *chan, const void *item)
     if (receiver) {
         copy_item(chan, receiver->item, item);
         tell(receiver->decision, 0);
-    } else if (chan->count < chan->capacity) {
-        copy_item(chan, slot(chan, chan->count++), item);
+    } else if (chan->capacity && leeway(&chan->in, &chan->out, chan->capacity)) {
+        put(chan, item);
     } else {
         return -EAGAIN;
     }
@@ -180,12 +237,10 @@ HOT_PATH int try_recv(weft_chan *chan, void *item)
 {
     const struct offer *sender = claim(chan, &chan->senders);
 
-    if (chan->count > 0) {
-        copy_item(chan, item, slot(chan, 0));
-        if (sender)
-            copy_item(chan, slot(chan, 0), sender->item); /* which is about to be the last */
-        chan->first = chan->first + 1 < chan->capacity ? chan->first + 1 : 0;
-        chan->count -= !sender;
+    if (chan->capacity && leeway(&chan->out, &chan->in, 0)) {
+        take(chan, item);
+        if (sender && leeway(&chan->in, &chan->out, chan->capacity))
+            put(chan, sender->item);
     } else if (sender) {
         copy_item(chan, item, sender->item);
     } else {
@@ -236,14 +291,15 @@ static inline int wait_in(weft_chan *chan, struct list *offers, void *item, stru
 int weft_chan_send(weft_chan *chan, const void *item, weft_time deadline)
 {
     struct reactor *reactor = reactor_for(__func__);
+    int result = 0;
 
-    chan_lock(chan);
-
-    const int result = try_send(chan, item);
-
-    if (result == -EAGAIN)
-        return wait_in(chan, &chan->senders, (void *)item, reactor, deadline);
-    chan_unlock(chan);
+    if (!chan->shared || !chan->capacity || !put_alone(chan, item, reactor)) {
+        chan_lock(chan);
+        result = try_send(chan, item);
+        if (result == -EAGAIN)
+            return wait_in(chan, &chan->senders, (void *)item, reactor, deadline);
+        chan_unlock(chan);
+    }
     slice_checkpoint(&reactor->scheduler);
     return result;
 }
@@ -251,14 +307,15 @@ int weft_chan_send(weft_chan *chan, const void *item, weft_time deadline)
 int weft_chan_recv(weft_chan *chan, void *item, weft_time deadline)
 {
     struct reactor *reactor = reactor_for(__func__);
+    int result = 0;
 
-    chan_lock(chan);
-
-    const int result = try_recv(chan, item);
-
-    if (result == -EAGAIN)
-        return wait_in(chan, &chan->receivers, item, reactor, deadline);
-    chan_unlock(chan);
+    if (!chan->shared || !chan->capacity || !take_alone(chan, item, reactor)) {
+        chan_lock(chan);
+        result = try_recv(chan, item);
+        if (result == -EAGAIN)
+            return wait_in(chan, &chan->receivers, item, reactor, deadline);
+        chan_unlock(chan);
+    }
     slice_checkpoint(&reactor->scheduler);
     return result;
 }

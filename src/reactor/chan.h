@@ -1,27 +1,38 @@
 /*
- * A channel, and the fibers that wait on it. Unlike all else between reactors it has a lock, since
- * a select must be able to claim one of several at once. With one reactor that is never taken.
+ * A channel, and the fibers that wait on it. Unlike all else between reactors it has locks, since a
+ * select must be able to claim one of several at once. With one reactor they are never taken.
  */
 #pragma once
 
 #include <weft/chan.h>
 
+#include "base/spin_lock.h"
 #include "fiber/wait.h"
 #include "reactor/reactor.h"
 
+/* Where items enter the buffer, or leave it. Its own lock is enough for that while nobody waits. */
+struct chan_end {
+    alignas(CACHE_LINE) spin_lock lock;
+    bool is_close_behind;                 /* the other end, which is busy on another core */
+    _Atomic size_t passed;                /* items, ever */
+    size_t limit;                         /* how far `passed` may go, as last seen */
+    size_t slot;                          /* the next */
+    _Atomic(const struct reactor *) user; /* the last */
+};
+
+/* All but its ends changes only under chan_lock. */
 struct weft_chan {
-    _Atomic bool locked; /* for a few instructions, and a copy of one item */
+    spin_lock lock; /* if it has no buffer */
     bool shared;
     bool closed;
-    bool abandoned; /* the last of the selects frees it */
-    uint32_t
-        selects; /* that are under way, if it is shared: each takes the lock again as it wakes */
+    bool abandoned;        /* the last of the selects frees it */
+    uint32_t selects;      /* under way, if it is shared: each locks it again as it wakes */
     struct list senders;   /* offers, only while it is full */
     struct list receivers; /* only while it is empty */
     size_t item_size;
     size_t capacity;
-    size_t first;
-    size_t count;
+    struct chan_end in;
+    struct chan_end out;
     uint8_t items[];
 };
 
@@ -43,18 +54,28 @@ struct offer {
     int index;
 };
 
-void chan_lock_slowly(weft_chan *chan);
-
 static inline void chan_lock(weft_chan *chan)
 {
-    if (chan->shared &&
-        unlikely(atomic_exchange_explicit(&chan->locked, true, memory_order_acquire)))
-        chan_lock_slowly(chan);
+    if (!chan->shared)
+        return;
+    if (chan->capacity == 0) {
+        spin_lock_take(&chan->lock);
+    } else {
+        spin_lock_take(&chan->in.lock);
+        spin_lock_take(&chan->out.lock);
+    }
 }
 
 static inline void chan_unlock(weft_chan *chan)
 {
-    atomic_store_explicit(&chan->locked, false, memory_order_release);
+    if (!chan->shared)
+        return;
+    if (chan->capacity == 0) {
+        spin_lock_give(&chan->lock);
+    } else {
+        spin_lock_give(&chan->out.lock);
+        spin_lock_give(&chan->in.lock);
+    }
 }
 
 /* chan_lock and chan_unlock for a whole select, which may let the lock go in between. */

@@ -25,7 +25,7 @@ struct mailbox {
     /* Other threads use this line. */
     alignas(CACHE_LINE) _Atomic bool has_mail;
     _Atomic bool sleeping;
-    _Atomic(struct list *) posted;   /* by threads that are not reactors, newest first */
+    _Atomic(struct list *) posted;   /* newest first */
     int doorbell;                    /* an eventfd, watched for edges and never read */
     _Atomic(struct ring *) *inboxes; /* by sender, which sets its own; freed by this mailbox */
 
@@ -42,8 +42,9 @@ void mailbox_destroy(struct mailbox *mailbox);
 /* Cannot fail: a message that finds the ring full waits at the sender. Order is kept. */
 void mailbox_send(struct reactor *from, unsigned to, struct message *message);
 
-/* The same from a thread that is not a reactor. It never blocks. Each thread's order is kept.
- * The message's `link.prev` may point to one that was posted a little earlier, which is prefetched.
+/*
+ * The same from any thread, and published at once. Each thread's posts keep their order. The
+ * message's `link.prev` may point to one that was posted a little earlier, which is prefetched.
  */
 void mailbox_post(struct mailbox *mailbox, struct message *message);
 

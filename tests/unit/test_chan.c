@@ -244,6 +244,87 @@ TEST(every_item_crosses_exactly_once_while_deadlines_race)
     weft_chan_free(market.chans[1]);
 }
 
+enum { STREAM_ITEMS = 3000, MOST_STREAMERS = 4 };
+
+struct stream {
+    weft_chan *chan;
+    unsigned senders;
+    _Atomic unsigned started;
+    _Atomic unsigned finished;
+    _Atomic uint64_t sum;
+};
+
+/* Its size divides no cache line. */
+struct numbered {
+    uint32_t sender;
+    uint32_t number;
+    uint32_t check;
+};
+
+static int send_numbers(void *argument)
+{
+    struct stream *stream = argument;
+
+    for (struct numbered item = {stream->started++}; item.number++ < STREAM_ITEMS;) {
+        item.check = ~item.number;
+        assert_int_equal(weft_chan_send(stream->chan, &item, SOON), 0);
+    }
+    if (++stream->finished == stream->senders)
+        weft_chan_close(stream->chan);
+    return 0;
+}
+
+static int receive_numbers(void *argument)
+{
+    struct stream *stream = argument;
+    uint32_t last[MOST_STREAMERS] = {0};
+    struct numbered item;
+    uint64_t sum = 0;
+    int result;
+
+    while ((result = weft_chan_recv(stream->chan, &item, SOON)) == 0) {
+        REQUIRE(item.sender < stream->senders && item.check == ~item.number);
+        REQUIRE(item.number > last[item.sender]);
+        sum += last[item.sender] = item.number;
+    }
+    stream->sum += sum;
+    return result == -EPIPE ? 0 : result;
+}
+
+static int send_and_receive(void *stream)
+{
+    weft_fiber *sender = spawn(send_numbers, stream);
+
+    return receive_numbers(stream) + join(sender);
+}
+
+static int send_or_receive(void *stream)
+{
+    return weft_reactor_id() == 0 ? send_numbers(stream) : receive_numbers(stream);
+}
+
+TEST(each_senders_items_keep_their_order_through_any_buffer)
+{
+    static const size_t capacities[] = {1, 2, 7, 64, 1000};
+    const unsigned reactors = weft_reactor_count();
+
+    REQUIRE(reactors <= MOST_STREAMERS);
+    for (size_t i = 0; i < 2 * COUNT_OF(capacities); i++) {
+        const bool one_way = i % 2 && reactors > 1;
+        struct stream stream = {.senders = one_way ? 1 : reactors};
+        int result;
+
+        assert_int_equal(weft_chan_new(&stream.chan, sizeof(struct numbered), capacities[i / 2]),
+                         0);
+        assert_int_equal(weft_call_on_all(one_way ? send_or_receive : send_and_receive, &stream,
+                                          &result, WEFT_FOREVER),
+                         0);
+        assert_int_equal(result, 0);
+        assert_int_equal(stream.sum, stream.senders * STREAM_ITEMS * (STREAM_ITEMS + 1) / 2);
+        weft_chan_free(stream.chan);
+    }
+}
+
 static int offer_seven(void *chan)
 {
     return weft_select(&(weft_case){.send = chan, .item = &(int){7}}, 1, SOON);
@@ -279,6 +360,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(select_finds_a_connection_writable_once_its_peer_has_read),
         cmocka_unit_test(select_is_fair_among_those_that_are_ready),
         cmocka_unit_test(every_item_crosses_exactly_once_while_deadlines_race),
+        cmocka_unit_test(each_senders_items_keep_their_order_through_any_buffer),
         cmocka_unit_test(a_receiver_may_free_the_channel_that_a_select_has_just_sent_on),
     };
 
