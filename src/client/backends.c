@@ -5,6 +5,7 @@
 #include <weft/log.h>
 
 #include "client/conn_pool.h"
+#include "tls/serve.h"
 
 /* The least time between two look-ups that failures bring about. */
 #define LOOKUP_RETRY WEFT_SECOND
@@ -12,8 +13,11 @@
 /* How long a new connection waits for fresh addresses, if there are old ones. */
 #define LOOKUP_PATIENCE (250 * WEFT_MILLISECOND)
 
+#define BLANKS " \t\r\n"
+
 bool is_literal_name(const char *name)
 {
+    name += strspn(name, BLANKS);
     return strncasecmp(name, "unix:", 5) == 0 ||
            ((strncasecmp(name, "kernel:", 7) == 0 || strncasecmp(name, "bypass:", 7) == 0) &&
             strchr(name + 7, ':'));
@@ -21,7 +25,7 @@ bool is_literal_name(const char *name)
 
 unsigned split_names(char names[MAX_NAMES][MAX_NAME_SIZE], const char *address)
 {
-    const char *separators = is_literal_name(address) ? "" : ", \t\r\n";
+    const char *separators = is_literal_name(address) ? "" : "," BLANKS;
     unsigned count = 0;
 
     for (const char *at = address; *(at += strspn(at, separators)); count++) {
@@ -251,15 +255,14 @@ static int dial(struct conn_pool *pool, struct pooled *pooled, weft_time deadlin
 static int secure(const struct conn_pool *pool, struct pooled *pooled, const char **why,
                   weft_time deadline)
 {
-    const char *name = pool->names[pooled->backend->name];
-    const bool bracketed = *name == '[';
-    char host[MAX_NAME_SIZE];
+    char text[INET6_ADDRSTRLEN];
+    struct endpoint to;
 
-    weft_format(host, sizeof host, "%.*s", (int)strcspn(name + bracketed, bracketed ? "]" : ":"),
-                name + bracketed);
+    endpoint_parse(&to, pool->names[pooled->backend->name]);
 
-    const int error = weft_tls_start(pooled->lease.conn, pool->config.tls,
-                                     pool->config.server_name ?: host, why, deadline);
+    const int error =
+        weft_tls_start(pooled->lease.conn, pool->config.tls,
+                       pool->config.server_name ?: tls_host_of(&to, text), why, deadline);
 
     if (error)
         pooled->lease.conn = NULL;

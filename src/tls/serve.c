@@ -1,7 +1,9 @@
 /* Serving and connecting with the handshake included. */
-#include <arpa/inet.h>
+#include "tls/serve.h"
 
-#include "net/endpoint.h"
+#include <arpa/inet.h>
+#include <weft/resolve.h>
+
 #include "tls/session.h"
 
 static void log_failure(weft_conn *conn, const weft_address *peer, const char *why)
@@ -52,8 +54,7 @@ int weft_tls_serve(const char *address, weft_tls *tls, weft_handler *handler, vo
     return weft_serve(address, weft_tls_connection, &(weft_tls_service){tls, handler, arg});
 }
 
-/* `:port` and a Unix socket are this machine. */
-static const char *host_of(const struct endpoint *to, char text[INET6_ADDRSTRLEN])
+const char *tls_host_of(const struct endpoint *to, char text[INET6_ADDRSTRLEN])
 {
     const weft_address *ip = &to->ip;
 
@@ -75,9 +76,9 @@ int weft_tls_connect(weft_conn **out, weft_tls *tls, const char *address, const 
     int error = endpoint_parse(&to, address) ? -EINVAL : weft_connect(&conn, address, deadline);
 
     if (!error)
-        error = weft_tls_start(conn, tls, host_of(&to, text), why, deadline);
+        error = weft_tls_start(conn, tls, tls_host_of(&to, text), why, deadline);
     else if (why)
-        *why = strerrordesc_np(-error);
+        *why = weft_strerror(error);
     if (!error)
         *out = conn;
     return error;

@@ -1,4 +1,7 @@
 /* Who is trusted, what is agreed, and how a handshake fails. */
+#include <unistd.h>
+#include <weft/upstream.h>
+
 #include "in_tls.h"
 
 static void check_refusal(struct side side, int error, const char *why)
@@ -245,6 +248,50 @@ TEST(a_stalled_handshake_ends_by_timeout_cancel_close_or_the_peer)
     }
 }
 
+static int say_hello(weft_conn *conn, void *arg)
+{
+    say(conn, "hello");
+    return 0;
+}
+
+static void check_pool_reaches(weft_tls *client, const char *address)
+{
+    weft_upstream *upstream;
+    weft_lease *lease;
+    const char *why;
+
+    assert_int_equal(weft_upstream_new(&upstream, &(weft_upstream_config){address, client}), 0);
+    if (weft_upstream_acquire(upstream, &lease, &why, SOON) < 0)
+        fail_msg("%s: %s", address, why);
+    hear(lease->conn, "hello");
+    weft_lease_release(lease, WEFT_LEASE_ABANDON);
+    weft_upstream_free(upstream);
+}
+
+TEST(a_pool_checks_the_host_of_each_form_of_address)
+{
+    const char *const hosts[] = {"kernel:127.0.0.1", "kernel:localhost", " KERNEL:", "LocalHost"};
+    const char *path = WEFT_TEXT("unix:%d.socket", getpid());
+    weft_tls_service service = {SERVER(), say_hello};
+    weft_tls *client = CLIENT();
+    weft_server *by_ip;
+    weft_server *by_path;
+
+    assert_int_equal(weft_server_start(&by_ip, "kernel:127.0.0.1:0", weft_tls_connection, &service),
+                     0);
+    assert_int_equal(weft_server_start(&by_path, path, weft_tls_connection, &service), 0);
+    for (size_t i = 0; i < COUNT_OF(hosts); i++)
+        check_pool_reaches(
+            client, WEFT_TEXT("%s:%u", hosts[i], weft_address_port(weft_server_address(by_ip))));
+    check_pool_reaches(client, path);
+    check_pool_reaches(client, WEFT_TEXT(" %s\n", path));
+    weft_server_stop(by_ip);
+    weft_server_stop(by_path);
+    assert_int_equal(weft_server_wait(by_ip), 0);
+    assert_int_equal(weft_server_wait(by_path), 0);
+    free_both(client, service.tls);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -260,6 +307,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_plain_conversation_can_go_on_in_tls),
         cmocka_unit_test(plain_text_sent_ahead_of_a_handshake_is_never_taken_for_secure),
         cmocka_unit_test(a_stalled_handshake_ends_by_timeout_cancel_close_or_the_peer),
+        cmocka_unit_test(a_pool_checks_the_host_of_each_form_of_address),
     };
 
     return run_for_each_version(argc, argv, tests, COUNT_OF(tests));

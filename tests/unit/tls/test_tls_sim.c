@@ -138,12 +138,29 @@ TEST(a_silent_or_slow_client_has_ten_seconds)
     assert_int_equal(weft_sim_counter(server, "tls_handshake_timeouts"), 1);
 }
 
+static int dial_a_name(void *arg)
+{
+    weft_tls *tls = new_client();
+    const char *why = "";
+    weft_conn *conn;
+
+    CHECK(weft_tls_connect(&conn, tls, "absent.test:7", &why, WEFT_FOREVER) == -ENXIO);
+    weft_tls_free(tls);
+    return strcmp(why, "No such host") != 0;
+}
+
+TEST(a_name_that_is_not_found_is_said_to_be_so)
+{
+    assert_int_equal(weft_sim_wait(HOST(2, dial_a_name), HOUR), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_seed_decides_the_course_of_a_run_over_bad_links),
         SIM_TEST(a_ticket_outlives_one_change_of_keys_but_not_two),
         SIM_TEST(a_silent_or_slow_client_has_ten_seconds),
+        SIM_TEST(a_name_that_is_not_found_is_said_to_be_so),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
