@@ -161,6 +161,10 @@ int client_acquire(weft_client *client, const struct url *url, weft_lease **out,
 {
     struct origins **own = &client->origins[weft_reactor_id()];
 
+    /* With its port, it would be taken for the path of a socket. */
+    if (unlikely(url->host.size == strlen("unix")) && !client->config.pool.address &&
+        http_equal_ignoring_case(url->host, span_of("unix")))
+        return explain(why, -EINVAL, "a URL cannot name a Unix socket: give pool.address");
     if (unlikely(!*own)) {
         if (!(*own = calloc(1, sizeof **own)))
             return explain(why, -ENOMEM, NULL);

@@ -150,6 +150,23 @@ TEST(a_request_that_could_be_misread_is_never_sent)
             fail_msg("took request %zu", i);
 }
 
+TEST(a_url_cannot_name_a_unix_socket)
+{
+    weft_fetch *fetch;
+    weft_client *direct;
+
+    assert_int_equal(weft_client_new(&direct, NULL), 0);
+    assert_int_equal(
+        weft_client_fetch(direct, &fetch, &(weft_fetch_request){"http://Unix:7/"}, SOON), -EINVAL);
+    weft_client_free(direct);
+
+    /* With the pool's own address, it is only a name. */
+    fetch = begin((weft_fetch_request){"http://unix/"});
+    hear_a_head();
+    say(served, EMPTY);
+    finish(fetch, 200, "");
+}
+
 static void note_interim(const weft_fetch *reply, void *sum)
 {
     *(int *)sum += reply->status + (int)weft_fetch_header(reply, "link").size;
@@ -484,6 +501,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         CLIENT_TEST(requests_are_written_as_asked_on_one_connection),
         CLIENT_TEST(a_request_that_could_be_misread_is_never_sent),
+        CLIENT_TEST(a_url_cannot_name_a_unix_socket),
         CLIENT_TEST(a_reply_may_stop_at_any_byte_and_time_out_with_nothing_lost),
         CLIENT_TEST(each_kind_of_reply_ends_where_it_should),
         CLIENT_TEST(a_bad_or_short_reply_is_an_error_with_its_cause),
