@@ -82,7 +82,9 @@ static int load_on_pool(void *argument)
 
     if (stamp != tls->stamp || !load->only_if_changed)
         result = tls_context_new(&fresh, &tls->settings, &load->problem);
-    tls->stamp = stamp;
+    /* A shortage is no fault of the files, so they are tried again. */
+    if (result != -EMFILE && result != -ENFILE && result != -ENOMEM)
+        tls->stamp = stamp;
     if (fresh) {
         struct tls_context *old = tls->context;
 

@@ -1,7 +1,9 @@
 /* What lasts from one connection to the next: sessions, and certificates until a reload. */
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "fiber/scheduler.h"
 #include "in_tls.h"
 
 static _Atomic time_t seconds_ahead;
@@ -106,6 +108,37 @@ TEST(a_reload_changes_later_handshakes_unless_it_fails)
     free_both(client, server);
 }
 
+static void await_over(const uint64_t *counter, uint64_t count)
+{
+    for (const weft_time deadline = SOON; *counter <= count && weft_now() < deadline;)
+        weft_sleep(WEFT_MILLISECOND);
+}
+
+TEST(a_change_that_meets_a_shortage_is_read_once_that_is_over)
+{
+    const weft_tls_identity links = {WEFT_TEXT("%d.pem", getpid()), WEFT_TEXT("%d.key", getpid())};
+    const struct counters *counters = &current_scheduler->counters;
+    struct rlimit limit;
+
+    point(links.certificate_file, "localhost.pem");
+    point(links.key_file, "localhost.key");
+
+    weft_tls *client = CLIENT();
+    weft_tls *server = SERVER(.identity = links, .reload_interval = WEFT_MILLISECOND);
+    const uint64_t failures = counters->tls_reload_failures;
+    const uint64_t reloads = counters->tls_reloads;
+
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, limit.rlim_max}), 0);
+    point(links.certificate_file, "shop.pem");
+    point(links.key_file, "shop.key");
+    await_over(&counters->tls_reload_failures, failures + 1);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    await_over(&counters->tls_reloads, reloads);
+    assert_int_equal(try_host(client, server, "shop.example.test").result, 0);
+    free_both(client, server);
+}
+
 TEST(watching_the_files_takes_none_of_the_programs_fibers)
 {
     const size_t fibers = weft_fiber_count();
@@ -158,6 +191,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_session_resumes_on_any_reactor_until_a_reload),
         cmocka_unit_test(a_reload_changes_later_handshakes_unless_it_fails),
+        cmocka_unit_test(a_change_that_meets_a_shortage_is_read_once_that_is_over),
         cmocka_unit_test(watching_the_files_takes_none_of_the_programs_fibers),
         cmocka_unit_test(no_session_outlasts_its_peers_certificate),
     };
