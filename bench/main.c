@@ -80,6 +80,9 @@ static int take_steps(struct load *load, struct shard *shards)
     static struct tally sum;
     int error = load->mode->build(load);
 
+    /* The library has said what is wrong with the certificates. */
+    if (error && error != -ECANCELED && load->secure && !load->tls)
+        return EXIT_FAILURE;
     if (!error) {
         weft_ready();
         error = apply_load(load->mode, shards, &sum);
