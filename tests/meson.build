@@ -48,6 +48,7 @@ foreach name, source : {'sim_seeds': 'programs/sim_seeds.c', 'test_sim_tcp': 'un
     dependencies: unit)
 endforeach
 subdir('unit/client')
+subdir('unit/dpdk')
 
 subdir('unit/io')
 subdir('unit/kv')

@@ -24,6 +24,7 @@ struct dpdk_device {
     bool borrows_gate; /* from the first device */
     bool interrupts;
     uint16_t ring_size;
+    _Atomic uint64_t refusals; /* frames that it would not segment, and so never saw */
     int interrupt_fds[MAX_QUEUES];
     unsigned pool_count;
     struct rte_mempool *pools[]; /* by reactor */

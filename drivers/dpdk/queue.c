@@ -23,6 +23,7 @@ struct dpdk_queue {
     bool about_to_sleep;
     uint16_t indexes[MAX_QUEUES];
     int interrupt_fds[MAX_QUEUES];
+    _Atomic uint64_t *refusals; /* the device's */
 };
 
 static struct dpdk_queue *queue_of(struct packet_queue *packet)
@@ -211,6 +212,7 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
          */
         if (unlikely(burst == 0)) {
             rte_pktmbuf_free(mbuf_of(frames[taken++]));
+            ++*queue->refusals;
             continue;
         }
 
@@ -260,7 +262,7 @@ static const struct packet_ops ops = {
 int dpdk_open_queue(struct packet_device *packet, unsigned reactor, struct packet_queue **out,
                     struct problem *problem)
 {
-    const struct dpdk_device *device = container_of(packet, struct dpdk_device, packet);
+    struct dpdk_device *device = container_of(packet, struct dpdk_device, packet);
 
     /* Only a thread that DPDK knows gets a cache in the pool, and so takes no atomics. */
     if (rte_lcore_id() == LCORE_ID_ANY && rte_thread_register() < 0)
@@ -273,6 +275,7 @@ int dpdk_open_queue(struct packet_device *packet, unsigned reactor, struct packe
         return problem_no_memory(problem);
     *queue = (struct dpdk_queue){
         {&ops, queue->interrupt_fds}, device->pools[reactor], device->gate, reactor, device->port};
+    queue->refusals = &device->refusals;
     for (unsigned index = 0; index < packet->queue_count; index++) {
         if (packet->reactor_of_queue[index] != reactor)
             continue;
