@@ -164,16 +164,26 @@ static void release_flow(struct shared_host *host, const struct flow *flow, int 
     close(holder);
 }
 
+/* It locks only for a port that has been claimed, so a reactor that binds waits for no sweep. */
+static void take_port_back(struct xdp_device *device, int type, in_port_t port)
+{
+    __u64 *word = word_for(device->claims, type, port);
+
+    if (!__atomic_load_n(word, __ATOMIC_RELAXED))
+        return;
+    pthread_mutex_lock(&ports_lock);
+    __atomic_store_n(word, *word_for(device->own_claims, type, port), __ATOMIC_RELAXED);
+    pthread_mutex_unlock(&ports_lock);
+}
+
 void claims_take_back(struct xdp_device *device)
 {
     struct claims *claims = device->claims;
     struct claims *own = device->own_claims;
 
-    pthread_mutex_lock(&ports_lock);
     for (unsigned port = 0; port <= UINT16_MAX; port++) {
-        for (unsigned protocol = CLAIM_TCP; protocol <= CLAIM_UDP; protocol++)
-            __atomic_store_n(&claims->ports[protocol][port], own->ports[protocol][port],
-                             __ATOMIC_RELAXED);
+        take_port_back(device, SOCK_STREAM, (in_port_t)port);
+        take_port_back(device, SOCK_DGRAM, (in_port_t)port);
         /* It holds the flow as a reactor would, so that none can take it meanwhile. */
         if (__atomic_load_n(&claims->flows[port], __ATOMIC_RELAXED) &&
             set_flow(own, (in_port_t)port, 1)) {
@@ -181,7 +191,6 @@ void claims_take_back(struct xdp_device *device)
             clear_flow(own, (in_port_t)port);
         }
     }
-    pthread_mutex_unlock(&ports_lock);
 }
 
 static volatile __u64 *slot_with(struct claims *claims, __u64 digest)
