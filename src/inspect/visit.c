@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "base/thread.h"
 #include "pool/pools.h"
 
 /* On the caller's stack. */
@@ -25,20 +24,10 @@ static void arrive(void *argument, int error)
 int visit_reactor(unsigned id, int (*look)(struct reactor *reactor, void *argument), void *argument)
 {
     struct visit visit = {look, argument};
-    weft_booking booking;
+    const int error = foreign_await(id, (weft_continuation){arrive, &visit}, &visit.ended,
+                                    weft_after(ANSWER_TIME));
 
-    sem_init(&visit.ended, 0, 0);
-
-    const int error = affinity_book_on_reactor(&booking, id, (weft_continuation){arrive, &visit});
-
-    if (error)
-        return error;
-    if (thread_await(&visit.ended, weft_after(ANSWER_TIME)))
-        return visit.result;
-    if (weft_booking_cancel(booking))
-        return -ETIMEDOUT;
-    thread_await(&visit.ended, WEFT_FOREVER);
-    return visit.result;
+    return error ? error : visit.result;
 }
 
 const char *visit_explain(int error)

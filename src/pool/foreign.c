@@ -42,25 +42,34 @@ static void begin_visit(void *visit, int result)
         weft_start(run_visit, visit, weft_then(end_visit, visit, NULL));
 }
 
+int foreign_await(unsigned reactor, weft_continuation then, sem_t *ended, weft_time deadline)
+{
+    weft_booking booking;
+
+    sem_init(ended, 0, 0);
+
+    const int error = affinity_book_on_reactor(&booking, reactor, then);
+
+    if (error || thread_await(ended, deadline))
+        return error;
+    if (weft_booking_cancel(booking))
+        return -ETIMEDOUT;
+    thread_await(ended, WEFT_FOREVER);
+    return 0;
+}
+
 int weft_call_in(unsigned reactor, int (*fn)(void *), void *arg, int *result, weft_time deadline)
 {
     struct visit visit = {fn, arg, deadline};
-    weft_booking booking;
 
     if (current_scheduler)
         log_misuse(__func__, "would block a reactor, which should use weft_call_on");
-    sem_init(&visit.ended, 0, 0);
 
     const int error =
-        affinity_book_on_reactor(&booking, reactor, (weft_continuation){begin_visit, &visit});
+        foreign_await(reactor, (weft_continuation){begin_visit, &visit}, &visit.ended, deadline);
 
     if (error)
         return error;
-    if (!thread_await(&visit.ended, deadline)) {
-        if (weft_booking_cancel(booking))
-            return -ETIMEDOUT;
-        thread_await(&visit.ended, WEFT_FOREVER);
-    }
     if (!visit.error && result)
         *result = visit.result;
     return visit.error;

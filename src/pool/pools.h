@@ -88,5 +88,11 @@ static inline struct reactor_thread *pools_side_of(const struct reactor *reactor
 /* weft_post, with a handle. Any thread may call it at any time. */
 int affinity_book_on_reactor(weft_booking *out, unsigned id, weft_continuation then);
 
+/*
+ * Books `then`, and blocks the thread until `ended` is posted. Returns 0, a refusal, or -ETIMEDOUT
+ * if it had not begun by the deadline, and so never will.
+ */
+int foreign_await(unsigned reactor, weft_continuation then, sem_t *ended, weft_time deadline);
+
 /* Whether the caller's CPU has no reactor, or one that sleeps, so that polling holds none up. */
 bool pools_cpu_is_spare(void);
