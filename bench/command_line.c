@@ -110,8 +110,7 @@ static bool mode_takes(const char *name)
     return false;
 }
 
-/* Returns the new end of the table. An option that does not apply stays, so that it can be named.
- */
+/* Returns the table's new end. An option that does not apply stays, so that it can be named. */
 static weft_option *add_options(weft_option *end, const weft_option *from, bool always_apply)
 {
     for (; from && from->name; from++, end++) {

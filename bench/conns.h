@@ -3,10 +3,7 @@
 
 #include "shard.h"
 
-/*
- * Makes shard->conns and opens the first, for which it waits up to --wait. Returns 0 or a negative
- * errno.
- */
+/* Makes shard->conns, and waits up to --wait to open the first. Returns 0 or -errno. */
 int conns_reach_target(struct shard *shard);
 
 /* Opens *conn unless it is open. Returns false after counting a failure, or if cancelled. */

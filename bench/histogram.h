@@ -1,6 +1,4 @@
-/*
- * A log-linear histogram of nanoseconds: each value is kept to within 1%. Zeroed memory is empty.
- */
+/* A log-linear histogram of nanoseconds, each kept to within 1%. Zeroed memory is empty. */
 #pragma once
 
 #include <weft/time.h>

@@ -1,6 +1,4 @@
-/*
- * A reply is good if its status is 2xx, it is framed correctly, and its body is the expected one.
- */
+/* A good reply has a status of 2xx, correct framing, and the expected body. */
 #include "http.h"
 
 #include <stdlib.h>

@@ -165,8 +165,7 @@ static int await_returns(struct trial *trial)
     return error;
 }
 
-/* A sender may start after a listener and stop before it, so the silence at each end is left out.
- */
+/* A sender may start after a listener and stop before it, so silence at each end is left out. */
 static weft_time time_heard(const struct shard *shards)
 {
     weft_time first = WEFT_FOREVER;

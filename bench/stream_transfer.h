@@ -5,8 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* A connection. Its calls wait, and return a count or a negative errno. A write is never partial.
- */
+/* A connection. Its calls wait, and return a count or -errno. A write is never partial. */
 struct stream {
     ssize_t (*read)(void *handle, void *buf, size_t size);
     ssize_t (*write)(void *handle, const void *buf, size_t size);

@@ -51,8 +51,7 @@ static int build(struct load *load)
     return pattern_build(load, load->size);
 }
 
-/* `payload` is the calling fiber's own copy of the pattern, since a send may wait before it copies.
- */
+/* `payload` is the fiber's own copy of the pattern, since a send may wait before it copies. */
 static int send_numbered(struct shard *shard, weft_udp *socket, char *payload, uint64_t sequence)
 {
     const struct load *load = shard->load;

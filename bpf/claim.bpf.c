@@ -95,10 +95,7 @@ find_socket(struct xdp_md *frame, const struct packet *packet, const struct tcph
     return bpf_skc_lookup_tcp(frame, &tuple, sizeof tuple.ipv6, BPF_F_CURRENT_NETNS, 0);
 }
 
-/*
- * From before the port was claimed: a predecessor's that is draining, or Weft's own kernel
- * listener's.
- */
+/* From before the port was claimed: a draining predecessor's, or Weft's kernel listener's. */
 static __always_inline int kernel_has_connection(struct xdp_md *frame, const struct packet *packet,
                                                  const struct tcphdr *tcp)
 {
@@ -164,9 +161,7 @@ static __always_inline enum verdict judge_packet(struct cursor *cursor, const st
     struct tcphdr tcp;
     struct ports ports;
 
-    /*
-     * Even a first fragment, or the kernel would put the segment together and answer with a reset.
-     */
+    /* Even a first fragment, or the kernel would put the segment together and send a reset. */
     if (packet->protocol == IPPROTO_TCP)
         return read_bytes(cursor, &tcp, sizeof tcp) ? judge_tcp(cursor->frame, packet, &tcp)
                                                     : KERNELS;

@@ -50,9 +50,7 @@ static inline __u64 claim_address_digest(__u64 first_half, __u64 second_half)
     return claim_mix(claim_mix(first_half) ^ second_half);
 }
 
-/*
- * An outgoing connection claims only its own flow: the host's NAT may use the same port for others.
- */
+/* An outgoing connection claims only its flow: the host's NAT may use the same port for others. */
 static inline __u64 claim_flow_digest(__u64 local, __u64 remote, __be16 remote_port)
 {
     return (claim_mix(local ^ remote_port) ^ remote) | 1;

@@ -1,6 +1,4 @@
-/*
- * Picks, for a new connection or a datagram, which reactor's socket of a reuseport group gets it.
- */
+/* Picks which reactor's socket of a reuseport group gets a new connection or a datagram. */
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
 #include <linux/ip.h>

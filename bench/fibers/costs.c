@@ -1,5 +1,4 @@
-/* What fibers, channels and timers cost. Prints one JSON object. bench/peers/fibers.go is its twin.
- */
+/* What fibers, channels and timers cost, as one JSON object. Its twin is bench/peers/fibers.go. */
 #include <stdlib.h>
 #include <string.h>
 #include <weft/weft.h>

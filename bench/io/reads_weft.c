@@ -1,5 +1,4 @@
-/* Cached file reads on Weft, with a fiber for each reader. Its options come from the environment.
- */
+/* Cached file reads on Weft, with a fiber for each reader. Options come from the environment. */
 #include <inttypes.h>
 #include <weft/weft.h>
 

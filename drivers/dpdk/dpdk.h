@@ -32,8 +32,7 @@ struct dpdk_device {
 
 /* eal.c */
 
-/* Starts the EAL or adds the second device to it, and finds the port. The caller's CPU affinity is
- * left as it was. */
+/* Starts the EAL or adds the second device, and finds the port. The caller keeps its CPUs. */
 int eal_start(const struct dpdk_request *request, uint16_t *port, struct problem *problem);
 
 /* Describes a failure, with what DPDK said about it, and returns `error`. */

@@ -38,9 +38,7 @@ static bool is_readable(int fd)
 
 static bool set_interrupts(struct dpdk_queue *queue, bool on)
 {
-    /*
-     * Some drivers change one mask for all queues, unguarded. Only a reactor that idles comes here.
-     */
+    /* Some drivers change one mask for all queues, unguarded. Only an idle reactor comes here. */
     static rte_spinlock_t lock = RTE_SPINLOCK_INITIALIZER;
     bool done = true;
 
@@ -57,9 +55,7 @@ static bool set_interrupts(struct dpdk_queue *queue, bool on)
     return done;
 }
 
-/*
- * A frame that came just before the interrupt was turned on raises none, so one more poll is due.
- */
+/* A frame that came just before the interrupt was on raises none, so one more poll is due. */
 static enum doze doze(struct packet_queue *packet)
 {
     struct dpdk_queue *queue = queue_of(packet);
@@ -108,10 +104,7 @@ static size_t receive(struct packet_queue *packet, struct frame **frames, size_t
         }
         frame->buffer.data = rte_pktmbuf_mtod(mbuf, uint8_t *);
         frame->buffer.size = mbuf->data_len;
-        /*
-         * Both GOOD and NONE have this bit. NONE is a virtual device's word that the data is
-         * intact.
-         */
+        /* GOOD and NONE have this bit. NONE is a virtual device's word that it is intact. */
         frame->flags = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD ? FRAME_CHECKSUM_GOOD : 0;
     }
     return received;
@@ -147,8 +140,7 @@ static inline struct rte_mbuf *describe(struct frame *frame)
     return mbuf;
 }
 
-/* The device adds each segment's length to the pseudo-header's sum, and makes each IPv4 checksum.
- */
+/* The device adds each segment's length to the pseudo-header's sum, and makes IPv4 checksums. */
 static void clear_lengths_from_sums(struct rte_mbuf *mbuf)
 {
     void *ip = rte_pktmbuf_mtod_offset(mbuf, void *, mbuf->l2_len);
@@ -208,8 +200,7 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
         const uint16_t burst =
             describe_burst(queue, frames + taken, mbufs, (uint16_t)MIN(count - taken, BURST));
 
-        /* It would block all behind it. To TCP it is a loss, which is repaired in plain segments.
-         */
+        /* It would block all behind it. To TCP it is a loss, repaired in plain segments. */
         if (unlikely(burst == 0)) {
             rte_pktmbuf_free(mbuf_of(frames[taken++]));
             ++*queue->refusals;

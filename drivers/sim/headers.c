@@ -1,5 +1,4 @@
-/* Finding a frame's headers, and the offloads. It shares no parsing with the stack that it tests.
- */
+/* Finding a frame's headers, and the offloads. It shares no parsing with the stack it tests. */
 #include "sim/headers.h"
 
 #include "stack/checksum.h"

@@ -101,8 +101,7 @@ static weft_time time_up_to(struct network *network, weft_time most)
     return most > 0 ? (weft_time)dice_below(&network->dice, (uint64_t)most + 1) : 0;
 }
 
-/* Puts the frame behind those that wait for the link's rate. Returns false if that queue is full.
- */
+/* Puts the frame behind those that wait for the link's rate. False if that queue is full. */
 static bool enqueue(struct link *link, weft_time now, size_t size, bool *congested)
 {
     const weft_sim_link *settings = &link->settings;

@@ -1,5 +1,4 @@
-/* Telling the XDP program which groups are Weft's. The kernel is the member, and sets the filters.
- */
+/* Telling the XDP program which groups are Weft's. The kernel joins them, and sets the filters. */
 #include <bpf/bpf.h>
 
 #include "xdp/device.h"

@@ -20,6 +20,5 @@ void reserve_fill(struct reserve *reserve);
 /* Frees one, and returns whether it had any. */
 bool reserve_spend(struct reserve *reserve);
 
-/* Closes `fd`. If the reserve is short it keeps the place, in one step, or a reactor might get it.
- */
+/* Closes `fd`. A reserve that is short keeps the place, in one step, or a reactor might get it. */
 void reserve_reclaim(struct reserve *reserve, int fd);

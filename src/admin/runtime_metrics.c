@@ -1,5 +1,4 @@
-/* The runtime's own part of /metrics. A reactor does nothing for it, so a stalled one is seen too.
- */
+/* The runtime's part of /metrics. A reactor does nothing for it, so a stalled one is seen too. */
 #include <unistd.h>
 #include <weft/phase.h>
 

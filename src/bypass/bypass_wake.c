@@ -1,6 +1,4 @@
-/*
- * What ends a bypass reactor's sleep: a frame, a guess that there may be one, or news of the host.
- */
+/* What ends a bypass reactor's sleep: a frame, a guess that there is one, or news of the host. */
 #include <sys/epoll.h>
 #include <unistd.h>
 

@@ -69,8 +69,7 @@ static bool is_for_guest(const struct ferry *ferry, const struct flow *flow, uin
            (type == SOCK_STREAM || ferry->crossing->memory->guest_has_udp_port[flow->local_port]);
 }
 
-/* The host's hook. Only a flow's owner knows that it is not this process's, so that sees it first.
- */
+/* The host's hook. Only a flow's owner knows that it is not this process's, so that goes first. */
 static bool divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
                    uint8_t protocol, bool opens)
 {

@@ -59,15 +59,10 @@ struct shared_host {
     void (*claim)(struct shared_host *host, int type, const struct port_entry *address);
     void (*release)(struct shared_host *host, int type, in_port_t port);
 
-    /*
-     * For an outgoing connection. Returns a socket that holds its port, -EAGAIN, or another error.
-     */
+    /* For an outgoing connection. Returns a socket that holds its port, -EAGAIN, or an error. */
     int (*take_flow)(struct shared_host *host, const struct flow *flow);
     void (*release_flow)(struct shared_host *host, const struct flow *flow, int holder);
 };
 
-/*
- * Keeps the kernel from handing the address out, and fills in a port of 0. Returns a socket or an
- * error.
- */
+/* Keeps the kernel from giving the address out, and fills in a port of 0. A socket, or -errno. */
 int hold_address(int type, struct port_entry *address, uint32_t scope);

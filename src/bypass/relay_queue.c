@@ -1,6 +1,4 @@
-/*
- * The queue of a reactor that the device has none for. Its frames leave by way of another reactor.
- */
+/* The queue of a reactor that the device has none for. Its frames leave by another reactor. */
 #include "bypass/driver.h"
 #include "bypass/loose_frames.h"
 

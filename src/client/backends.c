@@ -1,5 +1,4 @@
-/* The addresses behind a pool's names: looking them up, picking one, and ejecting one that fails.
- */
+/* The addresses behind a pool's names: looking them up, picking one, ejecting one that fails. */
 #include <stdlib.h>
 #include <string.h>
 #include <weft/log.h>
@@ -125,8 +124,7 @@ static int look_up(void *argument)
     return 0;
 }
 
-/* In a fiber of its own, so that it neither delays the caller nor ends with the caller's deadline.
- */
+/* In its own fiber, so that it neither delays the caller nor ends with the caller's deadline. */
 void backends_refresh(struct conn_pool *pool)
 {
     if (pool->looker)

@@ -77,12 +77,10 @@ int explain(const char **why, int error, const char *text);
 
 /* In backends.c. */
 
-/* Splits an address at its commas. Returns how many names, or 0 if they are too many or too long.
- */
+/* Splits an address at its commas. Returns how many names, or 0 if too many or too long. */
 unsigned split_names(char names[MAX_NAMES][MAX_NAME_SIZE], const char *address);
 
-/* Whether it goes to weft_connect as it is, and has no look-up: `unix:PATH`, or one with a driver.
- */
+/* Whether it goes to weft_connect as it is, with no look-up: `unix:PATH`, or one with a driver. */
 bool is_literal_name(const char *name);
 
 /* Begins to look the names up, unless that is under way. */

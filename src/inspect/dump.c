@@ -1,5 +1,4 @@
-/* The dump of fibers. Each reactor copies its own in one step, and the task pool turns that into
- * text. */
+/* The dump of fibers. Each reactor copies its own in one step, and another thread writes text. */
 #include "inspect/dump.h"
 
 #include <inttypes.h>

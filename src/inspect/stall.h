@@ -17,15 +17,13 @@ struct stall {
     char stack[SNAPSHOT_MOST_STACK];
 };
 
-/* Once each reactor has its thread. A `limit` of 0 reports nothing. Returns 0 or a negative errno.
- */
+/* Once each reactor has its thread. A `limit` of 0 reports nothing. Returns 0 or -errno. */
 int stalls_watch(const struct reactor_group *group, weft_time limit);
 
 /* Precondition: the reactors' threads have ended, or it never began. */
 void stalls_unwatch(void);
 
-/* Returns whether the reactor is in a stall that has been noticed. It may block, so not on a
- * reactor. */
+/* Whether the reactor is in a stall that has been noticed. It may block, so not on a reactor. */
 bool stall_find(unsigned reactor, struct stall *out);
 
 /* Any thread may make these calls while the reactors are watched, and they do not block. */

@@ -11,8 +11,7 @@ struct unwinder;
 struct unwinder *unwinder_new(void);
 void unwinder_free(struct unwinder *unwinder);
 
-/* Stores an address inside each frame's current instruction, innermost first, and returns how many.
- */
+/* Stores an address in each frame's current instruction, innermost first. Returns how many. */
 size_t unwinder_walk(struct unwinder *unwinder, const struct snapshot *snapshot,
                      uint64_t places[MOST_FRAMES]);
 

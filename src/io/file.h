@@ -27,8 +27,7 @@ static inline int open_with(int directory, const char *path, const struct open_h
     return result_or_errno(syscall(SYS_openat2, directory, path, how, sizeof *how));
 }
 
-/* Reads what needs no waiting. Returns -EAGAIN if nothing is cached, or -EOPNOTSUPP for "unknown".
- */
+/* Reads what needs no waiting. Returns -EAGAIN if nothing is cached, or -EOPNOTSUPP if unsure. */
 ssize_t file_read_cached(const weft_file *file, void *buf, size_t size, int64_t offset);
 
 /* Blocks unless the path is empty, or was opened a moment ago from a local directory `from`. */

@@ -47,8 +47,7 @@ static int await_queue(const struct sending *sending, size_t most, weft_time dea
     return error;
 }
 
-/* Waits until at most `most` bytes are unsent. A slow peer's progress wakes nobody, so this looks.
- */
+/* Waits until at most `most` bytes are unsent. It looks, as a slow peer's progress wakes none. */
 static int await_peer(const struct sending *sending, size_t most)
 {
     size_t seen = SIZE_MAX;
@@ -157,8 +156,7 @@ static bool is_cached(const weft_file *file, int64_t offset, size_t size)
     return has_byte(file, offset + (int64_t)size - 1);
 }
 
-/* How much may be sent uncopied. A socket takes a stretch in many bites, and one look serves all.
- */
+/* How much may be sent uncopied. A socket takes a stretch in bites, and one look serves all. */
 static size_t cached_ahead(struct sending *sending)
 {
     const weft_time now = sending->conn->net->scheduler->now;

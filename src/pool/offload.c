@@ -93,8 +93,7 @@ static void on_reminder(struct message *reminder, struct reactor *reactor)
     send_batch(side);
 }
 
-/* It goes at once if no other fiber is about to run, and at the latest when the next turn begins.
- */
+/* It goes at once if no other fiber is about to run, and at the latest as the next turn begins. */
 static void add_to_batch(struct reactor_thread *side, weft_pool *pool, struct offload *offload)
 {
     if (side->batch_pool != pool)

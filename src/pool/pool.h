@@ -160,6 +160,5 @@ struct pool_thread *pool_call_thread(weft_pool *pool);
 
 void pool_interrupt(struct pool_thread *thread);
 
-/* Lets the lock go and sleeps, until it is called, interrupted or due. It has the lock again after.
- */
+/* Sleeps without the lock until it is called, interrupted or due, and then takes it again. */
 void pool_rest(struct pool_thread *self);

@@ -13,8 +13,7 @@ enum { MAX_POOLS = 256, SETTLE_POLL_US = 500 };
 
 struct pools pools;
 
-/* Threads that Weft did not make hold this while they use the pools. The rest cannot outlive them.
- */
+/* Threads that Weft did not make hold this while they use the pools. No other outlives them. */
 static pthread_rwlock_t door = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
 static pthread_mutex_t making = PTHREAD_MUTEX_INITIALIZER;

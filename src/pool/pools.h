@@ -28,8 +28,7 @@ struct reactor_thread {
     struct message reminder;
 };
 
-/* Precondition: every reactor exists, and none runs the program yet. `config` is the default
- * pool's. */
+/* Precondition: every reactor exists, and none runs the program. `config` is for `standard`. */
 int pools_start(struct reactor_group *group, weft_pool_config config, weft_time spin,
                 struct problem *problem);
 
@@ -42,8 +41,7 @@ bool pools_settle(weft_time deadline);
 /* When shutdown has run out of time: logs each pool that is busy, and returns whether one was. */
 bool pools_name_busy(void);
 
-/* Waits for the threads to end, but for those of `names`. Precondition: settled, and no fiber is
- * left. */
+/* Waits for all threads to end, but those of `names`. Precondition: settled, and no fiber left. */
 void pools_stop(void);
 
 /* Precondition: the reactors have ended, and are not yet freed. */

@@ -14,8 +14,7 @@ size_t queue_push_locked(struct task_queue *queue, struct task *task)
 
     list_append(&queue->tasks, &task->link);
     atomic_store_explicit(&task->queue, queue, memory_order_relaxed);
-    /* The first is sequentially consistent: a thread that goes idle sees it, or is seen to be idle.
-     */
+    /* The first is sequentially consistent: a thread that goes idle sees it, or is seen idle. */
     if (before == 0)
         queue->count = 1;
     else

@@ -39,8 +39,7 @@ struct task *queue_pop_locked(struct task_queue *queue);
 /* The oldest, or NULL. */
 struct task *queue_pop(struct task_queue *queue);
 
-/* Moves the oldest of `from`, one in `share` of them and at most `most`. Returns whether any moved.
- */
+/* Moves the oldest of `from`, one in `share` and at most `most`. Returns whether any moved. */
 bool queue_move(struct task_queue *to, struct task_queue *from, size_t share, size_t most);
 
 /* Returns false if a thread has already taken it. */

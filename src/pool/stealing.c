@@ -7,8 +7,7 @@
 enum {
     MOST_FROM_POOL = 32,
     MOST_STOLEN = 128,
-    /* So that a stuck thread's queue is served even if the pool's never empties and no spare is
-       left. */
+    /* So that a stuck thread's queue is served, even with no spare and the pool's never empty. */
     STEAL_FIRST_EVERY = 16,
 };
 
@@ -178,8 +177,7 @@ static bool rest(struct stealing *mode, struct thief *thief)
     let_go(mode, thief);
     pool_set_searching(thief->thread, false);
 
-    /* After that, so that whoever adds work is either seen here or sees the need to call a thread.
-     */
+    /* After that, so that whoever adds work is seen here or sees the need to call a thread. */
     const bool has_work = stealing_has_work(mode);
 
     if (has_work && mode->vacant > 0) {

@@ -56,8 +56,7 @@ bool stealing_has_work(const struct stealing *mode);
 /* Sees that waiting work gets a thread. It takes the lock only if there is something to do. */
 void stealing_recruit(struct stealing *mode);
 
-/* Where the thread's subtasks go: the queue that it holds or can now take, or else the extra one.
- */
+/* Where the thread's subtasks go: the queue that it holds or can now take, or the extra one. */
 struct task_queue *stealing_queue_for(struct pool_thread *self);
 
 /* Before the thread blocks in a task: lets another have its queue. */

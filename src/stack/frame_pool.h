@@ -1,6 +1,4 @@
-/*
- * The frames that one stack has to hand. One just received is the next to be sent, while it is hot.
- */
+/* The frames that a stack has to hand. One just received is the next sent, while it is hot. */
 #pragma once
 
 #include "stack/packet.h"

@@ -1,5 +1,4 @@
-/* Writing IGMP and MLD messages. One that finds no frame is lost, which both protocols allow for.
- */
+/* Writing IGMP and MLD messages. One that finds no frame is lost, as both protocols allow. */
 #include "stack/reporter.h"
 
 enum { IGMP_V1_REPORT = 0x12, IGMP_V2_REPORT = 0x16, IGMP_LEAVE = 0x17, IGMP_V3_REPORT = 0x22 };

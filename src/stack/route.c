@@ -22,8 +22,7 @@ static bool has_link_scope(const union ip_address *ip)
     return ip_is_link_local(ip) || (ip->bytes[0] == 0xff && (ip->bytes[1] & 0x0f) <= 2);
 }
 
-/* The route's own choice, else the right scope (RFC 6724, rule 2), and then the next hop's network.
- */
+/* The route's own choice, else the right scope (RFC 6724, rule 2), then the next hop's network. */
 static const struct address_range *best_sources(const struct ip_config *config,
                                                 const union ip_address *ip,
                                                 const union ip_address *next_hop,

@@ -60,8 +60,7 @@ static inline bool ip_is_local(const struct ip_config *config, const union ip_ad
 
 struct way route_find(const struct ip_config *config, const union ip_address *ip);
 
-/* The addresses to send from, to a neighbour or a group. NULL if the host has none of its family.
- */
+/* The addresses to send from, to a neighbour or a group. NULL if there is none of its family. */
 const struct address_range *route_sources(const struct ip_config *config,
                                           const union ip_address *ip);
 

@@ -1,5 +1,4 @@
-/* Segments for connections that have seen a SYN. The steps are those of RFC 9293, section 3.10.7.4.
- */
+/* Segments for connections that have seen a SYN, in the steps of RFC 9293, section 3.10.7.4. */
 #include "stack/tcp_input.h"
 
 /* After a sign of loss the sender's window is small, and it needs each ACK soon. */
@@ -62,8 +61,7 @@ static bool acceptable(const struct tcp *tcp, const struct segment *segment)
            (segment->flags & TCP_RST || !stamp_is_old(tcp, segment));
 }
 
-/* Second, with RFC 5961, section 3.2: only the exact number resets, and a near miss is challenged.
- */
+/* Second, with RFC 5961, section 3.2: only the exact number resets; a near miss is challenged. */
 static void take_reset(struct tcp *tcp, const struct segment *segment)
 {
     if (segment->sequence != tcp->rcv_nxt) {

@@ -6,8 +6,7 @@
 
 enum { MSS_BITS = 0x07, SACK_BIT = 0x08, SHIFT_POSITION = 4, NO_SCALING = 15, OPTION_BITS = 0xff };
 
-/* Those of the least MTUs, of tunnels, of PPPoE and Ethernet in both families, and of jumbo frames.
- */
+/* Those of the least MTUs, tunnels, PPPoE and Ethernet in both families, and jumbo frames. */
 static const uint16_t sizes[MSS_BITS + 1] = {TCP_MIN_MSS, 536, 1220, 1360, 1400, 1440, 1460, 8940};
 
 static uint32_t seal(const struct stack *stack, uint64_t flow_hash, uint32_t peer_initial,

@@ -6,8 +6,10 @@
 
 #define STAMP_LIFETIME (WEFT_SECOND * 24 * 24 * 60 * 60) /* RFC 7323, section 5.5 */
 
-/* PAWS (RFC 7323, section 5.3). One tick is allowed for, since an ACK may overtake a segment. Some
- * hosts put 0 in a SYN, whatever their clock says. */
+/*
+ * PAWS (RFC 7323, section 5.3). One tick is allowed for, since an ACK may overtake a segment. Some
+ * hosts put 0 in a SYN, whatever their clock says.
+ */
 static inline bool stamp_is_old(const struct tcp *tcp, const struct segment *segment)
 {
     return segment->stamped && unlikely(before(segment->stamp + 1, tcp->stamp_to_echo)) &&

@@ -1,5 +1,4 @@
-/* Opening: listeners, the choice of a port, and the handshake (RFC 9293, sections 3.5 and 3.10.7).
- */
+/* Opening: listeners, choosing a port, and the handshake (RFC 9293, sections 3.5 and 3.10.7). */
 #include "stack/path.h"
 #include "stack/tcp_window.h"
 
@@ -39,8 +38,7 @@ static void begin(struct tcp *tcp, const struct flow *flow, enum tcp_state state
 {
     struct stack *stack = tcp->stack;
     const uint64_t flow_hash = hash_flow(stack, flow);
-    /* RFC 6528. The clock ticks every 64 ns, to stay ahead of a fast earlier use of the same ports.
-     */
+    /* RFC 6528. The clock ticks every 64 ns, to stay ahead of a fast earlier use of the ports. */
     const uint32_t initial = (uint32_t)(flow_hash + ((uint64_t)stack->now >> 6));
 
     begin_at(tcp, flow, state, flow_hash, time_wait_take_over(stack, flow, initial));
@@ -54,8 +52,7 @@ static uint16_t mss_of(const struct segment *syn)
                         : tcp_mss_for(syn->flow, flow_is_v4(syn->flow) ? 576 : IPV6_MIN_MTU);
 }
 
-/* `first` is the number after the peer's SYN. Text on a SYN is not acknowledged, so it comes again.
- */
+/* `first` is the number after the peer's SYN. Text on a SYN gets no ACK, so it comes again. */
 static void agree(struct tcp *tcp, const struct segment *segment, uint32_t first)
 {
     const struct syn_options *options = &segment->syn;

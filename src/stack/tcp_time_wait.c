@@ -143,8 +143,7 @@ bool time_wait_input(struct stack *stack, const struct segment *segment)
                     may_take_over(record, segment)))
         return false;
     if (segment->flags & TCP_RST) {
-        /* RFC 1337 would ignore it, but it is how a peer whose new SYN was not taken gets through.
-         */
+        /* RFC 1337 would ignore it, but by it a peer whose new SYN was not taken gets through. */
         if (segment->sequence == record->rcv_nxt)
             discard(stack, record);
         else

@@ -53,8 +53,7 @@ static void resize(struct tcp *tcp, uint32_t size)
 
 void tcp_consumed(struct tcp *tcp)
 {
-    /* The peer may be waiting for this, and need not probe. A small gain can ride on other traffic.
-     */
+    /* The peer may be waiting for this, and need not probe. A small gain rides on other traffic. */
     if (tcp_receiving(tcp) && tcp_free_space(tcp) > 2 * tcp_receive_window(tcp) &&
         tcp_free_space(tcp) >= MIN(tcp->receive_buffer / 2, tcp->mss) &&
         tcp_window_field(tcp) <= UINT16_MAX / 2)

@@ -1,5 +1,4 @@
-/* The takeover thread. It lends to a successor, retires the process for it, and tells the reactors.
- */
+/* The takeover thread. It lends to a successor, retires the process, and tells the reactors. */
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>

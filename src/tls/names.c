@@ -1,5 +1,4 @@
-/* Picking a server's identity by the name that a client asks for, from a sorted list of them all.
- */
+/* Picking a server's identity by the name that a client asks for, from a sorted list. */
 #include <openssl/x509v3.h>
 #include <string.h>
 

@@ -138,8 +138,7 @@ SLOW_PATH static int seal_scattered(struct tls_session *session, size_t size)
     return seal_record(session, text, size);
 }
 
-/* Seals what was written, until fewer than `least` bytes are left. Returns the connection's error.
- */
+/* Seals what was written until fewer than `least` bytes remain. Returns the connection's error. */
 static int seal_written(struct tls_session *session, size_t least)
 {
     struct queue *written = &session->layer.written;

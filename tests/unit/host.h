@@ -1,6 +1,4 @@
-/*
- * A stack on a bench: frames from malloc, a clock that the test moves, and a user that takes notes.
- */
+/* A stack on a bench: frames from malloc, a clock that the test moves, a user that takes notes. */
 #pragma once
 
 #include "stack/tcp.h"
@@ -72,8 +70,7 @@ size_t build_ipv4(uint8_t *frame, uint8_t from, uint8_t protocol, size_t payload
 size_t build_ip(uint8_t *frame, bool v6, uint8_t from, uint8_t protocol, size_t payload_size);
 size_t build_arp(uint8_t *frame, uint8_t from, uint16_t operation, uint8_t target);
 
-/* From the gateway, about a packet to host 2 that began with eight bytes. An `mtu` of 0: no port.
- */
+/* From the gateway, about a packet to host 2 that began with 8 bytes. An `mtu` of 0: no port. */
 size_t build_icmp_error(uint8_t *frame, bool v6, uint32_t mtu, uint8_t protocol,
                         const void *quoted);
 

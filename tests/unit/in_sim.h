@@ -1,5 +1,4 @@
-/* What the tests in a simulation share. A check that fails in a fiber aborts, which logs the seed.
- */
+/* What the tests in a simulation share. A check that fails in a fiber aborts, and logs the seed. */
 #pragma once
 
 #include <weft/sim.h>

@@ -1,5 +1,4 @@
-/* The peer of the segment-level tests. It reads and writes segments with none of the stack's code.
- */
+/* The peer of the segment-level tests. It reads and writes them with none of the stack's code. */
 #include "script.h"
 
 #include "stack/neighbor.h"

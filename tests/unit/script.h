@@ -76,8 +76,7 @@ void pass(weft_time duration);
 /* Lets time pass in seconds, and drops what is sent. Returns how many segments that was. */
 unsigned ignore_for(unsigned seconds);
 
-/* A router's error about the host's segment at `seq`. An `mtu` of 0 says that the port is closed.
- */
+/* A router's error about the host's segment at `seq`. An `mtu` of 0 says the port is closed. */
 void send_icmp_error(uint32_t seq, uint32_t mtu);
 
 /* A passive open, with a round trip of `rtt`. */

@@ -1,5 +1,4 @@
-/* Slices, groups and limits, in a simulation, where computing is reading the clock and order is
- * exact. */
+/* Slices, groups and limits, simulated: computing is reading the clock, and order is exact. */
 #include <math.h>
 
 #include "fiber/scheduler.h"
@@ -276,8 +275,7 @@ static int start_too_late(void *argument)
         weft_join(fibers[i], &results[i], WEFT_FOREVER);
     CHECK(!ran[0] && results[0] == -ETIMEDOUT && ran[1] && results[1] == 1);
 
-    /* The call is delivered in the turn in which its deadline passes, so only its target can tell.
-     */
+    /* The call is delivered in the turn that its deadline passes, so only its target can tell. */
     CHECK(weft_call_on(0, note, &ran[0], NULL, weft_now()) == -ETIMEDOUT && !ran[0]);
     return weft_counter("expired") >= 1 ? 0 : -EPROTO;
 }

@@ -244,9 +244,7 @@ static int check_echo(void *address)
     return weft_close(conn, SOON);
 }
 
-/*
- * The kernel drivers also run this and the next with 4 buffers, and so a 16-entry completion queue.
- */
+/* The kernel drivers also run this and the next with 4 buffers, and so room for 16 completions. */
 TEST(slow_handlers_do_not_starve_the_buffer_pool)
 {
     weft_server *server = serve(echo_slowly, NULL);

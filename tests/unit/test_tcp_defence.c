@@ -1,5 +1,4 @@
-/* What keeps old and forged segments out: timestamps, TIME-WAIT, cookies and unpredictable numbers.
- */
+/* What keeps old and forged segments out: timestamps, TIME-WAIT, cookies and secret numbers. */
 #include "script.h"
 
 /* RFC 7323, section 4.3. */

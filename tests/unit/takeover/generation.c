@@ -31,8 +31,7 @@ static int echo(weft_request *request)
     return error ? error : weft_http_reply(request, 200, NULL, body.data, body.size);
 }
 
-/* ?until=FILE holds the reply until that exists, ?stuck=FILE the whole reactor, and ?echo echoes.
- */
+/* ?until=FILE holds the reply until that exists, ?stuck=FILE the reactor, and ?echo echoes. */
 static int on_request(weft_request *request, void *arg)
 {
     const char *until = weft_http_query(request, "until");
