@@ -1,5 +1,4 @@
 /* The commands' options. Their letters are tcpdump's and ss's, where those have one. */
-#include <errno.h>
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdlib.h>

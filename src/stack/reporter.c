@@ -5,7 +5,8 @@
 
 #define UNSOLICITED_INTERVAL WEFT_SECOND /* section 8.11 */
 
-unsigned source_index(const struct source_set *set, const union ip_address *ip)
+/* Where it is in the set, or the set's count. */
+static unsigned source_index(const struct source_set *set, const union ip_address *ip)
 {
     unsigned index = 0;
 

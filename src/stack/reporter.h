@@ -105,9 +105,6 @@ static inline bool is_query(const struct packet *packet)
 
 /* reporter.c */
 
-/* Where it is in the set, or the set's count. */
-unsigned source_index(const struct source_set *set, const union ip_address *ip);
-
 /* Returns false if it is not there and there is no room. */
 bool source_add(struct source_set *set, const union ip_address *ip);
 

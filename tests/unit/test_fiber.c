@@ -1,7 +1,6 @@
 /* Fibers, and the wait primitive. */
 #include <fenv.h>
 #include <signal.h>
-#include <sys/time.h>
 #include <unistd.h>
 
 #include "fiber/wait.h"

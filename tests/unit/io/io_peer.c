@@ -1,5 +1,4 @@
 /* io_peer JOB TARGET: does one thing with a name or a file, and prints how it went. */
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
