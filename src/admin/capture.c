@@ -97,6 +97,18 @@ static void stop_taps(const struct capture *capture)
     }
 }
 
+static int do_nothing(struct reactor *reactor, void *argument)
+{
+    return 0;
+}
+
+/* A frame is in its tap only once the device has taken it, which may be after the peer has it. */
+static void await_last_frames(const struct capture *capture)
+{
+    for (unsigned id = 0; id < capture->count; id++)
+        visit_reactor(id, do_nothing, NULL);
+}
+
 static void stream(struct capture *capture)
 {
     const struct file_header header = {
@@ -111,6 +123,8 @@ static void stream(struct capture *capture)
                             !guest_is_done(guest, more ? 0 : IDLE_WAIT);)
         more = send_portion(capture);
     stop_taps(capture);
+    if (!capture->broken && capture->sent < capture->wanted)
+        await_last_frames(capture);
     while (send_portion(capture))
         continue;
     for (unsigned id = 0; id < capture->count; id++)
