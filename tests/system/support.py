@@ -36,6 +36,7 @@ OVER_IPV6 = ["xdp-4q-2r-v6", "dpdk-2q-2r-v6"]
 WEFT_IP6, PEER_IP6 = "fd00::1", "fd00::2"
 
 os.environ["WEFT_CPUS"] = ",".join(map(str, CPUS))
+os.environ["WEFT_STALL"] = "10s"  # tests share the CPUs, and a report would be one line too many
 os.environ["UBSAN_OPTIONS"] = "halt_on_error=1:print_stacktrace=1"
 os.environ["LD_LIBRARY_PATH"] = str(BUILD)  # for the DPDK module, in programs without libweft.so
 

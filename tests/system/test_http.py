@@ -179,7 +179,8 @@ def test_the_access_log_has_a_line_for_each_reply_and_a_clients_text_stays_text(
             assert receive_all(client).count(b"HTTP/1.1 ") == 4
             peer = "%s:%d" % client.getsockname()
         server.stop()
-        slept, odd, long, refused = parse_log(server.log())[1:-1]
+        lines = parse_log(server.log())
+    slept, odd, long, refused = lines[[line["msg"] for line in lines].index("ready") + 1:-1]
     assert int(slept.pop("time_us")) >= 20_000
     assert slept == {"level": "info", "msg": "request", "peer": peer, "status": "200",
                      "bytes": "12", "method": "GET", "target": "/sleep?ms=20", "host": "a",

@@ -17,12 +17,6 @@ PEER = TESTS / "unit/io/log_peer"
 FLOOD = 40_000  # lines from each reactor, which are more than the queue holds
 
 
-@pytest.fixture(autouse=True)
-def no_stall_reports(monkeypatch):
-    """On a slow machine a flood is a stall, whose report would be one more line to count."""
-    monkeypatch.setenv("WEFT_STALL", "0")
-
-
 def check_lines(text, logged):
     """Each line is whole and in its reactor's order, or else counted. Returns that count."""
     last, kept, dropped = {}, 0, 0

@@ -65,7 +65,7 @@ def test_the_order_across_threads(driver):
     (b"T", [], {"pool": "default"}),
     (b"c", ["--hang", "cancelling"], {"hook": "cancelling"})])
 def test_what_is_stuck_is_named_and_nothing_is_cleaned_up(letter, options, culprit):
-    with serving("--drain", "0", *options) as (server, ask):
+    with serving("--drain", "0", "--stall", "250ms", *options) as (server, ask):
         client = ask(letter)
         if "pool" in culprit:
             server.line(**{"is": "task began"})
@@ -126,7 +126,7 @@ def test_systemd_hears_ready_and_stopping_and_no_watchdog_during_a_stall(tmp_pat
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(str(tmp_path / "notify"))
         env = {"NOTIFY_SOCKET": systemd.getsockname(), "WATCHDOG_USEC": "400000"}
-        with serving("--drain", "1m", env=env) as (server, ask):
+        with serving("--drain", "1m", "--stall", "250ms", env=env) as (server, ask):
             wait_for(lambda: f"READY=1\nMAINPID={server.process.pid}" in heard(), "READY")
             wait_for(lambda: "WATCHDOG=1" in heard(), "the watchdog")
             ask(b"l")

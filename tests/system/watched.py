@@ -40,7 +40,8 @@ class Watched:
         command = [*prefix, program, "--listen", endpoint(rig.ip, port), "--admin", admin,
                    *rig.options, *map(str, options)]
         with rig.on_weft():
-            self.program = rig.programs.enter_context(Program(command, interactive=True))
+            self.program = rig.programs.enter_context(
+                Program(command, {"WEFT_STALL": ""}, interactive=True))  # the default, for `stall`
         self.rig = rig
         self.pid = self.program.process.pid
         self.address = (rig.ip, port_of(self.program))
