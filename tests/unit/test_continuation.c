@@ -38,6 +38,18 @@ static weft_continuation pinned(void (*function)(void *, int), struct record *re
     return then;
 }
 
+TEST(a_pin_is_released_by_its_last_holder)
+{
+    struct record record;
+    const weft_continuation then = pinned(note, &record);
+
+    weft_pin_hold(&record.pin);
+    weft_continue(then, 0);
+    assert_true(record.calls == 1 && record.releases == 0);
+    weft_pin_drop(&record.pin);
+    assert_int_equal(record.releases, 1);
+}
+
 TEST(a_continuation_runs_after_its_delay_on_the_loop_and_then_lets_go)
 {
     struct record soon;
@@ -244,6 +256,7 @@ TEST(shutdown_discards_what_is_pending)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_pin_is_released_by_its_last_holder),
         cmocka_unit_test(a_continuation_runs_after_its_delay_on_the_loop_and_then_lets_go),
         cmocka_unit_test(a_ticket_cancels_its_own_continuation_or_nothing),
         cmocka_unit_test(a_repeat_skips_what_it_missed_and_can_cancel_itself),

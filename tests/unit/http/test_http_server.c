@@ -280,6 +280,33 @@ TEST(a_watch_ends_with_its_request)
     assert_string_equal(ask(wait_watchfully, NULL, GET("/quick")), OK "Content-Length: 0\r\n\r\n");
 }
 
+static int reply_with_file(weft_request *request, void *file)
+{
+    assert_int_equal(weft_http_reply_file(request, file, "text/plain\r\nSplit: yes"), -EINVAL);
+    assert_int_equal(weft_http_reply_file(request, file, "text/plain"), 0);
+    assert_int_equal(weft_http_reply_file(request, file, NULL), -EALREADY);
+    return 0;
+}
+
+TEST(a_handlers_own_file_is_sent_whole_or_in_part_and_stays_open)
+{
+    weft_file *file;
+
+    assert_int_equal(weft_file_open(&file, P_tmpdir, O_TMPFILE | O_RDWR, 0600, SOON), 0);
+    assert_int_equal(weft_file_write(file, "0123456789", 10, 0, SOON), 10);
+
+    const char *whole = ask(reply_with_file, file, GET("/"));
+
+    assert_true(strstr(whole, OK) == whole && strstr(whole, "Content-Type: text/plain\r\n"));
+    assert_string_equal(strstr(whole, "\r\n\r\n"), "\r\n\r\n0123456789");
+
+    const char *part = ask(reply_with_file, file, "GET /" FIELDS "Range: bytes=2-4\r\n\r\n");
+
+    assert_true(strstr(part, "HTTP/1.1 206 ") == part && strstr(part, "bytes 2-4/10"));
+    assert_string_equal(strstr(part, "\r\n\r\n"), "\r\n\r\n234");
+    assert_int_equal(weft_file_close(file), 0);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -294,6 +321,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(an_upgrade_that_was_not_offered_is_not_made),
         cmocka_unit_test(a_handler_is_cancelled_when_its_client_leaves_and_not_by_more_input),
         cmocka_unit_test(a_watch_ends_with_its_request),
+        cmocka_unit_test(a_handlers_own_file_is_sent_whole_or_in_part_and_stays_open),
     };
 
     return run_in_runtime(argc, argv, tests, COUNT_OF(tests));
