@@ -132,8 +132,10 @@ static void read_once(struct epoll_driver *driver, struct epoll_conn *conn)
         parts[count] = (struct iovec){buffer->data, RECEIVE_BUFFER_SIZE};
     }
 
-    /* A message costs the kernel more to read, and is worth it only for a stream that fills
-     * buffers. */
+    /*
+     * A message costs the kernel more to read, and is worth it only for a stream that fills
+     * buffers.
+     */
     const ssize_t result =
         count == 1 ? raw_recv(conn->kernel.fd, parts[0].iov_base, parts[0].iov_len, 0)
                    : raw_recvmsg(conn->kernel.fd,

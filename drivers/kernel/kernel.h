@@ -111,10 +111,7 @@ static inline uint8_t *kernel_buffer_memory(const struct kernel_driver *driver,
 
 /* socket.c */
 
-/* Returns a socket whose connect has begun, or a negative errno. */
-int kernel_connect(const struct endpoint *to);
-
-/* The same, wrapped for the driver to finish. */
+/* Begins to connect, for the driver to finish. */
 int kernel_conn_connect(struct stream_driver *driver, const struct endpoint *to,
                         struct kernel_conn **out);
 

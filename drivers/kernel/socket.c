@@ -14,7 +14,8 @@ int socket_set(int fd, int level, int option, int value)
     return setsockopt(fd, level, option, &value, sizeof value);
 }
 
-int kernel_connect(const struct endpoint *to)
+/* Returns a socket whose connect has begun, or a negative errno. */
+static int begin_connect(const struct endpoint *to)
 {
     const struct sockaddr *address = &to->ip.any;
     const int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -51,7 +52,7 @@ struct kernel_conn *kernel_conn_new(struct stream_driver *driver, int fd)
 int kernel_conn_connect(struct stream_driver *driver, const struct endpoint *to,
                         struct kernel_conn **out)
 {
-    const int fd = kernel_connect(to);
+    const int fd = begin_connect(to);
 
     if (fd < 0)
         return fd;
@@ -106,8 +107,7 @@ ssize_t kernel_send_now(weft_conn *conn, const void *data, size_t size)
     return MAX(sent - (ssize_t)queued, 0);
 }
 
-/* sendfile has no MSG_NOSIGNAL, and what the program does with SIGPIPE is not for Weft to change.
- */
+/* sendfile has no MSG_NOSIGNAL, and what the program does with SIGPIPE is its own affair. */
 ssize_t kernel_send_file(weft_conn *conn, int fd, int64_t offset, size_t size)
 {
     sigset_t broken_pipe;

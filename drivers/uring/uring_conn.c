@@ -84,8 +84,7 @@ static void complete_receive(struct operation *operation, int result, uint32_t f
         close_if_quiet(conn);
     else if (result == 0)
         conn_input_ended(base);
-    else if (result ==
-             -ENOBUFS) /* half the pool is back by the time that this is submitted again */
+    else if (result == -ENOBUFS) /* half the pool is back before this is submitted again */
         base->net->scheduler->counters.buffer_shortages++;
     else if (result < 0 && result != -ECANCELED)
         conn_failed(base, result);

@@ -1,5 +1,4 @@
-/* weft-fetch: fetches a list of URLs at once, a fiber each, and prints a line for each as it ends.
- */
+/* weft-fetch: fetches URLs at once, a fiber each, and prints a line for each as it ends. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

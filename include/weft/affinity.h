@@ -25,8 +25,7 @@ unsigned weft_thread_index(const weft_thread *thread);
 /* Under WEFT_PROMOTE_PRIORITY the highest goes first, and then the lowest index. It begins at 0. */
 void weft_thread_set_priority(weft_thread *thread, int priority);
 
-/* The thread that an object's continuations keep to. Embed it in the object. Zeroed, it has none.
- */
+/* The thread that an object's continuations keep to. Embed it there. Zeroed, it has none. */
 typedef struct weft_affinity {
     weft_thread *thread;
 } weft_affinity;
@@ -35,8 +34,7 @@ void weft_affinity_set(weft_affinity *affinity, weft_thread *thread);
 weft_thread *weft_affinity_get(const weft_affinity *affinity);
 void weft_affinity_clear(weft_affinity *affinity);
 
-/* Stands for a continuation on some thread. It is safe to keep after that has run, and when zeroed.
- */
+/* Stands for a continuation on some thread. It is safe after that has run, and when zeroed. */
 typedef struct weft_booking {
     void *slot;
     uint64_t serial;

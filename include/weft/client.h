@@ -101,8 +101,7 @@ int weft_fetch_end(weft_fetch *fetch, const weft_http_field *trailers, size_t co
 /* Waits for the reply's head, past any 1xx replies, and returns 0. The calls below do so too. */
 int weft_fetch_wait(weft_fetch *fetch, weft_time deadline);
 
-/* Waits for more of the body, and copies up to `size` bytes. Returns their count, or 0 at its end.
- */
+/* Waits for more of the body, and copies up to `size` bytes. Returns the count, 0 at its end. */
 ssize_t weft_fetch_read(weft_fetch *fetch, void *buf, size_t size, weft_time deadline);
 
 /* The same, but lends the next piece uncopied, until the fetch is read again or freed. */

@@ -66,8 +66,10 @@ bool weft_unschedule(weft_ticket ticket);
  */
 void weft_start(int (*fn)(void *), void *arg, weft_continuation then);
 
-/* The same, but fn is given a copy of `size` bytes at `arg`, which lasts until `then` has been
- * called. */
+/*
+ * The same, but fn is given a copy of `size` bytes at `arg`, which lasts until `then` has been
+ * called.
+ */
 void weft_start_with_copy(int (*fn)(void *), const void *arg, size_t size, weft_continuation then);
 
 /*

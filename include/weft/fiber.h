@@ -67,12 +67,16 @@ weft_fiber *weft_self(void);
 /* Names a fiber in diagnostics. The string must outlive the fiber. */
 void weft_set_name(weft_fiber *fiber, const char *name);
 
-/* The program's fibers on this reactor that have not ended. A handler or a call is one while it
- * runs. The runtime's own are left out. */
+/*
+ * The program's fibers on this reactor that have not ended. A handler or a call is one while it
+ * runs. The runtime's own are left out.
+ */
 size_t weft_fiber_count(void);
 
-/* Names a value of which each fiber has its own. It is known by its address, so define it as a
- * static. */
+/*
+ * Names a value of which each fiber has its own. It is known by its address, so define it as a
+ * static.
+ */
 typedef struct weft_key {
     void (*destroy)(void *value); /* may be NULL, and may wait */
 } weft_key;

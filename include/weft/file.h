@@ -49,8 +49,7 @@ int weft_file_open_beneath(weft_file **out, const weft_file *root, const char *p
 ssize_t weft_file_read(const weft_file *file, void *buf, size_t size, int64_t offset,
                        weft_time deadline);
 
-/* Waits until the kernel has all of it. Returns `size`, or an error, after which it may have some.
- */
+/* Waits until the kernel has it all. Returns `size`, or an error, when it may have some. */
 ssize_t weft_file_write(const weft_file *file, const void *buf, size_t size, int64_t offset,
                         weft_time deadline);
 

@@ -10,8 +10,7 @@ typedef struct weft_hash_key {
     uint64_t words[2];
 } weft_hash_key;
 
-/* SipHash-1-3. One who lacks the key cannot choose inputs that collide, even after seeing hashes.
- */
+/* SipHash-1-3. Without the key nobody can choose inputs that collide, even from seen hashes. */
 uint64_t weft_hash(const weft_hash_key *key, const void *data, size_t size);
 
 WEFT_END_API

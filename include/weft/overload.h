@@ -10,8 +10,10 @@ typedef struct weft_limits {
     uint64_t max_connections; /* accepted and open. More are reset */
     uint64_t max_fibers;      /* at it, weft_spawn gives -EAGAIN and new connections are reset */
     weft_time shed_after;     /* in the run queue. See weft_should_shed */
-    /* If not NULL, it has the last word on each weft_should_shed that would be true. It must not
-     * wait. */
+    /*
+     * If not NULL, it has the last word on each weft_should_shed that would be true. It must not
+     * wait.
+     */
     bool (*on_shed)(weft_conn *conn, weft_time waited, void *arg);
     void *arg;
 } weft_limits;
@@ -19,8 +21,10 @@ typedef struct weft_limits {
 /* This reactor's. */
 weft_limits weft_get_limits(void);
 
-/* Sets them on every reactor, and waits for that. Returns 0, -EINVAL for a negative time, or
- * -ENOMEM. */
+/*
+ * Sets them on every reactor, and waits for that. Returns 0, -EINVAL for a negative time, or
+ * -ENOMEM.
+ */
 int weft_set_limits(const weft_limits *limits);
 
 /*

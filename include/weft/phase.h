@@ -30,8 +30,7 @@ typedef enum weft_phase {
  */
 int weft_on_phase(weft_phase phase, int (*hook)(void *arg), void *arg);
 
-/* What /readyz says: true from the ready line until shutdown is asked for. Any thread may call it.
- */
+/* What /readyz says: true from the ready line until shutdown is asked for. For any thread. */
 bool weft_is_ready(void);
 
 WEFT_END_API

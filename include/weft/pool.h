@@ -10,8 +10,7 @@
 
 WEFT_BEGIN_API
 
-/* The runtime owns every pool. A handle is valid until weft_run returns, even once it is stopped.
- */
+/* The runtime owns every pool. A handle is valid until weft_run returns, even once stopped. */
 typedef struct weft_pool weft_pool;
 
 /*
@@ -60,8 +59,7 @@ typedef struct weft_pool_config {
  */
 int weft_pool_new(weft_pool **out, const weft_pool_config *config);
 
-/* The pool of that name that is not stopped, or NULL. The runtime makes "default" and "reactors".
- */
+/* The running pool of that name, or NULL. The runtime makes "default" and "reactors". */
 weft_pool *weft_pool_find(const char *name);
 
 /*
@@ -83,8 +81,7 @@ typedef struct weft_pool_stats {
 
 weft_pool_stats weft_pool_read(weft_pool *pool);
 
-/* The caller owns it, usually on its stack, and must wait for it once before its own task returns.
- */
+/* The caller owns it, usually on its stack, and must wait for it once before its task ends. */
 typedef struct weft_subtask {
     uint64_t opaque[16];
 } weft_subtask;

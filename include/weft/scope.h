@@ -15,8 +15,7 @@ typedef struct weft_scope weft_scope;
  */
 int weft_scope_run(int (*body)(weft_scope *scope, void *arg), void *arg, weft_time deadline);
 
-/* Returns as weft_spawn does. In a scope that is being cancelled, the fiber starts out cancelled.
- */
+/* Returns as weft_spawn does. In a scope that is being cancelled, the fiber starts cancelled. */
 int weft_scope_spawn(weft_scope *scope, int (*fn)(void *), void *arg);
 
 /* Cancels all of its fibers with no error, as when one has found the answer. */

@@ -1,5 +1,7 @@
-/* A name is made or removed only under the directory's lock, so a new socket is never taken for a
- * stale one. */
+/*
+ * A name is made or removed only under the directory's lock, so a new socket is never taken for a
+ * stale one.
+ */
 #include "base/rendezvous.h"
 
 #include <dirent.h>

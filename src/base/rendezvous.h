@@ -37,6 +37,8 @@ int rendezvous_connect(const char *name, pid_t *peer, struct problem *problem);
 int rendezvous_list(const char *suffix, void (*visit)(const char *name, void *argument),
                     void *argument, struct problem *problem);
 
-/* For any path: removes a socket's file that nothing has open, unseen by a process that does.
- * Returns whether one does. */
+/*
+ * For any path: removes a socket's file that nothing has open, unseen by a process that does.
+ * Returns whether one does.
+ */
 bool socket_file_sweep(const char *path);

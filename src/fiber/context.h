@@ -27,8 +27,10 @@ struct context {
  */
 void *context_frame(void *stack_top, void (*entry)(void *), void *argument);
 
-/* Saves the callee-saved registers and the floating-point modes, and loads those at `to`, where the
- * call returns `result`. */
+/*
+ * Saves the callee-saved registers and the floating-point modes, and loads those at `to`, where the
+ * call returns `result`.
+ */
 int context_jump(void **from, void *to, int result);
 
 /* The last user's frames never returned, so their red zones are still marked. */

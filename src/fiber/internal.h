@@ -24,8 +24,10 @@ static inline void fiber_check_owner(const struct weft_fiber *fiber, const char 
 /* This reactor's queue for the group, or NULL if there are too many. */
 struct run_queue *group_queue(struct scheduler *scheduler, const weft_group *group);
 
-/* Of the urgent groups, or the others, the one with work that is furthest behind its share. Or
- * NULL. */
+/*
+ * Of the urgent groups, or the others, the one with work that is furthest behind its share. Or
+ * NULL.
+ */
 struct run_queue *group_pick(struct scheduler *scheduler, bool urgent);
 void group_charge(struct run_queue *queue, weft_time used);
 

@@ -168,8 +168,10 @@ static void run_group(struct scheduler *scheduler, struct run_queue *queue)
         start_new_work(scheduler);
 }
 
-/* One group a turn, so that what it wrote is sent at once. Urgent ones get every other turn at
- * most. */
+/*
+ * One group a turn, so that what it wrote is sent at once. Urgent ones get every other turn at
+ * most.
+ */
 SLOW_PATH static void share_turn(struct scheduler *scheduler)
 {
     struct run_queue *queue = group_pick(scheduler, !scheduler->ran_urgent);

@@ -89,8 +89,7 @@ static inline void wake_all(struct list *queue)
     }
 }
 
-/* For a queue that is about to be woken: the stack around its first clause, and later the record.
- */
+/* For a queue about to be woken: the stack around its first clause, and later the record. */
 static inline void wait_prefetch_frames(const struct list *queue)
 {
     enum { BELOW = 2 * CACHE_LINE, ABOVE = 5 * CACHE_LINE };

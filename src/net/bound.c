@@ -93,8 +93,10 @@ static int reserve_address(struct bound *bound, struct net *net, struct bind_req
     return 0;
 }
 
-/* Takes the first of the name's addresses that this host has. IPv4 goes first: more clients have
- * it. */
+/*
+ * Takes the first of the name's addresses that this host has. IPv4 goes first: more clients have
+ * it.
+ */
 static int reserve_name(struct bound *bound, struct net *net, struct bind_request *request,
                         struct problem *problem)
 {

@@ -101,8 +101,7 @@ static int await_attempts(const struct race *race, weft_time deadline)
     for (size_t i = 0; i < race->running; i++)
         wait_add(scheduler, &clauses[i], &race->attempts[i]->writers, 0);
 
-    /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): waking takes them out of the queues
-     */
+    /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): waking unlinks them */
     const int error = wait_park(scheduler, "a handshake", until);
 
     return error == -ETIMEDOUT && until < deadline ? 0 : error;

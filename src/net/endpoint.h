@@ -16,8 +16,7 @@ struct endpoint {
     };
     bool wildcard; /* `:port`: both families, held as 0.0.0.0 */
     enum path path;
-    /* In lower case, or empty. With one, `ip` has only the port, but for `localhost`'s 127.0.0.1.
-     */
+    /* In lower case, or empty. With one, `ip` has only the port, unless it is `localhost`. */
     char name[HOST_NAME_SIZE];
 };
 

@@ -109,8 +109,10 @@ static int attempt_all(const struct selection *selection)
     return -EAGAIN;
 }
 
-/* Under the locks. Returns the index of a channel that was chosen, an error, or -EAGAIN to look
- * again. */
+/*
+ * Under the locks. Returns the index of a channel that was chosen, an error, or -EAGAIN to look
+ * again.
+ */
 static int await_any(const struct selection *selection, weft_time deadline)
 {
     struct scheduler *scheduler = &selection->reactor->scheduler;

@@ -81,8 +81,7 @@ struct stream_ops {
     int (*watch)(struct stream_driver *driver, struct watch *watch);
     void (*unwatch)(struct stream_driver *driver, struct watch *watch);
 
-    /* Only with a ring. A call that is withdrawn still ends, with -ECANCELED if it had not begun.
-     */
+    /* Only with a ring. A withdrawn call still ends, with -ECANCELED if it had not begun. */
     int (*begin_file_call)(struct stream_driver *driver, struct file_call *call);
     void (*withdraw_file_call)(struct stream_driver *driver, struct file_call *call);
 

@@ -1,5 +1,4 @@
-/* The kernel would end each open socket as if its stream were complete, so they are set to reset.
- */
+/* The kernel would end each open socket as if its stream were whole, so they are reset. */
 #include "runtime/exit.h"
 
 #include <dirent.h>

@@ -20,8 +20,10 @@ struct runtime {
 /* Sets the phase. Returns the first worker that has not settled by the deadline, or NULL. */
 struct worker *runtime_lead(struct runtime *runtime, enum phase phase, weft_time deadline);
 
-/* Begins shutdown as weft_stop does, but with no delay or notice, since a successor serves. Any
- * thread may call it. */
+/*
+ * Begins shutdown as weft_stop does, but with no delay or notice, since a successor serves. Any
+ * thread may call it.
+ */
 void runtime_hand_over(void);
 
 /* From the request to stop until only the threads are left. It exits if one is stuck. */

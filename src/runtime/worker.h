@@ -70,8 +70,10 @@ int worker_init(struct worker *worker, struct crew *crew, unsigned id, int cpu,
  */
 int worker_start(struct worker *worker, struct problem *problem);
 
-/* The parts of that thread, for a leader that steps the worker itself. Drivers open after the
- * first. */
+/*
+ * The parts of that thread, for a leader that steps the worker itself. Drivers open after the
+ * first.
+ */
 void worker_open(struct worker *worker);
 void worker_close(struct worker *worker);
 

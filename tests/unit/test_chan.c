@@ -187,8 +187,7 @@ struct market {
     _Atomic uint8_t seen[ITEMS];
 };
 
-/* It sends on one channel and receives on both, with deadlines so short that they race the others.
- */
+/* It sends on one channel and receives on both, with deadlines that race the others. */
 static int trade(void *argument)
 {
     struct market *market = argument;
