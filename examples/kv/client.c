@@ -108,8 +108,8 @@ static void send_replies(struct batch *batch)
 
     replies->failed = !client_offer(client, bytes_text(replies)) ||
                       (client->unsent.size > 0 && write_unsent(client) < 0);
+    checkpoint_after(replies->size);
     replies->size = 0;
-    weft_checkpoint();
 }
 
 void client_catch_up(struct batch *batch)

@@ -39,6 +39,15 @@ weft_handler client_serve;
 /* Writes what there is room for, and keeps the rest as unsent. No other fiber runs meanwhile. */
 bool client_offer(struct client *client, struct text replies);
 
+/* Lets others run, if so long a reply may have used the slice. Looking costs a clock reading. */
+static inline void checkpoint_after(size_t reply_size)
+{
+    enum { LONG_REPLY = 16 << 10 };
+
+    if (reply_size >= LONG_REPLY)
+        weft_checkpoint();
+}
+
 /* Runs all of the batch's steps. It sends replies, and so may wait, only if some are due. */
 void client_catch_up(struct batch *batch);
 

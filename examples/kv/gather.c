@@ -22,7 +22,7 @@ static void deliver(struct batch *batch, size_t index, struct text reply)
         weft_abort(client->conn);
     else if (client->unsent.size > 0)
         weft_wake(client->conn);
-    weft_checkpoint();
+    checkpoint_after(reply.size);
 }
 
 static int run_gathered(void *argument)
