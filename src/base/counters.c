@@ -1,10 +1,10 @@
 /* Counters by name. */
 #include "base/counters.h"
 
-
-#include "base/log.h"
 #include <inttypes.h>
 #include <string.h>
+
+#include "base/log.h"
 
 static const struct {
     const char *name;
