@@ -151,6 +151,7 @@ struct tcp {
     bool sack;
     bool ecn;
 
+    bool ecn_retracted;  /* by a plain SYN, after which the peer may ignore marks */
     bool window_limited; /* cwnd held something back, before `limited_end` */
     uint8_t backoff;
     uint8_t timeouts;   /* in a row, with no sign of life */

@@ -3,6 +3,8 @@
 
 #include "stack/tcp_internal.h"
 
+enum { DUPLICATE_THRESHOLD = 3 };
+
 /* What one ACK has told of. */
 struct delivery {
     uint32_t bytes;    /* that were not known to have arrived */
@@ -68,6 +70,9 @@ void recovery_note_resent(struct tcp *tcp, uint32_t size);
 
 /* All that is in flight has been dropped, but not for congestion. */
 void recovery_resend_all(struct tcp *tcp);
+
+/* After a pause in sending. */
+void recovery_restart(struct tcp *tcp);
 
 /* Precondition: tcp->window_limited. */
 void recovery_grow_window(struct tcp *tcp, const struct delivery *delivery);
@@ -144,6 +149,6 @@ HOT_PATH void tcp_take_ack(struct tcp *tcp, const struct segment *segment)
             tcp_restart_timer(tcp);
         rack_schedule_probe(tcp);
     }
-    if (tcp->output->bytes > *tcp->in_flight)
+    if (tcp->output->bytes > *tcp->in_flight || tcp_fin_waits(tcp))
         tcp_schedule(tcp);
 }

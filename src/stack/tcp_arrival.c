@@ -17,7 +17,7 @@ void tcp_change_window(struct tcp *tcp, uint32_t window)
     }
     tcp->snd_wnd = window;
     tcp->snd_wnd_max = MAX(tcp->snd_wnd_max, window);
-    if (tcp->output->bytes > 0)
+    if (tcp->output->bytes > 0 || tcp_fin_waits(tcp))
         tcp_schedule(tcp);
 }
 

@@ -37,6 +37,11 @@ static inline uint32_t tcp_flight(const struct tcp *tcp)
     return tcp->snd_nxt - tcp->snd_una;
 }
 
+static inline bool tcp_fin_waits(const struct tcp *tcp)
+{
+    return unlikely(tcp->fin_queued) && tcp->state < TCP_STATE_FIN_WAIT_1;
+}
+
 /* How much is thought to be in the network: RFC 6675's pipe. */
 static inline uint32_t tcp_pipe(const struct tcp *tcp)
 {
@@ -276,6 +281,9 @@ void tcp_ack_now(struct tcp *tcp);
 
 /* A router has dropped a segment for being larger than this (RFC 1191, RFC 8201). */
 void tcp_lower_mtu(struct tcp *tcp, uint16_t mtu);
+
+/* The device's own, which may have changed. */
+void tcp_fit_link_mtu(struct tcp *tcp);
 
 /* After a timeout. */
 void tcp_suspect_black_hole(struct tcp *tcp);

@@ -194,12 +194,13 @@ HOT_PATH bool send_next(struct tcp *tcp, struct cursor *cursor, uint32_t size)
     const bool fin = unlikely(tcp->fin_queued) && *tcp->in_flight + size == tcp->output->bytes;
     /* RFC 3168, sections 6.1.2 and 6.1.5: only on new text. */
     const uint8_t cwr = size > 0 ? tcp->congestion_flags & TCP_CWR : 0;
+    const bool may_be_marked = size > 0 && tcp->ecn && !tcp->ecn_retracted;
 
     if (unlikely(!send_text(tcp, cursor,
                             (struct outgoing){.sequence = tcp->snd_nxt,
                                               .size = size,
                                               .flags = (fin ? TCP_FIN : 0) | cwr,
-                                              .ecn = tcp->ecn && size > 0 ? ECN_CAPABLE : 0})))
+                                              .ecn = may_be_marked ? ECN_CAPABLE : 0})))
         return false;
     /* The timer may have been running as the persist timer. */
     if (tcp_flight(tcp) == 0)
@@ -288,10 +289,9 @@ static inline bool send_queue(struct tcp *tcp)
     struct cursor cursor = unsent_cursor(tcp);
     uint32_t unsent = (uint32_t)tcp->output->bytes - *tcp->in_flight;
 
-    /* RFC 5681, section 4.1: what was learnt before a pause no longer holds. */
     if (tcp_flight(tcp) == 0 &&
         unlikely(tcp->stack->now - tcp->progress_at > tcp->rto_us * WEFT_MICROSECOND))
-        tcp->congestion.window = MIN(tcp->congestion.window, tcp_initial_window(tcp));
+        recovery_restart(tcp);
 
     for (uint32_t size; unsent > 0; unsent -= size) {
         size = likely(is_small_and_free(tcp, unsent)) ? unsent : choose_size(tcp, unsent);
@@ -309,8 +309,7 @@ static inline bool send_queue(struct tcp *tcp)
             tcp->unsent_start = tcp->snd_una;
         }
     }
-    return likely(!tcp->fin_queued) || tcp->state >= TCP_STATE_FIN_WAIT_1 ||
-           send_next(tcp, &cursor, 0);
+    return !tcp_fin_waits(tcp) || send_next(tcp, &cursor, 0);
 }
 
 static inline bool send_new(struct tcp *tcp)
@@ -368,8 +367,7 @@ static inline bool acknowledge(struct tcp *tcp)
 SLOW_PATH static bool find_path(struct tcp *tcp)
 {
     struct stack *stack = tcp->stack;
-    const struct flow *flow = &tcp->entry.flow;
-    struct destination_path *path = path_to(stack, &flow->remote_ip);
+    struct destination_path *path = path_to(stack, &tcp->entry.flow.remote_ip);
 
     if (!path->way.sources) {
         COUNT(stack, frames_unroutable);
@@ -383,9 +381,7 @@ SLOW_PATH static bool find_path(struct tcp *tcp)
         return false;
     memcpy(tcp->next_mac, mac, MAC_SIZE);
     tcp->to_self = mac == stack->ip.mac;
-    tcp->search.limit = MIN(tcp->search.limit, tcp_text_for(tcp, tcp_mss_for(flow, stack->ip.mtu)));
-    tcp->search.ceiling = MIN(tcp->search.ceiling, tcp->search.limit);
-    tcp->mss = MIN(tcp->mss, tcp->search.limit);
+    tcp_fit_link_mtu(tcp);
     tcp->path_generation = stack->path_generation;
     return true;
 }

@@ -1,7 +1,7 @@
 /* RACK-TLP (RFC 8985): loss is told by time, and a probe draws the ACK that a lost tail cannot. */
 #include "stack/tcp_ack.h"
 
-enum { DUPLICATE_THRESHOLD = 3, RECOVERIES_TO_NARROW = 16 };
+enum { RECOVERIES_TO_NARROW = 16 };
 
 /* So that a peer which is only slow to be scheduled is not probed at once. Linux has the same. */
 #define PROBE_MARGIN (2 * WEFT_MILLISECOND)

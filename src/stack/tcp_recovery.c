@@ -4,8 +4,6 @@
  */
 #include "stack/tcp_ack.h"
 
-enum { DUPLICATE_THRESHOLD = 3 };
-
 void recovery_grow_window(struct tcp *tcp, const struct delivery *delivery)
 {
     struct congestion *congestion = &tcp->congestion;
@@ -23,6 +21,16 @@ void recovery_grow_window(struct tcp *tcp, const struct delivery *delivery)
         tcp->stack->config.congestion->grow(
             congestion, &(struct congestion_ack){tcp->stack->now, bytes, tcp->mss, tcp->srtt_us});
     congestion->window = MIN(congestion->window, TCP_MAX_WINDOW);
+}
+
+/* RFC 5681, section 4.1: only the threshold remembers the old window (RFC 2861). */
+void recovery_restart(struct tcp *tcp)
+{
+    const struct congestion old = tcp->congestion;
+
+    if (old.window > tcp_initial_window(tcp))
+        tcp->congestion = (struct congestion){.window = tcp_initial_window(tcp),
+                                              .threshold = MAX(old.threshold, old.window / 4 * 3)};
 }
 
 static void lower_threshold(struct tcp *tcp, bool timed_out)

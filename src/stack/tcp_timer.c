@@ -68,8 +68,9 @@ static bool on_retransmit(struct tcp *tcp)
     const bool has_text = tcp->output->bytes > 0;
 
     tcp_schedule(tcp);
-    if (!has_text && tcp_flight(tcp) == 0 && tcp->state >= TCP_STATE_ESTABLISHED)
-        return true; /* only an ACK or a FIN was held up, for a path */
+    if (!has_text && !tcp_fin_waits(tcp) && tcp_flight(tcp) == 0 &&
+        tcp->state >= TCP_STATE_ESTABLISHED)
+        return true; /* only an ACK was held up, for a path */
     if (is_out_of_patience(tcp))
         return give_up(tcp);
     if (rack_may_probe(tcp))

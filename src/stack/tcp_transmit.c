@@ -22,6 +22,7 @@ bool tcp_send_syn(struct tcp *tcp)
                      .options_size = segment_write_syn_options(tcp_body(tcp, frame), &options),
                  });
     tcp->owed &= (uint8_t)~TCP_OWES_SYN;
+    tcp->ecn_retracted |= !ecn_setup;
     tcp->snd_nxt = tcp->snd_una + 1;
     tcp->rack.sent_at = is_first ? stack->now : 0;
     if (is_first)
@@ -89,7 +90,12 @@ bool tcp_send_ack(struct tcp *tcp)
 
 bool tcp_send_probe(struct tcp *tcp)
 {
-    return send_bare(tcp, tcp->snd_una - 1);
+    /* The peer reads neither its ACK nor its window, so it stands in for no other segment. */
+    const bool owes_ack = tcp->owed & TCP_OWES_ACK || tcp->unacked_segments > 0;
+    const bool sent = send_bare(tcp, tcp->snd_una - 1);
+
+    tcp->owed |= owes_ack ? TCP_OWES_ACK : 0;
+    return sent;
 }
 
 void tcp_ack_now(struct tcp *tcp)

@@ -274,15 +274,59 @@ TEST(a_user_timeout_ends_on_time_between_two_retransmissions)
     assert_in_range(elapsed_ms, 700, 702);
 }
 
+/* Returns what brings them back. */
+static struct ip_config remove_routes(void)
+{
+    const struct ip_config before = host->stack.ip;
+    struct ip_config ip = before;
+
+    ip.route_count = 0;
+    stack_configure(&host->stack, &ip);
+    return before;
+}
+
 TEST(keep_alive_gives_up_on_time_when_the_route_has_gone)
 {
     struct peer_conn *conn = establish();
-    struct ip_config ip = host->stack.ip;
 
     tcp_set_keep_alive(&conn->tcp, (struct tcp_keep_alive){10, 10, 3});
-    ip.route_count = 0;
-    stack_configure(&host->stack, &ip);
+    remove_routes();
     ignore_for(45);
+    assert_int_equal(conn->error, -EHOSTUNREACH);
+}
+
+TEST(a_fin_that_had_no_route_leaves_when_it_has_one_whatever_came_between)
+{
+    peer.sack = true;
+    for (uint32_t size = 0; size <= 10; size += 10) {
+        struct peer_conn *conn = establish();
+
+        SEND(ACK, 1, 1, .window = size ? WINDOW : CLOSED_WINDOW);
+        conn_write_pattern(conn, size);
+        ignore_output();
+
+        const struct ip_config routed = remove_routes();
+
+        tcp_shutdown(&conn->tcp);
+        SILENCE();
+        SEND(ACK, 1, 1 + size);
+        SILENCE();
+        stack_configure(&host->stack, &routed);
+        pass(RTO);
+        EXPECT(ACK | FIN, 1 + size, 1);
+        SEND(RST, 1);
+    }
+}
+
+TEST(a_fin_that_never_has_a_route_times_out)
+{
+    struct peer_conn *conn = establish();
+
+    remove_routes();
+    tcp_shutdown(&conn->tcp);
+    ignore_for(8 * 60);
+    assert_false(conn->closed);
+    ignore_for(2 * 60);
     assert_int_equal(conn->error, -EHOSTUNREACH);
 }
 
@@ -321,6 +365,20 @@ TEST(a_syn_that_draws_no_answer_stops_asking_for_ecn)
     EXPECT_FULL(1, 1); /* RFC 6928, section 2 */
     pass(2900 * MS);   /* RFC 6298, section 5.7 */
     SILENCE();
+}
+
+TEST(after_a_plain_syn_marks_are_echoed_but_not_invited)
+{
+    struct peer_conn *conn = connect_to_peer();
+
+    pass(WEFT_SECOND + MS);
+    EXPECT(SYN);
+    SEND(SYN | ACK | ECE, 0, 1);
+    EXPECT(ACK, 1, 1);
+    conn_write_pattern(conn, 10);
+    EXPECT(ACK | PSH, 1, 1, 10, .ecn = 0);
+    SEND(ACK, 1, 11, 10, .ecn = ECN_CONGESTED);
+    EXPECT(ACK | ECE, 11, 11);
 }
 
 TEST(an_icmp_error_fails_a_connect_and_only_explains_a_later_timeout)
@@ -473,8 +531,11 @@ int main(void)
         CASE(a_reset_may_have_the_number_of_the_fin_before_it),
         CASE(a_user_timeout_ends_on_time_between_two_retransmissions),
         CASE(keep_alive_gives_up_on_time_when_the_route_has_gone),
+        CASE(a_fin_that_had_no_route_leaves_when_it_has_one_whatever_came_between),
+        CASE(a_fin_that_never_has_a_route_times_out),
         CASE(challenges_and_resets_are_rate_limited),
         CASE(a_syn_that_draws_no_answer_stops_asking_for_ecn),
+        CASE(after_a_plain_syn_marks_are_echoed_but_not_invited),
         CASE(an_icmp_error_fails_a_connect_and_only_explains_a_later_timeout),
         CASE(a_listener_that_closes_resets_its_handshakes),
         CASE(an_orphan_whose_peer_takes_nothing_is_reset),

@@ -75,6 +75,20 @@ TEST(a_window_that_reopens_is_announced_unasked)
     EXPECT(ACK, 1, BUFFER + 1, .window = BUFFER);
 }
 
+TEST(a_probe_does_not_stand_in_for_a_window_update)
+{
+    struct peer_conn *conn = establish();
+
+    fill_window();
+    SEND(ACK, BUFFER + 1, 1, .window = CLOSED_WINDOW);
+    conn_write_pattern(conn, 10);
+    SILENCE();
+    pass(RTO);
+    conn_read_pattern(conn, BUFFER);
+    EXPECT(ACK, 0, BUFFER + 1);
+    EXPECT(ACK, 1, BUFFER + 1, .window = BUFFER);
+}
+
 TEST(a_window_counts_as_open_only_once_a_segment_has_said_so)
 {
     struct peer_conn *conn = establish();
@@ -365,6 +379,7 @@ int main(void)
         CASE(overlapping_pieces_are_put_together_and_each_draws_a_duplicate),
         CASE(a_gap_that_is_never_filled_gives_its_frames_back),
         CASE(a_window_that_reopens_is_announced_unasked),
+        CASE(a_probe_does_not_stand_in_for_a_window_update),
         CASE(a_window_counts_as_open_only_once_a_segment_has_said_so),
         CASE(a_fin_gets_through_a_closed_window),
         CASE(a_lone_segment_waits_for_its_ack_and_a_second_does_not),

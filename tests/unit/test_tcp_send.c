@@ -140,6 +140,22 @@ TEST(a_window_that_is_not_used_does_not_grow_and_a_pause_shrinks_it)
     EXPECT_FULL(50001, 10);
 }
 
+TEST(after_a_pause_an_old_window_comes_back_only_by_slow_start)
+{
+    struct peer_conn *conn = establish();
+
+    conn->tcp.congestion = (struct congestion){
+        300 * MSS, 4 * MSS, .cubic = {.grown_at = host->stack.now, .reno_window = 300 * MSS}};
+    pass(RTO + MS);
+    conn_write_pattern(conn, 100000);
+    EXPECT_FULL(1, 10);
+    for (uint32_t acked = 1; acked <= 5; acked++) {
+        SEND(ACK, 1, 1 + acked * MSS);
+        EXPECT_FULL(1 + (8 + 2 * acked) * MSS, 2);
+    }
+    assert_int_equal(conn->tcp.congestion.threshold, 225 * MSS);
+}
+
 TEST(past_the_first_ten_segments_a_window_is_spread_over_half_a_round_trip)
 {
     conn_write_pattern(establish_after(100 * MS), 100000);
@@ -356,6 +372,7 @@ int main(void)
         CASE(the_timeout_follows_the_round_trip),
         CASE(the_timeout_catches_up_with_a_path_that_has_slowed),
         CASE(a_window_that_is_not_used_does_not_grow_and_a_pause_shrinks_it),
+        CASE(after_a_pause_an_old_window_comes_back_only_by_slow_start),
         CASE(past_the_first_ten_segments_a_window_is_spread_over_half_a_round_trip),
         CASE(pacing_alone_does_not_make_the_window_grow),
         CASE(what_is_in_flight_comes_from_the_budget_and_goes_back_to_it),
