@@ -229,6 +229,8 @@ static void on_conn_gone(void *argument)
 
     if (client->batch && !weft_stopping())
         conns_transfer_failed(&client->clients->shard->tally, -ETIMEDOUT);
+    if (client->batch)
+        client->start = 0;
     client->batch = NULL;
     start_over(client);
 }
