@@ -7,7 +7,6 @@ import json
 import os
 import platform
 import re
-import resource
 import shutil
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tools import benchmarks, goodput, rigs, rounds
-from tools.program import BUILD, CPUS
+from tools.program import BUILD, CPUS, raise_file_limit
 
 HUGEPAGES = 128
 PEER_PACKAGES = ["nginx", "h2o", "libuv1", "dpdk-dev", "wrk"]
@@ -87,8 +86,7 @@ def run(name: str, options: argparse.Namespace) -> None:
 def main() -> None:
     options = parse_options()
     options.output.mkdir(parents=True, exist_ok=True)
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # the peers inherit it
+    raise_file_limit()
     failed = []
     with rigs.free_hugepages(HUGEPAGES):
         for name in options.names:

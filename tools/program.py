@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import resource
 import shlex
 import signal
 import subprocess
@@ -30,6 +31,12 @@ def wait_for(condition: Callable[[], T | None], what: str, seconds: float = PATI
             raise TimeoutError(f"waited {seconds} s for {what}")
         time.sleep(0.005)
     return result
+
+
+def raise_file_limit() -> None:
+    """A login shell allows 1,024. Child processes inherit this."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def on_cpu(cpu: int, *command: object) -> list[str]:
