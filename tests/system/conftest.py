@@ -9,6 +9,11 @@ import pytest
 
 from support import BUILD, IS_ROOT
 from tools import rigs
+from tools.program import raise_file_limit
+
+
+def pytest_configure():
+    raise_file_limit()
 
 
 @pytest.fixture(autouse=True)
@@ -27,10 +32,15 @@ def own_runtime_directory(monkeypatch):
         yield
 
 
+def lock_file(name):
+    """For reading, since a run as root may have made it."""
+    return open(os.open(BUILD / f"{name}.lock", os.O_RDONLY | os.O_CREAT, 0o644))
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_protocol(item):
     """A test that waits to be alone holds the gate, so that others cannot keep it out."""
-    with open(BUILD / "gate.lock", "w") as gate, open(BUILD / "machine.lock", "w") as machine:
+    with lock_file("gate") as gate, lock_file("machine") as machine:
         fcntl.flock(gate, fcntl.LOCK_EX)
         fcntl.flock(machine, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
         fcntl.flock(gate, fcntl.LOCK_UN)

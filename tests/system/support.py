@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import socket
 import struct
 import subprocess
@@ -79,6 +80,12 @@ def need(*features):
     for feature in features:
         if lack_of(feature):
             pytest.skip(lack_of(feature))
+
+
+def freeze(process):
+    """Its threads run on for a while after the signal has been sent."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
 
 
 def port_of(program):

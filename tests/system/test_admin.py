@@ -6,6 +6,7 @@ import random
 import re
 import socket
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -137,7 +138,12 @@ def test_wrong_requests_get_errors_and_wake_no_reactor(server):
     def activity():
         return server.metrics()["weft_loop_latency_seconds_count"]
 
-    before = wait_for(lambda: (count := activity()) == activity() and [count], "rest")
+    def at_rest():
+        count = activity()
+        time.sleep(0.3)
+        return count == activity() and [count]
+
+    before = wait_for(at_rest, "rest")
     for request, status in [
             (b"GET /healthz/?a=b HTTP/1.0\r\n\r\n", 200),
             (b"GET / HTTP/1.0\r\n\r\n", 404),

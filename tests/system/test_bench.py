@@ -1,5 +1,6 @@
 """weft-bench: that it counts right, checks what it gets, and says when there is no result."""
 
+import itertools
 import json
 import os
 import pty
@@ -9,14 +10,14 @@ import socket
 import socketserver
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 import pytest
 
 from resp import KV, Client
-from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, check_one_message, errors_in, need,
+from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, check_one_message, errors_in, freeze, need,
                      port_of, receive, run)
 from tools import rigs
 from tools.program import Program, wait_for
@@ -133,8 +134,23 @@ def test_a_server_that_hangs_near_the_end_is_not_a_clean_run(server):
             _, await_message, finish):
         await_message("ready")
         time.sleep(0.3)
-        server[0].process.send_signal(signal.SIGSTOP)
+        freeze(server[0].process)
         assert figures(finish(), 1)["timeout_errors"] == 8
+
+
+def test_a_request_that_timed_out_is_no_part_of_the_next_one_s_latency():
+    class DeafAtFirst(socketserver.BaseRequestHandler):
+        def handle(self):
+            hears = next(turns) > 0
+            with suppress(ConnectionError):
+                while data := self.request.recv(100):
+                    self.request.sendall(data * hears)
+
+    turns = itertools.count()
+    with mock(socketserver.ThreadingTCPServer, DeafAtFirst) as address:
+        result = figures(bench("echo", address, "--cpus", CPUS[0], "--connections", "1",
+                               "--timeout", "1s", "--duration", "2s"), 1)
+    assert result["timeout_errors"] == 1 and result["max_us"] < 1_000_000
 
 
 class Streamer(BaseHTTPRequestHandler):
@@ -151,7 +167,8 @@ class Streamer(BaseHTTPRequestHandler):
 @pytest.mark.parametrize("path", ["/chunked", "/until-close"])
 def test_it_reads_the_other_framings(path):
     with mock(ThreadingHTTPServer, Streamer) as address:
-        assert figures(bench("http", address + path, "--expect", "abc"))["requests"] > 8
+        done = bench("http", address + path, "--expect", "abc", "--duration", "1s")
+    assert figures(done)["requests"] > 8
 
 
 class Hinter(BaseHTTPRequestHandler):
@@ -163,7 +180,8 @@ class Hinter(BaseHTTPRequestHandler):
 
 def test_it_passes_a_few_interim_replies():
     with mock(ThreadingHTTPServer, Hinter) as address:
-        assert figures(bench("http", address + "/8", "--expect", "abc"))["requests"] > 8
+        done = bench("http", address + "/8", "--expect", "abc", "--duration", "1s")
+        assert figures(done)["requests"] > 8
         check_no_result(bench("http", address + "/9"), "not valid HTTP")
 
 
@@ -208,7 +226,7 @@ def test_it_says_when_it_could_not_keep_to_the_schedule(echo, mode):
             process, await_message, finish):
         await_message("ready")
         time.sleep(0.5)
-        process.send_signal(signal.SIGSTOP)
+        freeze(process)
         time.sleep(0.3)
         process.send_signal(signal.SIGCONT)
         done = finish()
@@ -240,7 +258,7 @@ def test_datagrams_that_were_never_sent_are_the_generators_doing():
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
 @pytest.mark.parametrize("size, options", [
     (1, []), (1024, ["--pipeline", "16"]), (1024, ["--close"]), (256 << 10, []),
-    (24 << 20, ["--connections", "1", "--duration", "1s"])])
+    (24 << 20, ["--connections", "1", "--duration", "3s"])])
 def test_echo(echo, driver, size, options):
     need(driver)
     result = figures(bench("echo", echo[1], "--driver", driver, "--size", size, *options))
@@ -333,8 +351,8 @@ def test_udp_accounts_for_each_datagram(figure, status, spoil, options):
                 own.sendto(reply, self.client_address)
 
     with mock(socketserver.UDPServer, Spoiler) as address:
-        result = figures(bench("udp", address, "--cpus", CPUS[0], "--timeout", "700ms", *options),
-                         status)
+        result = figures(bench("udp", address, "--cpus", CPUS[0], "--timeout", "700ms",
+                               "--duration", "1s", *options), status)
     assert result[figure] == 3 and result["errors"] == 3 * status
 
 
@@ -503,6 +521,7 @@ def test_hold_opens_more_than_one_address_has_ports_for(tmp_path):
         assert result["held"] == server.stop()["accepted"] == 70_000
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("driver", ["xdp", "dpdk"])
 def test_every_mode_on_two_reactors_against_linuxs_stack(driver):
     need(driver, "root", "two CPUs")

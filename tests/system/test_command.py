@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from generations import check_clean_exit, line_on
-from support import (BUILD, BYPASS_DRIVERS, CPUS, HTTPD, check_echo, get, need, rig_fixture,
+from support import (BUILD, BYPASS_DRIVERS, CPUS, HTTPD, check_echo, freeze, get, need, rig_fixture,
                      rig_for, run)
 from tools.program import Program, wait_for
 from watched import METERED, WEFT, Metrics, Watched, check_refusal, weft
@@ -234,7 +234,7 @@ def test_a_capture_that_falls_behind_drops_and_counts(tmp_path):
         _, address = rig.serve(ECHO)
         client.connect(address)
         with capturing("-w", tmp_path / "frames", "udp") as capture:
-            capture.process.send_signal(signal.SIGSTOP)
+            freeze(capture.process)
             for _ in range(100):
                 for _ in range(30):
                     client.send(bytes(1400))

@@ -48,6 +48,7 @@ def stalls_in(done):
     return [line for line in parse_log(done.stderr) if line["msg"] == "a reactor has stalled"]
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("how, state", [("compute", "computing"), ("block", "blocked")])
 def test_a_stall_is_reported_once_across_threads_and_left_undisturbed(how, state):
     (stall,) = stalls_in(run(INSPECTED, how, "--stall", "50ms"))
@@ -96,6 +97,7 @@ def test_a_dump_across_threads_has_every_fiber_and_none_of_its_own():
     assert check_dump(done.stdout).startswith("0 fibers\n")
 
 
+@pytest.mark.alone
 def test_a_dump_across_threads_shows_what_holds_a_stalled_reactor():
     need("two CPUs")
     done = run(INSPECTED, "dump-stalled", "--stall", "20ms")

@@ -9,6 +9,8 @@ from resp import KV, Client, encode
 from support import (BUILD, HTTPD, KERNEL_DRIVERS, TESTS, check_no_spinning, endpoint, get, receive,
                      rig_for)
 
+pytestmark = pytest.mark.alone
+
 COUNTS = [32, 128]
 DRIVERS = [*KERNEL_DRIVERS, "xdp-4q-1r", "dpdk-2q-1r"]
 MIB = 1 << 20

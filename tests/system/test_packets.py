@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from support import BUILD, CPUS, NULL_DEVICE, TESTS, errors_in, need, rig_for, run
+from support import (BUILD, CPUS, NULL_DEVICE, TESTS, errors_in, freeze, need, rig_for, run)
 from tools import rigs
 from tools.program import Program, wait_for
 
@@ -150,7 +150,7 @@ def test_the_queue_s_drops_explain_a_loss():
             "--mode", "count", "--claim", "udp:9", "--ring-size", 64, "--duration", "2s",
             *rig.options, place=rig.on_weft) as finish:
         raw = raw_socket(rig)
-        finish.process.send_signal(signal.SIGSTOP)
+        freeze(finish.process)
         for sequence in range(500):
             raw.send(numbered(sequence))
         finish.process.send_signal(signal.SIGCONT)

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from support import (CPUS, HTTPD, KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, errors_in, get, need,
-                     port_of, run)
+from support import (CPUS, HTTPD, KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, errors_in, freeze, get,
+                     need, port_of, run)
 from tools.program import Program
 
 MODES = {
@@ -55,7 +55,7 @@ def test_by_default_a_burst_on_one_cpu_stays_local_up_to_an_eighth_over_its_shar
     need(driver)
     server = serve(stack, "ebpf", "--driver", driver)
     # Stopped, it publishes no load, so only the program's own count can spread the burst.
-    server.process.send_signal(signal.SIGSTOP)
+    freeze(server.process)
     clients = connect(stack, server, 800, cpu=1)
     server.process.send_signal(signal.SIGCONT)
     counts = owners(clients)

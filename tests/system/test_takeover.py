@@ -13,8 +13,8 @@ import pytest
 
 import generations
 from generations import PORT, Line, ask_on, check_clean_exit, identity, line_on
-from support import (KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, get, need, read_reply, receive_all,
-                     rig_for)
+from support import (KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, freeze, get, need, read_reply,
+                     receive_all, rig_for)
 from tools.program import wait_for
 
 DRIVERS = KERNEL_DRIVERS + ["xdp-4q-2r"]
@@ -70,8 +70,7 @@ def test_what_is_queued_on_a_listener_outlasts_its_reactor(line, tmp_path):
     old = line.start("--steering", "hash")
     new = line.launch("--gate", tmp_path / "gate", reactors=1)
     new.line(msg="bound")
-    old.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, old.process.pid, os.WSTOPPED)
+    freeze(old.process)
     clients = [line.rig.programs.enter_context(line.rig.connect(line.address)) for _ in range(40)]
     flows = [line.rig.programs.enter_context(line.flow()) for _ in range(40)]
     for flow in flows:
@@ -222,7 +221,7 @@ def test_a_stopped_process_is_named_and_nonsense_is_shrugged_off(line):
         with socket.socket(socket.AF_UNIX) as caller:
             caller.connect(str(meeting))
             caller.sendall(nonsense)
-    old.process.send_signal(signal.SIGSTOP)
+    freeze(old.process)
     assert f"process {old.process.pid}: it does not answer" in line.refusal()["msg"]
     old.process.send_signal(signal.SIGCONT)
     wait_for(lambda: "carries on" in old.log(), "the old process")
