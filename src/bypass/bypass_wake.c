@@ -10,27 +10,27 @@
 #define LONGEST_BACK_OFF WEFT_MILLISECOND
 
 /*
- * The queue's descriptors sit in an epoll set of their own, each for one shot, and only that set is
- * watched. So a busy reactor hears nothing of them, and pays nothing for each frame.
+ * The queue's descriptors are in an epoll set only from a sleep to the next frame. While one is in
+ * any set, even spent, each frame that its socket sends or receives takes the waiters' locks.
  */
-static int arm(struct bypass_driver *driver, int operation)
+static int arm(struct bypass_driver *driver)
 {
-    for (unsigned i = 0; i < driver->queue->wake_fd_count; i++) {
-        struct epoll_event event = {.events = EPOLLIN | EPOLLONESHOT};
-
-        if (epoll_ctl(driver->arrivals.fd, operation, driver->queue->wake_fds[i], &event) < 0)
+    for (unsigned i = 0; i < driver->queue->wake_fd_count; i++)
+        if (epoll_ctl(driver->arrivals.fd, EPOLL_CTL_ADD, driver->queue->wake_fds[i],
+                      &(struct epoll_event){.events = EPOLLIN}) < 0 &&
+            errno != EEXIST)
             return -errno;
-    }
     driver->armed = true;
     return 0;
 }
 
 static void on_arrival(struct watch *watch, uint32_t events)
 {
-    struct epoll_event spent[MAX_QUEUES];
+    struct bypass_driver *driver = container_of(watch, struct bypass_driver, arrivals);
 
-    raw_epoll_poll(watch->fd, spent, MAX_QUEUES);
-    container_of(watch, struct bypass_driver, arrivals)->armed = false;
+    for (unsigned i = 0; i < driver->queue->wake_fd_count; i++)
+        epoll_ctl(watch->fd, EPOLL_CTL_DEL, driver->queue->wake_fds[i], NULL);
+    driver->armed = false;
 }
 
 /* The longer the silence, the less a late answer stands out. */
@@ -56,7 +56,7 @@ weft_time bypass_doze(struct poller *poller)
 
     if (doze == DOZE_NOT_YET || driver->stack.looped.count > 0)
         return now;
-    if (doze == DOZE_UNTIL_WOKEN && (driver->armed || arm(driver, EPOLL_CTL_MOD) == 0))
+    if (doze == DOZE_UNTIL_WOKEN && (driver->armed || arm(driver) == 0))
         return due;
     return MIN(due, bypass_next_guess(driver));
 }
@@ -91,7 +91,7 @@ int bypass_watch(struct bypass_driver *driver)
         return 0;
     driver->arrivals = (struct watch){.fd = epoll_create1(EPOLL_CLOEXEC), .ready = on_arrival};
 
-    int error = driver->arrivals.fd < 0 ? -errno : arm(driver, EPOLL_CTL_ADD);
+    int error = driver->arrivals.fd < 0 ? -errno : arm(driver);
 
     if (!error)
         error = kernel->ops->watch(kernel, &driver->arrivals);
@@ -100,13 +100,6 @@ int bypass_watch(struct bypass_driver *driver)
     driver->news =
         (struct watch){.fd = driver->config->host->channels[net->reactor->id], .ready = on_news};
     return kernel->ops->watch(kernel, &driver->news);
-}
-
-/* If it fails, so does each later arming, and the reactor guesses. */
-void bypass_watch_queue(struct bypass_driver *driver)
-{
-    driver->armed = false;
-    arm(driver, EPOLL_CTL_ADD);
 }
 
 void bypass_unwatch(struct bypass_driver *driver)

@@ -136,8 +136,6 @@ struct packet_queue *relay_queue_new(struct courier *courier, unsigned via, size
 /* bypass_wake.c */
 
 int bypass_watch(struct bypass_driver *driver);
-/* For a queue that has come by its descriptors since. */
-void bypass_watch_queue(struct bypass_driver *driver);
 void bypass_unwatch(struct bypass_driver *driver);
 weft_time bypass_doze(struct poller *poller);
 /* When to look again at a device that gives no sign. 0 for the next turn. */

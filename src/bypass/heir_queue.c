@@ -228,5 +228,5 @@ void heir_queue_take_charge(struct packet_queue *queue)
         for (unsigned fd = 0; fd < group->wake_fd_count; fd++)
             heir->wake_fds[queue->wake_fd_count++] = group->wake_fds[fd];
     }
-    bypass_watch_queue(heir->driver);
+    heir->driver->armed = false; /* for these descriptors */
 }
