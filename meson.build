@@ -19,6 +19,8 @@ add_project_arguments(
   cc.get_supported_arguments('-Wno-dangling-pointer'),
   # Packing fields into vectors, and `rep movs` for short copies, both stall on recent stores.
   cc.get_supported_arguments('-fno-tree-slp-vectorize', '-mstringop-strategy=libcall'),
+  # Without it, a prefetch for writing fetches a shared line, and the write misses all the same.
+  cc.get_supported_arguments('-mprfchw'),
   language: 'c')
 
 public_includes = include_directories('include')

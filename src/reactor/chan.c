@@ -80,17 +80,18 @@ static inline size_t leeway(struct chan_end *end, const struct chan_end *other, 
  * `leeway` for an end that moves alone. Each look takes a cache line from the other end's core, so
  * one that keeps catching up lets the other get ahead first.
  */
-static inline size_t paced_leeway(struct chan_end *end, const struct chan_end *other, size_t lead,
+static inline size_t paced_leeway(const weft_chan *chan, struct chan_end *end,
+                                  const struct chan_end *other, size_t lead,
                                   const struct reactor *user)
 {
-    enum { FAR_ENOUGH = 256, PAUSES = 24 };
+    enum { FAR_ENOUGH = 256, MOST_PAUSES = 24, SLOTS_A_PAUSE = 8 };
 
     const size_t known = end->limit - atomic_load_explicit(&end->passed, memory_order_relaxed);
 
     if (likely(known > 0))
         return known;
     if (end->is_close_behind)
-        spin_pause(PAUSES);
+        spin_pause((unsigned)MIN(chan->capacity / SLOTS_A_PAUSE, MOST_PAUSES));
 
     const size_t found = leeway(end, other, lead);
     const struct reactor *other_user = atomic_load_explicit(&other->user, memory_order_relaxed);
@@ -120,16 +121,32 @@ static inline void take(weft_chan *chan, void *item)
     pass(chan, &chan->out);
 }
 
+/* Taking a lock waits for earlier stores, so a slot's line must come from the receiver sooner. */
+static inline void prefetch_free_slot(const weft_chan *chan)
+{
+    enum { AHEAD = 16, CLEAR_OF_RECEIVER = AHEAD + 8 };
+
+    const struct chan_end *in = &chan->in;
+    const size_t slot = in->slot + AHEAD;
+
+    if (in->limit - atomic_load_explicit(&in->passed, memory_order_relaxed) >= CLEAR_OF_RECEIVER)
+        __builtin_prefetch(chan->items + (slot < chan->capacity ? slot : slot - chan->capacity) *
+                                             chan->item_size,
+                           1);
+}
+
 /* These two lock one end, so that a sender and a receiver can work at once. */
 static inline bool put_alone(weft_chan *chan, const void *item, const struct reactor *reactor)
 {
     spin_lock_take(&chan->in.lock);
 
     const bool can = !chan->closed && list_empty(&chan->receivers) &&
-                     paced_leeway(&chan->in, &chan->out, chan->capacity, reactor);
+                     paced_leeway(chan, &chan->in, &chan->out, chan->capacity, reactor);
 
-    if (can)
+    if (can) {
         put(chan, item);
+        prefetch_free_slot(chan);
+    }
     spin_lock_give(&chan->in.lock);
     return can;
 }
@@ -138,7 +155,8 @@ static inline bool take_alone(weft_chan *chan, void *item, const struct reactor 
 {
     spin_lock_take(&chan->out.lock);
 
-    const bool can = list_empty(&chan->senders) && paced_leeway(&chan->out, &chan->in, 0, reactor);
+    const bool can =
+        list_empty(&chan->senders) && paced_leeway(chan, &chan->out, &chan->in, 0, reactor);
 
     if (can)
         take(chan, item);
