@@ -37,4 +37,5 @@ if have_xdp
   )
 endif
 
-dpdk_sources = files('dpdk/device.c', 'dpdk/eal.c', 'dpdk/gate.c', 'dpdk/groups.c', 'dpdk/queue.c', 'dpdk/state.c')
+dpdk_sources = files('dpdk/af_packet.c', 'dpdk/device.c', 'dpdk/eal.c', 'dpdk/gate.c', 'dpdk/groups.c',
+  'dpdk/queue.c', 'dpdk/state.c')

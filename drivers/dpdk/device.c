@@ -196,6 +196,8 @@ static int start(struct dpdk_device *device, const struct dpdk_request *request)
     device->packet.mode = device->interrupts ? "interrupts" : "polling";
     if (device->packet.queue_count > 1)
         learn_rss(device, &info);
+    if (strcmp(info.driver_name, "net_af_packet") == 0)
+        return af_packet_find_sockets(device, info.if_index);
     return strcmp(info.driver_name, "net_memif") == 0 ? add_gate(device, request) : 0;
 }
 

@@ -26,9 +26,15 @@ struct dpdk_device {
     uint16_t ring_size;
     _Atomic uint64_t refusals; /* frames that it would not segment, and so never saw */
     int interrupt_fds[MAX_QUEUES];
+    unsigned socket_count; /* for net_af_packet; else 0 */
+    int sockets[MAX_QUEUES];
     unsigned pool_count;
     struct rte_mempool *pools[]; /* by reactor */
 };
+
+/* af_packet.c */
+
+int af_packet_find_sockets(struct dpdk_device *device, unsigned interface);
 
 /* eal.c */
 

@@ -5,6 +5,7 @@
 #include <rte_tcp.h>
 #include <sys/eventfd.h>
 
+#include "base/raw_call.h"
 #include "dpdk/dpdk.h"
 #include "stack/wire.h"
 
@@ -21,6 +22,8 @@ struct dpdk_queue {
     bool interrupts_on;
     bool has_interrupted;
     bool about_to_sleep;
+    bool may_hold_frames; /* in the ring of `socket` */
+    int socket;           /* see af_packet.c; else -1 */
     uint16_t indexes[MAX_QUEUES];
     int interrupt_fds[MAX_QUEUES];
     _Atomic uint64_t *refusals; /* the device's */
@@ -87,6 +90,8 @@ static size_t receive(struct packet_queue *packet, struct frame **frames, size_t
         queue->next = queue->next + 1 < queue->count ? queue->next + 1 : 0;
     }
     gate_leave(queue->gate, queue->reactor);
+    if (unlikely(queue->may_hold_frames) && received == 0)
+        queue->may_hold_frames = raw_send(queue->socket, NULL, 0, MSG_DONTWAIT) != 0;
     if (unlikely(queue->interrupts_on) && received > 0) {
         set_interrupts(queue, false);
         queue->about_to_sleep = false;
@@ -191,7 +196,7 @@ static inline uint16_t describe_burst(const struct dpdk_queue *queue, struct fra
 
 static size_t transmit(struct packet_queue *packet, struct frame **frames, size_t count)
 {
-    const struct dpdk_queue *queue = queue_of(packet);
+    struct dpdk_queue *queue = queue_of(packet);
     struct rte_mbuf *mbufs[BURST];
     const bool open = gate_enter(queue->gate, queue->reactor);
     size_t taken = 0;
@@ -214,6 +219,7 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
             break;
     }
     gate_leave(queue->gate, queue->reactor);
+    queue->may_hold_frames = queue->socket >= 0;
     return taken;
 }
 
@@ -273,6 +279,8 @@ int dpdk_open_queue(struct packet_device *packet, unsigned reactor, struct packe
         queue->interrupt_fds[queue->count] = device->interrupt_fds[index];
         queue->indexes[queue->count++] = (uint16_t)index;
     }
+    queue->socket =
+        queue->indexes[0] < device->socket_count ? device->sockets[queue->indexes[0]] : -1;
     queue->packet.wake_fd_count = device->interrupts ? queue->count : 0;
     *out = &queue->packet;
     return 0;

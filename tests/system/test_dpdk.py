@@ -1,14 +1,17 @@
 """What depends on the DPDK device: offloads, receive interrupts, and sleeping."""
 
 import json
+import socket
 import time
 
 import pytest
 
 from support import (BUILD, CPUS, HTTPD, NULL_DEVICE, PEER_IP6, WEFT_IP6, Rig, check_datagrams,
-                     check_echo, need, run)
+                     check_echo, need, rig_for, run)
 from tools import rigs
 from tools.program import Program
+
+SO_RCVBUFFORCE = 33
 
 
 def test_a_device_that_finishes_and_checks_checksums():
@@ -23,6 +26,18 @@ def test_a_device_that_finishes_and_checks_checksums():
             check_datagrams(rig, (ip, 7000))
         assert "promiscuity 0" in run("ip", "-details", "link", "show", "tap0").stdout
         assert server.stop()["tcp_segments_sent"] > 1400
+
+
+def test_af_packet_sends_the_end_of_a_burst_that_its_socket_had_no_room_for():
+    with rig_for("dpdk-1q-1r") as rig, rig.socket(socket.SOCK_DGRAM) as client:
+        rig.link.weft.run("tc qdisc add dev weft0 root tbf rate 8mbit burst 10k limit 10m")
+        rig.options[rig.options.index("--device") + 1] += ",qdisc_bypass=0"
+        client.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 4 << 20)
+        client.connect(rig.serve(BUILD / "weft-echo")[1])
+        for count in (1, 800):  # the first finds the neighbours
+            for _ in range(count):
+                client.send(bytes(1000))
+            assert [client.recv(2000) for _ in range(count)] == [bytes(1000)] * count
 
 
 @pytest.mark.alone
