@@ -6,7 +6,7 @@ static const uint8_t broadcast[MAC_SIZE] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 static void send_arp(struct stack *stack, uint16_t operation, in_addr_t from, in_addr_t to,
                      const uint8_t *to_mac)
 {
-    struct frame *frame = stack_new_frame(stack);
+    struct frame *frame = stack_new_link_frame(stack);
 
     if (!frame)
         return;

@@ -31,7 +31,7 @@ static union ip_address all_nodes(void)
 static void send_message(struct stack *stack, const struct flow *flow, const uint8_t *to_mac,
                          struct ndp_message message)
 {
-    struct frame *frame = stack_new_frame(stack);
+    struct frame *frame = stack_new_link_frame(stack);
     uint8_t group_mac[MAC_SIZE];
 
     if (!frame)

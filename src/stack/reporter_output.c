@@ -97,7 +97,7 @@ void report_add(struct report_writer *report, enum record_type type, const union
         report_finish(report);
     if (!report->frame) {
         report->size = sizeof(struct icmp_header);
-        if (report->size + size > room || !(report->frame = stack_new_frame(report->stack)))
+        if (report->size + size > room || !(report->frame = stack_new_link_frame(report->stack)))
             return;
     }
 
@@ -117,7 +117,7 @@ void report_in_old_form(struct stack *stack, enum version version, const struct 
     const bool v4 = ip_is_v4(&group->ip);
     const bool joined = group_is_joined(group);
     /* The first version has no way to leave. */
-    struct frame *frame = joined || version != IGMP_V1 ? stack_new_frame(stack) : NULL;
+    struct frame *frame = joined || version != IGMP_V1 ? stack_new_link_frame(stack) : NULL;
 
     if (!frame)
         return;

@@ -73,11 +73,11 @@ struct stack_config {
     bool offload_segments;
 };
 
-enum { STACK_OUTPUT_FRAMES = 256 };
+enum { STACK_OUTPUT_FRAMES = 256, STACK_LINK_FRAMES = 32 };
 
 struct frame_batch {
     size_t count;
-    struct frame *frames[STACK_OUTPUT_FRAMES];
+    struct frame *frames[STACK_OUTPUT_FRAMES + STACK_LINK_FRAMES];
 };
 
 /* Consecutive segments of one connection in one batch, which are delivered as one. */
@@ -194,17 +194,30 @@ static inline uint64_t stack_random(struct stack *stack)
 /* How many more frames can be sent in this turn. */
 static inline size_t stack_room(const struct stack *stack)
 {
-    return STACK_OUTPUT_FRAMES - MAX(stack->output.count, stack->looped.count);
+    const size_t count = MAX(stack->output.count, stack->looped.count);
+
+    return count < STACK_OUTPUT_FRAMES ? STACK_OUTPUT_FRAMES - count : 0;
+}
+
+static inline struct frame *stack_frame_if(struct stack *stack, bool has_room)
+{
+    struct frame *frame = likely(has_room) ? frame_alloc(&stack->frames) : NULL;
+
+    if (unlikely(!frame))
+        COUNT(stack, frame_shortages);
+    return frame;
 }
 
 /* A frame to send, or NULL if there is none or the output is full. */
 static inline struct frame *stack_new_frame(struct stack *stack)
 {
-    struct frame *frame = likely(stack_room(stack) > 0) ? frame_alloc(&stack->frames) : NULL;
+    return stack_frame_if(stack, stack_room(stack) > 0);
+}
 
-    if (unlikely(!frame))
-        COUNT(stack, frame_shortages);
-    return frame;
+/* For ARP, neighbour discovery and group reports, which must get out of a saturated link too. */
+static inline struct frame *stack_new_link_frame(struct stack *stack)
+{
+    return stack_frame_if(stack, stack->output.count < COUNT_OF(stack->output.frames));
 }
 
 static inline bool stack_divert(struct stack *stack, const struct frame *frame,

@@ -46,7 +46,8 @@ enum tcp_owed {
     TCP_OWES_RESET = 1 << 2,
     TCP_OWES_WINDOW_PROBE = 1 << 3, /* or a keep-alive, which is the same segment */
     TCP_OWES_LOSS_PROBE = 1 << 4,
-    TCP_OWES_SCRAP = 1 << 5, /* whatever the window takes, however little */
+    TCP_OWES_SCRAP = 1 << 5,    /* whatever the window takes, however little */
+    TCP_OWES_LAST_ACK = 1 << 6, /* and then it enters TIME-WAIT */
 };
 
 /* The user owns it, and sets `entry`. */

@@ -252,7 +252,7 @@ bool cookie_open(const struct stack *stack, uint64_t flow_hash, uint32_t peer_in
 int time_wait_init(struct stack *stack);
 void time_wait_destroy(struct stack *stack);
 
-/* Sends the last ACK and finishes the block, leaving only a small record. */
+/* Sends the last ACK once there is room, and finishes the block, leaving only a small record. */
 void time_wait_enter(struct tcp *tcp);
 
 /* Returns false if the segment is for no record, or is a SYN that may take over from one. */

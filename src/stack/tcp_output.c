@@ -395,10 +395,18 @@ static bool abort_now(struct tcp *tcp)
     return true;
 }
 
+static bool end_now(struct tcp *tcp)
+{
+    if (tcp->owed & TCP_OWES_RESET)
+        return abort_now(tcp);
+    time_wait_enter(tcp);
+    return true;
+}
+
 bool tcp_output(struct tcp *tcp)
 {
-    if (unlikely(tcp->owed & TCP_OWES_RESET))
-        return abort_now(tcp);
+    if (unlikely(tcp->owed & (TCP_OWES_RESET | TCP_OWES_LAST_ACK)))
+        return end_now(tcp);
     if (unlikely(tcp->path_generation != tcp->stack->path_generation) && !find_path(tcp))
         return true;
     if (unlikely(tcp->state < TCP_STATE_ESTABLISHED))

@@ -118,6 +118,10 @@ static void acknowledge(struct stack *stack, const struct time_wait *record)
 
 void time_wait_enter(struct tcp *tcp)
 {
+    if (tcp->owed & TCP_OWES_ACK && unlikely(stack_room(tcp->stack) == 0)) {
+        tcp_owe(tcp, TCP_OWES_LAST_ACK);
+        return;
+    }
     if (tcp->owed & TCP_OWES_ACK)
         tcp_ack_now(tcp);
     remember(tcp);

@@ -207,6 +207,14 @@ void host_input(struct host *host, const void *bytes, size_t size)
     stack_input(&host->stack, (struct frame *[]){host_frame(host, bytes, size)}, 1);
 }
 
+void host_fill_output(struct host *host)
+{
+    for (struct frame *frame; (frame = stack_new_frame(&host->stack));) {
+        frame->buffer.size = 0;
+        host->stack.output.frames[host->stack.output.count++] = frame;
+    }
+}
+
 size_t host_output(struct host *host, uint8_t bytes[FRAME_CAPACITY])
 {
     struct frame_batch *output = &host->stack.output;

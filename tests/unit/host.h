@@ -55,6 +55,9 @@ struct peer_conn *host_connect(struct host *host, uint8_t number, uint16_t port)
 struct frame *host_frame(struct host *host, const void *bytes, size_t size);
 void host_input(struct host *host, const void *bytes, size_t size);
 
+/* As if the device had stopped taking frames. Those that fill the output are empty. */
+void host_fill_output(struct host *host);
+
 /* Flushes, and copies out the next frame. Returns its size, or 0 if there is none. */
 size_t host_output(struct host *host, uint8_t bytes[FRAME_CAPACITY]);
 

@@ -111,6 +111,18 @@ TEST(arp_is_answered_only_for_our_address)
     expect_arp(ARP_REPLY, 2);
 }
 
+TEST(arp_is_answered_behind_a_full_output_within_a_limit)
+{
+    host_fill_output(host);
+    for (unsigned i = 0; i < 2 * STACK_LINK_FRAMES; i++)
+        host_input(host, frame, build_arp(frame, 2, ARP_REQUEST, 1));
+    for (unsigned i = 0; i < STACK_OUTPUT_FRAMES; i++)
+        assert_int_equal(host_output(host, frame), 0);
+    for (unsigned i = 0; i < STACK_LINK_FRAMES; i++)
+        expect_arp(ARP_REPLY, 2);
+    assert_int_equal(host_output(host, frame), 0);
+}
+
 TEST(a_ping_is_answered_once_its_sender_is_known)
 {
     struct icmp_header *header =
@@ -264,6 +276,7 @@ int main(void)
         CASE(summing_while_copying_agrees_wherever_the_pieces_are_cut),
         CASE(siphash_gives_its_published_vector),
         CASE(arp_is_answered_only_for_our_address),
+        CASE(arp_is_answered_behind_a_full_output_within_a_limit),
         CASE(a_ping_is_answered_once_its_sender_is_known),
         CASE(an_absent_neighbor_fails_in_bounded_time_and_holds_nobody_up),
         CASE(other_networks_go_through_the_gateway_wherever_it_moves),

@@ -101,6 +101,20 @@ TEST(closing_first_ends_in_time_wait)
     assert_true(conn->closed && conn->error == 0);
 }
 
+TEST(the_last_ack_waits_for_a_device_that_is_full)
+{
+    struct peer_conn *conn = establish();
+
+    tcp_close(&conn->tcp);
+    EXPECT(ACK | FIN, 1, 1);
+    host_fill_output(host);
+    SEND(ACK | FIN, 1, 2);
+    for (unsigned i = 0; i < STACK_OUTPUT_FRAMES; i++)
+        SILENCE();
+    EXPECT(ACK, 2, 2);
+    assert_true(conn->closed && conn->error == 0 && host->stack.time_waits.count == 1);
+}
+
 TEST(closing_second_ends_at_the_last_ack)
 {
     struct peer_conn *conn = establish();
@@ -519,6 +533,7 @@ int main(void)
         CASE(an_active_open_is_refused_or_times_out),
         CASE(both_ends_open_at_once),
         CASE(closing_first_ends_in_time_wait),
+        CASE(the_last_ack_waits_for_a_device_that_is_full),
         CASE(closing_second_ends_at_the_last_ack),
         CASE(both_ends_close_at_once_and_a_later_syn_reopens),
         CASE(a_client_whose_new_syn_is_too_low_resets_time_wait_and_gets_in),
