@@ -123,6 +123,7 @@ static void senders(void)
         REQUIRE(weft_spawn(NULL, send_one, chan) == 0);
     for (uint64_t i = 0; i < count; i++)
         REQUIRE(weft_chan_recv(chan, NULL, WEFT_FOREVER) == 0);
+    weft_yield(); /* so that they end in this round, and the next can have their stacks */
     weft_chan_free(chan);
 }
 
