@@ -69,7 +69,10 @@ static void take_reset(struct tcp *tcp, const struct segment *segment)
         return;
     }
     COUNT(tcp->stack, tcp_resets_received);
-    tcp_finish(tcp, tcp->state == TCP_STATE_SYN_RECEIVED ? -ECONNREFUSED : -ECONNRESET);
+    if (tcp->owed & TCP_OWES_LAST_ACK)
+        tcp_finish(tcp, 0); /* both streams are whole */
+    else
+        tcp_finish(tcp, tcp->state == TCP_STATE_SYN_RECEIVED ? -ECONNREFUSED : -ECONNRESET);
 }
 
 /* Returns whether the connection is still there. */

@@ -202,9 +202,11 @@ HOT_PATH bool send_next(struct tcp *tcp, struct cursor *cursor, uint32_t size)
                                               .flags = (fin ? TCP_FIN : 0) | cwr,
                                               .ecn = may_be_marked ? ECN_CAPABLE : 0})))
         return false;
-    /* The timer may have been running as the persist timer. */
-    if (tcp_flight(tcp) == 0)
+    /* The timer may have been running as the persist timer, or for want of a path. */
+    if (tcp_flight(tcp) == 0) {
+        tcp->timeouts = 0;
         tcp_await_progress(tcp);
+    }
     tcp->congestion_flags ^= cwr;
     tcp->owed &= (uint8_t) ~(TCP_OWES_LOSS_PROBE | TCP_OWES_SCRAP);
     tcp->snd_nxt += size + fin;

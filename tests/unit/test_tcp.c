@@ -115,6 +115,20 @@ TEST(the_last_ack_waits_for_a_device_that_is_full)
     assert_true(conn->closed && conn->error == 0 && host->stack.time_waits.count == 1);
 }
 
+TEST(a_reset_while_the_last_ack_waits_is_no_error)
+{
+    struct peer_conn *conn = establish();
+
+    tcp_shutdown(&conn->tcp);
+    EXPECT(ACK | FIN, 1, 1);
+    host_fill_output(host);
+    SEND(ACK | FIN, 1, 2);
+    SEND(RST, 2);
+    assert_true(conn->closed && conn->error == 0);
+    for (unsigned i = 0; i <= STACK_OUTPUT_FRAMES; i++)
+        SILENCE();
+}
+
 TEST(closing_second_ends_at_the_last_ack)
 {
     struct peer_conn *conn = establish();
@@ -332,6 +346,18 @@ TEST(a_fin_that_had_no_route_leaves_when_it_has_one_whatever_came_between)
     }
 }
 
+TEST(a_wait_for_a_route_uses_up_no_retransmissions)
+{
+    struct peer_conn *conn = establish();
+    const struct ip_config routed = remove_routes();
+
+    tcp_shutdown(&conn->tcp);
+    ignore_for(7 * 60);
+    stack_configure(&host->stack, &routed);
+    assert_in_range(ignore_for(10 * 60), 9, 11);
+    assert_false(conn->closed);
+}
+
 TEST(a_fin_that_never_has_a_route_times_out)
 {
     struct peer_conn *conn = establish();
@@ -534,6 +560,7 @@ int main(void)
         CASE(both_ends_open_at_once),
         CASE(closing_first_ends_in_time_wait),
         CASE(the_last_ack_waits_for_a_device_that_is_full),
+        CASE(a_reset_while_the_last_ack_waits_is_no_error),
         CASE(closing_second_ends_at_the_last_ack),
         CASE(both_ends_close_at_once_and_a_later_syn_reopens),
         CASE(a_client_whose_new_syn_is_too_low_resets_time_wait_and_gets_in),
@@ -547,6 +574,7 @@ int main(void)
         CASE(a_user_timeout_ends_on_time_between_two_retransmissions),
         CASE(keep_alive_gives_up_on_time_when_the_route_has_gone),
         CASE(a_fin_that_had_no_route_leaves_when_it_has_one_whatever_came_between),
+        CASE(a_wait_for_a_route_uses_up_no_retransmissions),
         CASE(a_fin_that_never_has_a_route_times_out),
         CASE(challenges_and_resets_are_rate_limited),
         CASE(a_syn_that_draws_no_answer_stops_asking_for_ecn),
