@@ -11,7 +11,7 @@
 /* A socket that the program itself has opened on the interface is unlikely to set PACKET_LOSS. */
 static bool is_drivers_socket(int fd, unsigned interface)
 {
-    struct sockaddr_ll address;
+    struct sockaddr_ll address = {0};
     int skips_bad_frames = 0;
 
     getsockopt(fd, SOL_PACKET, PACKET_LOSS, &skips_bad_frames, &(socklen_t){sizeof(int)});

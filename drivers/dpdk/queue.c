@@ -22,6 +22,7 @@ struct dpdk_queue {
     bool interrupts_on;
     bool has_interrupted;
     bool about_to_sleep;
+    bool has_just_sent;
     bool may_hold_frames; /* in the ring of `socket` */
     int socket;           /* see af_packet.c; else -1 */
     uint16_t indexes[MAX_QUEUES];
@@ -90,8 +91,12 @@ static size_t receive(struct packet_queue *packet, struct frame **frames, size_t
         queue->next = queue->next + 1 < queue->count ? queue->next + 1 : 0;
     }
     gate_leave(queue->gate, queue->reactor);
-    if (unlikely(queue->may_hold_frames) && received == 0)
-        queue->may_hold_frames = raw_send(queue->socket, NULL, 0, MSG_DONTWAIT) != 0;
+    if (unlikely(queue->may_hold_frames)) {
+        /* While bursts follow one another, each sends what the last has left. */
+        if (received == 0 || !queue->has_just_sent)
+            queue->may_hold_frames = raw_send(queue->socket, NULL, 0, MSG_DONTWAIT) != 0;
+        queue->has_just_sent = false;
+    }
     if (unlikely(queue->interrupts_on) && received > 0) {
         set_interrupts(queue, false);
         queue->about_to_sleep = false;
@@ -219,7 +224,7 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
             break;
     }
     gate_leave(queue->gate, queue->reactor);
-    queue->may_hold_frames = queue->socket >= 0;
+    queue->may_hold_frames = queue->has_just_sent = queue->socket >= 0;
     return taken;
 }
 

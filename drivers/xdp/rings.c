@@ -155,7 +155,8 @@ static inline size_t receive_from(struct xdp_queue *queue, struct xdp_socket *so
         frame->buffer.data = queue->memory.base + descriptor->addr;
         frame->buffer.size = descriptor->len;
         frame->flags = 0;
-        prefetch_range(frame->buffer.data, 3 * CACHE_LINE); /* another core or a NIC wrote them */
+        /* Another core or a NIC has written it, so each line would miss. */
+        prefetch_range(frame->buffer.data, (size_t)3 * CACHE_LINE);
         if (!jumbo ||
             (frame = join_part(queue, socket, frame, descriptor->options & XDP_PKT_CONTD)))
             frames[received++] = frame;
