@@ -217,8 +217,7 @@ static int take_flow(struct tcp *tcp, const struct flow *flow)
     return stack->config.hooks->tcp_take_flow ? stack->config.hooks->tcp_take_flow(tcp, flow) : 0;
 }
 
-/* RFC 6056, algorithm 3, with the addresses in turn. It stops after one address's worth of tries.
- */
+/* RFC 6056, algorithm 3, with the addresses in turn, for one address's worth of tries. */
 static int choose_source(struct tcp *tcp, const struct address_range *sources, struct flow *flow)
 {
     struct stack *stack = tcp->stack;

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from support import (BUILD, CPUS, NULL_DEVICE, TESTS, errors_in, freeze, need, rig_for, run)
+from support import BUILD, CPUS, NULL_DEVICE, TESTS, errors_in, freeze, need, rig_for, run
 from tools import rigs
 from tools.program import Program, wait_for
 

@@ -101,14 +101,22 @@ TEST(closing_first_ends_in_time_wait)
     assert_true(conn->closed && conn->error == 0);
 }
 
-TEST(the_last_ack_waits_for_a_device_that_is_full)
+/* Ends both streams while the device has no room for the last ACK. */
+static const struct peer_conn *end_on_a_full_device(void (*end)(struct tcp *tcp))
 {
     struct peer_conn *conn = establish();
 
-    tcp_close(&conn->tcp);
+    end(&conn->tcp);
     EXPECT(ACK | FIN, 1, 1);
     host_fill_output(host);
     SEND(ACK | FIN, 1, 2);
+    return conn;
+}
+
+TEST(the_last_ack_waits_for_a_device_that_is_full)
+{
+    const struct peer_conn *conn = end_on_a_full_device(tcp_close);
+
     for (unsigned i = 0; i < STACK_OUTPUT_FRAMES; i++)
         SILENCE();
     EXPECT(ACK, 2, 2);
@@ -117,12 +125,8 @@ TEST(the_last_ack_waits_for_a_device_that_is_full)
 
 TEST(a_reset_while_the_last_ack_waits_is_no_error)
 {
-    struct peer_conn *conn = establish();
+    const struct peer_conn *conn = end_on_a_full_device(tcp_shutdown);
 
-    tcp_shutdown(&conn->tcp);
-    EXPECT(ACK | FIN, 1, 1);
-    host_fill_output(host);
-    SEND(ACK | FIN, 1, 2);
     SEND(RST, 2);
     assert_true(conn->closed && conn->error == 0);
     for (unsigned i = 0; i <= STACK_OUTPUT_FRAMES; i++)
