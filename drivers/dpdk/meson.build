@@ -1,0 +1,9 @@
+dpdk_sources = files(
+  'af_packet.c',
+  'device.c',
+  'eal.c',
+  'gate.c',
+  'groups.c',
+  'queue.c',
+  'state.c',
+)

@@ -1,0 +1,14 @@
+library_sources += files(
+  'accept.c',
+  'bind.c',
+  'kernel.c',
+  'multicast.c',
+  'port.c',
+  'socket.c',
+  'steering.c',
+  'steering_cbpf.c',
+  'udp.c',
+)
+if have_ebpf
+  library_sources += [files('steering_ebpf.c'), skeletons]
+endif

@@ -1,0 +1,5 @@
+library_sources += files(
+  'device.c',
+  'headers.c',
+  'network.c',
+)

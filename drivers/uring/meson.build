@@ -1,0 +1,6 @@
+library_sources += files(
+  'uring.c',
+  'uring_conn.c',
+  'uring_file.c',
+  'uring_port.c',
+)

@@ -1,0 +1,17 @@
+library_sources += files(
+  'buffer.c',
+  'clock.c',
+  'counters.c',
+  'date.c',
+  'hash.c',
+  'log.c',
+  'log_output.c',
+  'monitor.c',
+  'pages.c',
+  'rendezvous.c',
+  'slab.c',
+  'spin_lock.c',
+  'thread.c',
+  'timer.c',
+  'topology.c',
+)

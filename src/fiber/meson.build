@@ -1,0 +1,15 @@
+library_sources += files(
+  'continuation.c',
+  'fiber.c',
+  'group.c',
+  'key.c',
+  'overflow.c',
+  'scheduler.c',
+  'scope.c',
+  'shield.c',
+  'slice.c',
+  'stack_pool.c',
+  'sync.c',
+  'wait.c',
+  'switch_' + host_machine.cpu_family() + '.S',
+)

@@ -1,0 +1,8 @@
+library_sources += files(
+  'call.c',
+  'chan.c',
+  'colour.c',
+  'local.c',
+  'mailbox.c',
+  'reactor.c',
+)
