@@ -72,8 +72,18 @@ struct packet_ops {
     void (*close)(struct packet_queue *queue);
 };
 
+/* What a device hashes in place of the source and the destination, both address and port. */
+enum rss_input {
+    RSS_PLAIN,
+    RSS_SYMMETRIC_XOR,    /* source ^ destination, twice */
+    RSS_SYMMETRIC_OR_XOR, /* source | destination, and then source ^ destination */
+};
+
 /* How the device spreads flows: the Toeplitz hash's remainder picks an entry, which is a queue. */
 struct rss {
+    bool spreads_flows; /* over its queues, in both families, whether or not the rest is known */
+    enum rss_input input;
+    uint32_t initial_hash;     /* 0 in plain Toeplitz */
     uint8_t key[RSS_KEY_USED]; /* as much of it as an IPv6 flow reaches */
     unsigned table_size;       /* 0 if any of this is unknown */
     uint16_t table[RSS_MAX_TABLE];
@@ -112,6 +122,9 @@ struct packet_device {
     int (*read_state)(struct packet_device *device, weft_device *out);
     /* Precondition: its queues are closed. */
     void (*close)(struct packet_device *device);
+
+    /* Set while the device cannot carry traffic, so that /readyz fails. The driver logs why. */
+    _Atomic bool out_of_service;
 
     /* For the ready line, and settled once every queue is open. */
     _Atomic bool on_hugepages;
