@@ -1,4 +1,6 @@
 /* Reading the port's link and drops. */
+#include <rte_version.h>
+
 #include "dpdk/dpdk.h"
 
 int dpdk_read_state(struct packet_device *packet, weft_device *out)
@@ -18,7 +20,9 @@ int dpdk_read_state(struct packet_device *packet, weft_device *out)
     out->drops.no_buffer = counts.rx_nombuf;
     out->drops.receive_errors = counts.ierrors;
     out->drops.send_errors = counts.oerrors + device->refusals;
+#if RTE_VERSION < RTE_VERSION_NUM(25, 11, 0, 0)
     for (unsigned queue = 0; queue < MIN(packet->queue_count, COUNT_OF(counts.q_errors)); queue++)
         out->drops.by_queue[queue] = counts.q_errors[queue];
+#endif
     return 0;
 }
