@@ -34,4 +34,10 @@ int weft_set_limits(const weft_limits *limits);
  */
 bool weft_should_shed(weft_conn *conn);
 
+/*
+ * The bytes of memory that the process may use: the RAM, or its cgroup's limit if that is less. It
+ * reads files, so call it at start. Any thread may, even before weft_main.
+ */
+uint64_t weft_memory_limit(void);
+
 WEFT_END_API

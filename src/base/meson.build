@@ -1,5 +1,6 @@
 library_sources += files(
   'buffer.c',
+  'cgroup.c',
   'clock.c',
   'counters.c',
   'date.c',

@@ -1,6 +1,8 @@
 /* Setting the limits, the decision to shed, and reports of what has run out. */
+#include <unistd.h>
 #include <weft/overload.h>
 
+#include "base/cgroup.h"
 #include "base/log.h"
 #include "net/conn.h"
 
@@ -18,6 +20,13 @@ static int set_here(void *limits)
 int weft_set_limits(const weft_limits *limits)
 {
     return limits->shed_after < 0 ? -EINVAL : call_on_all_shielded(set_here, (void *)limits);
+}
+
+uint64_t weft_memory_limit(void)
+{
+    const uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+
+    return MIN(cgroup_memory_limit("") ?: ram, ram);
 }
 
 bool weft_should_shed(weft_conn *conn)
