@@ -7,6 +7,7 @@
 #include <string.h>
 #include <weft/log.h>
 
+#include "base/cgroup.h"
 #include "base/compiler.h"
 #include "base/file.h"
 #include "base/topology.h"
@@ -47,7 +48,7 @@ const char *cpus_parse(const char *text, void *target)
 /*
  * Version 2 has both numbers in one file, and version 1 a file for each. No limit reads as 0 or -1.
  */
-static unsigned quota_in(const char *directory)
+static uint64_t quota_in(const char *directory)
 {
     char path[PATH_MAX];
     char quota[64];
@@ -64,51 +65,12 @@ static unsigned quota_in(const char *directory)
                                  period, sizeof period);
     const long period_us = strtol(apart ? period : rest, NULL, 10);
 
-    return quota_us > 0 && period_us > 0 ? (unsigned)howmany(quota_us, period_us) : 0;
-}
-
-static unsigned tighter(unsigned a, unsigned b)
-{
-    return a && b ? MIN(a, b) : MAX(a, b);
-}
-
-/* A parent's limit binds too, and in a container only the top of the path may exist. */
-static unsigned quota_up_from(const char *root, const char *mount, char *group)
-{
-    char directory[PATH_MAX];
-    unsigned quota = 0;
-
-    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        quota = tighter(quota, quota_in(weft_format(directory, sizeof directory,
-                                                    "%s/sys/fs/cgroup/%s%s", root, mount, group)));
-    }
-    return quota;
+    return quota_us > 0 && period_us > 0 ? (uint64_t)howmany(quota_us, period_us) : 0;
 }
 
 unsigned cpus_quota(const char *root)
 {
-    char line[PATH_MAX];
-    FILE *file = fopen(weft_format(line, sizeof line, "%s/proc/self/cgroup", root), "re");
-    unsigned quota = 0;
-
-    if (!file)
-        return 0;
-    /*
-     * Each line is id:controllers:path. Version 1 mounts a hierarchy under its controllers' names.
-     */
-    while (fgets(line, sizeof line, file)) {
-        char *rest = line;
-
-        strsep(&rest, ":");
-
-        const char *controllers = strsep(&rest, ":");
-
-        if (rest)
-            quota = tighter(quota, quota_up_from(root, controllers, rest));
-    }
-    fclose(file);
-    return quota;
+    return (unsigned)cgroup_least(root, quota_in);
 }
 
 /* An isolated CPU is outside the mask and still usable, so the only test is to ask for it. */
