@@ -1,22 +1,18 @@
-"""A machine to test on: QEMU without KVM, on Debian 12's kernel, with an IOMMU and PCI NICs.
+"""A machine to test on: QEMU without KVM, with an IOMMU and PCI NICs, on one of Debian's kernels.
 
-It has two CPUs on two NUMA nodes, runs systemd, and sees the host's /usr and the checkout. What it
-writes stays in its memory. Each NIC's other end is a tap in a namespace of its own, so the root
-shell that it serves on the first can be reached from nowhere else.
+It has two NUMA nodes or one, runs systemd, and sees the host's /usr and the checkout. What it
+writes stays in its memory. A NIC's cable leads to another of its NICs, or to a tap in a namespace
+of its own, so the root shell that it serves on the first can be reached from nowhere else.
 """
 
 from __future__ import annotations
 
 import fcntl
-import lzma
 import os
-import re
 import shlex
-import shutil
 import signal
 import socket
 import struct
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -24,19 +20,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools.guest_image import OLDEST_KERNEL, ROOT, UNPACKED, Kernel, make_initramfs, qemu
 from tools.program import PATIENCE_SECONDS, Program, wait_for
 from tools.rigs import PEER_IP, Namespace
 
-ROOT = Path(__file__).resolve().parents[1]
-UNPACKED = ROOT / "build-guest"
 CONTROL_IP, CONTROL_PEER_IP, SHELL_PORT = "198.19.0.1", "198.19.0.2", 23
 BOOT_SECONDS, COMMAND_SECONDS = 300, 180
 # At fixed addresses, QEMU can use its translation of a library again in the next process.
 KERNEL_OPTIONS = ("console=ttyS0 quiet panic=-1 intel_iommu=on norandmaps mitigations=off "
                   "cryptomgr.notests no_timer_check tsc=reliable systemd.unit=shell.service")
-BOOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay"]
-# Of the host's configuration, the guest gets only what its programs cannot run without.
-BORROWED = ["alternatives", "ld.so.cache", "os-release", "protocols", "services", "ssl/openssl.cnf"]
 TUNSETIFF, IFF_TAP, IFF_MULTI_QUEUE, IFF_NO_PI, IFF_VNET_HDR = 0x400454ca, 2, 0x100, 0x1000, 0x4000
 VIRTIO = "virtio-net-pci,disable-legacy=on,iommu_platform=on"
 
@@ -47,17 +39,29 @@ class Nic:
     slot: int
     model: str
     tap_queues: int = 1
+    cable: int | None = None  # joins it to the other NIC with this number, and not to a tap
+    bus: int = 0  # if not 0, the number of the bus behind its own PCIe root port
 
     @property
     def address(self) -> str:
-        return f"0000:00:{self.slot:02x}.0"
+        return f"0000:{self.bus:02x}:{0 if self.bus else self.slot:02x}.0"
+
+
+@dataclass(frozen=True)
+class Machine:
+    kernel: Kernel
+    nics: tuple[Nic, ...]  # beside CONTROL
+    modules: str  # to load at boot
+    cpus: int = 2
+    nodes: int = 2  # of 2 GiB each
+    kernel_options: str = ""
 
 
 CONTROL = Nic("control", 0x09, VIRTIO)
 VIRTIO_NIC = Nic("virtio", 0x0a, f"{VIRTIO},mq=on,vectors=6,rss=on,hash=on", tap_queues=2)
 INTEL_NIC = Nic("intel", 0x0b, "e1000e")
 VMWARE_NIC = Nic("vmware", 0x0c, "vmxnet3")
-NICS = [CONTROL, VIRTIO_NIC, INTEL_NIC, VMWARE_NIC]
+DEBIAN_12 = Machine(OLDEST_KERNEL, (VIRTIO_NIC, INTEL_NIC, VMWARE_NIC), "e1000e vmxnet3")
 
 
 def _quote(command: tuple[object, ...]) -> str:
@@ -117,7 +121,8 @@ class GuestProgram(Program):
 
 @dataclass
 class Guest:
-    peers: dict[Nic, Namespace]  # the host, with PEER_IP, at the other end of each NIC's cable
+    peers: dict[Nic, Namespace]  # the host, with PEER_IP, at the other end of a NIC's cable
+    monitor: Path
 
     def connect(self) -> socket.socket:
         with self.peers[CONTROL].entered():
@@ -143,89 +148,22 @@ class Guest:
         """Its name in the guest, while the kernel drives it."""
         return self.run(f"ls $(find /sys/bus/pci/devices/{nic.address}/ -name net)").strip()
 
+    def set_link(self, nic: Nic, up: bool) -> None:
+        """Plugs the NIC's cable in, or pulls it out."""
+        with socket.socket(socket.AF_UNIX) as monitor:
+            monitor.settimeout(PATIENCE_SECONDS)
+            monitor.connect(str(self.monitor))
+            monitor.sendall(f"set_link {nic.name}-nic {'on' if up else 'off'}\n".encode())
+            heard = b""
+            while heard.count(b"(qemu)") < 2:
+                heard += monitor.recv(4096)
+
     def start(self, *command: object) -> GuestProgram:
         return GuestProgram(self, command)
 
 
-def _unpack_kernel() -> Path:
-    """Installing these would change how the host boots, and start a service."""
-    if not (UNPACKED / "done").exists():
-        UNPACKED.mkdir(exist_ok=True)
-        known = subprocess.check_output(
-            ["apt-cache", "search", "--names-only", r"^linux-image-6\.1\.0-[0-9]+-amd64$"],
-            text=True)
-        builds = [int(build) for build in re.findall(r"^linux-image-6.1.0-(\d+)", known, re.M)]
-        if not builds:
-            raise RuntimeError("apt has no linux-image-6.1.0: this needs Debian 12 on x86-64")
-        version = f"6.1.0-{max(builds)}-amd64"
-        subprocess.run(["apt-get", "download", "-qq", "-o", "APT::Sandbox::User=root",
-                        f"linux-image-{version}", "dpdk"], cwd=UNPACKED, check=True)
-        for archive in UNPACKED.glob("*.deb"):
-            subprocess.run(["dpkg-deb", "--extract", archive, UNPACKED], check=True)
-            archive.unlink()
-        subprocess.run(["depmod", "--basedir", UNPACKED, version], check=True)
-        (UNPACKED / "done").touch()
-    packed = max(UNPACKED.glob("boot/vmlinuz-*"))
-    plain = packed.with_name(packed.name.replace("vmlinuz", "vmlinux"))
-    if not plain.exists():  # an emulated CPU is slow to decompress it
-        image = packed.read_bytes()
-        plain.write_bytes(lzma.LZMADecompressor().decompress(image[image.index(b"\xfd7zXZ\0\0"):]))
-    return plain
-
-
-def _skeleton() -> dict[str, str]:
-    """The files that the guest's root starts with."""
-    return {
-        "etc/passwd": "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-        "etc/group": "root:x:0:\nnogroup:x:65534:\n",
-        "etc/hosts": "127.0.0.1 localhost\n::1 localhost\n",
-        "etc/machine-id": "0123456789abcdef0123456789abcdef\n",
-        "root/serve": f"""set -e
-modprobe --all virtio_net e1000e vmxnet3
-ip address add {CONTROL_IP}/24 dev eth0
-ip link set eth0 up
-exec /root/busybox nc -ll -p {SHELL_PORT} -e /bin/sh
-""",
-        "etc/systemd/system/shell.service": f"""[Unit]
-FailureAction=poweroff-immediate
-[Service]
-WorkingDirectory={ROOT}
-Environment=HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin:{UNPACKED}/usr/bin
-ExecStart=/bin/sh /root/serve
-IgnoreSIGPIPE=no
-LimitNOFILE=20000
-TasksMax=infinity
-OOMPolicy=continue
-StandardOutput=journal+console
-""",
-    }
-
-
-def _make_initramfs(directory: Path, version: str) -> Path:
-    tree = directory / "tree"
-    files = {f"skeleton/{name}": text for name, text in _skeleton().items()}
-    files["settings"] = f"CHECKOUT={shlex.quote(str(ROOT))} UNPACKED={shlex.quote(str(UNPACKED))}\n"
-    for name, text in files.items():
-        (tree / name).parent.mkdir(parents=True, exist_ok=True)
-        (tree / name).write_text(text)
-    subprocess.run(["cp", "--archive", "--parents", *BORROWED, tree / "skeleton/etc"],
-                   cwd="/etc", check=True)
-    for name in ("bin", "modules"):
-        (tree / name).mkdir()
-    shutil.copy("/bin/busybox", tree / "bin")
-    shutil.copy(ROOT / "tools/guest_init.sh", tree / "init")
-    needed = subprocess.check_output(["modprobe", "--dirname", UNPACKED, "--set-version", version,
-                                      "--show-depends", "--all", *BOOT_MODULES], text=True)
-    in_order = dict.fromkeys(line.removeprefix("insmod ").strip() for line in needed.splitlines())
-    for place, module in enumerate(in_order):
-        shutil.copy(module, tree / f"modules/{place:02}.ko")
-    subprocess.run("find . | cpio --quiet --create --format newc --owner 0:0 >../initramfs",
-                   shell=True, cwd=tree, check=True)
-    return directory / "initramfs"
-
-
-def _plug(nic: Nic, peer: Namespace, stack: ExitStack) -> tuple[list[str], list[int]]:
-    """QEMU's options for the NIC, and the descriptors of the tap's queues."""
+def _open_tap(nic: Nic, peer: Namespace, stack: ExitStack) -> list[int]:
+    """Returns the descriptors of its queues."""
     with peer.entered():
         taps = [stack.enter_context(open("/dev/net/tun", "r+b", 0)).fileno()
                 for _ in range(nic.tap_queues)]
@@ -234,44 +172,66 @@ def _plug(nic: Nic, peer: Namespace, stack: ExitStack) -> tuple[list[str], list[
         fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", b"peer0", flags))
     peer.run(f"ip address add {CONTROL_PEER_IP if nic == CONTROL else PEER_IP}/24 dev peer0",
              "ip link set peer0 up")
-    return ["-netdev", f"tap,id={nic.name},fds={':'.join(map(str, taps))}", "-device",
-            f"{nic.model},netdev={nic.name},addr={nic.slot:x},romfile="], taps
+    return taps
 
 
-def _machine(kernel: Path, initramfs: Path) -> list[str]:
-    options = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio",
-               "-no-reboot", "-accel", "tcg", "-machine", "q35,kernel-irqchip=split",
-               "-cpu", "max,la57=off", "-smp", "2,sockets=2", "-m", "4G",
+def _nic_options(nic: Nic, taps: list[int]) -> list[str]:
+    link = f"tap,fds={':'.join(map(str, taps))}" if taps else f"hubport,hubid={nic.cable}"
+    place = f"bus=port{nic.bus}" if nic.bus else f"addr={nic.slot:x}"
+    port = ["-device", f"pcie-root-port,id=port{nic.bus},chassis={nic.bus},addr={nic.slot:x}"]
+    return ["-netdev", f"{link},id={nic.name}", *(port if nic.bus else []),
+            "-device", f"{nic.model},id={nic.name}-nic,netdev={nic.name},{place},romfile="]
+
+
+def _machine_options(machine: Machine, directory: Path) -> list[str]:
+    script = f"""ip address add {CONTROL_IP}/24 dev eth0
+ip link set eth0 up
+modprobe --all {machine.modules}
+exec /root/busybox nc -ll -p {SHELL_PORT} -e /bin/sh
+"""
+    options = [*qemu(), "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
+               "-monitor", f"unix:{directory}/monitor,server=on,wait=off",
+               "-accel", "tcg", "-machine", "q35,kernel-irqchip=split", "-cpu", "max,la57=off",
+               "-smp", f"{machine.cpus},sockets={machine.nodes}", "-m", f"{2 * machine.nodes}G",
                "-device", "intel-iommu,intremap=on",
-               "-kernel", str(kernel), "-initrd", str(initramfs), "-append", KERNEL_OPTIONS]
-    for node in (0, 1):
+               # An igb's virtual functions work only with their registers under 4 GiB.
+               "-global", "q35-pcihost.pci-hole64-size=0",
+               "-global", "q35-pcihost.x-pci-hole64-fix=off",
+               "-kernel", str(machine.kernel.image),
+               "-initrd", str(make_initramfs(directory, machine.kernel, script)),
+               "-append", f"{KERNEL_OPTIONS} {machine.kernel_options}"]
+    for node in range(machine.nodes):
         options += ["-object", f"memory-backend-ram,id=memory{node},size=2G",
-                    "-numa", f"node,cpus={node},memdev=memory{node}"]
-    for tag, path in (("usr", "/usr"), ("checkout", str(ROOT).replace(",", ",,"))):
-        options += ["-virtfs", f"local,path={path},mount_tag={tag},security_model=none,"
-                               "readonly=on,multidevs=remap"]
+                    "-numa", f"node,nodeid={node},memdev=memory{node}",
+                    "-numa", f"cpu,node-id={node},socket-id={node}"]
+    modules = (machine.kernel.directory / "lib/modules").resolve()
+    for tag, path in (("usr", Path("/usr")), ("checkout", ROOT), ("modules", modules)):
+        options += ["-virtfs", f"local,path={str(path).replace(',', ',,')},mount_tag={tag},"
+                               "security_model=none,readonly=on,multidevs=remap"]
     return options
 
 
 @contextmanager
-def boot() -> Iterator[Guest]:
-    kernel = _unpack_kernel()
+def boot(machine: Machine = DEBIAN_12) -> Iterator[Guest]:
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        command = _machine(kernel, _make_initramfs(directory, kernel.name.removeprefix("vmlinux-")))
-        guest = Guest({nic: stack.enter_context(Namespace()) for nic in NICS})
+        command = _machine_options(machine, directory)
+        guest = Guest({}, directory / "monitor")
         descriptors = []
-        for nic, peer in guest.peers.items():
-            options, taps = _plug(nic, peer, stack)
-            command += options
+        for nic in (CONTROL, *machine.nics):
+            taps = []
+            if nic.cable is None:
+                guest.peers[nic] = stack.enter_context(Namespace())
+                taps = _open_tap(nic, guest.peers[nic], stack)
+            command += _nic_options(nic, taps)
             descriptors += taps
         with guest.peers[CONTROL].entered():
-            qemu = stack.enter_context(Program(["setpriv", "--pdeathsig", "KILL", *command],
-                                               interactive=True, inherit=descriptors))
+            emulator = stack.enter_context(Program(["setpriv", "--pdeathsig", "KILL", *command],
+                                                   interactive=True, inherit=descriptors))
 
         def answers() -> bool:
-            if qemu.process.poll() is not None:
-                raise RuntimeError("QEMU has ended")
+            if emulator.process.poll() is not None:
+                raise RuntimeError(f"QEMU has ended:\n{emulator.log()}")
             try:
                 return guest.attempt("true")[0] == 0
             except OSError:
@@ -282,4 +242,4 @@ def boot() -> Iterator[Guest]:
             wait_for(answers, "the guest to boot", BOOT_SECONDS)
             yield guest
         finally:
-            (UNPACKED / "console.log").write_text(qemu.log())
+            (UNPACKED / "console.log").write_text(emulator.log())

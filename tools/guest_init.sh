@@ -1,8 +1,8 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
 # The guest's first process. It makes a root in memory from the host's /usr and the checkout, both
-# read-only under a layer that takes the writes, and hands over to systemd. tools/guest.py supplies
-# /settings, /modules and /skeleton.
+# read-only under a layer that takes the writes, and hands over to systemd. tools/guest_image.py
+# supplies /settings, /modules, /dpdk and /skeleton.
 set -e
 /bin/busybox --install -s /bin
 mkdir -p /dev /new /layers
@@ -26,8 +26,8 @@ share checkout "${CHECKOUT:?}"
 cp -a /skeleton/. /new
 for name in bin sbin lib lib64; do ln -s "usr/$name" "/new/$name"; done
 mkdir -p /new/dev /new/proc /new/sys /new/run /new/root /new/var/tmp
-mkdir -p /new/usr/lib/modules
-mount --bind "/new${UNPACKED:?}/lib/modules" /new/usr/lib/modules
+share modules /usr/lib/modules
+cp -a /dpdk /new/usr/local
 cp /bin/busybox /new/root
 
 # Of what systemd starts by itself, all but the journal is slow to emulate and has nothing to do.
