@@ -150,8 +150,8 @@ static int start(void *arg)
 int main(int argc, char **argv)
 {
     const weft_option options[] = {
-        {"listen", "ADDRESS", "127.0.0.1:7000", "host:port, [v6]:port or :port", weft_parse_address,
-         &listen_address},
+        {"listen", "ADDRESS", "127.0.0.1:7000", "host:port, [v6]:port or :port",
+         weft_parse_addresses, &listen_address, .separator = ','},
         {"tls-cert", "FILE", "site.pem", "The PEM certificate and its intermediates",
          weft_parse_text, &tls_config.identity.certificate_file},
         {"tls-key", "FILE", "site.key", "Its private key", weft_parse_text,

@@ -79,8 +79,8 @@ static int start(void *arg)
 int main(int argc, char **argv)
 {
     const weft_option options[] = {
-        {"listen", "ADDRESS", "127.0.0.1:8080", "Where to serve", weft_parse_address,
-         &listen_address},
+        {"listen", "ADDRESS", "127.0.0.1:8080", "Where to serve", weft_parse_addresses,
+         &listen_address, .separator = ','},
         {NULL},
     };
 

@@ -15,7 +15,13 @@ int weft_main(int argc, char **argv, int (*start)(void *), void *arg);
 /* Stores the value of `text` in *target and returns NULL, or returns what was expected instead. */
 typedef const char *weft_option_parser(const char *text, void *target);
 
-/* One option: --some-name on the command line, and WEFT_SOME_NAME in the environment. */
+/*
+ * One option: --some-name on the command line, and WEFT_SOME_NAME in the environment.
+ *
+ * An option with a `separator` may be repeated. Without one, a second text or address is wrong
+ * usage, a second switch or number replaces the first with a warning, and a parser of the program's
+ * own is called for each value.
+ */
 typedef struct weft_option {
     const char *name;
     const char *value_name; /* for --help; NULL makes it a switch, which takes no value */
@@ -24,14 +30,17 @@ typedef struct weft_option {
     weft_option_parser *parse;
     void *target;
     bool positional; /* a required argument, given by position alone */
+    char separator;  /* joins repeated values into one list, which `parse` is then given */
+    bool positive;   /* a size or a duration of 0 is wrong usage */
 } weft_option;
 
-weft_option_parser weft_parse_text;     /* const char *, valid until weft_run returns */
-weft_option_parser weft_parse_address;  /* the same, checked to be an address */
-weft_option_parser weft_parse_switch;   /* bool: on, off, yes, no, true, false, 1, 0 */
-weft_option_parser weft_parse_count;    /* uint64_t, from 1: 128, 10k, 1M */
-weft_option_parser weft_parse_size;     /* uint64_t bytes: 512, 64k, 4MiB (powers of 1024) */
-weft_option_parser weft_parse_duration; /* weft_time: 200us, 1.5s, 2m; a bare number is seconds */
+weft_option_parser weft_parse_text;      /* const char *, valid until weft_run returns */
+weft_option_parser weft_parse_address;   /* the same, checked to be an address */
+weft_option_parser weft_parse_addresses; /* the same, or several with commas between them */
+weft_option_parser weft_parse_switch;    /* bool: on, off, yes, no, true, false, 1, 0 */
+weft_option_parser weft_parse_count;     /* uint64_t, from 1: 128, 10k, 1M */
+weft_option_parser weft_parse_size;      /* uint64_t bytes: 512, 64k, 4MiB (powers of 1024) */
+weft_option_parser weft_parse_duration;  /* weft_time: 200us, 1.5s, 2m; a bare number is seconds */
 
 typedef struct weft_program {
     const char *summary;        /* for --help */

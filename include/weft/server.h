@@ -18,7 +18,10 @@ typedef int weft_handler(weft_conn *conn, void *arg);
 /* Runs as one fiber on each reactor, and should return when a receive fails. It does not close. */
 typedef int weft_udp_handler(weft_udp *udp, void *arg);
 
-/* Serve on every reactor, and return once shutdown has drained. A failure to start is logged. */
+/*
+ * Serve on every reactor, and return once shutdown has drained. A failure to start is logged.
+ * `address` may be a list with commas, and then a UDP handler runs once for each address.
+ */
 int weft_serve(const char *address, weft_handler *handler, void *arg);
 int weft_serve_udp(const char *address, weft_udp_handler *handler, void *arg);
 
@@ -52,7 +55,7 @@ int weft_server_start(weft_server **out, const char *address, weft_handler *hand
 int weft_server_start_udp(weft_server **out, const char *address, weft_udp_handler *handler,
                           void *arg);
 
-/* The address that was bound, with the port filled in if 0 was asked for. */
+/* The first address that was bound, with the port filled in if 0 was asked for. */
 const weft_address *weft_server_address(const weft_server *server);
 
 /* Makes weft_server_wait stop accepting and drain. */

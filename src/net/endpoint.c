@@ -8,6 +8,8 @@
 #include <string.h>
 #include <weft/log.h>
 
+#define LIST_SEPARATORS ", \t\r\n"
+
 static const char *const address_forms = "host:port, [v6]:port, :port or unix:PATH";
 
 static bool skip_prefix(char **text, const char *prefix)
@@ -99,7 +101,7 @@ static const char *parse_host(struct endpoint *endpoint, char *host)
 
 const char *endpoint_parse(struct endpoint *endpoint, const char *text)
 {
-    char copy[2 * HOST_NAME_SIZE];
+    char copy[ENDPOINT_TEXT_SIZE];
     char *at = copy;
 
     memset(endpoint, 0, sizeof *endpoint);
@@ -132,6 +134,43 @@ const char *endpoint_parse(struct endpoint *endpoint, const char *text)
     const char *expected = parse_host(endpoint, at);
 
     address_set_port(&endpoint->ip, (uint16_t)port);
+    return expected;
+}
+
+static bool begins_with_address(const char *list)
+{
+    char text[ENDPOINT_TEXT_SIZE];
+    struct endpoint endpoint;
+
+    weft_format(text, sizeof text, "%.*s", (int)strcspn(list, ","), list);
+    return !endpoint_parse(&endpoint, text);
+}
+
+bool endpoint_take(const char **list, char text[ENDPOINT_TEXT_SIZE])
+{
+    const char *start = *list + strspn(*list, LIST_SEPARATORS);
+    const char *end = start + strcspn(start, LIST_SEPARATORS);
+    const char *path = strcasestr(start, "unix:");
+
+    /* A path may hold commas and spaces, so it ends only at a comma before another address. */
+    if (path && path < end && (path == start || path[-1] == ':')) {
+        end = strchrnul(start, ',');
+        while (*end && !begins_with_address(end + 1))
+            end = strchrnul(end + 1, ',');
+    }
+    weft_format(text, ENDPOINT_TEXT_SIZE, "%.*s", (int)(end - start), start);
+    *list = end;
+    return end > start;
+}
+
+const char *endpoint_check_list(const char *list)
+{
+    char text[ENDPOINT_TEXT_SIZE];
+    struct endpoint endpoint;
+    const char *expected = address_forms;
+
+    while (endpoint_take(&list, text) && !(expected = endpoint_parse(&endpoint, text)))
+        continue;
     return expected;
 }
 

@@ -36,3 +36,15 @@ static inline weft_address address_v4(in_addr_t ip, in_port_t port)
 {
     return (weft_address){.v4 = {.sin_family = AF_INET, .sin_port = port, .sin_addr.s_addr = ip}};
 }
+
+/* Room for any one address as text. */
+enum { ENDPOINT_TEXT_SIZE = 2 * HOST_NAME_SIZE };
+
+/*
+ * Copies the first address of a list, and moves *list past it. Commas or spaces separate addresses.
+ * Returns false if none is left.
+ */
+bool endpoint_take(const char **list, char text[ENDPOINT_TEXT_SIZE]);
+
+/* Returns NULL for a list of one or more addresses, or what was expected instead. */
+const char *endpoint_check_list(const char *list);

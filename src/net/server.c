@@ -1,6 +1,7 @@
 /*
- * A server: one address, with a listener or a UDP handler on every reactor. The record belongs to
- * the reactor that started it. Each of the others touches only its own shard, inside a call.
+ * A server: one or more addresses, each with a listener or a UDP handler on every reactor. The
+ * record belongs to the reactor that started it. Each of the others touches only its own shards,
+ * inside a call.
  */
 #include "net/server.h"
 
@@ -8,7 +9,9 @@
 #include "net/listener.h"
 #include "net/udp.h"
 
+/* One reactor's part in one address. */
 struct shard {
+    weft_server *server;
     weft_listener *listener;
     weft_udp *udp;
     struct list udp_waiter;
@@ -21,12 +24,13 @@ struct weft_server {
     weft_handler *handler;
     weft_udp_handler *udp_handler;
     void *arg;
-    struct bound bound;
+    struct bound *bounds;
+    size_t bound_count;
     bool stopped;
     bool cancelled;
     struct list waiter;
-    struct list link; /* in its home's `servers` */
-    struct shard shards[];
+    struct list link;      /* in its home's `servers` */
+    struct shard shards[]; /* by reactor, and then by address */
 };
 
 static int stop_at_home(void *server)
@@ -37,9 +41,9 @@ static int stop_at_home(void *server)
 
 static int run_udp_handler(void *argument)
 {
-    weft_server *server = argument;
+    struct shard *shard = argument;
+    weft_server *server = shard->server;
     struct reactor *reactor = reactor_for(__func__);
-    struct shard *shard = &server->shards[reactor->id];
     const int result = server->udp_handler(shard->udp, server->arg);
 
     /* Otherwise this reactor's share of the flows would vanish in silence. */
@@ -53,20 +57,23 @@ static int run_udp_handler(void *argument)
     return 0;
 }
 
-static int open_shard(void *argument)
+static struct shard *own_shards(weft_server *server)
 {
-    weft_server *server = argument;
+    return &server->shards[weft_reactor_id() * server->bound_count];
+}
+
+static int open_shard(struct shard *shard, weft_server *server, const struct bound *bound)
+{
     struct reactor *reactor = reactor_for(__func__);
-    struct shard *shard = &server->shards[reactor->id];
 
+    shard->server = server;
     if (server->handler)
-        return listener_open(&shard->listener, reactor->net, &server->bound, server->handler,
-                             server->arg);
+        return listener_open(&shard->listener, reactor->net, bound, server->handler, server->arg);
 
-    int error = udp_open(&shard->udp, reactor->net, &server->bound, true);
+    int error = udp_open(&shard->udp, reactor->net, bound, true);
 
     if (!error)
-        error = weft_spawn(&shard->udp_fiber, run_udp_handler, server);
+        error = weft_spawn(&shard->udp_fiber, run_udp_handler, shard);
     if (error)
         return error;
     weft_detach(shard->udp_fiber);
@@ -77,75 +84,145 @@ static int open_shard(void *argument)
     return 0;
 }
 
-static int close_shard(void *argument)
+static int open_shards(void *argument)
 {
     weft_server *server = argument;
-    struct reactor *reactor = reactor_for(__func__);
-    struct shard *shard = &server->shards[reactor->id];
+    int error = 0;
 
+    for (size_t i = 0; i < server->bound_count && !error; i++)
+        error = open_shard(&own_shards(server)[i], server, &server->bounds[i]);
+    return error;
+}
+
+static void stop_shard(struct shard *shard)
+{
+    if (shard->listener)
+        listener_stop(shard->listener);
+    if (shard->udp_fiber)
+        udp_stop(shard->udp);
+}
+
+static void close_shard(struct shard *shard, bool cancel)
+{
     if (shard->listener) {
-        listener_drain(shard->listener, server->cancelled);
+        listener_drain(shard->listener, cancel);
         weft_listener_close(shard->listener);
     }
     if (shard->udp_fiber) {
-        udp_stop(shard->udp);
-        if (server->cancelled)
+        if (cancel)
             weft_cancel(shard->udp_fiber);
-        wait_shielded(&reactor->scheduler, "a UDP handler", &shard->udp_waiter);
+        wait_shielded(current_scheduler, "a UDP handler", &shard->udp_waiter);
     }
     if (shard->udp)
         weft_udp_close(shard->udp);
     shard->listener = NULL;
     shard->udp = NULL;
+}
+
+/* No address goes on accepting while another one drains. */
+static int close_shards(void *argument)
+{
+    weft_server *server = argument;
+
+    for (size_t i = 0; i < server->bound_count; i++)
+        stop_shard(&own_shards(server)[i]);
+    for (size_t i = 0; i < server->bound_count; i++)
+        close_shard(&own_shards(server)[i], server->cancelled);
     return 0;
 }
 
 static void server_free(weft_server *server)
 {
-    bound_release(&server->bound, server->home);
+    for (size_t i = 0; i < server->bound_count; i++)
+        bound_release(&server->bounds[i], server->home);
     list_remove(&server->link);
+    free(server->bounds);
     free(server);
 }
 
 /* Returns the first failure of a UDP handler. */
 static int server_close(weft_server *server)
 {
-    int result = call_on_all_shielded(close_shard, server);
+    int result = call_on_all_shielded(close_shards, server);
 
     /* If a reactor could not be reached, it still uses the record, so shutdown frees that. */
     if (result)
         return result;
-    for (unsigned i = 0; i < weft_reactor_count() && !result; i++)
+    for (size_t i = 0; i < weft_reactor_count() * server->bound_count && !result; i++)
         result = server->shards[i].udp_result;
     server_free(server);
     return result;
+}
+
+/* An empty list counts as one address, whose failure to parse is then logged. */
+static size_t count_addresses(const char *list)
+{
+    char text[ENDPOINT_TEXT_SIZE];
+    size_t count = 0;
+
+    while (endpoint_take(&list, text))
+        count++;
+    return MAX(count, 1);
+}
+
+static int reserve_addresses(weft_server *server, const char *list)
+{
+    char text[ENDPOINT_TEXT_SIZE];
+    int error = 0;
+
+    for (size_t i = 0; i < server->bound_count && !error; i++) {
+        endpoint_take(&list, text);
+        error = bound_reserve(&server->bounds[i], server->home, text,
+                              server->handler ? SOCK_STREAM : SOCK_DGRAM, true);
+    }
+    return error;
+}
+
+/* The ready line has room for only one address. */
+static void log_further_addresses(const weft_server *server)
+{
+    char text[WEFT_ADDRESS_TEXT_SIZE];
+
+    for (size_t i = 1; i < server->bound_count; i++)
+        weft_log(WEFT_INFO, "also listening", "listen",
+                 weft_address_format(&server->bounds[i].address, text));
 }
 
 static int server_start(weft_server **out, const char *address, weft_handler *handler,
                         weft_udp_handler *udp_handler, void *arg)
 {
     struct net *net = reactor_for("weft_server_start")->net;
-    weft_server *server = calloc(1, sizeof *server + weft_reactor_count() * sizeof *server->shards);
+    const size_t count = count_addresses(address);
+    weft_server *server =
+        calloc(1, sizeof *server + weft_reactor_count() * count * sizeof *server->shards);
+    struct bound *bounds = calloc(count, sizeof *bounds);
 
-    if (!server)
+    if (!server || !bounds) {
+        free(server);
+        free(bounds);
         return -ENOMEM;
-    *server =
-        (weft_server){.home = net, .handler = handler, .udp_handler = udp_handler, .arg = arg};
+    }
+    *server = (weft_server){.home = net,
+                            .handler = handler,
+                            .udp_handler = udp_handler,
+                            .arg = arg,
+                            .bounds = bounds,
+                            .bound_count = count};
     list_init(&server->waiter);
     list_append(&net->servers, &server->link);
     net->servers_starting++;
 
-    int error =
-        bound_reserve(&server->bound, net, address, handler ? SOCK_STREAM : SOCK_DGRAM, true);
+    int error = reserve_addresses(server, address);
 
     if (!error)
-        error = call_on_all_shielded(open_shard, server);
+        error = call_on_all_shielded(open_shards, server);
     net->servers_starting--;
     if (error) {
         server->cancelled = true;
         server_close(server);
         return error;
     }
+    log_further_addresses(server);
     *out = server;
     return 0;
 }
@@ -163,7 +240,7 @@ int weft_server_start_udp(weft_server **out, const char *address, weft_udp_handl
 
 const weft_address *weft_server_address(const weft_server *server)
 {
-    return &server->bound.address;
+    return &server->bounds[0].address;
 }
 
 void weft_server_stop(weft_server *server)
@@ -185,7 +262,7 @@ int weft_server_wait(weft_server *server)
     self->spared = true;
     if (!server->stopped && !net->reactor->stopping) {
         if (net->servers_starting == 0)
-            net->announce_ready(&server->bound.address);
+            net->announce_ready(weft_server_address(server));
         server->cancelled =
             wait_on(net->scheduler, "its server to stop", &server->waiter, WEFT_FOREVER) < 0;
     }

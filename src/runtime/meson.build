@@ -15,6 +15,7 @@ library_sources += files(
   'sim_host.c',
   'sim_machine.c',
   'sim_seed.c',
+  'spelling.c',
   'values.c',
   'worker.c',
 )

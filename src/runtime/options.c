@@ -5,11 +5,15 @@
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <weft/log.h>
 
 #include "config.h"
+#include "runtime/spelling.h"
 
 enum { MAX_OPTIONS = 128, HELP_COLUMN = 26, FIRST_FLAG = 256 };
+
+#define VARIABLE_PREFIX "WEFT_"
 
 static const char *const help_fix = "see --help";
 
@@ -20,8 +24,9 @@ struct option_text {
 
 struct reader {
     const weft_option *options[MAX_OPTIONS];
-    bool given[MAX_OPTIONS];
+    const char *given[MAX_OPTIONS]; /* the text from the command line, or NULL */
     size_t count;
+    size_t first_common; /* the program's own options come before it */
     struct option_texts *texts;
     struct problem *problem;
 };
@@ -34,17 +39,12 @@ void option_texts_free(struct option_texts *texts)
     }
 }
 
-static char fold(char c)
-{
-    return (char)(c == '-' ? '_' : toupper((unsigned char)c));
-}
-
 int option_choose(const char *text, const char *const *names)
 {
     for (int choice = 0; names[choice]; choice++) {
         size_t i = 0;
 
-        while (text[i] && fold(text[i]) == fold(names[choice][i]))
+        while (text[i] && spelling_fold(text[i]) == spelling_fold(names[choice][i]))
             i++;
         if (!text[i] && !names[choice][i])
             return choice;
@@ -52,44 +52,106 @@ int option_choose(const char *text, const char *const *names)
     return -1;
 }
 
-/* `source` is the option's name as the user gave it. */
-static int apply(struct reader *reader, const weft_option *option, const char *source,
-                 const char *value)
+/* Returns a trimmed copy of `value`, after `list` and a separator if there is a list. Or NULL. */
+static const char *keep_text(struct reader *reader, const char *list, char separator,
+                             const char *value)
 {
+    const size_t before = list ? strlen(list) + 1 : 0;
     size_t size;
 
     value += strspn(value, " \t\r\n");
     for (size = strlen(value); size > 0 && isspace((unsigned char)value[size - 1]);)
         size--;
 
-    struct option_text *copy = calloc(1, sizeof *copy + size + 1);
+    struct option_text *copy = calloc(1, sizeof *copy + before + size + 1);
 
     if (!copy)
-        return problem_no_memory(reader->problem);
+        return NULL;
     copy->next = reader->texts->first;
     reader->texts->first = copy;
+    if (list)
+        *stpcpy(copy->text, list) = separator;
+    memcpy(copy->text + before, value, size);
+    return copy->text;
+}
 
-    const char *expected = option->parse(memcpy(copy->text, value, size), option->target);
+/* `source` is the option's name as the user gave it, and `text` is from keep_text. */
+static int parse_text(struct reader *reader, const weft_option *option, const char *source,
+                      const char *text)
+{
+    if (!text)
+        return problem_no_memory(reader->problem);
 
+    const char *expected = option->parse(text, option->target);
+
+    if (!expected && option->positive && *(const uint64_t *)option->target == 0)
+        expected = "more than 0";
     if (expected)
         return problem_set(reader->problem, -EINVAL, help_fix, "%s: expected %s, not '%s'", source,
-                           expected, copy->text);
+                           expected, text);
     return 0;
+}
+
+static int apply(struct reader *reader, const weft_option *option, const char *source,
+                 const char *value)
+{
+    return parse_text(reader, option, source, keep_text(reader, NULL, 0, value));
+}
+
+static const char *variable_of(const weft_option *option, char variable[MAX_SPELLING])
+{
+    weft_format(variable, MAX_SPELLING, VARIABLE_PREFIX "%s", option->name);
+    for (char *at = variable; *at; at++)
+        *at = spelling_fold(*at);
+    return variable;
 }
 
 static int apply_fallback(struct reader *reader, const weft_option *option)
 {
-    char variable[128];
-
-    weft_format(variable, sizeof variable, "WEFT_%s", option->name);
-    for (char *at = variable; *at; at++)
-        *at = fold(*at);
-
-    const char *value = getenv(variable);
+    char variable[MAX_SPELLING];
+    const char *value = getenv(variable_of(option, variable));
 
     if (value && *value)
         return apply(reader, option, variable, value);
     return option->initial ? apply(reader, option, option->name, option->initial) : 0;
+}
+
+/* The option that `name` is or may be a misspelling of, or NULL. */
+static const weft_option *nearest_option(const struct reader *reader, const char *name)
+{
+    const weft_option *nearest = NULL;
+    size_t least = SIZE_MAX;
+
+    for (size_t i = 0; i < reader->count; i++) {
+        const size_t distance = spelling_distance(name, reader->options[i]->name);
+
+        if (distance < least && !reader->options[i]->positional) {
+            least = distance;
+            nearest = reader->options[i];
+        }
+    }
+    return nearest;
+}
+
+/* A name that is like no option's is left alone, since it may be for another program. */
+static void warn_of_misspelt_variables(const struct reader *reader)
+{
+    const size_t prefix = strlen(VARIABLE_PREFIX);
+
+    for (char **entry = environ; entry && *entry; entry++) {
+        char name[MAX_SPELLING];
+        char meant[MAX_SPELLING];
+
+        if (strncasecmp(*entry, VARIABLE_PREFIX, prefix) != 0)
+            continue;
+        weft_format(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
+
+        const weft_option *option = nearest_option(reader, name + prefix);
+
+        if (option && strcmp(name, variable_of(option, meant)) != 0)
+            weft_log(WEFT_WARNING, WEFT_TEXT("%s is not an option, and is ignored", name), "fix",
+                     WEFT_TEXT("for --%s, set %s", option->name, meant));
+    }
 }
 
 static void print_option(const weft_option *option)
@@ -104,6 +166,8 @@ static void print_option(const weft_option *option)
         if (*at == '\n')
             printf("%*s", HELP_COLUMN, "");
     }
+    if (option->separator)
+        printf("%sMay be repeated", option->help ? ". " : "");
     if (option->initial && option->value_name)
         printf(" [%s]", option->initial);
     putchar('\n');
@@ -140,15 +204,53 @@ static int read_positionals(struct reader *reader, char **words, int count)
             return problem_set(reader->problem, -EINVAL, help_fix, "%s is missing",
                                option->value_name);
 
-        const int error = apply(reader, option, option->value_name, *words++);
+        const int error = apply(reader, option, option->value_name, *words);
 
         if (error)
             return error;
-        reader->given[i] = true;
+        reader->given[i] = *words++;
     }
     return count > 0
                ? problem_set(reader->problem, -EINVAL, help_fix, "unexpected argument '%s'", *words)
                : 0;
+}
+
+/* An earlier value is never dropped in silence. A parser of the program's own may keep them all. */
+static int check_repeat(struct reader *reader, size_t index, const char *text)
+{
+    const weft_option *option = reader->options[index];
+    weft_option_parser *const parse = option->parse;
+    const char *earlier = reader->given[index];
+
+    if (strcmp(earlier, text) == 0)
+        return 0;
+    if (parse == weft_parse_text || parse == weft_parse_address || parse == weft_parse_addresses)
+        return problem_set(reader->problem, -EINVAL, "give it once",
+                           "--%s takes one value, but was given '%s' and '%s'", option->name,
+                           earlier, text);
+    if (index >= reader->first_common || parse == weft_parse_switch || parse == weft_parse_count ||
+        parse == weft_parse_size || parse == weft_parse_duration)
+        weft_log(WEFT_WARNING,
+                 WEFT_TEXT("--%s is repeated, and the last value counts", option->name), "ignored",
+                 earlier, "value", text);
+    return 0;
+}
+
+/* A list is parsed once it is complete. */
+static int read_flag(struct reader *reader, size_t index, const char *value)
+{
+    const weft_option *option = reader->options[index];
+    const char *list = option->separator ? reader->given[index] : NULL;
+    const char *text = keep_text(reader, list, option->separator, value);
+    int error = text ? 0 : problem_no_memory(reader->problem);
+
+    if (text && !option->separator) {
+        error = parse_text(reader, option, WEFT_TEXT("--%s", option->name), text);
+        if (!error && reader->given[index])
+            error = check_repeat(reader, index, text);
+    }
+    reader->given[index] = text;
+    return error;
 }
 
 /* Returns 0, an error, or 'h' or 'V' for the flags that replace the program. */
@@ -169,13 +271,10 @@ static int read_flags(struct reader *reader, int argc, char **argv)
     }
     optind = 0; /* starts afresh */
     while ((found = getopt_long(argc, argv, ":h", flags, NULL)) >= FIRST_FLAG) {
-        const weft_option *option = reader->options[found - FIRST_FLAG];
-        const int error =
-            apply(reader, option, WEFT_TEXT("--%s", option->name), optarg ? optarg : "on");
+        const int error = read_flag(reader, (size_t)(found - FIRST_FLAG), optarg ? optarg : "on");
 
         if (error)
             return error;
-        reader->given[found - FIRST_FLAG] = true;
     }
     if (found == ':')
         return problem_set(reader->problem, -EINVAL, help_fix, "%s needs a value",
@@ -200,8 +299,10 @@ int options_read(int argc, char **argv, const weft_program *program, const weft_
                  struct option_texts *texts, struct problem *problem)
 {
     struct reader reader = {.texts = texts, .problem = problem};
+    const bool fits = add_table(&reader, program->options);
 
-    if (!add_table(&reader, program->options) || !add_table(&reader, common))
+    reader.first_common = reader.count;
+    if (!fits || !add_table(&reader, common))
         return problem_set(problem, -EINVAL, NULL, "the program has more than %d options",
                            MAX_OPTIONS);
 
@@ -213,8 +314,14 @@ int options_read(int argc, char **argv, const weft_program *program, const weft_
         printf("%s (Weft %s)\n", program_invocation_short_name, WEFT_VERSION);
     if (result > 0)
         return OPTIONS_ANSWERED;
-    for (size_t i = 0; i < reader.count && result == 0; i++)
+    warn_of_misspelt_variables(&reader);
+    for (size_t i = 0; i < reader.count && result == 0; i++) {
+        const weft_option *option = reader.options[i];
+
         if (!reader.given[i])
-            result = apply_fallback(&reader, reader.options[i]);
+            result = apply_fallback(&reader, option);
+        else if (option->separator && !option->positional)
+            result = parse_text(&reader, option, WEFT_TEXT("--%s", option->name), reader.given[i]);
+    }
     return result;
 }

@@ -60,6 +60,12 @@ const char *weft_parse_address(const char *text, void *target)
     return endpoint_parse(&endpoint, text);
 }
 
+const char *weft_parse_addresses(const char *text, void *target)
+{
+    weft_parse_text(text, target);
+    return endpoint_check_list(text);
+}
+
 const char *weft_parse_switch(const char *text, void *target)
 {
     static const char *const names[] = {"off", "on", "no", "yes", "false", "true", "0", "1", NULL};
