@@ -16,10 +16,12 @@ bool weft_log_enabled(weft_log_level level);
 
 /*
  * weft_log(WEFT_INFO, "accepted", "peer", text, "count", WEFT_TEXT("%d", count));
- * Below --log-level, the fields are not evaluated.
+ * The message is not a format. Pairs of a key and a value follow it, all of them strings, and any
+ * other call does not compile. Below --log-level, the fields are not evaluated.
  */
 #define weft_log(level, ...)                                                                       \
-    (weft_log_enabled(level)                                                                       \
+    (WEFT_CHECK_LOG_FIELDS(__VA_ARGS__),                                                           \
+     weft_log_enabled(level)                                                                       \
          ? weft_log_fields((level), (const char *const[]){"msg", __VA_ARGS__, NULL})               \
          : (void)0)
 
@@ -27,8 +29,8 @@ bool weft_log_enabled(weft_log_level level);
 #define WEFT_TEXT(...) weft_format((char[256]){0}, 256, __VA_ARGS__)
 
 /*
- * `fields` holds keys and values in turn, and ends with a NULL key. A NULL value is left out. A
- * line is cut at 4 KiB.
+ * `fields` holds keys and values in turn, and ends with a NULL key. A NULL value is left out. In a
+ * key, a character that would need quotes becomes `_`. A line is cut at 4 KiB.
  */
 void weft_log_fields(weft_log_level level, const char *const *fields);
 
@@ -45,5 +47,30 @@ uint64_t weft_log_drops(void);
 /* snprintf that returns `text`. */
 const char *weft_format(char *text, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* The rest is how weft_log checks its arguments. It evaluates none of them. */
+
+/* clang-format off */
+#ifdef __cplusplus
+#define WEFT_STATIC_ASSERT static_assert
+#define WEFT_REQUIRE_STRINGS
+#else
+#define WEFT_STATIC_ASSERT _Static_assert
+#define WEFT_REQUIRE_STRINGS                                                                       \
+    _Pragma("GCC diagnostic error \"-Wint-conversion\"")                                           \
+    _Pragma("GCC diagnostic error \"-Wincompatible-pointer-types\"")
+#endif
+
+#define WEFT_CHECK_LOG_FIELDS(...)                                                                 \
+    __extension__({                                                                                \
+        _Pragma("GCC diagnostic push")                                                             \
+        WEFT_REQUIRE_STRINGS                                                                       \
+        WEFT_STATIC_ASSERT(sizeof((const char *const[]){__VA_ARGS__}) / sizeof(char *) % 2 == 1,   \
+                           "weft_log takes a message, and then pairs of a key and a value. "       \
+                           "To format text, use WEFT_TEXT");                                       \
+        _Pragma("GCC diagnostic pop")                                                              \
+        (void)0;                                                                                   \
+    })
+/* clang-format on */
 
 WEFT_END_API

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/log_output.h"
 
@@ -32,10 +33,15 @@ static bool is_control(char c)
     return (unsigned char)c < ' ' || c == 0x7f;
 }
 
+static bool is_special(char c)
+{
+    return is_control(c) || c == ' ' || c == '=' || c == '"' || c == '\\';
+}
+
 static bool needs_quotes(const char *value)
 {
     for (const char *at = value; *at; at++)
-        if (is_control(*at) || *at == ' ' || *at == '=' || *at == '"' || *at == '\\')
+        if (is_special(*at))
             return true;
     return *value == '\0';
 }
@@ -56,14 +62,19 @@ static void put_quoted(struct line *line, const char *value)
     line->text[line->size++] = '"';
 }
 
+/* logfmt has no quoted keys. */
+static void put_key(struct line *line, const char *key)
+{
+    for (const char *at = *key ? key : "_"; *at; at++)
+        put(line, is_special(*at) ? "_" : at, 1);
+}
+
 static void put_field(struct line *line, const char *key, const char *value)
 {
-    const size_t key_size = strlen(key);
-
-    if (line->size + key_size + 8 > sizeof line->text)
+    if (line->size + strlen(key) + 8 > sizeof line->text)
         return;
     put(line, " ", line->size > 0);
-    put(line, key, key_size);
+    put_key(line, key);
     put(line, "=", 1);
     if (needs_quotes(value))
         put_quoted(line, value);
@@ -77,6 +88,7 @@ static void write_line(weft_log_level level, const char *const *fields, bool is_
     struct line line;
 
     line.size = 0;
+    level = MIN(level, WEFT_ERROR);
     if (level == WEFT_ERROR)
         error_count++;
     put_field(&line, "level", log_level_names[level]);
@@ -106,7 +118,7 @@ bool weft_log_enabled(weft_log_level level)
 void weft_log_fields(weft_log_level level, const char *const *fields)
 {
     if (weft_log_enabled(level))
-        write_line(level, fields, level == WEFT_ERROR);
+        write_line(level, fields, level >= WEFT_ERROR);
 }
 
 const char *weft_format(char *text, size_t size, const char *format, ...)
