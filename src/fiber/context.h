@@ -60,8 +60,8 @@ static inline void context_arrive(struct context *context, void *fake_stack)
     __sanitizer_finish_switch_fiber(fake_stack, &previous->stack_bottom, &previous->stack_size);
 }
 
-static inline int context_switch(struct context *from, struct context *to, int result,
-                                 bool for_good)
+static inline int context_switch_stack(struct context *from, struct context *to, int result,
+                                       bool for_good)
 {
     void *fake_stack = NULL;
 
@@ -86,8 +86,8 @@ static inline void context_arrive(struct context *context, void *fake_stack)
         __tsan_destroy_fiber(context->ended);
 }
 
-static inline int context_switch(struct context *from, struct context *to, int result,
-                                 bool for_good)
+static inline int context_switch_stack(struct context *from, struct context *to, int result,
+                                       bool for_good)
 {
     void *const saved = to->saved;
 
@@ -111,10 +111,44 @@ static inline void context_arrive(struct context *context, void *fake_stack)
 {
 }
 
-static inline int context_switch(struct context *from, struct context *to, int result,
-                                 bool for_good)
+static inline int context_switch_stack(struct context *from, struct context *to, int result,
+                                       bool for_good)
 {
     return context_jump(&from->saved, to->saved, result);
 }
 
 #endif
+
+/*
+ * The C++ runtime's record of a thread's exceptions (Itanium C++ ABI, section 2.2.2). The function
+ * is NULL in a program that is not linked with such a runtime.
+ */
+struct exception_state {
+    void *caught;
+    unsigned uncaught;
+};
+
+struct exception_state *thread_exceptions(void) __asm__("__cxa_get_globals") __attribute__((weak));
+
+/* They wait on the context's own stack. The thread is left with none, as a new context expects. */
+__attribute__((noinline, unused)) static int
+context_switch_with_exceptions(struct context *from, struct context *to, int result, bool for_good)
+{
+    struct exception_state *const thread = thread_exceptions();
+    const struct exception_state own = *thread;
+
+    *thread = (struct exception_state){0};
+    result = context_switch_stack(from, to, result, for_good);
+    /* Not `thread`: another may be stepping a simulation by now. */
+    *thread_exceptions() = own;
+    return result;
+}
+
+/* Returns the `result` of the switch that resumes `from`. None does if this one is `for_good`. */
+static inline int context_switch(struct context *from, struct context *to, int result,
+                                 bool for_good)
+{
+    if (unlikely(thread_exceptions))
+        return context_switch_with_exceptions(from, to, result, for_good);
+    return context_switch_stack(from, to, result, for_good);
+}
