@@ -77,6 +77,12 @@ void recovery_restart(struct tcp *tcp);
 /* Precondition: tcp->window_limited. */
 void recovery_grow_window(struct tcp *tcp, const struct delivery *delivery);
 
+/* Whether the next ACK has a DSACK to carry. */
+static inline bool tcp_has_duplicate(const struct tcp *tcp)
+{
+    return tcp->duplicate.start != tcp->duplicate.end;
+}
+
 static inline bool tcp_is_untroubled(const struct tcp *tcp, const struct segment *segment)
 {
     return !(tcp->phase | tcp->board.sacked | tcp->board.lost | tcp->rack.probe_resent |
@@ -110,14 +116,14 @@ HOT_PATH void tcp_advance(struct tcp *tcp, const struct segment *segment, struct
         delivery->rtt_us = 0;
 }
 
-/* Precondition: snd_una <= ack <= snd_nxt. */
+/* Precondition: ack <= snd_nxt. One before snd_una must have SACK blocks. */
 HOT_PATH void tcp_take_ack(struct tcp *tcp, const struct segment *segment)
 {
     const bool untroubled = tcp_is_untroubled(tcp, segment);
     const weft_time latest_delivered = tcp->rack.sent_at;
     struct delivery delivery = {.furthest = tcp->rack.furthest};
 
-    if (segment->ack != tcp->snd_una)
+    if (after(segment->ack, tcp->snd_una))
         tcp_advance(tcp, segment, &delivery);
     else if (likely(untroubled))
         return;

@@ -24,8 +24,13 @@ void tcp_change_window(struct tcp *tcp, uint32_t window)
 static void challenge(struct tcp *tcp)
 {
     COUNT(tcp->stack, tcp_unacceptable);
-    if (tcp_may_challenge(tcp->stack, &tcp->challenged_tick))
-        tcp_owe(tcp, tcp->state == TCP_STATE_SYN_RECEIVED ? TCP_OWES_SYN : TCP_OWES_ACK);
+    if (!tcp_may_challenge(tcp->stack, &tcp->challenged_tick))
+        return;
+    /* All that a handshake can owe is its SYN. One that has yet to leave is answer enough. */
+    if (tcp->state != TCP_STATE_SYN_RECEIVED)
+        tcp_owe(tcp, TCP_OWES_ACK);
+    else if (tcp_flight(tcp) > 0)
+        tcp_ack_now(tcp);
 }
 
 /* RFC 2883, section 4. Precondition: the segment starts before rcv_nxt. */
@@ -114,8 +119,12 @@ static bool take_ack(struct tcp *tcp, const struct segment *segment)
     /* RFC 3168 has it only on new text, but some hosts put it on an ACK. */
     if (segment->flags & TCP_CWR && !before(segment->sequence, tcp->rcv_acked))
         tcp->congestion_flags &= (uint8_t)~TCP_ECE;
-    if (before(segment->ack, tcp->snd_una))
+    /* An ACK that was overtaken may still have SACK blocks that no later one had room for. */
+    if (before(segment->ack, tcp->snd_una)) {
+        if (tcp->sack && segment->sack_count > 0)
+            tcp_take_ack(tcp, segment);
         return true;
+    }
 
     const bool is_new = segment->ack != tcp->snd_una;
 
@@ -155,7 +164,7 @@ static void take_beyond_gap(struct tcp *tcp, const struct segment *segment)
     if (segment->size > 0)
         tcp_hold(tcp, segment);
     tcp->quick_acks = QUICK_ACKS;
-    if (tcp_gap_needs_ack(tcp) || tcp->duplicate.start != tcp->duplicate.end)
+    if (tcp_gap_needs_ack(tcp) || tcp_has_duplicate(tcp))
         tcp_ack_now(tcp);
     else
         tcp_owe(tcp, TCP_OWES_ACK);
@@ -179,7 +188,7 @@ static void take_text(struct tcp *tcp, struct segment *segment)
         return;
     /* RFC 5681, section 4.2. With a FIN next, that is acknowledged as well. */
     tcp->quick_acks -= tcp->quick_acks > 0;
-    if ((fills_gap || tcp->unacked_segments >= 2) && !tcp->fin_seen)
+    if ((fills_gap || tcp->unacked_segments >= 2 || tcp_has_duplicate(tcp)) && !tcp->fin_seen)
         tcp_ack_now(tcp);
     else
         tcp_owe(tcp, TCP_OWES_ACK);
@@ -223,8 +232,12 @@ static void take_stream(struct tcp *tcp, struct segment *segment)
     }
     take_congestion_mark(tcp, segment);
     trim(tcp, segment);
-    if (before(segment->sequence, tcp->rcv_nxt) || segment_length(segment) == 0)
+    if (before(segment->sequence, tcp->rcv_nxt) || segment_length(segment) == 0) {
+        /* An ACK has room for one DSACK, and the sender counts them all (RFC 3708). */
+        if (tcp_has_duplicate(tcp))
+            tcp_ack_now(tcp);
         return;
+    }
     if (segment->flags & TCP_FIN) {
         tcp->fin_seen = true;
         tcp->fin_sequence = segment->sequence + segment->size;

@@ -2,6 +2,7 @@
  * Bytes that arrived beyond a gap. They are copied, so that a window's worth holds none of the
  * device's frames, and are charged to the budget.
  */
+#include "stack/tcp_ack.h"
 #include "stack/tcp_window.h"
 
 enum {
@@ -130,15 +131,32 @@ static bool append(struct tcp *tcp, struct range *range, const uint8_t *data, si
     return whole;
 }
 
+/* Of several duplicate parts of a segment, only the first is reported (RFC 2883, section 4.2). */
+static void note_overlap(struct tcp *tcp, uint32_t start, uint32_t size)
+{
+    if (size > 0 && !tcp_has_duplicate(tcp))
+        tcp->duplicate = (struct sack_block){start, start + size};
+}
+
+/* Removes the next range, and returns its bytes from `end` on. Those before have now come twice. */
+static struct queue take_range_after(struct tcp *tcp, struct list *previous, uint32_t end)
+{
+    const uint32_t start = range_of(previous->next)->start;
+    struct queue bytes = remove_range_after(tcp, previous);
+    const uint32_t overlap = (uint32_t)MIN(end - start, bytes.bytes);
+
+    note_overlap(tcp, start, overlap);
+    queue_drop(&bytes, overlap);
+    return bytes;
+}
+
 /* Takes in the ranges that it has come to touch. */
 static void absorb_following(struct tcp *tcp, struct range *range)
 {
     for (struct list *node; (node = range->by_sequence.next) != &tcp->held->by_sequence &&
                             !after(range_of(node)->start, end_of(range));) {
-        const uint32_t overlap = end_of(range) - range_of(node)->start;
-        struct queue bytes = remove_range_after(tcp, &range->by_sequence);
+        struct queue bytes = take_range_after(tcp, &range->by_sequence, end_of(range));
 
-        queue_drop(&bytes, MIN(overlap, bytes.bytes));
         if (bytes.bytes >= WORTH_SPLICING) {
             charge(tcp, (ssize_t)bytes.bytes);
             queue_splice(&range->bytes, &bytes);
@@ -179,8 +197,7 @@ void tcp_hold(struct tcp *tcp, const struct segment *segment)
 
     const uint32_t known = MIN(end_of(range) - segment->sequence, segment->size);
 
-    if (known > 0)
-        tcp->duplicate = (struct sack_block){segment->sequence, segment->sequence + known};
+    note_overlap(tcp, segment->sequence, known);
     if (after(end, end_of(range)))
         append(tcp, range, segment->frame->buffer.data + known, segment->size - known);
     if (range->bytes.bytes == 0) {
@@ -199,10 +216,7 @@ struct queue tcp_take_held(struct tcp *tcp)
 
     while (bytes.bytes == 0 && held->count > 0 &&
            !after(range_of(held->by_sequence.next)->start, tcp->rcv_nxt)) {
-        const uint32_t overlap = tcp->rcv_nxt - range_of(held->by_sequence.next)->start;
-
-        bytes = remove_range_after(tcp, &held->by_sequence);
-        queue_drop(&bytes, MIN(overlap, bytes.bytes));
+        bytes = take_range_after(tcp, &held->by_sequence, tcp->rcv_nxt);
         held->expires_at = tcp->stack->now + HOLD_LIMIT;
     }
     held->acks_sent = 0;
