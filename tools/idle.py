@@ -33,8 +33,9 @@ def rate_beside(count: int, seconds: float) -> Figures:
     with links.memif(links.MANY_IPS) as link, patient(link):
         if count:
             leave_connections(link, count)
-        # A later option wins.
-        newcomer = replace(link.load, options=[*link.load.options, "--ip", f"{rigs.PEER_IP}/16"])
+        options = list(link.load.options)
+        options[options.index("--ip") + 1] = f"{rigs.PEER_IP}/16"
+        newcomer = replace(link.load, options=options)
         return loads.weft_bench("http")(replace(link, load=newcomer), seconds)
 
 
