@@ -16,6 +16,7 @@ enum {
     FRAME_OVERHEAD = 18, /* what a frame may have beyond the MTU: its header, and that tag */
     MAX_MTU = 9216,
     MAX_FRAME_PARTS = 32,
+    MIN_SEGMENT_SIZE = 256, /* for FRAME_SEGMENT: i40e cuts none smaller */
     MAX_QUEUES = 256,
     RSS_KEY_USED = 40,
     RSS_MAX_TABLE = 4096,
@@ -101,8 +102,10 @@ struct packet_device {
     uint16_t mtu;
     uint32_t frame_capacity; /* at least the MTU and FRAME_OVERHEAD */
     bool finishes_checksums;
-    bool segments_tcp;     /* it takes FRAME_SEGMENT */
-    unsigned spare_frames; /* for each reactor, beyond what the device's own rings hold */
+    _Atomic bool segments_tcp; /* it takes FRAME_SEGMENT. See `link_changes` */
+    bool segments_only_ipv4;
+    unsigned max_frame_parts; /* in a chain, with its first frame; 0 for MAX_FRAME_PARTS */
+    unsigned spare_frames;    /* for each reactor, beyond what the device's own rings hold */
     unsigned queue_count;
     uint16_t reactor_of_queue[MAX_QUEUES];
     struct rss rss;
@@ -125,6 +128,12 @@ struct packet_device {
 
     /* Set while the device cannot carry traffic, so that /readyz fails. The driver logs why. */
     _Atomic bool out_of_service;
+
+    /*
+     * Grows when a device that is Weft's alone starts to carry traffic, or carries it another way.
+     * The host then announces its addresses, and each reactor reads `segments_tcp` again.
+     */
+    _Atomic unsigned link_changes;
 
     /* For the ready line, and settled once every queue is open. */
     _Atomic bool on_hugepages;
