@@ -17,7 +17,7 @@ foreach group : [
   [[], ['timer', 'queue', 'text', 'http_parser', 'owner', 'sim', 'sim_multicast', 'scheduling', 'congestion', 'scoreboard']],
   [on_host, ['ip', 'ipv6', 'fragments', 'tcp_transfer']],
   [[on_host, member], ['multicast', 'reporter']],
-  [[on_host, scripted], ['tcp', 'tcp_receive', 'tcp_send', 'tcp_loss', 'tcp_defence']],
+  [[on_host, scripted], ['tcp', 'tcp_receive', 'tcp_send', 'tcp_loss', 'tcp_reordering', 'tcp_defence']],
   [in_runtime, ['fiber', 'reactor', 'chan', 'sync', 'continuation', 'colour', 'conn', 'server', 'udp']],
 ]
   foreach name : group[1]
