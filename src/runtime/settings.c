@@ -247,7 +247,7 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
          weft_parse_count, &settings->limits.max_fibers},
         {"shed-after", "TIME", NULL,
          "Refuse a request that has waited this long for its core, as HTTP\n"
-         "does with 503",
+         "does with 503; 0 for never, as by default",
          weft_parse_duration, &settings->limits.shed_after},
         {"pool-threads", "COUNT", NULL,
          "Tasks that the default pool computes at once. By default one for each\n"
@@ -307,10 +307,10 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
         {"ip", "ADDRESSES", NULL,
          "dpdk: 198.18.0.1/16, 2001:db8::1/64, a range such as\n"
          "198.18.0.2-198.18.0.33/16, or several with commas",
-         addresses_parse, &settings->ip},
+         addresses_parse, &settings->ip, .separator = ','},
         {"gateway", "ADDRESSES", NULL,
          "dpdk: the router for every other address, or one for each family",
-         gateways_parse, &settings->gateways},
+         gateways_parse, &settings->gateways, .separator = ','},
         {"network-status", "FILE", NULL,
          "dpdk: take the addresses from this annotation of a pod. --ip then\n"
          "gives their networks",
@@ -327,7 +327,7 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
          parse_queues, &settings->queues},
         {"dpdk-args", "ARGUMENTS", NULL,
          "dpdk: more EAL arguments, after those that Weft derives",
-         weft_parse_text, &settings->dpdk_args},
+         weft_parse_text, &settings->dpdk_args, .separator = ' '},
         {NULL},
     };
     /* clang-format on */
