@@ -27,6 +27,8 @@
     X(output_waits)                                                                                \
     X(close_timeouts)                                                                              \
     X(out_of_memory)                                                                               \
+    X(memory_evictions)                                                                            \
+    X(memory_refusals)                                                                             \
     X(port_shortages)                                                                              \
     X(descriptor_shortages)                                                                        \
     X(hugepage_shortages)                                                                          \
@@ -59,6 +61,7 @@
     X(http_client_retries)                                                                         \
     X(tls_handshakes)                                                                              \
     X(tls_resumptions)                                                                             \
+    X(tls_handshake_waits)                                                                         \
     X(tls_handshake_failures)                                                                      \
     X(tls_handshake_timeouts)                                                                      \
     X(tls_truncations)                                                                             \

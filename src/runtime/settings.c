@@ -124,6 +124,13 @@ static const char *parse_budget(const char *text, void *target)
                                                                         : "a size of 1MiB or more";
 }
 
+static const char *parse_memory(const char *text, void *target)
+{
+    return !weft_parse_size(text, target) && *(uint64_t *)target >= 8 * MIB
+               ? NULL
+               : "a size of 8MiB or more";
+}
+
 static int check_dpdk(struct settings *settings, struct problem *problem)
 {
     struct ip_config *ip = &settings->ip;
@@ -239,6 +246,10 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
         {"stall", "TIME", "250ms",
          "Report a reactor that has not polled for this long; 0 for never",
          weft_parse_duration, &settings->stall},
+        {"memory", "SIZE", NULL,
+         "The process's budget for connections, their buffers, TLS and bodies.\n"
+         "By default a quarter of the cgroup's limit, or of the RAM",
+         parse_memory, &settings->memory},
         {"max-connections", "COUNT", NULL,
          "For each reactor. More are reset",
          weft_parse_count, &settings->limits.max_connections},
@@ -302,7 +313,8 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
          parse_congestion, &settings->congestion},
         {"buffer-budget", "SIZE", NULL,
          "xdp, dpdk: the most that a reactor spends on TCP windows past 256KiB,\n"
-         "and on what arrives out of order. By default 256MiB",
+         "and on what arrives out of order. By default 256MiB, or half of the\n"
+         "reactor's share of --memory if that is less",
          parse_budget, &settings->buffer_budget},
         {"ip", "ADDRESSES", NULL,
          "dpdk: 198.18.0.1/16, 2001:db8::1/64, a range such as\n"

@@ -25,6 +25,7 @@ struct settings {
     weft_time slice;
     weft_time stall;
     weft_limits limits;
+    uint64_t memory; /* 0 if not given */
     weft_pool_config pool;
     enum driver driver;
     enum hugepages hugepages;
