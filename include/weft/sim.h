@@ -52,6 +52,7 @@ typedef struct weft_sim_config {
     bool offload_checksums; /* the device finishes and checks them */
     bool offload_segments;  /* and cuts TCP into segments too */
     unsigned frames;        /* 8,192 for each reactor; down to 64, for a device that runs short */
+    size_t memory;          /* as --memory: 1 GiB, so that a run is the same on any machine */
 } weft_sim_config;
 
 /*

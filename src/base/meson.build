@@ -1,4 +1,5 @@
 library_sources += files(
+  'budget.c',
   'buffer.c',
   'cgroup.c',
   'clock.c',

@@ -1,0 +1,53 @@
+/*
+ * The process's budget for connections and their buffers, --memory. Each reactor counts its own use
+ * in a share, which only it touches, and adds that to the process's total once it has drifted by a
+ * step. So counting takes no lock, and one reactor may use what the others leave.
+ */
+#pragma once
+
+#include "base/compiler.h"
+
+struct budget {
+    size_t limit;        /* set before any reactor starts */
+    _Atomic size_t used; /* the sum of the shares' `published` */
+};
+
+/* The last eighth of the budget is for the allocator's partly used blocks, and for one turn. */
+enum pressure {
+    PRESSURE_NONE,
+    PRESSURE_HIGH,     /* from three quarters */
+    PRESSURE_CRITICAL, /* from seven eighths */
+};
+
+struct budget_share {
+    enum pressure pressure; /* as of the last budget_publish */
+    size_t used;
+    size_t published;
+    size_t step;
+    size_t total; /* the process's use, as of the last budget_publish */
+    struct budget *budget;
+    /* Called from within an allocation or a free, so it may only arrange for later work. */
+    void (*on_drift)(struct budget_share *share);
+};
+
+/* The use at which that pressure begins. */
+static inline size_t budget_threshold(const struct budget *budget, enum pressure pressure)
+{
+    return budget->limit / 8 * (pressure == PRESSURE_HIGH ? 6 : 7);
+}
+
+void budget_join(struct budget_share *share, struct budget *budget, unsigned share_count,
+                 void (*on_drift)(struct budget_share *share));
+
+/* Brings the total, and this share's view of it, up to date. */
+void budget_publish(struct budget_share *share);
+
+/* Counts memory that was taken or, if negative, given back. It never refuses. */
+static inline void budget_charge(struct budget_share *share, ssize_t size)
+{
+    share->used += (size_t)size;
+    if (unlikely(share->used + share->step - share->published > 2 * share->step)) {
+        budget_publish(share);
+        share->on_drift(share);
+    }
+}
