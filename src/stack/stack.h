@@ -71,6 +71,9 @@ struct stack_config {
     uint16_t last_source_port;
     bool offload_checksums;
     bool offload_segments;
+    bool segments_only_ipv4;
+    unsigned max_frame_parts;        /* as in struct packet_device */
+    struct probe_times *probe_times; /* shared with the host's other stacks; may be NULL */
 };
 
 enum { STACK_OUTPUT_FRAMES = 256, STACK_LINK_FRAMES = 32 };
