@@ -23,7 +23,7 @@ static void reply(struct stack *stack, const struct flow *flow, struct icmp_head
                   const void *data, size_t size)
 {
     struct ip_message message = {
-        .fields = {icmp_protocol(flow), IP_HOP_LIMIT}, .icmp = header, .data = data, .size = size};
+        .fields = {icmp_protocol(flow)}, .icmp = header, .data = data, .size = size};
 
     if (ip_send(stack, flow, &message) == -ENETUNREACH)
         COUNT(stack, frames_unroutable);
@@ -147,7 +147,7 @@ static void tell_udp(struct stack *stack, const struct frame *frame, const struc
     }
     COUNT(stack, icmp_errors);
     if (report->mtu)
-        path_lower_mtu(stack, &report->flow.remote_ip, report->mtu);
+        path_lower_mtu(stack, &report->flow, report->mtu);
 }
 
 static void take_error(struct stack *stack, const struct packet *packet)

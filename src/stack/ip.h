@@ -193,9 +193,11 @@ struct ip_message {
 
 /*
  * Fills in the checksum, and sends the message whole or in fragments. Returns 0, -EAGAIN, -EMSGSIZE
- * or -ENETUNREACH.
+ * or -ENETUNREACH. To one host, a hop limit of 0 stands for the route's.
  */
 int ip_send(struct stack *stack, const struct flow *flow, struct ip_message *message);
+int ip_send_on(struct stack *stack, struct destination_path *path, const struct flow *flow,
+               struct ip_message *message);
 
 /* For an ICMP message whose checksum field is 0, or right: then the result is 0. */
 uint16_t icmp_checksum(const struct flow *flow, const struct icmp_header *header, const void *data,

@@ -5,16 +5,25 @@ enum { MESSAGE_HEADER = sizeof(struct udp_header) };
 
 _Static_assert(sizeof(struct icmp_header) == MESSAGE_HEADER, "either is copied as the other");
 
+/* A SYN cookie is part of a handshake, which the host's firewall must see. */
+static bool is_syn(const struct frame *frame, const struct flow *flow, uint8_t protocol)
+{
+    return protocol == IPPROTO_TCP &&
+           ((const struct tcp_header *)ip_payload(frame, flow))->flags & TCP_SYN;
+}
+
 void ip_output(struct stack *stack, struct frame *frame, const struct flow *flow, uint8_t protocol,
                size_t size)
 {
-    struct destination_path *path = path_to(stack, &flow->remote_ip);
+    struct destination_path *path = path_for(stack, flow, protocol);
 
-    ip_wrap(frame, flow, (struct ip_fields){protocol, IP_HOP_LIMIT}, size);
-    if (path->way.sources)
-        neighbor_output(stack, path, frame);
-    else
+    ip_wrap(frame, flow, (struct ip_fields){protocol, path->way.hop_limit}, size);
+    if (!path->way.sources)
         DROP(stack, frame, frames_unroutable);
+    else if (stack->policy.filters && is_syn(frame, flow, protocol))
+        path_output_off_device(stack, path, frame);
+    else
+        path_output(stack, path, frame, NULL);
 }
 
 void group_output(struct stack *stack, const union ip_address *group, struct frame *frame)
@@ -23,16 +32,6 @@ void group_output(struct stack *stack, const union ip_address *group, struct fra
 
     multicast_mac(mac, group);
     ether_output(stack, frame, mac, ether_type_of(group));
-}
-
-/* Precondition: a path with no route is a group's. */
-static inline void path_output(struct stack *stack, struct destination_path *path,
-                               struct frame *frame)
-{
-    if (likely(path->way.sources))
-        neighbor_output(stack, path, frame);
-    else
-        group_output(stack, &path->ip, frame);
 }
 
 uint16_t icmp_checksum(const struct flow *flow, const struct icmp_header *header, const void *data,
@@ -144,7 +143,7 @@ SLOW_PATH static int send_fragments(struct stack *stack, const struct flow *flow
         fragment.more = i + 1 < count;
         copy_piece(wrap_fragment(frames[i], flow, message->fields, &fragment, size), message,
                    fragment.offset, size);
-        path_output(stack, path, frames[i]);
+        path_output(stack, path, frames[i], NULL);
         COUNT(stack, fragments_sent);
     }
     return 0;
@@ -152,11 +151,18 @@ SLOW_PATH static int send_fragments(struct stack *stack, const struct flow *flow
 
 int ip_send(struct stack *stack, const struct flow *flow, struct ip_message *message)
 {
-    struct destination_path *path = path_to(stack, &flow->remote_ip);
+    return ip_send_on(stack, path_for(stack, flow, message->fields.protocol), flow, message);
+}
+
+int ip_send_on(struct stack *stack, struct destination_path *path, const struct flow *flow,
+               struct ip_message *message)
+{
     const size_t total = MESSAGE_HEADER + message->size;
 
     if (unlikely(!path->way.sources) && !ip_is_multicast(&flow->remote_ip))
         return -ENETUNREACH;
+    if (!message->fields.hop_limit && path->way.sources)
+        message->fields.hop_limit = path->way.hop_limit;
     if (unlikely(message->size > path_mtu(stack, path) - ip_header_size(flow) - MESSAGE_HEADER))
         return send_fragments(stack, flow, message, path);
 
@@ -167,6 +173,6 @@ int ip_send(struct stack *stack, const struct flow *flow, struct ip_message *mes
     set_checksum(flow, message);
     copy_piece(ip_payload(frame, flow), message, 0, total);
     ip_wrap(frame, flow, message->fields, total);
-    path_output(stack, path, frame);
+    path_output(stack, path, frame, message->fields.protocol == IPPROTO_UDP ? flow : NULL);
     return 0;
 }

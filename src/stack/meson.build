@@ -14,6 +14,7 @@ library_sources += files(
   'multicast.c',
   'ndp.c',
   'neighbor.c',
+  'path.c',
   'reporter.c',
   'reporter_input.c',
   'reporter_output.c',

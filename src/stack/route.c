@@ -53,7 +53,7 @@ const struct address_range *route_sources(const struct ip_config *config,
 
 struct way route_find(const struct ip_config *config, const union ip_address *ip)
 {
-    struct way way = {.next_hop = *ip};
+    struct way way = {.next_hop = *ip, .mtu = config->mtu, .hop_limit = IP_HOP_LIMIT};
 
     if (!ip_is_unicast(ip))
         return way;

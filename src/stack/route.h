@@ -43,7 +43,11 @@ struct ip_config {
 struct way {
     union ip_address next_hop;           /* the destination, if that is local or on the link */
     const struct address_range *sources; /* NULL if it cannot be reached */
-    bool preferred; /* this device is the host's best way. A reply may take it even if it is not */
+    uint16_t mtu;
+    uint16_t mss; /* the route's own limit, or 0 */
+    uint8_t hop_limit;
+    bool preferred; /* it leaves by this device */
+    bool foreign;   /* only the host's kernel can send that way */
 };
 
 static inline bool ip_is_local(const struct ip_config *config, const union ip_address *ip)

@@ -160,6 +160,16 @@ void stack_configure(struct stack *stack, const struct ip_config *ip)
     neighbors_forget(stack);
 }
 
+void stack_follow_host(struct stack *stack, struct host_policy policy)
+{
+    stack->policy = policy;
+    stack->source_mask = UINT64_MAX;
+    stack->port_masks[0] = policy.routes_by_port ? UINT64_MAX : 0;
+    /* A UDP flow's path also holds the firewall's verdict on it. */
+    stack->port_masks[1] = policy.routes_by_port || policy.filters ? UINT64_MAX : 0;
+    stack->path_generation++;
+}
+
 void stack_flush(struct stack *stack)
 {
     if (unlikely(stack->backlogged) && tcp_is_worth_prefetching(stack))

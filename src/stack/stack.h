@@ -15,6 +15,7 @@
 #include "stack/port_table.h"
 #include "stack/route.h"
 
+struct destination_path;
 struct stack;
 struct tcp;
 struct tcp_listener;
@@ -53,6 +54,28 @@ struct stack_hooks {
     void (*tcp_expect)(struct tcp *const *tcps, size_t count);
     /* Replaces ARP and neighbour discovery. The answer comes by neighbor_update. */
     void (*resolve)(struct stack *stack, const union ip_address *ip);
+
+    /* The rest are for a device that is shared with a host's kernel. There are all or none. */
+
+    /* Replaces the routes of `ip`, for another host's unicast address. */
+    struct way (*route)(struct stack *stack, const struct flow *flow, uint8_t protocol);
+    /* Has the kernel send the frame's packet, or receive it if `way` is NULL. 0 or -errno. */
+    int (*send_by_host)(struct stack *stack, const struct frame *frame, const union ip_address *to,
+                        const struct way *way);
+    /* Whether the kernel has applied NAT to a flow that it has just sent a packet of. */
+    bool (*host_translates)(struct stack *stack, const struct flow *flow, uint8_t protocol);
+    /* Whether a listener's new flow had better be the kernel's. `foreign` is its route's. */
+    bool (*tcp_leaves_to_host)(struct tcp_listener *listener, const struct flow *flow,
+                               bool foreign);
+    /* The connection has its flow. */
+    void (*tcp_begun)(struct tcp *tcp);
+};
+
+/* What a host that shares the device asks of the stack. */
+struct host_policy {
+    bool filters;        /* a flow's first packets must pass through the kernel */
+    bool routes_by_port; /* its routes may depend on a flow's protocol and ports */
+    bool takes_no_flows; /* new flows are all the kernel's */
 };
 
 struct stack_config {
@@ -108,6 +131,11 @@ struct stack {
     weft_time now;
     /* Changes with any route or neighbour's address, which makes paths be looked up again. */
     uint32_t path_generation;
+    /* What a path depends on beside its destination. Each is all ones or 0. */
+    uint64_t source_mask;
+    uint64_t port_masks[2]; /* the second is UDP's */
+    struct host_policy policy;
+    int host_error; /* of the last packet that was sent by way of the host */
 
     struct flow_table connections;
     struct list tcp_pending; /* connections with something to send */
@@ -171,6 +199,9 @@ void stack_input(struct stack *stack, struct frame *const *frames, size_t count)
 
 /* The host's addresses, routes or MTU have changed. Neighbours are looked up afresh. */
 void stack_configure(struct stack *stack, const struct ip_config *ip);
+
+/* The host's routes or policy have changed. */
+void stack_follow_host(struct stack *stack, struct host_policy policy);
 
 /* Adds what connections have to send to stack->output, as far as that has room. */
 void stack_flush(struct stack *stack);

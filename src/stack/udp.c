@@ -106,8 +106,8 @@ void udp_input(struct stack *stack, struct packet *packet)
     DROP(stack, packet->frame, udp_no_port);
 }
 
-int udp_send_slowly(struct stack *stack, struct flow *flow, uint8_t hop_limit, const void *data,
-                    size_t size)
+int udp_send_slowly(struct stack *stack, struct destination_path *path, struct flow *flow,
+                    uint8_t hop_limit, const void *data, size_t size)
 {
     struct ip_message message = {
         .fields = {IPPROTO_UDP, hop_limit},
@@ -117,7 +117,7 @@ int udp_send_slowly(struct stack *stack, struct flow *flow, uint8_t hop_limit, c
     };
 
     if (ip_is_wildcard(&flow->local_ip)) {
-        const struct address_range *sources = path_to(stack, &flow->remote_ip)->way.sources;
+        const struct address_range *sources = path->way.sources;
 
         if (!sources && ip_is_multicast(&flow->remote_ip))
             sources = route_sources(&stack->ip, &flow->remote_ip);
@@ -126,7 +126,7 @@ int udp_send_slowly(struct stack *stack, struct flow *flow, uint8_t hop_limit, c
         flow->local_ip = sources->first;
     }
 
-    const int error = ip_send(stack, flow, &message);
+    const int error = ip_send_on(stack, path, flow, &message);
 
     stack->config.counters->udp_sent += !error;
     return error;
