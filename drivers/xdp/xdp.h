@@ -11,6 +11,7 @@ struct xdp_request {
     enum hugepages hugepages;
     unsigned ring_size; /* 0 for the defaults */
     bool busy_poll;
+    bool firewall; /* whether the host's rules judge new flows */
     bool promiscuous;
 };
 

@@ -80,6 +80,9 @@
     X(reassembly_overflows)                                                                        \
     X(replies_limited)                                                                             \
     X(frames_unroutable)                                                                           \
+    X(route_lookups)                                                                               \
+    X(firewall_admissions)                                                                         \
+    X(left_to_kernel)                                                                              \
     X(raw_overflows)                                                                               \
     X(frame_shortages)                                                                             \
     X(neighbor_overflows)                                                                          \

@@ -23,6 +23,9 @@ struct bypass_driver {
     struct watch arrivals;
     bool armed; /* `arrivals` will fire */
     struct watch news;
+    struct host_link *host_link; /* NULL if the device is Weft's alone */
+    struct watch admitted;       /* packets that the host's firewall has let in */
+    struct timer admitted_timer; /* for those that one turn has left */
     struct stack_hooks hooks;
     struct list udp_blocked;           /* ports whose send found no frame */
     struct packet_queue *second_queue; /* NULL without one */

@@ -40,6 +40,7 @@ struct settings {
 
     const char *device;
     bool busy_poll;
+    bool firewall;
     bool promiscuous;
     /* Each of the rest is 0 or NULL if not given. */
     const struct congestion_ops *congestion;
