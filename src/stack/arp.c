@@ -36,6 +36,11 @@ void arp_ask(struct stack *stack, const struct flow *between)
              broadcast);
 }
 
+void arp_announce(struct stack *stack, const union ip_address *own)
+{
+    arp_ask(stack, &(struct flow){*own, *own});
+}
+
 static bool well_formed(const struct frame *frame, const struct arp_packet *packet)
 {
     return frame->buffer.size >= sizeof(struct ether_header) + sizeof *packet &&

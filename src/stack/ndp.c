@@ -58,6 +58,12 @@ void ndp_ask(struct stack *stack, const struct flow *between)
                  (struct ndp_message){{ICMPV6_SOLICITATION}, between->remote_ip});
 }
 
+void ndp_announce(struct stack *stack, const union ip_address *own)
+{
+    send_message(stack, &(struct flow){*own, all_nodes()}, NULL,
+                 (struct ndp_message){{ICMPV6_ADVERTISEMENT, .rest = htonl(FLAG_OVERRIDE)}, *own});
+}
+
 bool ndp_is_for_us(const struct stack *stack, const struct packet *packet)
 {
     const struct ndp_message *message = (const struct ndp_message *)packet->payload;

@@ -4,14 +4,18 @@
  */
 #include "stack/neighbor.h"
 
+#include <stdatomic.h>
+
 #include "stack/tcp.h"
 
-enum { SETS = 1024, WAYS = 4, MAX_PROBES = 5, FRAMES_PER_NEIGHBOR = 64 };
+enum { SETS = 1024, WAYS = 4, FRAMES_PER_NEIGHBOR = 64 };
 
-/* Doubles with each probe: a lost request costs little, and an absent host fails in 3.1 s. */
-#define FIRST_PROBE_WAIT (100 * WEFT_MILLISECOND)
+/* RFC 4861, section 10. RFC 1122, section 2.3.2.1, sets the same interval for ARP. */
+enum { MAX_PROBES = 3 };
+#define PROBE_INTERVAL WEFT_SECOND
+#define REACHABLE_TIME (30 * WEFT_SECOND)
+
 #define DOUBT_INTERVAL WEFT_SECOND
-#define REACHABLE_TIME (30 * WEFT_SECOND) /* RFC 4861, section 10 */
 
 struct neighbor {
     union ip_address ip; /* none in an unused entry */
@@ -49,6 +53,50 @@ static struct neighbor *find(const struct stack *stack, const union ip_address *
     return NULL;
 }
 
+/* The same in each of the host's stacks. */
+static uint64_t probe_hash(const union ip_address *ip)
+{
+    return hash_secure(&(struct hash_key){0}, ip->halves[0], ip->halves[1]);
+}
+
+static _Atomic uint64_t *probe_slot(const struct stack *stack, uint64_t hash)
+{
+    struct probe_times *times = stack->config.probe_times;
+
+    return &times->slots[hash % COUNT_OF(times->slots)];
+}
+
+/* Returns false if a sibling's probe is recent. Its clock may be a little ahead of this stack's. */
+static bool claim_probe(const struct stack *stack, const union ip_address *ip)
+{
+    if (!stack->config.probe_times)
+        return true;
+
+    const uint64_t hash = probe_hash(ip);
+    const uint32_t now_ms = (uint32_t)(stack->now / WEFT_MILLISECOND);
+    _Atomic uint64_t *slot = probe_slot(stack, hash);
+    uint64_t last = *slot;
+    const int64_t age_ms = (int32_t)(now_ms - (uint32_t)last);
+
+    if (last >> 32 == hash >> 32 && llabs(age_ms) < PROBE_INTERVAL / WEFT_MILLISECOND)
+        return false;
+    return atomic_compare_exchange_strong(slot, &last, hash >> 32 << 32 | now_ms) ||
+           last >> 32 != hash >> 32;
+}
+
+/* A stack that comes to need the neighbour after this answer must be able to ask at once. */
+static void end_probe(const struct stack *stack, const union ip_address *ip)
+{
+    if (!stack->config.probe_times)
+        return;
+
+    const uint64_t hash = probe_hash(ip);
+    _Atomic uint64_t *slot = probe_slot(stack, hash);
+
+    if (*slot >> 32 == hash >> 32)
+        *slot = 0;
+}
+
 static void ask(const struct neighbor *neighbor)
 {
     struct stack *stack = neighbor->stack;
@@ -56,7 +104,7 @@ static void ask(const struct neighbor *neighbor)
 
     if (stack->config.hooks->resolve)
         stack->config.hooks->resolve(stack, &neighbor->ip);
-    else if (sources)
+    else if (sources && claim_probe(stack, &neighbor->ip))
         (ip_is_v4(&neighbor->ip) ? arp_ask : ndp_ask)(stack,
                                                       &(struct flow){sources->first, neighbor->ip});
 }
@@ -98,7 +146,8 @@ static void probe(struct timer *timer)
     struct stack *stack = neighbor->stack;
 
     if (neighbor->probes < MAX_PROBES) {
-        timer_set(&stack->wheel, timer, stack->now + (FIRST_PROBE_WAIT << neighbor->probes++));
+        neighbor->probes++;
+        timer_set(&stack->wheel, timer, stack->now + PROBE_INTERVAL);
         ask(neighbor);
         return;
     }
@@ -233,6 +282,7 @@ void neighbor_learn(struct stack *stack, const union ip_address *ip, const uint8
 {
     if (!ip_is_unicast(ip))
         return;
+    end_probe(stack, ip);
 
     struct neighbor *neighbor = find(stack, ip);
 

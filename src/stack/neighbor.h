@@ -4,6 +4,14 @@
 #include "stack/ip.h"
 #include "stack/path.h"
 
+/*
+ * The probes that await an answer. A host's stacks share one, zeroed at first, so that between them
+ * they ask for a neighbour once a second. Each stack gets the answer.
+ */
+struct probe_times {
+    _Atomic uint64_t slots[1024]; /* a hash of the address, above the millisecond of its probe */
+};
+
 struct neighbor *neighbors_new(void);
 void neighbors_free(struct stack *stack);
 
@@ -51,11 +59,13 @@ void neighbor_learn(struct stack *stack, const union ip_address *ip, const uint8
 
 void arp_input(struct stack *stack, struct frame *frame);
 void arp_ask(struct stack *stack, const struct flow *between);
+void arp_announce(struct stack *stack, const union ip_address *own);
 
 /* For an ICMPv6 packet. */
 bool ndp_is_for_us(const struct stack *stack, const struct packet *packet);
 void ndp_input(struct stack *stack, const struct packet *packet);
 void ndp_ask(struct stack *stack, const struct flow *between);
+void ndp_announce(struct stack *stack, const union ip_address *own);
 
 /* Where solicitations for the address are sent (RFC 4291, section 2.7.1). */
 static inline union ip_address ndp_group_of(const union ip_address *ip)

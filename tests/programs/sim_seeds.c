@@ -252,7 +252,7 @@ static int hold_talk(void *argument)
     int error = -EHOSTUNREACH;
 
     weft_sleep(talk->begins_after);
-    /* A neighbour is given up on after 3.1 s, which a partition can outlast. */
+    /* A neighbour is given up on after 3 s, which a partition can outlast. */
     for (unsigned tries = 0; error == -EHOSTUNREACH && tries < (run.lossless ? 1 : 10); tries++)
         error = weft_connect(&conn, server_address(talk->v6), weft_after(PATIENCE));
     if (error)

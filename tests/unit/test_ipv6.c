@@ -143,7 +143,7 @@ TEST(an_old_neighbor_serves_while_it_is_checked_and_goes_if_it_is_silent)
     stack_advance(&host->stack, host->stack.now + 31 * WEFT_SECOND);
     assert_int_equal(send_to("fd00::2"), 0);
     expect_datagram(2, "fd00::1");
-    for (unsigned probe = 0; probe < 5; probe++) {
+    for (unsigned probe = 0; probe < 3; probe++) {
         stack_advance(&host->stack, host->stack.now + 2 * WEFT_SECOND);
         expect_ndp(SOLICITATION, 0, "ff02::1:ff00:2", "fd00::2");
     }
