@@ -1,6 +1,7 @@
 /* Starting a driver by the runtime's own steps, so that the verdict is the runtime's. */
 #include <stdlib.h>
 
+#include "base/thread.h"
 #include "cli/doctor/doctor.h"
 
 void trial_init(struct trial *trial, const struct exam *exam, enum driver driver)
@@ -10,6 +11,7 @@ void trial_init(struct trial *trial, const struct exam *exam, enum driver driver
     *trial = (struct trial){.settings = *exam->settings, .crew.clock = &monotonic_clock};
     settings->driver = driver;
     settings->takeover = false;
+    settings->bond = BOND_NONE;
     settings->device = settings->second_device = settings->dpdk_args = NULL;
     settings->hugepages = HUGEPAGES_OFF; /* a shortage must not hide what else is wrong */
 }
@@ -20,6 +22,7 @@ int trial_start(struct trial *trial, const struct exam *exam)
     static struct reactor *reactors[CPU_SETSIZE];
     static struct worker *workers;
 
+    thread_set_aside_cpus(&(cpu_set_t){0});
     trial->crew.group.count = placement->count;
     trial->crew.group.reactors = reactors;
     workers = calloc(placement->count, sizeof *workers);
