@@ -109,10 +109,13 @@ static void ask(const struct neighbor *neighbor)
                                                       &(struct flow){sources->first, neighbor->ip});
 }
 
+/* An IPv4 packet may have an IPv6 next hop (RFC 8950), so the type is the packet's own. */
 static void output(struct neighbor *neighbor, struct frame *frame)
 {
+    const bool v4 = frame->buffer.data[sizeof(struct ether_header)] >> 4 == 4;
+
     if (likely(stack_room(neighbor->stack) > 0))
-        ether_output(neighbor->stack, frame, neighbor->mac, ether_type_of(&neighbor->ip));
+        ether_output(neighbor->stack, frame, neighbor->mac, v4 ? ETHER_TYPE_IPV4 : ETHER_TYPE_IPV6);
     else
         DROP(neighbor->stack, frame, frame_shortages);
 }

@@ -28,18 +28,9 @@ void neighbor_update(struct stack *stack, const union ip_address *ip, const uint
 const uint8_t *neighbor_resolve(struct stack *stack, struct destination_path *path,
                                 struct tcp *tcp);
 
+/* Sends an IP frame from stack_new_frame now, or once the next hop answers. Takes it over. */
 void neighbor_output_slowly(struct stack *stack, struct destination_path *path,
                             struct frame *frame);
-
-/* Sends an IP frame from stack_new_frame now, or once the next hop answers. Takes it over. */
-static inline void neighbor_output(struct stack *stack, struct destination_path *path,
-                                   struct frame *frame)
-{
-    if (likely(stack->now < path->mac_until))
-        ether_output(stack, frame, path->mac, ether_type_of(&path->ip));
-    else
-        neighbor_output_slowly(stack, path, frame);
-}
 
 /* Traffic through it goes unanswered: asks again, in case it has changed or gone. */
 void neighbor_doubt(struct stack *stack, const union ip_address *ip);
