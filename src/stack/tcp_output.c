@@ -229,7 +229,7 @@ static uint32_t largest_piece(struct tcp *tcp, uint32_t sendable, uint32_t room,
     *is_mtu_probe = probe_size > 0 && sendable >= probe_size + 3U * tcp->mss;
     if (*is_mtu_probe)
         return probe_size;
-    if (!tcp->stack->config.offload_segments || tcp->to_self || tcp->search.probe_size)
+    if (!tcp->stack->config.offload_segments || tcp->off_device || tcp->search.probe_size)
         return MIN(sendable, tcp->mss);
 
     const uint32_t size = MIN(MIN(sendable, room), tcp_large_limit(tcp));
@@ -382,7 +382,8 @@ SLOW_PATH static bool find_path(struct tcp *tcp)
     if (!mac)
         return false;
     memcpy(tcp->next_mac, mac, MAC_SIZE);
-    tcp->to_self = mac == stack->ip.mac;
+    tcp->off_device = mac == stack->ip.mac;
+    tcp->hop_limit = path->way.hop_limit;
     tcp_fit_link_mtu(tcp);
     tcp->path_generation = stack->path_generation;
     return true;

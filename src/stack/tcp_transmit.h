@@ -1,6 +1,7 @@
 /* Putting one of a connection's segments on the wire. Precondition: its path is known. */
 #pragma once
 
+#include "stack/path.h"
 #include "stack/tcp_window.h"
 
 /* The caller has set what is particular to the segment, and put its body in place. */
@@ -14,10 +15,12 @@ HOT_PATH void tcp_transmit(struct tcp *tcp, struct frame *frame, struct outgoing
     segment.stamp = tcp_stamp(tcp);
     segment.echo = tcp->stamp_to_echo;
     segment.flags |= tcp->congestion_flags & TCP_ECE;
-    ip_wrap(frame, flow, (struct ip_fields){IPPROTO_TCP, IP_HOP_LIMIT, segment.ecn},
+    ip_wrap(frame, flow, (struct ip_fields){IPPROTO_TCP, tcp->hop_limit, segment.ecn},
             segment_write(stack, frame, flow, &segment));
-    ether_output(stack, frame, unlikely(tcp->to_self) ? stack->ip.mac : tcp->next_mac,
-                 ether_type_of(&flow->remote_ip));
+    if (unlikely(tcp->off_device))
+        path_output_off_device(stack, path_for(stack, flow, IPPROTO_TCP), frame);
+    else
+        ether_output(stack, frame, tcp->next_mac, ether_type_of(&flow->remote_ip));
     tcp->owed &= (uint8_t)~TCP_OWES_ACK;
     tcp->unacked_segments = 0;
 }
