@@ -29,6 +29,17 @@ static weft_time opens_at(const struct wheel *wheel, struct slot slot)
     return (weft_time)MIN(time, (uint64_t)WEFT_FOREVER);
 }
 
+static void link_into(struct timer **head, struct timer *timer)
+{
+    timer_unfile(timer);
+    timer->filed_for = timer->deadline;
+    timer->next = *head;
+    timer->link = head;
+    if (*head)
+        (*head)->link = &timer->next;
+    *head = timer;
+}
+
 void wheel_file(struct wheel *wheel, struct timer *timer)
 {
     const uint64_t deadline = (uint64_t)MAX(timer->deadline, 0);
@@ -37,17 +48,26 @@ void wheel_file(struct wheel *wheel, struct timer *timer)
     const uint64_t tick = MAX(rounded_up, wheel->tick + 1);
     const unsigned level = (63U - (unsigned)__builtin_clzll(tick ^ wheel->tick)) / WHEEL_SLOT_BITS;
     const struct slot slot = {level, (tick >> (level * WHEEL_SLOT_BITS)) % WHEEL_SLOTS};
-    struct timer **head = &wheel->slots[level][slot.index];
 
-    timer_unfile(timer);
-    timer->filed_for = timer->deadline;
-    timer->next = *head;
-    timer->link = head;
-    if (*head)
-        (*head)->link = &timer->next;
-    *head = timer;
+    link_into(&wheel->slots[level][slot.index], timer);
     wheel->occupied[level] |= UINT64_C(1) << slot.index;
     wheel->next_due = MIN(wheel->next_due, opens_at(wheel, slot));
+}
+
+void wheel_hold(struct wheel *wheel, struct timer *timer)
+{
+    timer->deadline = wheel->firing;
+    link_into(&wheel->held, timer);
+}
+
+void wheel_release(struct wheel *wheel)
+{
+    while (wheel->held) {
+        if (timer_running(wheel->held))
+            wheel_file(wheel, wheel->held);
+        else
+            timer_unfile(wheel->held);
+    }
 }
 
 /* Cancelling leaves a slot's bit set, so this is also where stale bits are cleared. */

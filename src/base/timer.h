@@ -27,6 +27,7 @@ struct wheel {
     weft_time next_due; /* nothing fires before this */
     uint64_t tick;      /* slots before this one have been emptied */
     weft_time firing;   /* the deadline of the timer that fired last */
+    struct timer *held; /* they have fired, and asked to fire again after wheel_release */
     uint64_t occupied[WHEEL_LEVELS];
     struct timer *slots[WHEEL_LEVELS][WHEEL_SLOTS];
 };
@@ -34,6 +35,12 @@ struct wheel {
 void wheel_init(struct wheel *wheel, weft_time now);
 void wheel_file(struct wheel *wheel, struct timer *timer);
 void wheel_expire(struct wheel *wheel, weft_time now);
+
+/* For the timer that is firing: keeps it running, with the same deadline, but out of the slots. */
+void wheel_hold(struct wheel *wheel, struct timer *timer);
+
+/* Files the held timers again. */
+void wheel_release(struct wheel *wheel);
 
 /* Fires the timers that are due. They may set and cancel any timer. */
 static inline void wheel_advance(struct wheel *wheel, weft_time now)

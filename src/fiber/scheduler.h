@@ -123,6 +123,7 @@ struct scheduler {
     weft_time next_shortage_log;
     weft_time next_deadline_log;
     weft_time began;
+    weft_time input_seen_until; /* what arrived before this has been delivered; see timeouts.c */
     struct counters counters;
     struct durations queue_delays; /* of the oldest ready work, at each slice_check */
     struct wheel wheel;

@@ -3,6 +3,8 @@
 
 #include "fiber/internal.h"
 
+static const char a_sleep[] = "a sleep";
+
 /* A callback may try a call with a deadline that has passed, and no other. */
 SLOW_PATH static int refuse_to_park(struct weft_fiber *self, const char *what, weft_time deadline)
 {
@@ -47,10 +49,20 @@ void wait_check_fired_deadline(struct scheduler *scheduler, const char *what)
             "fix", "pass weft_after(duration)");
 }
 
+bool wait_postpone_timeout(struct scheduler *scheduler, struct timer *timer)
+{
+    if (likely(scheduler->wheel.firing <= scheduler->input_seen_until))
+        return false;
+    wheel_hold(&scheduler->wheel, timer);
+    return true;
+}
+
 void wait_time_out(struct timer *timeout)
 {
     struct weft_fiber *fiber = container_of(timeout, struct weft_fiber, timeout);
 
+    if (fiber->waits_for != a_sleep && wait_postpone_timeout(fiber->scheduler, timeout))
+        return;
     wait_check_fired_deadline(fiber->scheduler, fiber->waits_for);
     wait_finish(fiber, -ETIMEDOUT);
 }
@@ -84,7 +96,7 @@ weft_time weft_after(weft_time duration)
 
 int weft_sleep(weft_time duration)
 {
-    const int result = wait_park(fiber_for(__func__)->scheduler, "a sleep", weft_after(duration));
+    const int result = wait_park(fiber_for(__func__)->scheduler, a_sleep, weft_after(duration));
 
     return result == -ETIMEDOUT ? 0 : result;
 }

@@ -54,6 +54,12 @@ void wait_finish(struct weft_fiber *fiber, int result);
 
 void wait_time_out(struct timer *timeout);
 
+/*
+ * For a timeout that is firing. If input that arrived in time may still be waiting in a driver, has
+ * the timer fire again later, and returns true.
+ */
+bool wait_postpone_timeout(struct scheduler *scheduler, struct timer *timer);
+
 /* For a timer that is firing at a deadline of the program's: warns if that was a duration. */
 void wait_check_fired_deadline(struct scheduler *scheduler, const char *what);
 

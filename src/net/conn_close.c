@@ -93,6 +93,8 @@ void conn_on_timer(struct timer *timer)
 {
     weft_conn *conn = container_of(timer, weft_conn, timer);
 
+    if ((conn->idle || conn->closed) && wait_postpone_timeout(conn->net->scheduler, timer))
+        return;
     if (conn->idle) {
         wait_check_fired_deadline(conn->net->scheduler, "an idle connection's input");
         conn_release(conn, false);

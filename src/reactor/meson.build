@@ -5,4 +5,5 @@ library_sources += files(
   'local.c',
   'mailbox.c',
   'reactor.c',
+  'timeouts.c',
 )

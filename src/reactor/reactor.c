@@ -33,7 +33,8 @@ void reactor_turn(struct reactor *reactor)
         mailbox_deliver(reactor);
         busy = true;
     }
-    wheel_advance(&scheduler->wheel, now);
+    if (now >= scheduler->wheel.next_due || unlikely(scheduler->wheel.held))
+        reactor_fire_timers(reactor, now);
 
     if (scheduler_has_work(scheduler)) {
         scheduler_run(scheduler);
@@ -58,6 +59,8 @@ static weft_time next_turn_due(struct reactor *reactor)
 {
     weft_time due = reactor->scheduler.wheel.next_due;
 
+    if (unlikely(reactor->scheduler.wheel.held))
+        due = MIN(due, reactor->catch_up.not_before);
     if (!list_empty(&reactor->mailbox.unflushed))
         due = MIN(due, reactor->scheduler.now + FULL_RING_RETRY);
     for (unsigned i = 0; i < reactor->poller_count; i++) {

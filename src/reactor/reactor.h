@@ -23,6 +23,19 @@ struct poller {
     weft_time (*doze)(struct poller *poller);
     /* Sleeps until an event, the doorbell or the timeout. Only the first poller is asked. */
     void (*wait)(struct poller *poller, weft_time timeout);
+    /*
+     * At most how many more polls it takes to deliver the input that is waiting now, or 0 if the
+     * last poll left none. May be NULL.
+     */
+    size_t (*backlog)(struct poller *poller);
+    bool relayed; /* its input may pass through another reactor or process first */
+};
+
+/* A wait for the drivers to deliver what had arrived at `began`. */
+struct catch_up {
+    weft_time began; /* 0 if there is no such wait */
+    size_t polls_left;
+    weft_time not_before;
 };
 
 struct weft_local {
@@ -56,9 +69,11 @@ struct reactor {
     bool worth_spinning; /* the last pause was shorter than `spin` */
     bool was_busy;       /* the last turn found work, and is not yet in `busy_turns` */
     bool stopping;
+    bool handed_over; /* a successor serves the listeners */
     unsigned poller_count;
     struct poller *pollers[MAX_POLLERS];
     struct durations busy_turns;
+    struct catch_up catch_up;
 
     size_t calls_out; /* sent and not yet answered */
     void *local_states[MAX_LOCALS];
@@ -85,6 +100,12 @@ void reactor_free(struct reactor *reactor);
 
 /* One turn of the current reactor. It does not block. */
 void reactor_turn(struct reactor *reactor);
+
+/* The most polls that any driver needs to deliver the input that is waiting now. */
+size_t reactor_backlog(struct reactor *reactor);
+
+/* After a turn's polls: fires the timers that are due, but no timeout ahead of its input. */
+void reactor_fire_timers(struct reactor *reactor, weft_time now);
 
 /* Between turns: sleeps until something happens, unless work is waiting or likely. */
 void reactor_rest(struct reactor *reactor);

@@ -94,8 +94,25 @@ static void report(struct worker *worker, enum phase phase)
         sem_post(worker->crew->progress);
 }
 
+/*
+ * Closing a listener resets the connections in its queue, so the drain begins only once those that
+ * had arrived are accepted. Both bounds are for a reactor whose clients never pause.
+ */
+static bool still_takes_in(struct worker *worker, uint64_t accepted_before)
+{
+    enum { MOST_TURNS = 1024 };
+    const struct scheduler *scheduler = &worker->reactor->scheduler;
+
+    if (worker->intake_turns++ == 0)
+        worker->intake_ends = scheduler->now + GRACE / 8;
+    return worker->intake_turns < MOST_TURNS && scheduler->now < worker->intake_ends &&
+           (scheduler->counters.accepted > accepted_before || reactor_backlog(worker->reactor) > 0);
+}
+
 bool worker_step(struct worker *worker)
 {
+    const uint64_t accepted_before = worker->reactor->scheduler.counters.accepted;
+
     reactor_turn(worker->reactor);
 
     /* After the turn, which is what clears the alert that came with a new phase. */
@@ -103,7 +120,8 @@ bool worker_step(struct worker *worker)
                  atomic_load_explicit(&worker->crew->phase, memory_order_acquire))) {
         if (worker->crew->phase == PHASE_EXITING)
             return false;
-        begin_phase(worker, ++worker->phase);
+        if (worker->phase != PHASE_RUNNING || !still_takes_in(worker, accepted_before))
+            begin_phase(worker, ++worker->phase);
         return true;
     }
     if (unlikely(worker->settled < worker->phase) && has_settled(worker, worker->phase))

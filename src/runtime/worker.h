@@ -54,6 +54,8 @@ struct worker {
     enum phase phase; /* the one that it is in */
     _Atomic enum phase settled;
     bool tearing_down;
+    unsigned intake_turns; /* spent on what had arrived before the drain */
+    weft_time intake_ends;
     int error; /* with `problem`, if it could not open */
     struct problem problem;
     struct net net;

@@ -69,7 +69,7 @@ static void run_errand(struct message *message, struct reactor *reactor)
     const bool quiet = takeover.config.follow(reactor) && serves_nobody(reactor->net);
 
     if (retiring) {
-        reactor->stopping = true;
+        reactor->stopping = reactor->handed_over = true;
         errand->runs++;
         errand->quiet_runs = quiet ? errand->quiet_runs + 1 : 0;
     }
