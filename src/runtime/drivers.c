@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include "base/thread.h"
 #include "config.h"
 #include "runtime/runtime.h"
 #include "xdp/xdp.h"
@@ -34,6 +35,8 @@ struct dpdk_request drivers_dpdk_request(const struct settings *settings,
 {
     return (struct dpdk_request){
         .device = settings->device,
+        .bond = settings->bond,
+        .ip = &settings->ip,
         .device_count = settings->second_device ? 2 : 1,
         .extra_arguments = settings->dpdk_args,
         .reactor_count = placement->count,
@@ -44,6 +47,8 @@ struct dpdk_request drivers_dpdk_request(const struct settings *settings,
         .first_cpu = placement->pinned ? placement->cpus[0] : sched_getcpu(),
         .interrupts = settings->spin != WEFT_FOREVER,
         .warn = warn_of_dpdk,
+        .log = weft_log_fields,
+        .start_thread = thread_start_aside,
     };
 }
 
@@ -68,6 +73,8 @@ static int open_dpdk(struct drivers *drivers, const struct settings *settings,
     if (error || !settings->second_device)
         return error;
     request.device = settings->second_device;
+    request.bond = BOND_NONE;
+    request.ip = NULL;
     request.first = drivers->bypass.device;
     request.interrupts = false;
     return open_device(&request, &drivers->bypass.second_device, problem);

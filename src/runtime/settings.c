@@ -118,6 +118,15 @@ static const char *parse_congestion(const char *text, void *target)
     return choice < 0 ? "cubic or newreno" : NULL;
 }
 
+static const char *parse_bond(const char *text, void *target)
+{
+    static const char *const names[] = {"active-backup", "lacp", "802.3ad", NULL};
+    const int choice = option_choose(text, names);
+
+    *(enum bond_mode *)target = choice > 0 ? BOND_LACP : BOND_ACTIVE_BACKUP;
+    return choice < 0 ? "active-backup or lacp" : NULL;
+}
+
 static const char *parse_budget(const char *text, void *target)
 {
     return !weft_parse_size(text, target) && *(uint64_t *)target >= MIB ? NULL
@@ -149,6 +158,10 @@ static int check_dpdk(struct settings *settings, struct problem *problem)
     if (settings->network_status &&
         (error = pod_read_addresses(settings->network_status, settings->device, ip, problem)))
         return error;
+    if (!routes_add(ip, &settings->routes))
+        return problem_set(problem, -EINVAL, "check both, and the prefix length",
+                           "a --route has no address of its family in --ip, or its gateway is not "
+                           "on a network of --ip");
     if (!gateways_add(ip, &settings->gateways))
         return problem_set(problem, -EINVAL, "check both, and the prefix length",
                            "--gateway is not on a network of --ip");
@@ -172,6 +185,8 @@ static const char *misplaced_option(const struct settings *settings)
         {"--busy-poll", settings->busy_poll && !xdp},
         {"--ip", settings->ip.range_count > 0 && !dpdk},
         {"--gateway", settings->gateways.count > 0 && !dpdk},
+        {"--route", settings->routes.count > 0 && !dpdk},
+        {"--bond", settings->bond && !dpdk},
         {"--network-status", settings->network_status && !dpdk},
         {"--mtu", settings->mtu && !dpdk},
         {"--vlan", settings->vlan && !dpdk},
@@ -185,6 +200,12 @@ static const char *misplaced_option(const struct settings *settings)
         if (rules[i].misplaced)
             return rules[i].name;
     return NULL;
+}
+
+/* A space in a device's own arguments, as in a path, does not begin another. */
+static bool names_several_devices(const char *device)
+{
+    return strstr(device, " net_") || device[strcspn(device, " =")] == ' ';
 }
 
 static int check(struct settings *settings, struct problem *problem)
@@ -201,6 +222,9 @@ static int check(struct settings *settings, struct problem *problem)
     if (settings->driver == DRIVER_XDP && !settings->device)
         return problem_set(problem, -EINVAL, "pass --device with an interface, such as eth0",
                            "--driver xdp needs a device");
+    if (settings->device && !settings->bond && names_several_devices(settings->device))
+        return problem_set(problem, -EINVAL, "give one, or with --driver dpdk add --bond",
+                           "--device names more than one device");
     if (settings->device && settings->second_device &&
         strcmp(settings->device, settings->second_device) == 0)
         return problem_set(problem, -EINVAL, "leave it out, or name another",
@@ -292,9 +316,10 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
          "Receive buffers of 16 KiB for each reactor's kernel sockets",
          parse_buffers, &settings->buffers},
         {"device", "DEVICE", NULL,
-         "xdp: an interface. dpdk: a PCI address, or a virtual device such\n"
-         "as net_memif0,role=server; by default the one in PCIDEVICE_*",
-         weft_parse_text, &settings->device},
+         "xdp: an interface. dpdk: a PCI address, a vmbus UUID, or a virtual\n"
+         "device such as net_memif0,role=server; by default the one in\n"
+         "PCIDEVICE_*. There are several only with --bond",
+         weft_parse_text, &settings->device, .separator = ' '},
         {"second-device", "DEVICE", NULL,
          "xdp, dpdk: another, which carries only raw frames",
          weft_parse_text, &settings->second_device},
@@ -326,6 +351,13 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
         {"gateway", "ADDRESSES", NULL,
          "dpdk: the router for every other address, or one for each family",
          gateways_parse, &settings->gateways, .separator = ','},
+        {"route", "ROUTES", NULL,
+         "dpdk: a network and its gateway, such as 10.0.0.0/8=192.0.2.254, or\n"
+         "a network alone if it is on the link",
+         routes_parse, &settings->routes, .separator = ','},
+        {"bond", "MODE", NULL,
+         "dpdk: make one link of each --device: active-backup or lacp",
+         parse_bond, &settings->bond},
         {"network-status", "FILE", NULL,
          "dpdk: take the addresses from this annotation of a pod. --ip then\n"
          "gives their networks",

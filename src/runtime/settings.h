@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/pages.h"
+#include "dpdk/module.h"
 #include "runtime/addresses.h"
 #include "runtime/options.h"
 #include "stack/congestion.h"
@@ -54,6 +55,8 @@ struct settings {
     const char *network_status;
     struct ip_config ip; /* without the MAC and the MTU */
     struct gateways gateways;
+    struct static_routes routes;
+    enum bond_mode bond;
 
     struct option_texts texts;
 };
