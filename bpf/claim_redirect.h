@@ -1,0 +1,63 @@
+/* Finding the AF_XDP socket for a frame that is Weft's, and sending the frame there. */
+#pragma once
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_helpers.h>
+
+#include "claim_queues.h"
+
+#define QUEUE_UNKNOWN CLAIM_MAX_QUEUES
+#define QUEUE_ON_STANDBY (CLAIM_MAX_QUEUES + 1)
+
+struct {
+    __uint(type, BPF_MAP_TYPE_XSKMAP);
+    __uint(max_entries, CLAIM_MAX_QUEUES);
+    __type(key, __u32);
+    __type(value, __u32);
+} sockets SEC(".maps");
+
+/* The number in the device's series of an interface's queue, or one of the two values above. */
+static __always_inline __u32 queue_number(const struct claim_queues *queues, __u32 ifindex,
+                                          __u32 own_number)
+{
+    if (!queues->members[0].ifindex)
+        return own_number;
+#pragma unroll
+    for (int i = 0; i < CLAIM_MAX_MEMBERS; i++) {
+        const volatile struct claim_member *member = &queues->members[i];
+
+        if (member->ifindex != ifindex)
+            continue;
+        if (member->standby)
+            return QUEUE_ON_STANDBY;
+        return own_number < member->queue_count ? member->first_queue + own_number : QUEUE_UNKNOWN;
+    }
+    return QUEUE_UNKNOWN;
+}
+
+/* Returns XDP_REDIRECT, XDP_DROP, or XDP_ABORTED if the queue has no socket. */
+static __always_inline int redirect_to_socket(struct claim_queues *queues, __u32 number)
+{
+    __u64 index = number;
+
+    /* Linux 6.1 sees the bound only if it is checked on the very register that indexes. */
+    barrier_var(index);
+    if (index >= CLAIM_MAX_QUEUES)
+        return index == QUEUE_ON_STANDBY ? XDP_DROP : XDP_ABORTED;
+
+    struct claim_queue *queue = &queues->each[index];
+
+    /*
+     * In zero-copy mode a driver stops a queue whose socket is full, and with it the host's own
+     * traffic. So a reactor that is stuck or overloaded loses its frames here instead.
+     */
+    if (queues->limits_redirects && (__s32)(queue->redirect_limit - queue->redirected) <= 0) {
+        queue->over_limit++;
+        return XDP_DROP;
+    }
+    if (bpf_redirect_map(&sockets, number, XDP_DROP) != XDP_REDIRECT)
+        return XDP_ABORTED;
+    queue->redirected++;
+    return XDP_REDIRECT;
+}
