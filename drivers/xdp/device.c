@@ -62,7 +62,8 @@ static int read_queues(struct xdp_device *device, struct problem *problem)
                            "%s has %u queues, and the limit is %d", device->carrier,
                            device->packet.queue_count, MAX_QUEUES);
     topology_queue_cpus("", device->carrier, queue_cpus, device->packet.queue_count);
-    assign_queues(&device->packet, queue_cpus, request->reactor_cpus, request->reactor_count);
+    assign_queues(device->packet.reactor_of_queue, queue_cpus, device->packet.queue_count,
+                  request->reactor_cpus, request->reactor_count);
     memcpy(device->succession.group_of_queue, device->packet.reactor_of_queue,
            sizeof device->packet.reactor_of_queue);
     return 0;

@@ -203,6 +203,20 @@ static int start_stack(struct bypass_driver *driver)
     return stack_init(&driver->stack, &stack, &config->ip, scheduler->now);
 }
 
+/* Lets the other reactors find this one's connections. */
+static int publish_flows(struct bypass_driver *driver)
+{
+    struct stack *stack = &driver->stack;
+    struct flow_filter *filter = calloc(1, sizeof *filter);
+
+    if (!filter)
+        return -ENOMEM;
+    filter->key = hash_derive(&stack->table_key, 2);
+    stack->connections.filter = stack->time_waits.filter = filter;
+    driver->config->filters[driver->stream.net->reactor->id] = filter;
+    return 0;
+}
+
 int bypass_driver_open(struct net *net, struct bypass_config *config, struct problem *problem)
 {
     const unsigned id = net->reactor->id;
@@ -232,6 +246,8 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
     }
     net_add_driver(net, BYPASS, &driver->stream);
     error = start_stack(driver);
+    if (!error && net->reactor->group->count > 1)
+        error = publish_flows(driver);
     if (!error)
         error = bypass_watch(driver);
     if (!error)
@@ -259,8 +275,10 @@ void bypass_prepare(struct bypass_config *config, unsigned reactor_count)
 
 void bypass_release(struct bypass_config *config)
 {
-    for (size_t id = 0; id < COUNT_OF(config->couriers); id++)
+    for (size_t id = 0; id < COUNT_OF(config->couriers); id++) {
         courier_free(config->couriers[id]);
+        free(config->filters[id]);
+    }
     if (config->second_device)
         config->second_device->close(config->second_device);
     config->device->close(config->device);

@@ -6,6 +6,7 @@
 #include "bypass/host.h"
 #include "bypass/owner.h"
 #include "net/stream.h"
+#include "stack/flow_filter.h"
 
 /* One for the process. The caller zeroes it and sets all before `owners`. */
 struct bypass_config {
@@ -19,8 +20,10 @@ struct bypass_config {
     size_t buffer_budget;                    /* 0 for the default */
 
     struct owner_map owners;
-    _Atomic uint16_t port_uses[2][UINT16_MAX + 1]; /* TCP's and UDP's */
-    struct courier *couriers[CPU_SETSIZE];         /* by reactor */
+    _Atomic bool warned_of_handoffs;
+    _Atomic uint16_t port_uses[2][UINT16_MAX + 1];    /* TCP's and UDP's */
+    struct courier *couriers[CPU_SETSIZE];            /* by reactor */
+    struct flow_filter *_Atomic filters[CPU_SETSIZE]; /* likewise, if there is more than one */
 };
 
 void bypass_prepare(struct bypass_config *config, unsigned reactor_count);

@@ -2,13 +2,36 @@
 #include "bypass/driver.h"
 #include "stack/multicast.h"
 
+enum { HANDOFFS_A_SAMPLE = 10000, TOLERATED_HANDOFF_PERCENT = 10 };
+
+/* Warns once for the process, since the cause is the device's set-up and does not pass. */
+SLOW_PATH static void judge_handoffs(struct bypass_driver *driver)
+{
+    const uint64_t received = driver->stack.config.counters->frames_received;
+    const uint64_t sample = MAX(received - driver->received_at_last_sample, HANDOFFS_A_SAMPLE);
+    const uint64_t percent = HANDOFFS_A_SAMPLE * UINT64_C(100) / sample;
+
+    driver->received_at_last_sample = received;
+    if (percent <= TOLERATED_HANDOFF_PERCENT ||
+        atomic_exchange(&driver->config->warned_of_handoffs, true))
+        return;
+    weft_log(WEFT_WARNING,
+             WEFT_TEXT("%u%% of the frames that reactor %u receives are copied to another reactor",
+                       (unsigned)percent, driver->stream.net->reactor->id),
+             "fix",
+             driver->config->owners.follows_rss
+                 ? "reconnect, if the device's RSS has changed; serve with weft_serve, not "
+                   "weft_listen; for outgoing connections, use a device whose RSS key can be read"
+                 : "give the device RSS and a queue for each reactor, or run fewer reactors");
+}
+
 static void hand_off(struct bypass_driver *driver, unsigned to, const struct frame *frame,
                      unsigned hops)
 {
-    if (courier_send(driver->courier, to, ERRAND_INPUT, frame, (uint16_t)hops))
-        COUNT(&driver->stack, handoffs);
-    else
+    if (!courier_send(driver->courier, to, ERRAND_INPUT, frame, (uint16_t)hops))
         COUNT(&driver->stack, handoff_overflows);
+    else if (unlikely(++driver->stack.config.counters->handoffs % HANDOFFS_A_SAMPLE == 0))
+        judge_handoffs(driver);
 }
 
 /* It is handed on once at most, since the reactors may for a moment disagree about a group. */
@@ -23,38 +46,66 @@ SLOW_PATH static bool divert_for_group(struct bypass_driver *driver, const struc
     return true;
 }
 
+/* The reactor that a flow's frames are offered to first. */
+static unsigned home_of(const struct bypass_driver *driver, const struct frame *frame,
+                        const struct flow *flow, uint8_t protocol)
+{
+    const struct owner_map *map = &driver->config->owners;
+    const unsigned use =
+        *port_use(driver, protocol == IPPROTO_TCP ? SOCK_STREAM : SOCK_DGRAM, flow->local_port);
+    /* RSS chose no queue for a looped frame, and saw no ports in a reassembled one. */
+    const bool placed_by_rss = map->follows_rss && !(frame->flags & (FRAME_LOOPED | FRAME_ON_HEAP));
+
+    if (use & PORT_PIN)
+        return (use & PORT_PIN) - 1;
+    return placed_by_rss && use & PORT_BOUND ? driver->stream.net->reactor->id
+                                             : owner_of(map, flow);
+}
+
+/*
+ * A connection keeps its reactor when the device's hash, a bond's member or its port's binding
+ * changes. So a segment that its home does not know goes round the reactors that may have it, and
+ * if none does it comes home, to be refused or taken as a cookie's answer there. `hops` is 1 more
+ * than how far round it has gone.
+ */
+static bool search_on(struct bypass_driver *driver, const struct frame *frame,
+                      const struct flow *flow)
+{
+    const struct reactor *reactor = driver->stream.net->reactor;
+    const unsigned count = reactor->group->count;
+    const unsigned gone = MAX(frame->hops, 1U) - 1;
+    unsigned step = 1;
+
+    for (; gone + step < count; step++) {
+        const struct flow_filter *filter = driver->config->filters[(reactor->id + step) % count];
+
+        if (filter && flow_filter_may_have(filter, flow))
+            break;
+    }
+    if (gone == count || step == count)
+        return false;
+    hand_off(driver, (reactor->id + step) % count, frame, 1 + gone + step);
+    return true;
+}
+
 bool bypass_divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
                    uint8_t protocol, bool opens)
 {
     struct bypass_driver *driver = bypass_driver_around(stack);
     const struct reactor *reactor = driver->stream.net->reactor;
-    const unsigned count = reactor->group->count;
 
     if (unlikely(protocol == IPPROTO_IGMP || is_to_group(stack, flow)))
         return divert_for_group(driver, frame, flow, protocol);
-    if (count == 1)
+    if (reactor->group->count == 1)
         return false;
 
-    const unsigned use =
-        *port_use(driver, protocol == IPPROTO_TCP ? SOCK_STREAM : SOCK_DGRAM, flow->local_port);
-    const unsigned pin = use & PORT_PIN;
+    const unsigned home = frame->hops == 0 ? home_of(driver, frame, flow, protocol) : reactor->id;
 
-    if (frame->hops == 0) {
-        const unsigned owner = pin ? pin - 1 : owner_of(&driver->config->owners, flow);
-
-        if (owner != reactor->id) {
-            hand_off(driver, owner, frame, 1);
-            return true;
-        }
+    if (home != reactor->id) {
+        hand_off(driver, home, frame, 1);
+        return true;
     }
-
-    /* A connection outlives the binding that placed it, so each reactor looks before one resets. */
-    const unsigned looked = MAX(frame->hops, 1U);
-    const bool search_on = use & PORT_EVER_PINNED && !opens && looked < count;
-
-    if (search_on)
-        hand_off(driver, (reactor->id + 1) % count, frame, looked + 1);
-    return search_on;
+    return protocol == IPPROTO_TCP && !opens && search_on(driver, frame, flow);
 }
 
 void bypass_share(struct stack *stack, const struct frame *frame)

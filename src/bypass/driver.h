@@ -32,8 +32,9 @@ struct bypass_driver {
     weft_frames *raw[2];               /* the open handles, by device */
     struct hint checksum_hint;
     struct hint route_hint;
-    uint64_t memberships_version; /* that the stack has */
-    struct tap *tap;              /* while frames are captured */
+    uint64_t received_at_last_sample; /* of hand-offs */
+    uint64_t memberships_version;     /* that the stack has */
+    struct tap *tap;                  /* while frames are captured */
     struct stack stack;
 };
 

@@ -56,6 +56,8 @@ void flow_table_add(struct flow_table *table, struct flow_entry *entry)
     if (++table->count > table->mask / 2)
         grow(table);
     insert(table, entry);
+    if (table->filter)
+        flow_filter_count(table->filter, &entry->flow, 1);
 }
 
 void flow_table_remove(struct flow_table *table, struct flow_entry *entry)
@@ -66,6 +68,8 @@ void flow_table_remove(struct flow_table *table, struct flow_entry *entry)
         link = &(*link)->next;
     *link = entry->next;
     table->count--;
+    if (table->filter)
+        flow_filter_count(table->filter, &entry->flow, -1);
 }
 
 void flow_table_for_each(struct flow_table *table, void (*visit)(struct flow_entry *entry))

@@ -1,7 +1,7 @@
 /* Finding something by its flow: chains under a keyed hash, with two buckets or more for each. */
 #pragma once
 
-#include "stack/address.h"
+#include "stack/flow_filter.h"
 
 /* It belongs to whoever added it. */
 struct flow_entry {
@@ -15,6 +15,7 @@ struct flow_table {
     size_t count;
     struct hash_key remote_key;
     struct hash_key local_key;
+    struct flow_filter *filter; /* its user may set this while it is empty, to have it kept */
 };
 
 /* Returns 0 or -ENOMEM. */
@@ -40,16 +41,12 @@ struct flow_walk {
 bool flow_table_step(const struct flow_table *table, struct flow_walk *walk,
                      void (*visit)(const struct flow_entry *entry, void *argument), void *argument);
 
-/* A peer chooses the remote address and the ports, so all of those are hashed. */
 static inline struct flow_entry **flow_bucket(const struct flow_table *table,
                                               const struct flow *flow)
 {
-    const uint64_t remote = hash_fold(flow->remote_ip.halves[0] ^ table->remote_key.words[0],
-                                      flow->remote_ip.halves[1] ^ table->remote_key.words[1]);
-    const uint64_t rest = (uint64_t)flow->local_ip.words[3] << 32 |
-                          (uint32_t)flow->local_port << 16 | flow->remote_port;
+    const uint64_t hash = flow_hash_quick(&table->remote_key, &table->local_key, flow);
 
-    return &table->buckets[hash_quick(&table->local_key, remote, rest) & table->mask];
+    return &table->buckets[hash & table->mask];
 }
 
 static inline struct flow_entry *flow_find_from(struct flow_entry *entry, const struct flow *flow)

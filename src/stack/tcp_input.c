@@ -1,6 +1,21 @@
 /* Reading a segment and finding its connection. One that is as predicted is dealt with here. */
 #include "stack/tcp_input.h"
 
+/*
+ * Whether it may belong to a sibling. If the device moves a flow between two of its SYNs, each of
+ * two reactors has a half-open connection, and the peer goes on with only one.
+ */
+static bool may_be_siblings(const struct stack *stack, const struct tcp *tcp,
+                            const struct segment *segment, bool opens)
+{
+    if (!tcp)
+        return opens || !time_wait_has(stack, segment->flow);
+    if (!tcp->listener || segment->flags & TCP_SYN)
+        return false;
+    return segment->flags & TCP_RST ? segment->sequence != tcp->rcv_nxt
+                                    : segment->ack != tcp->snd_nxt;
+}
+
 /* The segment is a copy, so that the usual path can keep its own in registers. */
 SLOW_PATH static void input_unpredicted(struct stack *stack, struct tcp *tcp,
                                         struct segment segment)
@@ -8,7 +23,7 @@ SLOW_PATH static void input_unpredicted(struct stack *stack, struct tcp *tcp,
     const size_t header_size = tcp_header_size(segment.header);
     const bool opens = (segment.flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
 
-    if (!tcp && (opens || !time_wait_has(stack, segment.flow)) &&
+    if (may_be_siblings(stack, tcp, &segment, opens) &&
         stack_divert(stack, segment.frame, segment.flow, IPPROTO_TCP, opens)) {
         /* The flow has a new owner, whose segments the record would swallow. */
         if (opens)

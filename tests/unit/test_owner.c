@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 
 #include "bypass/owner.h"
+#include "stack/flow_filter.h"
 #include "support.h"
 
 /* The key and the vectors of Microsoft's RSS verification suite. */
@@ -43,6 +44,61 @@ TEST(the_hash_is_the_one_that_devices_compute)
                      0xc626b0ea);
     assert_int_equal(hash_of("3ffe:2501:200:1fff::7", 2794, "3ffe:2501:200:3::1", 1766),
                      0x40207d3d);
+}
+
+TEST(a_symmetric_hash_is_the_plain_one_of_the_mixed_ends)
+{
+    describe(2, 2, 128, 2);
+
+    const uint32_t of_xor = hash_of("::ffff:0.0.0.6", 12, "::ffff:0.0.0.6", 12);
+    const uint32_t of_or_xor = hash_of("2001:db8::7", 14, "::6", 12);
+
+    device.rss.input = RSS_SYMMETRIC_XOR;
+    owner_map_update(&map, &device, 2, &(struct hash_key){{1, 2}});
+    assert_int_equal(hash_of("::ffff:10.0.0.3", 6, "::ffff:10.0.0.5", 10), of_xor);
+    assert_int_equal(hash_of("::ffff:10.0.0.5", 10, "::ffff:10.0.0.3", 6), of_xor);
+
+    device.rss.input = RSS_SYMMETRIC_OR_XOR;
+    device.rss.initial_hash = UINT32_MAX;
+    owner_map_update(&map, &device, 2, &(struct hash_key){{1, 2}});
+    assert_int_equal(hash_of("2001:db8::3", 6, "2001:db8::5", 10), ~of_or_xor);
+    assert_int_equal(hash_of("2001:db8::5", 10, "2001:db8::3", 6), ~of_or_xor);
+}
+
+TEST(an_unreadable_hash_is_followed_if_every_reactor_has_a_queue)
+{
+    for (unsigned reactors = 1; reactors <= 6; reactors++) {
+        describe(4, 4, 0, reactors);
+        assert_false(map.follows_rss);
+        device.rss.spreads_flows = true;
+        owner_map_init(&map, &device, reactors, &(struct hash_key){{1, 2}});
+        assert_int_equal(map.follows_rss, reactors <= 4);
+    }
+}
+
+TEST(a_filter_has_every_flow_that_was_added_and_none_once_all_are_removed)
+{
+    static struct flow_filter filter = {.key = {{3, 5}}};
+    struct flow flow = {ip_from_v4(inet_addr("10.0.0.1")), ip_from_v4(inet_addr("10.0.0.2"))};
+    unsigned found = 0;
+
+    for (flow.remote_port = 1; flow.remote_port <= 20000; flow.remote_port++)
+        flow_filter_count(&filter, &flow, 1);
+    for (flow.remote_port = 20001; flow.remote_port <= 40000; flow.remote_port++)
+        found += flow_filter_may_have(&filter, &flow);
+    assert_in_range(found, 0, 20000 / 20);
+    for (flow.remote_port = 1; flow.remote_port <= 20000; flow.remote_port++) {
+        assert_true(flow_filter_may_have(&filter, &flow));
+        flow_filter_count(&filter, &flow, -1);
+    }
+    for (flow.remote_port = 1; flow.remote_port <= 40000; flow.remote_port++)
+        assert_false(flow_filter_may_have(&filter, &flow));
+
+    for (unsigned i = 0; i < 300; i++)
+        flow_filter_count(&filter, &flow, 1);
+    for (unsigned i = 0; i < 299; i++)
+        flow_filter_count(&filter, &flow, -1);
+    assert_true(flow_filter_may_have(&filter, &flow));
 }
 
 static unsigned entries_at_home(void)
@@ -111,11 +167,13 @@ TEST(a_queue_goes_to_the_reactor_on_its_cpu_unless_that_has_its_share)
     const uint16_t expected[] = {2, 2, 1, 0, 1, 0};
 
     device.queue_count = COUNT_OF(queue_cpus);
-    assign_queues(&device, queue_cpus, reactor_cpus, COUNT_OF(reactor_cpus));
+    assign_queues(device.reactor_of_queue, queue_cpus, device.queue_count, reactor_cpus,
+                  COUNT_OF(reactor_cpus));
     assert_memory_equal(device.reactor_of_queue, expected, sizeof expected);
 
     device.queue_count = 1;
-    assign_queues(&device, queue_cpus, reactor_cpus, COUNT_OF(reactor_cpus));
+    assign_queues(device.reactor_of_queue, queue_cpus, device.queue_count, reactor_cpus,
+                  COUNT_OF(reactor_cpus));
     assert_int_equal(device.reactor_of_queue[0], 2);
 }
 
@@ -123,6 +181,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_hash_is_the_one_that_devices_compute),
+        cmocka_unit_test(a_symmetric_hash_is_the_plain_one_of_the_mixed_ends),
+        cmocka_unit_test(an_unreadable_hash_is_followed_if_every_reactor_has_a_queue),
+        cmocka_unit_test(a_filter_has_every_flow_that_was_added_and_none_once_all_are_removed),
         cmocka_unit_test(owners_follow_rss_when_it_gives_every_reactor_flows),
         cmocka_unit_test(otherwise_shares_are_even_and_as_many_stay_at_home_as_can),
         cmocka_unit_test(without_rss_every_reactor_has_ports_to_any_peer_whatever_the_secret),
