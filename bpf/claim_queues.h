@@ -25,7 +25,6 @@ struct claim_queue {
 
 struct claim_queues {
     struct claim_member members[CLAIM_MAX_MEMBERS]; /* none unless the device has members */
-    __u32 given_back;                               /* every frame is the kernel's */
     __u32 limits_redirects;
     struct claim_queue each[CLAIM_MAX_QUEUES];
 };

@@ -6,6 +6,7 @@ library_sources += files(
   'handover.c',
   'inherited_rings.c',
   'netlink.c',
+  'netlink_message.c',
   'program.c',
   'raw.c',
   'rings.c',
