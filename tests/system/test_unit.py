@@ -18,7 +18,7 @@ def check(name, *options, prefix=()):
 
 @pytest.mark.parametrize("name", ["timer", "queue", "text", "http_parser", "owner", "ip", "ipv6",
                                   "fragments", "scoreboard", "congestion", "tcp", "tcp_receive",
-                                  "tcp_send", "tcp_loss", "tcp_defence",
+                                  "tcp_send", "tcp_loss", "tcp_reordering", "tcp_defence",
                                   "tcp_transfer", "multicast", "reporter", "fiber", "histogram"])
 def test_part(name):
     check(name)
