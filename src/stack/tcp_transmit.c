@@ -116,9 +116,13 @@ bool tcp_send_reset(struct tcp *tcp)
 uint32_t tcp_large_limit(const struct tcp *tcp)
 {
     const size_t headers = sizeof(struct ipv6_header) + sizeof(struct tcp_header) + TCP_MAX_OPTIONS;
-    const size_t most = MIN((MAX_FRAME_PARTS - 1) * (size_t)tcp->stack->config.frame_capacity,
-                            UINT16_MAX - headers);
+    const struct stack_config *config = &tcp->stack->config;
+    const size_t parts = config->max_frame_parts ? config->max_frame_parts : MAX_FRAME_PARTS;
+    const size_t most = MIN((parts - 1) * config->frame_capacity, UINT16_MAX - headers);
 
+    if (tcp->mss < MIN_SEGMENT_SIZE ||
+        (config->segments_only_ipv4 && !flow_is_v4(&tcp->entry.flow)))
+        return tcp->mss;
     return (uint32_t)(most - most % tcp->mss);
 }
 
