@@ -13,7 +13,8 @@ void log_set_level(weft_log_level level);
 
 /* weft_log for a line that scripts wait for. Neither --log-level nor a flood holds it back. */
 #define log_vital(level, ...)                                                                      \
-    log_vital_fields((level), (const char *const[]){"msg", __VA_ARGS__, NULL})
+    (WEFT_CHECK_LOG_FIELDS(__VA_ARGS__),                                                           \
+     log_vital_fields((level), (const char *const[]){"msg", __VA_ARGS__, NULL}))
 
 void log_vital_fields(weft_log_level level, const char *const *fields);
 
