@@ -259,6 +259,9 @@ void time_wait_enter(struct tcp *tcp);
 bool time_wait_input(struct stack *stack, const struct segment *segment);
 
 bool time_wait_has(const struct stack *stack, const struct flow *flow);
+
+/* Whether it is a record's, as against a later connection's with the same addresses and ports. */
+bool time_wait_expects(const struct stack *stack, const struct segment *segment);
 void time_wait_forget(struct stack *stack, const struct flow *flow);
 
 /* Whether a connect may use the flow. */

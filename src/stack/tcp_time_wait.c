@@ -173,6 +173,13 @@ bool time_wait_has(const struct stack *stack, const struct flow *flow)
     return find(stack, flow);
 }
 
+bool time_wait_expects(const struct stack *stack, const struct segment *segment)
+{
+    const struct time_wait *record = find(stack, segment->flow);
+
+    return record && record->rcv_nxt - segment->sequence <= UINT16_MAX;
+}
+
 void time_wait_forget(struct stack *stack, const struct flow *flow)
 {
     struct time_wait *record = find(stack, flow);
