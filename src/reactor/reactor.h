@@ -6,6 +6,7 @@
 
 #include <weft/reactor.h>
 
+#include "base/budget.h"
 #include "fiber/scheduler.h"
 #include "reactor/mailbox.h"
 
@@ -52,6 +53,7 @@ struct reactor_group {
     struct reactor **reactors;
     _Atomic unsigned local_count;
     struct weft_local locals[MAX_LOCALS];
+    struct budget memory;
 };
 
 struct reactor {

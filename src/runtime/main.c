@@ -95,6 +95,7 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
     crew->limits = runtime->settings.limits;
     crew->announce_ready = announce_ready;
     crew->group.count = placement->count;
+    crew->group.memory.limit = runtime->settings.memory ?: weft_memory_limit() / 4;
     crew->group.reactors = calloc(placement->count, sizeof(struct reactor *));
     runtime->workers = calloc(placement->count, sizeof *runtime->workers);
     if (!crew->group.reactors || !runtime->workers)

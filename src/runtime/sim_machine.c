@@ -59,6 +59,7 @@ static void prepare(struct machine *machine, struct jack *jack, const weft_sim_c
     machine->crew.stop = request_stop;
     machine->crew.slice = WEFT_MILLISECOND; /* as --slice */
     machine->crew.group.count = config->reactors;
+    machine->crew.group.memory.limit = config->memory ? config->memory : 1024 * MIB;
     machine->crew.group.reactors = machine->reactors;
 
     sim_device_init(&machine->device, jack, config, &bypass->owners);
