@@ -54,7 +54,11 @@ static int echo(weft_conn *conn, void *arg)
     const weft_time deadline = weft_after(60 * WEFT_SECOND);
     const ssize_t size = weft_available(conn) > 0 ? weft_forward(conn, conn, deadline) : 0;
 
-    return size < 0 ? (int)size : weft_idle(conn, deadline);
+    if (size < 0)
+        return (int)size;
+    if (weft_stopping())
+        return weft_write(conn, "goodbye\n", 8, deadline) < 0 ? -EIO : 0;
+    return weft_idle(conn, deadline);
 }
 
 /* For a request with `Connection: upgrade` and `Upgrade: echo`. */

@@ -77,6 +77,13 @@ ssize_t weft_try_write(weft_conn *conn, const void *buf, size_t size);
  */
 ssize_t weft_forward(weft_conn *from, weft_conn *to, weft_time deadline);
 
+/*
+ * Passes input both ways, and half-closes too, until both streams have ended. Returns 0,
+ * -ECANCELED, or the error of the connection that broke. What that one had sent is delivered first,
+ * unless the client takes nothing for 5 s, or the server for 1 s. After an error, abort both.
+ */
+int weft_relay(weft_conn *client, weft_conn *server);
+
 /* Waits until all that was written has gone to the kernel or the device. */
 int weft_flush(weft_conn *conn, weft_time deadline);
 

@@ -144,6 +144,9 @@ int weft_http_cancel_on_leave(weft_request *request);
  * serves the raw connection, as if by weft_serve, and may return weft_idle. Waits for the rest of
  * the body, and drops it. Returns as weft_http_reply does. If the client did not offer `protocol`
  * it gets 426 and the result is -EPROTONOSUPPORT; during shutdown, 503 and -ESHUTDOWN.
+ *
+ * Shutdown does not close such a connection while it is idle. It calls the handler once more, with
+ * weft_stopping() true, so that it can say goodbye. The connection then has --drain to end.
  */
 int weft_http_upgrade(weft_request *request, const char *protocol, weft_handler *handler,
                       void *arg);

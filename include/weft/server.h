@@ -28,7 +28,8 @@ int weft_serve_udp(const char *address, weft_udp_handler *handler, void *arg);
 /*
  * For a handler to return: `return weft_idle(conn, deadline);`. The connection stays open with no
  * fiber and no buffer, and the handler is called again when there is input that it has not seen, or
- * the stream ends. At the deadline, or at shutdown, the connection is closed instead.
+ * the stream ends. At the deadline, or at shutdown, the connection is closed instead. Shutdown
+ * first waits 2 s for a first request or the rest of one, and a takeover waits 10 s.
  *
  * Read with a deadline of 0, and return this at -ETIMEDOUT: a part of a request stays in the
  * stream. Other fibers of the reactor may still write to the connection, or close it.

@@ -13,7 +13,7 @@ typedef struct weft_upstream weft_upstream;
 
 /* `address` is required. Anything else that is 0 is the default. Counts are for each reactor. */
 typedef struct weft_upstream_config {
-    /* As for weft_connect, or up to 16 `host:port` with commas. Each address is a back end. */
+    /* As for weft_connect, or up to 16 of those with commas. Each address is a back end. */
     const char *address;
     weft_tls *tls; /* a client's, which must outlive the pool; NULL for plain connections */
     const char *server_name; /* that the certificate must have; the host in `address` */

@@ -12,30 +12,29 @@
 /* How long a new connection waits for fresh addresses, if there are old ones. */
 #define LOOKUP_PATIENCE (250 * WEFT_MILLISECOND)
 
-#define BLANKS " \t\r\n"
-
 bool is_literal_name(const char *name)
 {
-    name += strspn(name, BLANKS);
-    return strncasecmp(name, "unix:", 5) == 0 ||
-           ((strncasecmp(name, "kernel:", 7) == 0 || strncasecmp(name, "bypass:", 7) == 0) &&
-            strchr(name + 7, ':'));
+    struct endpoint endpoint;
+
+    return !endpoint_parse(&endpoint, name) &&
+           (endpoint.ip.any.sa_family == AF_UNIX || endpoint.path != PATH_BY_ROUTE);
 }
 
 unsigned split_names(char names[MAX_NAMES][MAX_NAME_SIZE], const char *address)
 {
-    const char *separators = is_literal_name(address) ? "" : "," BLANKS;
+    char text[ENDPOINT_TEXT_SIZE];
     unsigned count = 0;
 
-    for (const char *at = address; *(at += strspn(at, separators)); count++) {
-        const size_t size = strcspn(at, separators);
-
-        if (count == MAX_NAMES || size >= MAX_NAME_SIZE)
+    while (endpoint_take(&address, text))
+        if (count == MAX_NAMES || !memccpy(names[count++], text, '\0', MAX_NAME_SIZE))
             return 0;
-        *(char *)mempcpy(names[count], at, size) = '\0';
-        at += size;
-    }
     return count;
+}
+
+/* A literal name is its one back end, which has no address. */
+static bool is_literal(const struct backend *backend)
+{
+    return backend->address.any.sa_family == AF_UNSPEC;
 }
 
 void backend_unref(struct backend *backend)
@@ -76,7 +75,9 @@ static int adopt(struct conn_pool *pool, unsigned name, const weft_address *foun
 
     list_for_each (node, &pool->backends) {
         struct backend *backend = container_of(node, struct backend, link);
-        const size_t index = index_of(&backend->address, found, count);
+        const size_t index = is_literal(backend) && backend->name != name
+                                 ? count
+                                 : index_of(&backend->address, found, count);
 
         if (index == count && backend->name == name) {
             backend_unlist(backend);
@@ -107,9 +108,12 @@ static int look_up(void *argument)
     int error = 0;
 
     for (unsigned name = 0; name < pool->name_count; name++) {
-        weft_address found[MAX_BACKENDS];
-        ssize_t result = weft_resolve(found, MAX_BACKENDS / pool->name_count, pool->names[name],
-                                      weft_after(pool->config.connect_timeout));
+        weft_address found[MAX_BACKENDS] = {0};
+        ssize_t result =
+            is_literal_name(pool->names[name])
+                ? 1
+                : weft_resolve(found, MAX_BACKENDS / pool->name_count, pool->names[name],
+                               weft_after(pool->config.connect_timeout));
 
         if (result > 0)
             result = adopt(pool, name, found, (size_t)result);
@@ -130,7 +134,7 @@ void backends_refresh(struct conn_pool *pool)
     if (pool->looker)
         return;
     pool->lookup_began = pool->scheduler->now;
-    if (is_literal_name(pool->names[0]))
+    if (pool->name_count == 1 && is_literal_name(pool->names[0]))
         pool->lookup_error =
             list_empty(&pool->backends) ? adopt(pool, 0, &(weft_address){0}, 1) : 0;
     else
@@ -177,7 +181,7 @@ void backend_note_failure(struct conn_pool *pool, struct backend *backend)
         return;
     backend->reported = true;
     weft_log(WEFT_WARNING, "ejected a failing back end", "name", pool->names[backend->name],
-             "address", weft_address_format(&backend->address, text));
+             "address", is_literal(backend) ? NULL : weft_address_format(&backend->address, text));
 }
 
 /* The back ends in the order to try them. It holds a reference to each. */
@@ -185,6 +189,7 @@ struct lineup {
     struct backend *backends[MAX_BACKENDS];
     weft_address addresses[MAX_BACKENDS];
     size_t count;
+    bool has_literal;
 };
 
 static void line_up(struct conn_pool *pool, struct lineup *lineup, bool in_use)
@@ -194,6 +199,7 @@ static void line_up(struct conn_pool *pool, struct lineup *lineup, bool in_use)
 
         if (backend_in_use(backend, pool->scheduler->now) == in_use) {
             backend->references++;
+            lineup->has_literal |= is_literal(backend);
             lineup->backends[lineup->count] = backend;
             lineup->addresses[lineup->count++] = backend->address;
         }
@@ -201,14 +207,11 @@ static void line_up(struct conn_pool *pool, struct lineup *lineup, bool in_use)
 }
 
 /* Returns the winner's index, or an error. */
-static ssize_t race(const struct conn_pool *pool, const struct lineup *lineup, weft_conn **out,
-                    weft_time deadline)
+static ssize_t race(const struct lineup *lineup, weft_conn **out, weft_time deadline)
 {
     weft_conn *conn = NULL;
     weft_address peer = lineup->addresses[0];
-    int error = is_literal_name(pool->names[0])
-                    ? weft_connect(&conn, pool->names[0], deadline)
-                    : weft_connect_any(&conn, lineup->addresses, lineup->count, deadline);
+    int error = weft_connect_any(&conn, lineup->addresses, lineup->count, deadline);
 
     if (error)
         return error;
@@ -216,6 +219,25 @@ static ssize_t race(const struct conn_pool *pool, const struct lineup *lineup, w
     if (lineup->count > 1)
         error = weft_peer_address(conn, &peer);
     return error ?: (ssize_t)(index_of(&peer, lineup->addresses, lineup->count) % lineup->count);
+}
+
+/* Literal names cannot race, so each back end has a share of the time. Returns as `race` does. */
+static ssize_t try_in_order(const struct conn_pool *pool, const struct lineup *lineup,
+                            weft_conn **out, weft_time deadline)
+{
+    int error = -ENXIO;
+
+    for (size_t i = 0; i < lineup->count && error != -ECANCELED; i++) {
+        const struct backend *backend = lineup->backends[i];
+        const weft_time now = pool->scheduler->now;
+        const weft_time until = now + (deadline - now) / (weft_time)(lineup->count - i);
+
+        error = is_literal(backend) ? weft_connect(out, pool->names[backend->name], until)
+                                    : weft_connect_to(out, &backend->address, until);
+        if (!error)
+            return (ssize_t)i;
+    }
+    return error;
 }
 
 /* Each goes first in its turn. Those that are ejected come last, in case all the others fail. */
@@ -233,7 +255,9 @@ static int dial(struct conn_pool *pool, struct pooled *pooled, weft_time deadlin
     list_remove(&lineup.backends[0]->link);
     list_append(&pool->backends, &lineup.backends[0]->link);
 
-    const ssize_t winner = race(pool, &lineup, &pooled->lease.conn, deadline);
+    const ssize_t winner = lineup.has_literal
+                               ? try_in_order(pool, &lineup, &pooled->lease.conn, deadline)
+                               : race(&lineup, &pooled->lease.conn, deadline);
 
     if (winner >= 0) {
         pooled->backend = lineup.backends[winner];

@@ -17,20 +17,10 @@ struct weft_upstream {
 static const char *check_address(const weft_upstream_config *config)
 {
     char names[MAX_NAMES][MAX_NAME_SIZE];
-    const unsigned count = split_names(names, config->address);
 
-    if (count == 0)
+    if (split_names(names, config->address) == 0)
         return "1 to 16 addresses, with commas between them";
-    for (unsigned i = 0; i < count; i++) {
-        struct endpoint endpoint;
-        const char *expected = endpoint_parse(&endpoint, names[i]);
-
-        if (expected)
-            return expected;
-        if (is_literal_name(names[i]) && !is_literal_name(config->address))
-            return "only host:port in a list";
-    }
-    return NULL;
+    return endpoint_check_list(config->address);
 }
 
 void upstream_config_free(weft_upstream_config *config)
