@@ -22,6 +22,8 @@ struct epoll_driver {
     struct buffer *free_buffers; /* last in, first out */
     struct list unfinished;      /* connections with sending or reading to do */
     weft_time next_poll;
+    size_t watched; /* descriptors */
+    bool batch_was_full;
     int event_count; /* fetched and not yet handled */
     struct epoll_event events[EVENT_BATCH];
 };
@@ -50,7 +52,10 @@ static int subscribe(struct epoll_driver *driver, struct watch *watch, uint32_t 
 {
     struct epoll_event event = {.events = events | EPOLLET, .data.ptr = watch};
 
-    return epoll_ctl(driver->fd, EPOLL_CTL_ADD, watch->fd, &event) < 0 ? -errno : 0;
+    if (epoll_ctl(driver->fd, EPOLL_CTL_ADD, watch->fd, &event) < 0)
+        return -errno;
+    driver->watched++;
+    return 0;
 }
 
 static int watch(struct stream_driver *stream, struct watch *watch)
@@ -75,7 +80,7 @@ static void unwatch(struct stream_driver *stream, struct watch *watch)
 {
     struct epoll_driver *driver = driver_of(stream);
 
-    epoll_ctl(driver->fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    driver->watched -= epoll_ctl(driver->fd, EPOLL_CTL_DEL, watch->fd, NULL) == 0;
     if (watch->poll_events)
         close(watch->fd);
     for (int i = 0; i < driver->event_count; i++)
@@ -263,6 +268,7 @@ static bool poll_events(struct poller *poller)
     if (net->scheduler->now < driver->next_poll)
         return false;
     driver->event_count = raw_epoll_poll(driver->fd, driver->events, EVENT_BATCH);
+    driver->batch_was_full = driver->event_count == EVENT_BATCH;
     if (driver->event_count <= 0) {
         driver->next_poll = net->drivers[BYPASS] ? net->scheduler->now + SIDE_POLL_INTERVAL : 0;
         return false;
@@ -275,6 +281,18 @@ static bool poll_events(struct poller *poller)
     }
     driver->event_count = 0;
     return true;
+}
+
+/* Ready descriptors are reported in turn, and a connection that stays readable is read each turn.
+ */
+static size_t backlog(struct poller *poller)
+{
+    const struct epoll_driver *driver = driver_polled_by(poller);
+    const size_t reads = howmany(CONN_INPUT_LIMIT, READ_BUFFERS * RECEIVE_BUFFER_SIZE) + 1;
+
+    if (driver->batch_was_full)
+        return driver->watched / EVENT_BATCH + reads;
+    return list_empty(&driver->unfinished) ? 0 : reads;
 }
 
 static void flush(struct poller *poller)
@@ -329,7 +347,7 @@ int epoll_driver_open(struct net *net, struct kernel_config *config, struct prob
     if (!driver)
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
-        .stream = {.poller = {poll_events, flush, doze, wait_for_events}, .ops = &ops},
+        .stream = {.poller = {poll_events, flush, doze, wait_for_events, backlog}, .ops = &ops},
         .accepting = &accepting,
         .pool.release = release_buffer,
     };

@@ -128,6 +128,7 @@ void kernel_close(struct kernel_conn *conn, bool reset);
 ssize_t kernel_send_now(weft_conn *conn, const void *data, size_t size);
 ssize_t kernel_send_file(weft_conn *conn, int fd, int64_t offset, size_t size);
 size_t kernel_undelivered(weft_conn *conn);
+void kernel_check(weft_conn *conn);
 int kernel_keep_alive(weft_conn *conn, struct keep_alive setting);
 int kernel_user_timeout(weft_conn *conn, uint32_t timeout_ms);
 int kernel_address(weft_conn *conn, bool peer, weft_address *out);
@@ -192,7 +193,7 @@ void kernel_udp_flush(struct kernel_driver *driver);
     .keep_alive = kernel_keep_alive, .user_timeout = kernel_user_timeout,                          \
     .undelivered = kernel_undelivered, .address = kernel_address, .udp_open = kernel_udp_open,     \
     .udp_receive = kernel_udp_receive, .udp_send = kernel_udp_send, .udp_drops = kernel_udp_drops, \
-    .send_file = kernel_send_file, .listen = kernel_listen
+    .send_file = kernel_send_file, .listen = kernel_listen, .check = kernel_check
 
 /* The drivers. Each adds itself to `net`, which destroys it. */
 int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);

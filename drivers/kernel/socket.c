@@ -14,6 +14,19 @@ int socket_set(int fd, int level, int option, int value)
     return setsockopt(fd, level, option, &value, sizeof value);
 }
 
+/* With nothing listening there, the kernel may pick the port that is asked for as the source. */
+static bool connects_to_itself(int fd, const weft_address *to)
+{
+    weft_address local = {0};
+    weft_address peer = {0};
+    socklen_t size = sizeof local;
+
+    return to->any.sa_family != AF_UNIX && getsockname(fd, &local.any, &size) == 0 &&
+           weft_address_port(&local) == weft_address_port(to) &&
+           getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &size) == 0 &&
+           memcmp(&local, &peer, size) == 0;
+}
+
 /* Returns a socket whose connect has begun, or a negative errno. */
 static int begin_connect(const struct endpoint *to)
 {
@@ -25,12 +38,15 @@ static int begin_connect(const struct endpoint *to)
     /* Writes are corked above the seam, so Nagle's algorithm could only add delay. */
     if (address->sa_family != AF_UNIX)
         socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    if (connect(fd, address, address_size(address)) == 0 || errno == EINPROGRESS)
+
+    int error =
+        connect(fd, address, address_size(address)) < 0 && errno != EINPROGRESS ? -errno : 0;
+
+    if (!error && connects_to_itself(fd, &to->ip))
+        error = -ECONNREFUSED;
+    if (!error)
         return fd;
-
-    const int error = -errno;
-
-    close(fd);
+    socket_reset(fd);
     return error;
 }
 
@@ -153,6 +169,16 @@ size_t kernel_undelivered(weft_conn *conn)
     ioctl(container_of(conn, struct kernel_conn, conn)->fd, SIOCOUTQ, &count);
     /* The FIN counts as one. */
     return (size_t)MAX(count - (conn->output_ended && !conn->sending), 0);
+}
+
+void kernel_check(weft_conn *conn)
+{
+    int error = 0;
+
+    getsockopt(container_of(conn, struct kernel_conn, conn)->fd, SOL_SOCKET, SO_ERROR, &error,
+               &(socklen_t){sizeof error});
+    if (error)
+        conn_send_failed(conn, -error);
 }
 
 int kernel_keep_alive(weft_conn *conn, struct keep_alive setting)

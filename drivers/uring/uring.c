@@ -140,6 +140,19 @@ static bool has_submissions(const struct uring_driver *driver)
     return !list_empty(&driver->queued) || io_uring_sq_ready(&driver->ring) > 0;
 }
 
+/* An operation has at most one piece of deferred work, and a turn does some 20, oldest first. */
+static size_t backlog(struct poller *poller)
+{
+    enum { LEAST_WORK_PER_TURN = 8, TURNS_TO_RESUBMIT = 2 };
+    const struct uring_driver *driver = driver_polled_by(poller);
+
+    if (!kernel_has_events(driver) && !has_submissions(driver) &&
+        io_uring_cq_ready(&driver->ring) == 0)
+        return 0;
+    return driver->in_flight / LEAST_WORK_PER_TURN + TURNS_TO_RESUBMIT +
+           howmany(io_uring_cq_ready(&driver->ring), REAP_BATCH);
+}
+
 static void flush(struct poller *poller)
 {
     struct uring_driver *driver = driver_polled_by(poller);
@@ -271,7 +284,7 @@ int uring_driver_open(struct net *net, struct kernel_config *config, struct prob
     if (!driver)
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
-        .stream = {.poller = {poll_ring, flush, doze, wait_for_events}, .ops = &ops},
+        .stream = {.poller = {poll_ring, flush, doze, wait_for_events, backlog}, .ops = &ops},
         .accepting = &uring_accepting,
         .pool.release = release_buffer,
     };

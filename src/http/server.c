@@ -194,6 +194,7 @@ SLOW_PATH static int hand_over(weft_conn *conn, const struct extras *extras)
     conn->serve = extras->upgraded;
     conn->serve_arg = extras->upgraded_arg;
     conn->input_moved = false;
+    conn->at_stop = AT_STOP_CALL;
     return conn->serve(conn, conn->serve_arg);
 }
 

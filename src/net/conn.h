@@ -34,6 +34,14 @@ struct layer_ops {
     void (*destroy)(weft_conn *conn);
 };
 
+/* What becomes of an idle connection once its listener has stopped. */
+enum at_stop {
+    AT_STOP_CLOSE,
+    AT_STOP_AWAIT_INPUT, /* its first request may be on its way */
+    AT_STOP_CALL,        /* at shutdown its handler is called, to say goodbye */
+    AT_STOP_KEEP,        /* that call has been made, and it has --drain */
+};
+
 struct weft_conn {
     struct net *net;
     struct stream_driver *driver;
@@ -53,6 +61,7 @@ struct weft_conn {
     bool wants_idle; /* the running handler has called weft_idle */
     bool idle;       /* served, with no handler running or about to */
     bool accepted;
+    uint8_t at_stop;       /* enum at_stop */
     bool closed;           /* the program's calls fail */
     bool released;         /* the program has no handle */
     bool detached;         /* the driver has been told to close */

@@ -5,6 +5,11 @@
 
 enum { ACCEPT_QUEUE_LIMIT = 4096 };
 
+/* For a first request, or the rest of one. Someone may be waiting for a stop, but not a takeover.
+ */
+#define PATIENCE_AT_STOP (2 * WEFT_SECOND)
+#define PATIENCE_AT_TAKEOVER (10 * WEFT_SECOND)
+
 static void set_conn_count(weft_listener *listener, size_t count)
 {
     const struct port *port = listener->ports[KERNEL];
@@ -21,17 +26,52 @@ void listener_forget(weft_listener *listener)
         wake_all(&listener->waiters);
 }
 
+/* Until when an idle connection of a stopped listener waits for a request that is on its way. */
+static weft_time end_of_patience(const weft_conn *conn)
+{
+    const weft_time patience =
+        conn->net->reactor->handed_over ? PATIENCE_AT_TAKEOVER : PATIENCE_AT_STOP;
+
+    if (conn->at_stop >= AT_STOP_CALL && conn->net->reactor->stopping)
+        return WEFT_FOREVER;
+    if (conn->at_stop == AT_STOP_AWAIT_INPUT)
+        return conn->progress_at + patience;
+    return conn->listener->stopped_at + (conn->input.bytes > 0 ? patience : 0);
+}
+
+/* The timer closes it, since that lets in first what has already arrived. */
+SLOW_PATH static void wind_down(weft_conn *conn)
+{
+    const weft_time end = end_of_patience(conn);
+
+    if (conn->at_stop == AT_STOP_CALL && end == WEFT_FOREVER) {
+        conn->at_stop = AT_STOP_KEEP;
+        listener_schedule(conn);
+    } else if (end < conn->timer.deadline) {
+        timer_set(&conn->net->scheduler->wheel, &conn->timer, MAX(end, conn->listener->stopped_at));
+    }
+}
+
 /* Returns whether the connection stays open. */
 static inline bool keep_for_later(weft_conn *conn)
 {
     const bool over = conn->input_ended;
 
+    if (unlikely(conn->at_stop == AT_STOP_AWAIT_INPUT) && conn->input_moved)
+        conn->at_stop = AT_STOP_CLOSE;
     if (conn->input_moved && (conn->input.bytes > 0 || over)) {
         listener_schedule(conn);
         return true;
     }
-    conn->idle = !over && !conn->error && !conn->listener->stopped;
-    return conn->idle;
+    if (over || conn->error)
+        return false;
+    /* A client that always has another request ready must not keep it open. */
+    if (unlikely(conn->listener->stopped) && end_of_patience(conn) <= conn->net->scheduler->now)
+        return false;
+    conn->idle = true;
+    if (unlikely(conn->listener->stopped))
+        wind_down(conn);
+    return true;
 }
 
 static void call_handler(struct job *job)
@@ -102,6 +142,7 @@ void listener_accepted(weft_listener *listener, weft_conn *conn)
 
     conn->references++;
     conn->accepted = true;
+    listener_expect_input(conn);
     adopt(listener, conn);
     net->serving++;
     net->scheduler->counters.accepted++;
@@ -172,6 +213,8 @@ void listener_stop(weft_listener *listener)
 {
     struct list unvisited;
 
+    if (!listener->stopped)
+        listener->stopped_at = listener->net->scheduler->now;
     listener->stopped = true;
     ports_close(listener->ports);
     wake_all(&listener->waiters);
@@ -183,8 +226,10 @@ void listener_stop(weft_listener *listener)
         weft_conn *conn = list_pop(&unvisited, weft_conn, link);
 
         list_append(&listener->conns, &conn->link);
-        if (conn->idle || !listener->handler)
+        if (!listener->handler || (conn->idle && listener->closed))
             conn_release(conn, !listener->handler);
+        else if (conn->idle)
+            wind_down(conn);
     }
 }
 
@@ -212,8 +257,8 @@ static void listener_unref(weft_listener *listener)
 void weft_listener_close(weft_listener *listener)
 {
     net_check_owner(listener->net, __func__);
-    listener_stop(listener);
     listener->closed = true;
+    listener_stop(listener);
     bound_release(&listener->bound, listener->net);
     list_remove(&listener->link);
     listener_unref(listener);

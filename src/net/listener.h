@@ -12,6 +12,7 @@ struct weft_listener {
     size_t conn_count;
     struct list waiters; /* in weft_accept, or for the last handler */
     unsigned references;
+    weft_time stopped_at;
     bool stopped;
     bool closed;
     struct bound bound; /* for weft_listen; a server keeps its own */
@@ -22,7 +23,7 @@ struct weft_listener {
 int listener_open(weft_listener **out, struct net *net, const struct bound *bound,
                   weft_handler *handler, void *arg);
 
-/* Stops accepting, and closes the connections that are idle. */
+/* Stops accepting, and begins to close the connections that are idle. */
 void listener_stop(weft_listener *listener);
 
 /* Stops, and waits for the last handler, which `cancel` hurries. */
@@ -30,6 +31,13 @@ void listener_drain(weft_listener *listener, bool cancel);
 
 /* One of its connections has left `conns`. */
 void listener_forget(weft_listener *listener);
+
+/* The connection is new, so a stop waits a while for its first input. */
+static inline void listener_expect_input(weft_conn *conn)
+{
+    conn->at_stop = AT_STOP_AWAIT_INPUT;
+    conn->progress_at = conn->net->scheduler->now;
+}
 
 /* Has a served connection's handler called in this turn or the next. */
 static inline void listener_schedule(weft_conn *conn)

@@ -14,6 +14,7 @@ library_sources += files(
   'multicast.c',
   'net.c',
   'overload.c',
+  'relay.c',
   'resolve.c',
   'select.c',
   'server.c',

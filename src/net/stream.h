@@ -125,6 +125,8 @@ struct stream_ops {
     void (*close)(weft_conn *conn, bool reset);
     /* How many of the bytes that it has sent the peer has yet to acknowledge. */
     size_t (*undelivered)(weft_conn *conn);
+    /* Kernel only. Reports a failure that goes unnoticed while it neither receives nor sends. */
+    void (*check)(weft_conn *conn);
     int (*keep_alive)(weft_conn *conn, struct keep_alive setting);
     int (*user_timeout)(weft_conn *conn, uint32_t timeout_ms);
     int (*address)(weft_conn *conn, bool peer, weft_address *out);

@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <weft/resolve.h>
 
+#include "net/listener.h"
 #include "tls/session.h"
 
 static void log_failure(weft_conn *conn, const weft_address *peer, const char *why)
@@ -18,11 +19,13 @@ static void log_failure(weft_conn *conn, const weft_address *peer, const char *w
 SLOW_PATH static int accept_and_serve(weft_conn *conn, const weft_tls_service *service)
 {
     /* The clock starts at the first call, and until the client speaks it holds no stack. */
-    const weft_time deadline =
-        MIN(conn->timer.deadline, weft_after(tls_settings_of(service->tls)->handshake_timeout));
+    weft_time deadline = weft_after(tls_settings_of(service->tls)->handshake_timeout);
     weft_address peer = {0};
     const char *why;
 
+    /* A stop shortens the wait for the client to speak, and not the handshake. */
+    if (conn->input.bytes == 0 || !conn->listener || !conn->listener->stopped)
+        deadline = MIN(deadline, conn->timer.deadline);
     if (conn->input.bytes == 0)
         return weft_idle(conn, deadline);
     timer_pause(&conn->timer);
@@ -35,6 +38,7 @@ SLOW_PATH static int accept_and_serve(weft_conn *conn, const weft_tls_service *s
         return error;
     }
     conn->input_moved = false; /* the handler has yet to see anything */
+    listener_expect_input(conn);
     return service->handler(conn, service->arg);
 }
 
