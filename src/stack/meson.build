@@ -1,4 +1,5 @@
 library_sources += files(
+  'announce.c',
   'arp.c',
   'checksum.c',
   'congestion_cubic.c',
