@@ -5,6 +5,7 @@
 #include "claim_groups.h"
 #include "claim_parse.h"
 #include "claim_raw.h"
+#include "claim_redirect.h"
 
 #define ICMP_UNREACHABLE 3
 #define ICMP_TIME_EXCEEDED 11
@@ -19,13 +20,6 @@ struct ports {
 };
 
 struct claims claims;
-
-struct {
-    __uint(type, BPF_MAP_TYPE_XSKMAP);
-    __uint(max_entries, CLAIM_MAX_QUEUES);
-    __type(key, __u32);
-    __type(value, __u32);
-} sockets SEC(".maps");
 
 enum verdict {
     KERNELS,
@@ -222,15 +216,18 @@ static __always_inline __u32 raw_claim_of(__u32 queue)
 SEC("xdp")
 int weft_claim(struct xdp_md *frame)
 {
-    const __u32 queue = frame->rx_queue_index;
+    const __u32 queue = queue_number(&claims.queues, frame->ingress_ifindex, frame->rx_queue_index);
     const __u32 raw = raw_claim_of(queue);
     const enum verdict verdict =
         raw && is_claimed_raw(frame, raw, claims.vlan) ? WEFTS : judge(frame);
 
     if (verdict == KERNELS)
         return XDP_PASS;
-    if (bpf_redirect_map(&sockets, queue, XDP_DROP) == XDP_REDIRECT)
-        return XDP_REDIRECT;
+
+    const int action = redirect_to_socket(&claims.queues, queue);
+
+    if (action != XDP_ABORTED)
+        return action;
     /* A queue was added after the start. The kernel would reset a connection of Weft's. */
     claims.stray_queue = queue + 1;
     return verdict == EITHERS ? XDP_PASS : XDP_DROP;

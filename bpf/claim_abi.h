@@ -1,10 +1,9 @@
 /* What the XDP program and its loader share. Addresses and ports are in network byte order. */
 #pragma once
 
-#include <linux/types.h>
+#include "claim_queues.h"
 
 #define CLAIM_MAX_ADDRESSES 64
-#define CLAIM_MAX_QUEUES 256
 #define CLAIM_MAX_GROUPS 1300
 
 enum claim_protocol { CLAIM_TCP, CLAIM_UDP };
@@ -32,6 +31,7 @@ struct claims {
     __u32 vlan;        /* 0 for none */
     __u32 stray_queue; /* 1 more than a queue that had Weft's packets and no socket */
     __u32 missing_tag; /* set by a packet that would have been Weft's with a tag */
+    struct claim_queues queues;
 };
 
 /* One to one, and every bit reaches the top. */
