@@ -129,6 +129,7 @@ struct rate_limit {
 struct stack {
     struct stack_config config;
     weft_time now;
+    weft_time catching_up_until; /* on frames that waited in a pause: TCP gives up on no peer */
     /* Changes with any route or neighbour's address, which makes paths be looked up again. */
     uint32_t path_generation;
     /* What a path depends on beside its destination. Each is all ones or 0. */
