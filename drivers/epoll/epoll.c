@@ -100,11 +100,11 @@ static void release_buffer(struct buffer_pool *pool, struct buffer *buffer)
     put_buffer(container_of(pool, struct epoll_driver, kernel.pool), buffer);
 }
 
-static bool can_read(const struct epoll_conn *conn)
+static bool can_read(struct epoll_conn *conn)
 {
-    const weft_conn *base = &conn->kernel.conn;
+    weft_conn *base = &conn->kernel.conn;
 
-    return conn->readable && base->input.bytes < CONN_INPUT_LIMIT && !base->detached;
+    return conn->readable && !base->detached && conn_may_receive(base);
 }
 
 static bool can_send(const struct epoll_conn *conn)
@@ -127,9 +127,10 @@ static void read_once(struct epoll_driver *driver, struct epoll_conn *conn)
 {
     struct buffer *buffers[READ_BUFFERS];
     struct iovec parts[READ_BUFFERS];
+    const size_t wanted = conn->bulk && !conn_reads_short(&conn->kernel.conn) ? READ_BUFFERS : 1;
     size_t count = 0;
 
-    for (; count < (conn->bulk ? READ_BUFFERS : 1) && driver->free_buffers; count++) {
+    for (; count < wanted && driver->free_buffers; count++) {
         struct buffer *buffer = buffers[count] = driver->free_buffers;
 
         driver->free_buffers = buffer->next;

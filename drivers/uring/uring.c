@@ -1,6 +1,9 @@
 /* The ring: setting it up, submitting, reaping and sleeping. */
 #include "uring/uring.h"
 
+#include <poll.h>
+
+#include "base/kernel_compat.h"
 #include "base/thread.h"
 
 enum {
@@ -8,6 +11,9 @@ enum {
     /* A receive takes a buffer. The rest leaves room for a send's completion beside each. */
     COMPLETIONS_PER_BUFFER = 4,
     REAP_BATCH = 512,
+    /* The kernel's default is four for each CPU, which a few calls to a dead mount would all take.
+     */
+    FILE_THREADS = 1024,
 };
 
 /*
@@ -169,15 +175,21 @@ static weft_time doze(struct poller *poller)
     return has_submissions(driver) || io_uring_cq_ready(&driver->ring) > 0 ? 0 : WEFT_FOREVER;
 }
 
+/* A plain wait on the ring counts as iowait, which makes an idle server look short of disks. */
 static void wait_for_events(struct poller *poller, weft_time timeout)
 {
     struct uring_driver *driver = driver_polled_by(poller);
-    struct __kernel_timespec span = {.tv_sec = timeout / WEFT_SECOND,
-                                     .tv_nsec = timeout % WEFT_SECOND};
-    struct io_uring_cqe *cqe;
+    const struct timespec span = time_to_timespec(timeout);
+    const struct __kernel_timespec ring_span = {span.tv_sec, span.tv_nsec};
+    struct io_uring_getevents_arg argument = {.ts = (uintptr_t)&ring_span};
 
     publish_buffers(driver);
-    io_uring_wait_cqe_timeout(&driver->ring, &cqe, &span);
+    if (driver->ring.features & IORING_FEAT_NO_IOWAIT)
+        io_uring_enter2((unsigned)driver->ring.ring_fd, 0, 1,
+                        IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG | IORING_ENTER_NO_IOWAIT,
+                        (sigset_t *)&argument, sizeof argument);
+    else
+        ppoll(&(struct pollfd){driver->ring.ring_fd, POLLIN}, 1, &span, NULL);
 }
 
 /* Everything has been cancelled. The last completions are what frees each record. */
@@ -306,6 +318,7 @@ int uring_driver_open(struct net *net, struct kernel_config *config, struct prob
     io_uring_register_ring_fd(&driver->ring); /* saves a look-up on each entry, where it works */
     /* The kernel's threads for file calls keep off the reactors' CPUs, as a pool's do. */
     io_uring_register_iowq_aff(&driver->ring, sizeof(cpu_set_t), thread_aside_cpus());
+    io_uring_register_iowq_max_workers(&driver->ring, (unsigned[]){FILE_THREADS, 0});
 
     driver->messages = calloc(SUBMISSION_ENTRIES, sizeof *driver->messages);
     if (!driver->messages || kernel_watch_doorbell(&driver->kernel) < 0)

@@ -15,6 +15,7 @@ struct uring_driver {
     struct kernel_driver kernel;
     struct io_uring ring;
     bool ring_open;
+    bool lacks_receive_limit; /* the kernel cannot end a multishot after so many bytes */
     struct io_uring_buf_ring *buffer_ring;
     struct pages buffer_ring_memory;
     int buffers_returned; /* added to the buffer ring, and not yet shown to the kernel */

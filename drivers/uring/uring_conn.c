@@ -4,6 +4,7 @@
  */
 #include <poll.h>
 
+#include "base/raw_call.h"
 #include "uring/uring.h"
 
 struct uring_conn {
@@ -11,6 +12,8 @@ struct uring_conn {
     struct operation receive;
     struct operation send; /* first used to wait for the connect */
     bool reset;
+    bool receive_has_limit;
+    bool trickles; /* its last receive was short */
 };
 
 const size_t uring_conn_size = sizeof(struct uring_conn);
@@ -41,24 +44,66 @@ void uring_close(weft_conn *base, bool reset)
     close_if_quiet(conn);
 }
 
+/*
+ * A multishot takes all that the socket holds, and what arrives meanwhile, unless it has a limit
+ * (Linux 6.17). Without one, a connection that reads short gets a multishot only while it trickles.
+ */
 static void prepare_receive(struct operation *operation, struct io_uring_sqe *sqe)
 {
-    const struct uring_conn *conn = container_of(operation, struct uring_conn, receive);
+    struct uring_conn *conn = container_of(operation, struct uring_conn, receive);
+    const weft_conn *base = &conn->kernel.conn;
+    const size_t room = CONN_INPUT_LIMIT - MIN(base->input.bytes, CONN_INPUT_LIMIT - 1);
 
-    io_uring_prep_recv_multishot(sqe, conn->kernel.fd, NULL, 0, 0);
+    conn->receive_has_limit = !driver_of(conn)->lacks_receive_limit;
+    if (conn->receive_has_limit || conn->trickles || !conn_reads_short(base))
+        io_uring_prep_recv_multishot(sqe, conn->kernel.fd, NULL, 0, 0);
+    else
+        io_uring_prep_recv(sqe, conn->kernel.fd, NULL, RECEIVE_BUFFER_SIZE, 0);
+    if (conn->receive_has_limit) /* newer headers call this field `optlen` */
+        sqe->file_index = (uint32_t)(conn_reads_short(base) ? CONN_SHORT_READ : room);
     sqe->flags |= IOSQE_BUFFER_SELECT;
     sqe->buf_group = URING_BUFFER_GROUP;
 }
 
-/* Starts or stops receiving, as the input queue's level asks. */
+/* Starts or stops receiving. To cancel a receive for one large request would cost too much. */
 void uring_resume(weft_conn *base)
 {
     struct uring_conn *conn = conn_of(base);
 
-    if (unlikely(base->input.bytes >= CONN_INPUT_LIMIT))
-        operation_cancel(driver_of(conn), &conn->receive);
-    else if (!conn->receive.in_flight && !base->input_ended && !base->detached)
+    if (unlikely(!conn_may_receive(base))) {
+        if (!conn->receive.in_flight || base->input.bytes > 2 * CONN_SHORT_READ)
+            operation_cancel(driver_of(conn), &conn->receive);
+    } else if (!conn->receive.in_flight && !base->input_ended && !base->detached &&
+               !base->connecting) {
         operation_start(driver_of(conn), &conn->receive);
+    }
+}
+
+/*
+ * Busy connections have taken every buffer, and would win the next race for them too. So one that
+ * lost reads into the heap. Returns as a receive does.
+ */
+SLOW_PATH static int receive_without_buffer(struct uring_conn *conn)
+{
+    weft_conn *base = &conn->kernel.conn;
+    struct buffer *chunk =
+        conn_may_receive(base) ? heap_alloc(&base->net->heap, CONN_SHORT_READ) : NULL;
+
+    base->net->scheduler->counters.buffer_shortages++;
+    if (!chunk)
+        return -EAGAIN;
+
+    const ssize_t size = raw_recv(conn->kernel.fd, chunk->data, CONN_SHORT_READ, 0);
+    const int result = size < 0 ? -errno : (int)size;
+
+    if (result > 0) {
+        chunk->size = (uint32_t)result;
+        chunk->room -= chunk->size;
+        conn_received(base, heap_lend(chunk));
+    } else {
+        buffer_release(chunk);
+    }
+    return result;
 }
 
 static void complete_receive(struct operation *operation, int result, uint32_t flags)
@@ -75,18 +120,21 @@ static void complete_receive(struct operation *operation, int result, uint32_t f
         buffer->data = kernel_buffer_memory(driver, buffer);
         buffer->size = (uint32_t)MAX(result, 0);
         buffer->next = NULL;
+        conn->trickles = buffer->size < CONN_SHORT_INPUT;
         if (likely(result > 0))
             conn_received(base, buffer);
         else
             buffer_discard(buffer);
+    } else if (result == -ENOBUFS && !was_detached) {
+        result = receive_without_buffer(conn);
     }
     if (unlikely(was_detached))
         close_if_quiet(conn);
     else if (result == 0)
         conn_input_ended(base);
-    else if (result == -ENOBUFS) /* half the pool is back before this is submitted again */
-        base->net->scheduler->counters.buffer_shortages++;
-    else if (result < 0 && result != -ECANCELED)
+    else if (result == -EINVAL && conn->receive_has_limit)
+        driver_of(conn)->lacks_receive_limit = true;
+    else if (result < 0 && result != -ECANCELED && result != -EAGAIN)
         conn_failed(base, result);
     uring_resume(base);
     conn_unref(base);
@@ -177,6 +225,7 @@ static const struct operation_kind sending = {prepare_send, complete_send};
 
 static void start_transfer(struct uring_conn *conn)
 {
+    conn->trickles = false;
     operation_init(&conn->receive, &receiving);
     operation_init(&conn->send, &sending);
     uring_resume(&conn->kernel.conn);

@@ -1,11 +1,10 @@
 /* The runtime's part of /metrics. A reactor does nothing for it, so a stalled one is seen too. */
-#include <unistd.h>
 #include <weft/phase.h>
 
 #include "admin/exposition.h"
-#include "base/file.h"
 #include "config.h"
 #include "inspect/stall.h"
+#include "net/net.h"
 #include "pool/pools.h"
 
 /* The bits of nanoseconds that get a bucket: from about 1 µs to about 4 s. */
@@ -24,6 +23,7 @@ struct reading {
     double stalls;
     double fibers;
     double connections;
+    double memory;
     double cpu;
 };
 
@@ -52,6 +52,7 @@ static const struct described figures[] = {
     FIGURE("weft_stalls_total", stalls, "Times that it has not polled for --stall."),
     FIGURE("weft_fibers", fibers, "Fibers that have not ended."),
     FIGURE("weft_connections", connections, "Connections, with those that are opening or closing."),
+    FIGURE("weft_memory_used_bytes", memory, "What the reactor counts against --memory."),
     FIGURE("weft_reactor_cpu", cpu, "The CPU that it is pinned to, or -1."),
 };
 
@@ -61,6 +62,7 @@ static const struct described counters[] = {FOR_EACH_COUNTER(COUNTER)};
 static const struct described drops[] = {
     /* clang-format off */
     COUNTER(shed) COUNTER(connections_refused) COUNTER(accept_overflows)
+    COUNTER(memory_evictions)
     COUNTER(udp_overflows) COUNTER(udp_send_errors) COUNTER(udp_no_port)
     COUNTER(frames_malformed) COUNTER(frames_bad_checksum) COUNTER(frames_not_ours)
     COUNTER(frames_unsupported) COUNTER(frames_unroutable) COUNTER(raw_overflows)
@@ -102,12 +104,14 @@ static void read_reactor(struct reading *reading, const struct reactor *reactor,
     const weft_time turn_began = scheduler->slice.turn_began;
     const weft_time turn_age = MAX(now - turn_began, 0);
     size_t fibers;
+    size_t memory;
 
     weft_format(reading->label, sizeof reading->label, "reactor=\"%u\"", reactor->id);
     copy_words(&reading->counters, &scheduler->counters, sizeof reading->counters);
     copy_words(&reading->busy_turns, &reactor->busy_turns, sizeof reading->busy_turns);
     copy_words(&reading->queue_delays, &scheduler->queue_delays, sizeof reading->queue_delays);
     copy_words(&fibers, &scheduler->live, sizeof fibers);
+    copy_words(&memory, &reactor->net->memory.used, sizeof memory);
     reading->busy_seconds = time_to_seconds((weft_time)reading->busy_turns.total_ns);
     reading->cpu_seconds = time_to_seconds(clock_read(reactor->cpu_clock));
     reading->turn_seconds = time_to_seconds(turn_age);
@@ -116,6 +120,7 @@ static void read_reactor(struct reading *reading, const struct reactor *reactor,
     reading->fibers = (double)fibers;
     reading->connections =
         (double)MAX((int64_t)(counts->connections_made - counts->connections_freed), 0);
+    reading->memory = (double)memory;
     reading->cpu = reactor->cpu;
 }
 
@@ -259,10 +264,36 @@ static void write_device(FILE *out, struct packet_device *device)
     write_sample(out, name, "reason=\"queues\"", (double)in_queues);
 }
 
+/* The kernel keeps reserved hugepages out of the resident set, though they are as resident. */
+static void write_memory(FILE *out, const struct admin_config *config)
+{
+    FILE *status = fopen("/proc/self/status", "re");
+    char line[256];
+    double ordinary_kib = 0;
+    double huge_kib = 0;
+
+    write_one(out, "weft_memory_budget_bytes", "The value of --memory.",
+              (double)config->group->memory.limit);
+    if (!status)
+        return;
+    while (fgets(line, sizeof line, status)) {
+        char *value = line;
+        const char *name = strsep(&value, ":");
+
+        if (strcmp(name, "VmRSS") == 0)
+            ordinary_kib = strtod(value, NULL);
+        else if (strcmp(name, "HugetlbPages") == 0)
+            huge_kib = strtod(value, NULL);
+    }
+    fclose(status);
+    write_one(out, "process_resident_memory_bytes", "Resident memory, with hugepages.",
+              (ordinary_kib + huge_kib) * KIB);
+    write_one(out, "weft_hugepage_bytes", "The part of that on reserved hugepages.",
+              huge_kib * KIB);
+}
+
 static void write_process(FILE *out, const struct admin_config *config)
 {
-    char pages[128];
-
     begin_family(out, "weft_info", "What is running.");
     fputs("weft_info{", out);
     write_label(out, "program", program_invocation_short_name);
@@ -274,9 +305,7 @@ static void write_process(FILE *out, const struct admin_config *config)
               time_to_seconds(config->started_at));
     write_one(out, "process_cpu_seconds_total", "CPU time of all threads.",
               time_to_seconds(clock_read(CLOCK_PROCESS_CPUTIME_ID)));
-    if (file_read("/proc/self/statm", pages, sizeof pages))
-        write_one(out, "process_resident_memory_bytes", "Resident memory, without hugetlb pages.",
-                  strtod(pages + strcspn(pages, " "), NULL) * (double)sysconf(_SC_PAGESIZE));
+    write_memory(out, config);
 }
 
 int write_runtime_metrics(FILE *out, const struct admin_config *config)

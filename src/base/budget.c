@@ -6,8 +6,8 @@
 void budget_join(struct budget_share *share, struct budget *budget, unsigned share_count,
                  void (*on_drift)(struct budget_share *share))
 {
-    /* All of the shares together hide at most a sixty-fourth of the budget. */
-    const size_t step = MIN(budget->limit / 64 / share_count, MIB);
+    /* All of the shares together hide at most a sixty-fourth of the budget, or 64 KiB each. */
+    const size_t step = MAX(MIN(budget->limit / 64 / share_count, MIB), 64 * KIB);
 
     *share = (struct budget_share){.step = step, .budget = budget, .on_drift = on_drift};
 }

@@ -3,7 +3,10 @@
 
 #include <assert.h>
 
-static const size_t class_sizes[HEAP_CLASSES] = {512, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB};
+/* It holds a copy of a kernel driver's buffer, or a TLS record. Either is a little over 16 KiB. */
+#define MEDIUM_CHUNK (16 * KIB + 128)
+
+static const size_t class_sizes[HEAP_CLASSES] = {512, 4 * KIB, MEDIUM_CHUNK, 64 * KIB, 256 * KIB};
 
 /* Streams are cut into chunks of this room. The class above it is for gathering. */
 #define STREAM_ROOM (64 * KIB - sizeof(struct buffer))
@@ -37,6 +40,21 @@ void heap_destroy(struct heap *heap)
         slab_destroy(&heap->classes[i].slab);
 }
 
+void heap_charge_to(struct heap *heap, struct budget_share *budget)
+{
+    for (size_t i = 0; i < HEAP_CLASSES; i++)
+        heap->classes[i].slab.budget = budget;
+}
+
+bool heap_trim(struct heap *heap, bool all)
+{
+    bool again = false;
+
+    for (size_t i = 0; i < HEAP_CLASSES; i++)
+        again |= slab_trim(&heap->classes[i].slab, all);
+    return again;
+}
+
 struct buffer *heap_alloc(struct heap *heap, size_t room)
 {
     struct heap_class *class = heap->classes;
@@ -59,8 +77,9 @@ struct buffer *heap_alloc(struct heap *heap, size_t room)
 
 bool queue_grow(struct queue *queue, struct heap *heap, size_t room)
 {
-    /* Chunks grow with the queue, so that a long one has few. */
-    const size_t likely_need = MIN(queue->bytes * 2, STREAM_ROOM);
+    /* Chunks grow with the queue, so that a long one has few, and a short one little slack. */
+    const size_t likely_need =
+        queue->bytes < 32 * KIB ? MIN(queue->bytes * 2, 16 * KIB) : STREAM_ROOM;
     struct buffer *chunk = heap_alloc(heap, MAX(room, likely_need));
 
     if (unlikely(!chunk))

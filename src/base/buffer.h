@@ -55,6 +55,10 @@ struct heap {
 
 void heap_init(struct heap *heap);
 void heap_destroy(struct heap *heap);
+void heap_charge_to(struct heap *heap, struct budget_share *budget);
+
+/* As slab_trim. */
+bool heap_trim(struct heap *heap, bool all);
 
 /* An empty chunk with at least `room`, which is under 255 KiB, or NULL. */
 struct buffer *heap_alloc(struct heap *heap, size_t room);

@@ -12,6 +12,11 @@
 #define MADV_GUARD_INSTALL 102 /* Linux 6.13 */
 #endif
 
+#ifndef IORING_FEAT_NO_IOWAIT
+#define IORING_FEAT_NO_IOWAIT (1U << 17) /* Linux 6.15 */
+#define IORING_ENTER_NO_IOWAIT (1U << 7)
+#endif
+
 #ifndef XDP_USE_SG
 #define XDP_USE_SG (1 << 4) /* Linux 6.6 */
 #endif

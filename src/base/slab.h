@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 
+#include "base/budget.h"
 #include "base/list.h"
 
 /* It must not be moved. */
@@ -16,6 +17,8 @@ struct slab {
     bool uses_malloc;
     struct list blocks; /* those with room come first */
     unsigned empty_blocks;
+    unsigned fewest_empty;       /* the lowest `empty_blocks` since the last trim */
+    struct budget_share *budget; /* if not NULL, it pays for objects in use and in `recent` */
 };
 
 /*
@@ -30,6 +33,12 @@ void slab_init(struct slab *slab, size_t object_size);
 
 /* Precondition: every object is free. */
 void slab_destroy(struct slab *slab);
+
+/*
+ * Unmaps the blocks that have been empty since the last call, or `all` that are empty. Returns
+ * whether to call again.
+ */
+bool slab_trim(struct slab *slab, bool all);
 
 void *slab_alloc_slowly(struct slab *slab);
 void slab_free_slowly(struct slab *slab, void *object);

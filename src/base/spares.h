@@ -19,6 +19,7 @@ struct spare {
 struct spares {
     size_t count;
     size_t bytes;
+    bool recently_given; /* for the owner to clear, and so learn whether they are still of use */
     struct spare kept[MAX_SPARES];
 };
 
@@ -39,6 +40,7 @@ static inline void spares_give(struct spares *spares, struct spare block)
         free(block.data);
         return;
     }
+    spares->recently_given = true;
     spares->bytes += block.size;
     spares->kept[spares->count++] = block;
 }

@@ -2,6 +2,7 @@
 #include "http/framing.h"
 
 #include "net/conn.h"
+#include "net/memory.h"
 
 /* Returns 0 once content is next, or the body has ended. */
 static int pass_framing(struct http_reader *reader, weft_conn *conn, weft_time deadline)
@@ -64,14 +65,16 @@ ssize_t http_reader_read(struct http_reader *reader, weft_conn *conn, void *buf,
 }
 
 /* Memory follows what has arrived, not what the peer has promised. It never passes `most`. */
-static bool make_room(struct http_collection *collection, struct spares *spares, size_t needed,
+static bool make_room(struct http_collection *collection, struct net *net, size_t needed,
                       uint64_t most)
 {
     const size_t capacity = MIN(MAX(2 * collection->capacity, needed), most) + 1;
 
-    if (capacity >= SMALLEST_SPARE && collection->capacity < SMALLEST_SPARE && spares->count > 0) {
-        const struct spare spare = spares_take(spares);
+    if (capacity >= SMALLEST_SPARE && collection->capacity < SMALLEST_SPARE &&
+        net->spares.count > 0) {
+        const struct spare spare = spares_take(&net->spares);
 
+        memory_charge_malloc(net, -(ssize_t)spare.size);
         memcpy(spare.data, collection->data ?: "", collection->size);
         free(collection->data);
         *collection = (struct http_collection){spare.data, collection->size, spare.size};
@@ -88,8 +91,11 @@ static bool make_room(struct http_collection *collection, struct spares *spares,
 
 void http_collection_free(struct http_collection *collection)
 {
-    spares_give(&reactor_for(__func__)->net->spares,
-                (struct spare){collection->data, collection->capacity});
+    struct net *net = reactor_for(__func__)->net;
+    const size_t before = net->spares.bytes + collection->size;
+
+    spares_give(&net->spares, (struct spare){collection->data, collection->capacity});
+    memory_charge_malloc(net, (ssize_t)(net->spares.bytes - before));
 }
 
 ssize_t http_reader_collect(struct http_reader *reader, weft_conn *conn,
@@ -106,13 +112,14 @@ ssize_t http_reader_collect(struct http_reader *reader, weft_conn *conn,
     if (total > limit)
         return -EMSGSIZE;
     if (total >= collection->capacity &&
-        !make_room(collection, &conn->net->spares, total,
+        !make_room(collection, conn->net, total,
                    reader->next == NEXT_NOTHING ? collection->size + reader->left : limit)) {
         net_note_shortage(conn->net, -ENOMEM);
         return -ENOMEM;
     }
     *(char *)mempcpy(collection->data + collection->size, data, (size_t)size) = '\0';
     collection->size = total;
+    memory_charge_malloc(conn->net, size);
     http_reader_consume(reader, conn, (size_t)size);
     return size;
 }

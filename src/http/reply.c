@@ -69,8 +69,7 @@ static inline int await_room(const struct exchange *exchange)
     weft_conn *conn = exchange->head.request.conn;
 
     for (;;) {
-        const size_t backlog =
-            likely(conn_unsent(conn) < CONN_OUTPUT_LIMIT) ? 0 : conn_backlog(conn);
+        const size_t backlog = likely(!conn_output_is_full(conn)) ? 0 : conn_backlog(conn);
         const int error = conn_await_room(conn, exchange_deadline(exchange));
 
         if (likely(error != -ETIMEDOUT) || conn_backlog(conn) >= backlog)
@@ -149,8 +148,8 @@ static int write_body(struct exchange *exchange, struct http_writer *writer, con
                       size_t size)
 {
     for (size_t done = 0, part; done < size && !exchange->reply_error; done += part) {
-        part = MIN(size - done, LARGEST_WRITE);
         exchange->reply_error = await_room(exchange);
+        part = MIN(size - done, MIN(LARGEST_WRITE, conn_output_limit(exchange->head.request.conn)));
         if (!exchange->reply_error)
             exchange->reply_error = http_writer_write(writer, exchange->head.request.conn,
                                                       data + done, part, WEFT_FOREVER);

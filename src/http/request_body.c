@@ -1,5 +1,6 @@
 /* A request's body, as its handler reads it. */
 #include "http/exchange.h"
+#include "net/memory.h"
 
 /* RFC 9110, section 10.1.1: the client holds its body back until it is asked for. */
 int exchange_invite_body(struct exchange *exchange)
@@ -43,9 +44,14 @@ static ssize_t gather(struct exchange *exchange, weft_time deadline)
         return -ENOBUFS;
     }
 
+    if (exchange->collection.size > SHORT_BODY && memory_refuses(net))
+        return -ENOBUFS;
+    conn_set_held(conn, exchange->collection.size);
+
     const ssize_t size =
         http_reader_collect(&exchange->reader, conn, &exchange->collection, UINT64_MAX, deadline);
 
+    conn_set_held(conn, 0);
     net->gathered_bytes += (uint64_t)MAX(size, 0);
     return size;
 }

@@ -99,8 +99,8 @@ SLOW_PATH static int refuse(struct exchange *exchange, int status)
 {
     weft_conn *conn = exchange->head.request.conn;
 
-    if (conn->error)
-        return conn->error;
+    if (conn->error || conn->net->scheduler->running->cancelled)
+        return conn->error ? conn->error : -ECANCELED;
     conn->net->scheduler->counters.http_refusals++;
     exchange->head.keep_alive = false;
 
@@ -150,6 +150,8 @@ SLOW_PATH static int serve_streamed(struct exchange *exchange, weft_span input)
                            : http_reader_for(HTTP_BY_LENGTH, head->content_length);
     exchange->collection = (struct http_collection){0};
     exchange->patience = exchange->idle_timeout;
+    if (head->chunked || head->content_length > CONN_SHORT_READ)
+        conn_limit_read_ahead(head->request.conn, 0);
 
     int outcome = answer(exchange);
 
@@ -158,8 +160,18 @@ SLOW_PATH static int serve_streamed(struct exchange *exchange, weft_span input)
     free(exchange->reader.trailers);
     head->request.conn->net->gathered_bytes -= exchange->collection.size;
     http_collection_free(&exchange->collection);
+    conn_limit_read_ahead(head->request.conn, CONN_SHORT_INPUT);
     free(copy);
     return outcome;
+}
+
+/* A request stays in the input while it is handled, and a client's leaving must still be seen. */
+static inline void read_just_past(weft_conn *conn, size_t request_size)
+{
+    if (unlikely(request_size > CONN_SHORT_INPUT / 2))
+        conn_limit_read_ahead(conn, request_size + CONN_SHORT_INPUT / 2);
+    else if (unlikely(conn->read_ahead != 1))
+        conn_limit_read_ahead(conn, CONN_SHORT_INPUT);
 }
 
 static inline int serve_request(struct exchange *exchange)
@@ -180,6 +192,7 @@ static inline int serve_request(struct exchange *exchange)
     if (unlikely(head->chunked || head->content_length > input.size - head->size))
         return serve_streamed(exchange, input);
     exchange->at_hand = (weft_span){input.data + head->size, head->content_length};
+    read_just_past(head->request.conn, head->size + head->content_length);
 
     const int outcome = answer(exchange);
 
@@ -195,6 +208,7 @@ SLOW_PATH static int hand_over(weft_conn *conn, const struct extras *extras)
     conn->serve_arg = extras->upgraded_arg;
     conn->input_moved = false;
     conn->at_stop = AT_STOP_CALL;
+    conn_limit_read_ahead(conn, 0);
     return conn->serve(conn, conn->serve_arg);
 }
 
@@ -205,6 +219,17 @@ static inline bool has_request(weft_conn *conn)
            unlikely(*conn->input.head->data == '\r' || *conn->input.head->data == '\n'))
         weft_consume(conn, 1);
     return conn->input.bytes > 0;
+}
+
+/* Requests are answered ahead only while the client takes the replies. Waiting holds no stack. */
+SLOW_PATH static int await_client(weft_conn *conn, weft_time idle_timeout)
+{
+    enum { PROGRESS_CHECKS = 4 };
+    const weft_time now = conn->net->scheduler->now;
+
+    if (now - conn->progress_at >= idle_timeout && !conn_check_progress(conn))
+        return -ETIMEDOUT;
+    return conn_idle_until_sent(conn, time_add(now, idle_timeout / PROGRESS_CHECKS));
 }
 
 int weft_http_connection(weft_conn *conn, void *config)
@@ -219,7 +244,11 @@ int weft_http_connection(weft_conn *conn, void *config)
     /* The old deadline stands unless a request is served. */
     weft_time idle_deadline = MIN(conn->timer.deadline, exchange_deadline(&exchange));
 
+    read_just_past(conn, 0);
     while (has_request(conn)) {
+        if (unlikely(conn_unsent(conn) >= CONN_SHORT_OUTPUT) && conn_may_pause(conn))
+            return await_client(conn, exchange.idle_timeout);
+
         const int outcome = serve_request(&exchange);
 
         if (unlikely(outcome != GO_ON))

@@ -95,7 +95,7 @@ static int enqueue(weft_conn *conn, struct buffer *chunk)
 static int copy_chunk(struct sending *sending, size_t most)
 {
     weft_conn *conn = sending->conn;
-    const size_t size = MIN(sending->left, most);
+    const size_t size = MIN(MIN(sending->left, most), conn_output_limit(conn));
     struct buffer *chunk = heap_alloc(&conn->net->heap, size);
 
     if (!chunk)
@@ -122,7 +122,7 @@ static int copy(struct sending *sending, size_t size)
 
     while (!error && sending->left > left_after) {
         conn_flush_layer(sending->conn, false);
-        error = await_peer(sending, CONN_OUTPUT_LIMIT - 1);
+        error = await_peer(sending, conn_output_limit(sending->conn) - 1);
         if (!error)
             error = copy_chunk(sending, MIN(sending->left - left_after, CHUNK));
     }
@@ -194,9 +194,8 @@ static int send_stretch(struct sending *sending)
     advance(sending, (size_t)sent);
     if ((size_t)sent < size)
         return copy_chunk(sending, SCRAP);
-    if (sending->left > 0)
-        slice_yield_if_over(conn->net->scheduler);
-    return 0;
+    /* A peer that keeps up never makes the sender wait. */
+    return sending->left > 0 ? weft_checkpoint() : 0;
 }
 
 static int send_all(struct sending *sending)

@@ -1,6 +1,7 @@
 /* A new connection, what its driver reports, and its small accessors. */
 #include "fiber/wait.h"
 #include "net/listener.h"
+#include "net/memory.h"
 
 weft_conn *conn_new(struct stream_driver *driver)
 {
@@ -11,7 +12,13 @@ weft_conn *conn_new(struct stream_driver *driver)
         return NULL;
     }
     driver->net->scheduler->counters.connections_made++;
-    *conn = (weft_conn){.net = driver->net, .driver = driver, .references = 1};
+    budget_charge(&driver->net->memory, driver->conns.object_size);
+    *conn = (weft_conn){
+        .net = driver->net,
+        .driver = driver,
+        .references = 1,
+        .made_at = conn_age_clock(driver->net),
+    };
     list_init(&conn->readers);
     list_init(&conn->writers);
     list_init(&conn->link);
@@ -23,15 +30,23 @@ void conn_free(weft_conn *conn)
 {
     conn->net->scheduler->counters.connections_freed++;
     queue_clear(&conn->output);
+    budget_charge(&conn->net->memory, -(ssize_t)conn->driver->conns.object_size);
+    memory_trim_later(conn->net);
     slab_free(&conn->driver->conns, conn);
 }
 
 int conn_wait(weft_conn *conn, const char *what, struct list *queue, weft_time deadline)
 {
+    struct clause clause;
+
     /* Another fiber may close it between the wake-up and this fiber's turn. */
     conn->references++;
+    wait_add(conn->net->scheduler, &clause, queue, 0);
+    if (unlikely(conn->throttled) && queue == &conn->readers)
+        conn_resume_input(conn);
 
-    const int error = wait_on(conn->net->scheduler, what, queue, deadline);
+    /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): waking takes it out of the queue */
+    const int error = wait_park(conn->net->scheduler, what, deadline);
     const bool closed = conn->closed;
 
     conn_unref(conn);
@@ -80,7 +95,9 @@ void conn_received(weft_conn *conn, struct buffer *first)
             conn_continue_closing(conn);
         return;
     }
-    if (unlikely(conn->input.bytes > CONN_INPUT_LIMIT / 2) && !conn->throttled) {
+    if (!conn->sending)
+        conn->progress_at = net->scheduler->now;
+    if (unlikely(conn_input_is_high(conn)) && !conn->throttled) {
         conn->throttled = true;
         net->scheduler->counters.input_pauses++;
     }
@@ -102,6 +119,10 @@ void conn_sent(weft_conn *conn)
     const size_t unsent = conn_unsent(conn);
 
     conn->sending = unsent > 0;
+    if (unlikely(conn->sending))
+        conn->progress_at = conn->net->scheduler->now;
+    if (unlikely(conn->paused) && unsent <= CONN_SHORT_OUTPUT / 2)
+        listener_unpause(conn);
     if (unsent <= CONN_OUTPUT_LIMIT / 2)
         wake_all(&conn->writers);
     if (unlikely(conn->closed))
@@ -122,6 +143,8 @@ void conn_send_failed(weft_conn *conn, int error)
         error = -ECONNABORTED;
     if (!conn->error)
         conn->error = error;
+    if (conn->paused)
+        listener_unpause(conn);
     wake_all(&conn->writers);
     if (conn->closed)
         conn_continue_closing(conn);
@@ -130,6 +153,17 @@ void conn_send_failed(weft_conn *conn, int error)
 size_t conn_backlog(weft_conn *conn)
 {
     return conn->detached ? 0 : conn_unsent(conn) + conn->driver->ops->undelivered(conn);
+}
+
+bool conn_check_progress(weft_conn *conn)
+{
+    const uint32_t backlog = (uint32_t)conn_backlog(conn);
+
+    if (backlog == conn->backlog_seen)
+        return false;
+    conn->backlog_seen = backlog;
+    conn->progress_at = conn->net->scheduler->now;
+    return true;
 }
 
 /* Why the driver cannot be asked about it, or 0. */

@@ -11,6 +11,11 @@
 #define CONN_INPUT_LIMIT (2 * WEFT_PEEK_MAX)
 #define CONN_OUTPUT_LIMIT (256 * KIB)
 
+/* These take their place where memory is spared: for pipelined requests, and under pressure. */
+#define CONN_SHORT_INPUT (4 * KIB) /* with less unread, a driver makes one more short read */
+#define CONN_SHORT_READ (16 * KIB)
+#define CONN_SHORT_OUTPUT (16 * KIB)
+
 /*
  * What stands between the program's bytes and the wire's, as TLS does. With one, `input` holds what
  * it has decoded, and `output` what it has encoded. It is freed with the program's handle.
@@ -51,21 +56,27 @@ struct weft_conn {
     uint32_t in_flight; /* bytes at the head of `output` that are sent, but kept for resending */
     int error;
     uint32_t references;
-    bool connecting;
-    bool input_ended; /* cleanly, unless there is an error */
-    bool input_moved; /* input came, ended or was taken since the handler was called */
-    bool throttled;   /* the driver may have stopped receiving */
+    uint32_t backlog_seen; /* at `progress_at`; its low bits are enough to show a change */
+    bool input_ended;      /* cleanly, unless there is an error */
+    bool input_moved;      /* input came, ended or was taken since the handler was called */
+    bool throttled;        /* the driver may have stopped receiving */
     bool output_ended;
     bool sending;    /* the driver has yet to finish with `output` */
-    bool writing;    /* a fiber is part-way through a write */
     bool wants_idle; /* the running handler has called weft_idle */
     bool idle;       /* served, with no handler running or about to */
-    bool accepted;
-    uint8_t at_stop;       /* enum at_stop */
-    bool closed;           /* the program's calls fail */
-    bool released;         /* the program has no handle */
-    bool detached;         /* the driver has been told to close */
-    uint32_t backlog_seen; /* at `progress_at`; its low bits are enough to show a change */
+    uint8_t at_stop; /* enum at_stop */
+    bool closed;     /* the program's calls fail */
+    bool detached;   /* the driver has been told to close */
+    bool connecting : 1;
+    bool accepted : 1;
+    bool writing : 1;    /* a fiber is part-way through a write */
+    bool wants_sent : 1; /* the running handler has called conn_idle_until_sent */
+    bool paused : 1;     /* served, and its handler is next called when the output has been sent */
+    bool released : 1;   /* the program has no handle */
+    uint8_t read_ahead;  /* in units of CONN_SHORT_INPUT, or 0. See conn_limit_read_ahead */
+    uint16_t held_kib;   /* that TLS or HTTP hold until the peer has sent more */
+    uint16_t made_at;    /* by conn_age_clock */
+    weft_time progress_at; /* when it last moved, or began to wait for its peer, or to close */
     struct list readers;
     struct list writers;
 
@@ -80,8 +91,7 @@ struct weft_conn {
 
     struct timer timer; /* the idle deadline, and then the bounds on closing */
     void (*destroy_state)(void *state);
-    weft_time progress_at; /* when closing began, or the peer was last seen to take more */
-    struct list link;      /* in its listener's `conns`, or the net's */
+    struct list link; /* in its listener's `conns`, or the net's */
 };
 
 void conn_free(weft_conn *conn);
@@ -92,15 +102,46 @@ static inline void conn_unref(weft_conn *conn)
         conn_free(conn);
 }
 
+/* It ticks every 67 ms and wraps every 73 minutes, which is enough to tell new from old. */
+static inline uint16_t conn_age_clock(const struct net *net)
+{
+    return (uint16_t)(net->scheduler->now >> 26);
+}
+
+/* Adds to the connection's weight, when one has to give way. The memory is charged elsewhere. */
+static inline void conn_set_held(weft_conn *conn, size_t size)
+{
+    conn->held_kib = (uint16_t)MIN(size / KIB, UINT16_MAX);
+}
+
 static inline size_t conn_unsent(const weft_conn *conn)
 {
     return conn->output.bytes - conn->in_flight;
 }
 
+/* Whether the driver must be told when the program takes input. */
+static inline bool conn_input_is_high(const weft_conn *conn)
+{
+    return conn->input.bytes > CONN_SHORT_READ &&
+           (conn->read_ahead || conn->input.bytes > CONN_INPUT_LIMIT / 2);
+}
+
+/* Writes wait while this much is unsent. */
+static inline size_t conn_output_limit(const weft_conn *conn)
+{
+    return unlikely(conn->net->memory.pressure) ? CONN_SHORT_OUTPUT : CONN_OUTPUT_LIMIT;
+}
+
+static inline bool conn_output_is_full(const weft_conn *conn)
+{
+    return unlikely(conn_unsent(conn) >= CONN_SHORT_OUTPUT) &&
+           conn_unsent(conn) >= conn_output_limit(conn);
+}
+
 /* Whether a write could begin now. */
 static inline bool conn_has_room(const weft_conn *conn)
 {
-    return conn_unsent(conn) < CONN_OUTPUT_LIMIT && !conn->writing;
+    return !conn_output_is_full(conn) && !conn->writing;
 }
 
 static inline void net_check_owner(const struct net *net, const char *call)
@@ -152,6 +193,27 @@ int conn_await_room(weft_conn *conn, weft_time deadline);
 
 /* Bytes written that the peer has not acknowledged. The kernel wakes no writer for a small drop. */
 size_t conn_backlog(weft_conn *conn);
+
+/* Asks the driver whether the peer has taken more since the last call, and sets `progress_at`. */
+bool conn_check_progress(weft_conn *conn);
+
+/*
+ * Stops a kernel driver from reading ahead once `size` bytes are unread, rounded up to
+ * CONN_SHORT_INPUT, unless the program waits
+ * for more, and keeps a bypass driver's window at 64 KiB. 0 lifts the limit.
+ */
+void conn_limit_read_ahead(weft_conn *conn, size_t size);
+
+/* Has the driver look again at whether to receive. */
+void conn_resume_input(weft_conn *conn);
+
+/*
+ * For a handler to return, as it does weft_idle. It is called again when little of the output is
+ * unsent, on an error, when its server stops, or at the deadline, after a conn_check_progress.
+ * Precondition: conn_may_pause.
+ */
+int conn_idle_until_sent(weft_conn *conn, weft_time deadline);
+bool conn_may_pause(const weft_conn *conn);
 
 void conn_end_output(weft_conn *conn);
 void conn_drop_input(weft_conn *conn, size_t size);

@@ -1,4 +1,5 @@
 /* The ways to read. */
+#include "fiber/wait.h"
 #include "net/checkpoint.h"
 #include "net/stream.h"
 
@@ -8,17 +9,51 @@ SLOW_PATH static void release_retired(weft_conn *conn)
     conn->retired = NULL;
 }
 
+/* Input that nobody waits for is read ahead only while the output moves, and memory is plenty. */
+bool conn_may_receive_slowly(weft_conn *conn)
+{
+    size_t limit = CONN_INPUT_LIMIT;
+
+    if (!conn->idle && list_empty(&conn->readers) &&
+        (conn_reads_short(conn) || !list_empty(&conn->writers)))
+        limit = MAX(conn->read_ahead, 1) * CONN_SHORT_INPUT;
+    if (conn->input.bytes < limit)
+        return true;
+    conn->throttled = true;
+    return false;
+}
+
+void conn_resume_input(weft_conn *conn)
+{
+    if (!conn->detached)
+        conn->driver->ops->resume(conn);
+}
+
+void conn_limit_read_ahead(weft_conn *conn, size_t size)
+{
+    conn->read_ahead = (uint8_t)howmany(MIN(size, CONN_INPUT_LIMIT), CONN_SHORT_INPUT);
+    if (conn->throttled || conn->driver->has_own_window)
+        conn_resume_input(conn);
+    conn->throttled |= conn_input_is_high(conn);
+}
+
+SLOW_PATH static void note_room_for_input(weft_conn *conn)
+{
+    if (!conn->sending && !conn->closed)
+        conn->progress_at = conn->net->scheduler->now;
+    conn->throttled = conn_input_is_high(conn);
+    if (!conn->throttled || conn->driver->has_own_window)
+        conn_resume_input(conn);
+}
+
 static inline void drop_input(weft_conn *conn, size_t size)
 {
     queue_drop(&conn->input, size);
     conn->input_moved |= size > 0;
     if (unlikely(conn->retired))
         release_retired(conn);
-    if (unlikely(conn->throttled)) {
-        conn->throttled = conn->input.bytes > CONN_INPUT_LIMIT / 2;
-        if (!conn->detached && (!conn->throttled || conn->driver->has_own_window))
-            conn->driver->ops->resume(conn);
-    }
+    if (unlikely(conn->throttled))
+        note_room_for_input(conn);
 }
 
 void conn_drop_input(weft_conn *conn, size_t size)
@@ -29,8 +64,13 @@ void conn_drop_input(weft_conn *conn, size_t size)
 /* Returns 1 once `size` bytes are queued, 0 at a clean end of stream, or an error. */
 static inline int await_input(weft_conn *conn, size_t size, weft_time deadline)
 {
-    if (conn->input.bytes >= size && conn_checkpoint(conn) < 0)
-        return -EBADF;
+    if (conn->input.bytes >= size) {
+        if (conn_checkpoint(conn) < 0)
+            return -EBADF;
+        /* A peer that keeps the input full would otherwise keep a cancelled fiber going. */
+        if (unlikely(fiber_must_stop(conn->net->scheduler->running)))
+            return -ECANCELED;
+    }
     while (conn->input.bytes < size) {
         if (unlikely(conn->closed || (conn->input_ended && conn->error)))
             return conn_status(conn);
@@ -75,7 +115,7 @@ static int put_back(weft_conn *conn, const void *data, size_t size, int error)
         conn_break(conn, -ENOMEM);
         return -ENOMEM;
     }
-    conn->throttled |= conn->input.bytes > CONN_INPUT_LIMIT / 2;
+    conn->throttled |= conn_input_is_high(conn);
     return error == 0 ? -ENODATA : error;
 }
 
@@ -122,6 +162,9 @@ ssize_t weft_peek(weft_conn *conn, const void **data, size_t at_least, weft_time
 size_t weft_available(const weft_conn *conn)
 {
     net_check_owner(conn->net, __func__);
+    /* The caller may be polling for more, with no other call. */
+    if (unlikely(conn->throttled))
+        conn_resume_input((weft_conn *)conn);
     return conn->input.bytes;
 }
 

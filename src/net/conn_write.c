@@ -12,6 +12,7 @@ static inline void start_sending(weft_conn *conn)
 {
     if (!conn->sending) {
         conn->sending = true;
+        conn->progress_at = conn->net->scheduler->now;
         conn->driver->ops->send(conn);
     }
 }
@@ -31,7 +32,7 @@ static inline int await_room(weft_conn *conn, bool own_turn, weft_time deadline)
 
         if (unlikely(error))
             return error;
-        if (likely(conn_unsent(conn) < CONN_OUTPUT_LIMIT && (own_turn || !conn->writing)))
+        if (likely(!conn_output_is_full(conn) && (own_turn || !conn->writing)))
             return 0;
         conn->net->scheduler->counters.output_waits++;
         error = conn_wait(conn, "room to write", &conn->writers, deadline);
@@ -67,7 +68,8 @@ static inline int enqueue(weft_conn *conn, const void *data, size_t size)
 {
     if (unlikely(conn->layer))
         return conn->layer->ops->write(conn, data, size);
-    if (unlikely(size >= WORTH_SENDING_NOW) && conn->driver->ops->send_now)
+    if (unlikely(size >= WORTH_SENDING_NOW) && conn->driver->ops->send_now &&
+        !fiber_must_stop(conn->net->scheduler->running))
         return send_now_and_copy_rest(conn, data, size);
     return copy_to_output(conn, data, size);
 }
@@ -80,12 +82,12 @@ static int write_large(weft_conn *conn, const struct iovec *parts, size_t count,
     conn->writing = true;
     conn->references++;
     for (size_t i = 0; i < count && !error; i++) {
-        for (size_t done = 0; done < parts[i].iov_len && !error; done += CONN_OUTPUT_LIMIT) {
-            slice_checkpoint(conn->net->scheduler);
+        for (size_t done = 0, size; done < parts[i].iov_len && !error; done += size) {
+            conn_checkpoint(conn);
             error = await_room(conn, true, deadline);
+            size = MIN(parts[i].iov_len - done, conn_output_limit(conn));
             if (!error)
-                error = enqueue(conn, (const char *)parts[i].iov_base + done,
-                                MIN(parts[i].iov_len - done, CONN_OUTPUT_LIMIT));
+                error = enqueue(conn, (const char *)parts[i].iov_base + done, size);
         }
     }
     conn->writing = false;

@@ -1,7 +1,9 @@
 /* Listeners, and the calling of handlers. */
 #include "net/listener.h"
 
+#include "fiber/slice.h"
 #include "fiber/wait.h"
+#include "net/memory.h"
 
 enum { ACCEPT_QUEUE_LIMIT = 4096 };
 
@@ -59,6 +61,10 @@ static inline bool keep_for_later(weft_conn *conn)
 
     if (unlikely(conn->at_stop == AT_STOP_AWAIT_INPUT) && conn->input_moved)
         conn->at_stop = AT_STOP_CLOSE;
+    if (unlikely(conn->wants_sent)) {
+        listener_pause(conn);
+        return true;
+    }
     if (conn->input_moved && (conn->input.bytes > 0 || over)) {
         listener_schedule(conn);
         return true;
@@ -69,6 +75,8 @@ static inline bool keep_for_later(weft_conn *conn)
     if (unlikely(conn->listener->stopped) && end_of_patience(conn) <= conn->net->scheduler->now)
         return false;
     conn->idle = true;
+    if (unlikely(conn->throttled))
+        conn_resume_input(conn);
     if (unlikely(conn->listener->stopped))
         wind_down(conn);
     return true;
@@ -84,9 +92,11 @@ static void call_handler(struct job *job)
     conn->handler = self;
     conn->wants_idle = false;
     conn->input_moved = false;
+    budget_charge(&conn->net->memory, HANDLER_STACK_COST);
     if (likely(!conn->closed))
         result = conn->serve(conn, conn->serve_arg);
     fiber_end_values(self);
+    budget_charge(&conn->net->memory, -(ssize_t)HANDLER_STACK_COST);
     conn->handler = NULL;
 
     const bool failed = result < 0 || self->cancelled;
@@ -121,19 +131,28 @@ static void adopt(weft_listener *listener, weft_conn *conn)
     set_conn_count(listener, listener->conn_count + 1);
 }
 
+/* Until now the driver has not read ahead, since the handler may not want it to. */
+static void call_handler_first(struct job *job)
+{
+    job->run = call_handler;
+    conn_limit_read_ahead(container_of(job, weft_conn, job), 0);
+    call_handler(job);
+}
+
 static void begin_serving(weft_conn *conn, weft_handler *handler, void *arg)
 {
     conn->serve = handler;
     conn->serve_arg = arg;
-    conn->job.run = call_handler;
+    conn->job.run = call_handler_first;
     listener_schedule(conn);
 }
 
-static inline bool is_overloaded(const struct net *net)
+static inline bool is_overloaded(struct net *net)
 {
     const uint64_t limit = net->scheduler->limits.max_connections;
 
-    return (limit && net->serving > limit) || scheduler_is_at_fiber_limit(net->scheduler);
+    return (limit && net->serving > limit) || scheduler_is_at_fiber_limit(net->scheduler) ||
+           memory_refuses(net);
 }
 
 void listener_accepted(weft_listener *listener, weft_conn *conn)
@@ -151,6 +170,7 @@ void listener_accepted(weft_listener *listener, weft_conn *conn)
         net->scheduler->counters.connections_refused++;
         conn_release(conn, true);
     } else if (listener->handler) {
+        conn_limit_read_ahead(conn, CONN_SHORT_INPUT);
         begin_serving(conn, listener->handler, listener->arg);
     } else if (listener->conn_count <= ACCEPT_QUEUE_LIMIT) {
         wake_all(&listener->waiters);
@@ -226,6 +246,8 @@ void listener_stop(weft_listener *listener)
         weft_conn *conn = list_pop(&unvisited, weft_conn, link);
 
         list_append(&listener->conns, &conn->link);
+        if (conn->paused)
+            listener_unpause(conn);
         if (!listener->handler || (conn->idle && listener->closed))
             conn_release(conn, !listener->handler);
         else if (conn->idle)
@@ -281,10 +303,12 @@ int weft_listen(weft_listener **out, const char *address)
 
 int weft_accept(weft_listener *listener, weft_conn **out, weft_time deadline)
 {
-    int error = 0;
-
     net_check_owner(listener->net, __func__);
     listener->references++;
+    slice_checkpoint(listener->net->scheduler);
+
+    int error = fiber_status(listener->net->scheduler->running);
+
     while (list_empty(&listener->conns) && !listener->stopped && !error)
         error = wait_on(listener->net->scheduler, "a connection to accept", &listener->waiters,
                         deadline);

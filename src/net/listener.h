@@ -39,6 +39,10 @@ static inline void listener_expect_input(weft_conn *conn)
     conn->progress_at = conn->net->scheduler->now;
 }
 
+/* Begin and end the wait that conn_idle_until_sent asks for. In pause.c. */
+void listener_pause(weft_conn *conn);
+void listener_unpause(weft_conn *conn);
+
 /* Has a served connection's handler called in this turn or the next. */
 static inline void listener_schedule(weft_conn *conn)
 {

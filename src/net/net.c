@@ -3,6 +3,7 @@
 
 #include "fiber/wait.h"
 #include "net/listener.h"
+#include "net/memory.h"
 #include "net/server.h"
 #include "net/udp.h"
 
@@ -10,6 +11,7 @@ void net_init(struct net *net, struct reactor *reactor)
 {
     *net = (struct net){.reactor = reactor, .scheduler = &reactor->scheduler};
     heap_init(&net->heap);
+    memory_start(net);
     list_init(&net->conns);
     list_init(&net->listeners);
     list_init(&net->udp_sockets);
@@ -99,4 +101,5 @@ void net_destroy(struct net *net)
             net->drivers[kind]->ops->destroy(net->drivers[kind]);
     heap_destroy(&net->heap);
     spares_free(&net->spares);
+    memory_stop(net);
 }

@@ -15,6 +15,7 @@ struct net {
     struct scheduler *scheduler;
     struct stream_driver *drivers[DRIVER_KINDS]; /* only a simulated host has no kernel one */
     struct heap heap;
+    struct budget_share memory;
 
     struct list conns; /* those that no listener holds, until the driver is told to close them */
     struct list listeners;
@@ -27,6 +28,14 @@ struct net {
     /* Called when the program begins to wait for clients, and nothing is still being started. */
     void (*announce_ready)(const weft_address *listening);
     size_t servers_starting;
+
+    /* See memory.h. */
+    struct timer memory_review;
+    weft_time memory_reviewed_at;
+    weft_time next_trim;
+    bool nothing_to_evict; /* the last review found too little in buffers to end the pressure */
+    size_t malloc_bytes;   /* of `memory` */
+    size_t malloc_peak;    /* since malloc last gave memory back */
 
     struct date_cache date;
     struct spares spares;    /* for bodies that are gathered in memory */

@@ -119,7 +119,10 @@ struct stream_ops {
      * Precondition: conn->output is empty, and the bytes are cached.
      */
     ssize_t (*send_file)(weft_conn *conn, int fd, int64_t offset, size_t size);
-    /* A driver stops receiving at CONN_INPUT_LIMIT. This says that half of that is free again. */
+    /*
+     * Something has changed that may let it receive again, or conn->read_ahead has. A kernel driver
+     * asks conn_may_receive. A bypass driver has its window.
+     */
     void (*resume)(weft_conn *conn);
     /* The last call. Unless `reset`, all has been sent, and is still to be delivered. */
     void (*close)(weft_conn *conn, bool reset);
@@ -146,6 +149,20 @@ struct stream_ops {
     void (*stop_delivering)(struct stream_driver *driver);
     void (*destroy)(struct stream_driver *driver);
 };
+
+/* Whether a kernel driver is to receive more. After a no, `resume` says when to ask again. */
+bool conn_may_receive_slowly(weft_conn *conn);
+
+static inline bool conn_may_receive(weft_conn *conn)
+{
+    return likely(conn->input.bytes < CONN_SHORT_INPUT) || conn_may_receive_slowly(conn);
+}
+
+/* Whether it is then to make only one short read before it asks again. */
+static inline bool conn_reads_short(const weft_conn *conn)
+{
+    return conn->read_ahead || conn->net->memory.pressure;
+}
 
 /* Reports. Any of them may call the driver's `resume` or `close` before it returns. */
 

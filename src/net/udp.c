@@ -127,6 +127,8 @@ ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count, weft
 
     int error = take_turns(udp);
 
+    if (!error)
+        error = fiber_status(udp->net->scheduler->running);
     while (!error) {
         if (udp->stopped)
             return -ESHUTDOWN;

@@ -47,7 +47,9 @@ weft_time tcp_trim_allowance(struct tcp *tcp)
 
 static void resize(struct tcp *tcp, uint32_t size)
 {
-    tcp->stack->receive_growth.spent += (size_t)size - tcp->receive_buffer;
+    const uint32_t usual = tcp->stack->config.receive_buffer;
+
+    tcp->stack->receive_growth.spent += (size_t)MAX(size, usual) - MAX(tcp->receive_buffer, usual);
     tcp->receive_buffer = size;
 }
 
@@ -58,6 +60,18 @@ void tcp_consumed(struct tcp *tcp)
         tcp_free_space(tcp) >= MIN(tcp->receive_buffer / 2, tcp->mss) &&
         tcp_window_field(tcp) <= UINT16_MAX / 2)
         tcp_owe(tcp, TCP_OWES_ACK);
+}
+
+void tcp_resume(struct tcp *tcp, bool narrow)
+{
+    const uint32_t usual = tcp->stack->config.receive_buffer;
+
+    if (narrow && tcp->receive_buffer == usual)
+        resize(tcp, tcp_syn_window(tcp->stack));
+    tcp_consumed(tcp);
+    /* Afterwards, since a window that is still open is not worth a segment of its own. */
+    if (!narrow && tcp->receive_buffer < usual)
+        resize(tcp, usual);
 }
 
 /*
@@ -76,7 +90,8 @@ void tcp_tune_window(struct tcp *tcp, uint32_t echo)
 
     tcp->tuned_sequence = tcp->rcv_nxt;
     tcp->tuned_at = stack->now;
-    if (!too_small || !tcp->scaling || wanted <= tcp->receive_buffer)
+    if (!too_small || !tcp->scaling || wanted <= tcp->receive_buffer ||
+        tcp->receive_buffer < stack->config.receive_buffer)
         return;
     if (!can_spend(stack, &stack->receive_growth, wanted - tcp->receive_buffer))
         return;
@@ -99,7 +114,7 @@ weft_time tcp_trim_window(struct tcp *tcp)
     const struct stack *stack = tcp->stack;
     const weft_time unused_at = tcp->tuned_at + UNUSED_GROWTH_LIFETIME;
 
-    if (tcp->receive_buffer == stack->config.receive_buffer)
+    if (tcp->receive_buffer <= stack->config.receive_buffer)
         return WEFT_FOREVER;
     if (stack->now < unused_at)
         return unused_at;

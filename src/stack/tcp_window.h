@@ -42,6 +42,12 @@ static inline uint16_t tcp_open_window(struct tcp *tcp)
 
 uint8_t tcp_receive_shift(const struct stack *stack);
 
+/*
+ * As tcp_consumed, for a user that may want little read ahead. While `narrow`, a buffer that has
+ * not grown is only as large as the window that the handshake offered.
+ */
+void tcp_resume(struct tcp *tcp, bool narrow);
+
 /* Half a buffer has arrived since the last call, the last of it with this timestamp echoed. */
 void tcp_tune_window(struct tcp *tcp, uint32_t echo);
 
