@@ -75,7 +75,9 @@ def test_on_wefts_own_stack(name, reactors):
     need("dpdk", *(["two CPUs"] if reactors == 2 else []))
     log = check(name, *NULL_DEVICE, "--host", rigs.WEFT_IP,
                 "--cpus", ",".join(map(str, CPUS[:reactors])))
-    assert "frames_received=" in log and ("handoffs=" in log) == (reactors == 2)
+    assert "frames_received=" in log
+    # In test_conn, both ends of every connection are on one reactor.
+    assert ("handoffs=" in log) == (reactors == 2 and name != "conn")
 
 
 def test_asan_sees_into_fibers_exactly_when_it_is_built_in():
