@@ -46,12 +46,15 @@ static ssize_t gather(struct exchange *exchange, weft_time deadline)
 
     if (exchange->collection.size > SHORT_BODY && memory_refuses(net))
         return -ENOBUFS;
-    conn_set_held(conn, exchange->collection.size);
+
+    const ssize_t held = (ssize_t)exchange->collection.size;
+
+    conn_add_held(conn, held);
 
     const ssize_t size =
         http_reader_collect(&exchange->reader, conn, &exchange->collection, UINT64_MAX, deadline);
 
-    conn_set_held(conn, 0);
+    conn_add_held(conn, -held);
     net->gathered_bytes += (uint64_t)MAX(size, 0);
     return size;
 }

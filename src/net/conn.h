@@ -108,10 +108,15 @@ static inline uint16_t conn_age_clock(const struct net *net)
     return (uint16_t)(net->scheduler->now >> 26);
 }
 
-/* Adds to the connection's weight, when one has to give way. The memory is charged elsewhere. */
-static inline void conn_set_held(weft_conn *conn, size_t size)
+/*
+ * Adds to its weight for when one has to give way, or takes the same amount off again. The memory is
+ * charged by whoever holds it.
+ */
+static inline void conn_add_held(weft_conn *conn, ssize_t size)
 {
-    conn->held_kib = (uint16_t)MIN(size / KIB, UINT16_MAX);
+    const ssize_t most = 32 * MIB;
+
+    conn->held_kib += (uint16_t)(MAX(MIN(size, most), -most) / (ssize_t)KIB);
 }
 
 static inline size_t conn_unsent(const weft_conn *conn)

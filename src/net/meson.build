@@ -8,6 +8,7 @@ library_sources += files(
   'connect.c',
   'endpoint.c',
   'eviction.c',
+  'handshake_queue.c',
   'interface.c',
   'listener.c',
   'lookup.c',

@@ -12,6 +12,7 @@ void net_init(struct net *net, struct reactor *reactor)
     *net = (struct net){.reactor = reactor, .scheduler = &reactor->scheduler};
     heap_init(&net->heap);
     memory_start(net);
+    handshake_queue_init(&net->handshakes);
     list_init(&net->conns);
     list_init(&net->listeners);
     list_init(&net->udp_sockets);
@@ -102,4 +103,5 @@ void net_destroy(struct net *net)
     heap_destroy(&net->heap);
     spares_free(&net->spares);
     memory_stop(net);
+    timer_cancel(&net->handshakes.timer);
 }

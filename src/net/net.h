@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/date.h"
 #include "base/spares.h"
+#include "net/handshake_queue.h"
 #include "reactor/reactor.h"
 
 enum { KERNEL, BYPASS, DRIVER_KINDS };
@@ -37,6 +38,7 @@ struct net {
     size_t malloc_bytes;   /* of `memory` */
     size_t malloc_peak;    /* since malloc last gave memory back */
 
+    struct handshake_queue handshakes;
     struct date_cache date;
     struct spares spares;    /* for bodies that are gathered in memory */
     uint64_t gathered_bytes; /* of requests */

@@ -3,6 +3,7 @@
 #include <openssl/x509v3.h>
 
 #include "fiber/slice.h"
+#include "net/memory.h"
 #include "tls/session.h"
 
 /* What a host may be in an address, with a dot or brackets. */
@@ -11,7 +12,11 @@
 struct handshake {
     weft_conn *conn;
     weft_tls *tls;
+    bool as_server;
+    weft_time deadline;   /* the caller's */
+    weft_time timeout_at; /* the peer's, which is put off while this side keeps it waiting */
     struct tls_session *session;
+    bool begun; /* a step has been paid for */
     const char *why;
 };
 
@@ -34,31 +39,119 @@ static int explain_failure(struct handshake *handshake)
     return refuse(handshake, -EPROTO, reason);
 }
 
-static int exchange_messages(struct handshake *handshake, weft_time deadline)
+/* What would be refused afterwards is refused here, before it is paid for. */
+static int begin_as_server(struct handshake *handshake)
 {
+    weft_conn *conn = handshake->conn;
+
+    if (weft_should_shed(conn) || memory_refuses(conn->net))
+        return refuse(handshake, -EBUSY, "the server is overloaded");
+    handshake->session = tls_session_new(conn, handshake->tls, "");
+    if (!handshake->session)
+        return -ENOMEM;
+    SSL_set_accept_state(handshake->session->ssl);
+    return 0;
+}
+
+static int peer_left(struct handshake *handshake)
+{
+    return refuse(handshake, -ECONNRESET, "the peer left during the handshake");
+}
+
+/* Returns 0 when the handshake is over, -EINPROGRESS if it needs more input, or an error. */
+static int step(struct handshake *handshake)
+{
+    weft_conn *conn = handshake->conn;
+    int error = conn->closed || conn->detached ? conn_status(conn) : 0;
+
+    /* A client that has gone while it waited could never answer. */
+    if (!error && !handshake->session)
+        error = conn->input_ended ? peer_left(handshake) : begin_as_server(handshake);
+    if (error)
+        return error;
+    handshake->begun = true;
+    empty_error_queue();
+
     SSL *ssl = handshake->session->ssl;
+    const int result = SSL_do_handshake(ssl);
 
-    for (;;) {
-        empty_error_queue();
+    if (result == 1)
+        return 0;
+    return SSL_get_error(ssl, result) == SSL_ERROR_WANT_READ ? -EINPROGRESS
+                                                             : explain_failure(handshake);
+}
 
-        const int result = SSL_do_handshake(ssl);
+static int step_in_turn(struct handshake *handshake)
+{
+    struct net *net = handshake->conn->net;
+    struct scheduler *scheduler = net->scheduler;
+    struct weft_fiber *self = scheduler->running;
+    const weft_time ready_since = self->since;
+    const weft_time queued_at = scheduler->now;
+    int error = handshake_await_turn(&net->handshakes, handshake->begun, handshake->deadline);
+
+    if (error)
+        return error;
+
+    const weft_time began = scheduler_read_clock(scheduler);
+
+    handshake->timeout_at = time_add(handshake->timeout_at, began - queued_at);
+    self->since = ready_since; /* for weft_should_shed */
+    error = step(handshake);
+    self->since = scheduler_read_clock(scheduler);
+    handshake_end_turn(&net->handshakes, self->since - began);
+    /* A step can outlast a slice, and its answer should not wait for other work. */
+    slice_check_soon(&scheduler->slice);
+    return error;
+}
+
+/* Returns the size of what it lends, or an error. */
+static ssize_t await_input(struct handshake *handshake, const void **data, size_t size)
+{
+    const ssize_t result =
+        weft_peek(handshake->conn, data, size, MIN(handshake->deadline, handshake->timeout_at));
+
+    if (result == 0 || result == -ENODATA)
+        return peer_left(handshake);
+    return result > 0 && handshake->conn->closed ? -EBADF : result;
+}
+
+/* A client that was given an http:// URL would otherwise show its user only a broken connection. */
+static int turn_away_plain_http(struct handshake *handshake)
+{
+    static const char *const starts[] = {"GET /", "HEAD ", "POST ", "PUT /", "DELET",
+                                         "OPTIO", "PATCH", "TRACE", "CONNE", "GET h"};
+    static const char reply[] = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\n"
+                                "Content-Length: 42\r\nConnection: close\r\n\r\n"
+                                "This port speaks HTTPS. Use https:// URLs\n";
+    const void *data;
+    const ssize_t size = await_input(handshake, &data, SSL3_RT_HEADER_LENGTH);
+
+    if (size < 0)
+        return (int)size;
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        if (memcmp(data, starts[i], SSL3_RT_HEADER_LENGTH) == 0) {
+            weft_try_write(handshake->conn, reply, sizeof reply - 1);
+            return refuse(handshake, -EPROTO, "a plain http request, on a port that speaks TLS");
+        }
+    }
+    return 0;
+}
+
+static int exchange_messages(struct handshake *handshake)
+{
+    int error = handshake->as_server ? turn_away_plain_http(handshake) : 0;
+
+    while (!error && (error = step_in_turn(handshake)) == -EINPROGRESS) {
         const void *data;
 
-        /* A step can outlast a slice, and its answer should not wait for a burst of others. */
-        slice_check_soon(&handshake->conn->net->scheduler->slice);
-        if (result == 1)
-            return 0;
-        if (SSL_get_error(ssl, result) != SSL_ERROR_WANT_READ)
-            return explain_failure(handshake);
         conn_drop_input(handshake->conn, 0);
 
-        const ssize_t size = weft_peek(handshake->conn, &data, 1, deadline);
+        const ssize_t size = await_input(handshake, &data, 1);
 
-        if (size == 0)
-            return refuse(handshake, -ECONNRESET, "the peer left during the handshake");
-        if (size < 0 || handshake->conn->closed)
-            return size < 0 ? (int)size : -EBADF;
+        error = (int)MIN(size, 0);
     }
+    return error;
 }
 
 /* Without brackets, a zone or a last dot. Returns whether it could be a name or an address. */
@@ -106,15 +199,6 @@ static int begin_as_client(struct handshake *handshake, const char *given_host)
     return 0;
 }
 
-static int begin_as_server(struct handshake *handshake)
-{
-    handshake->session = tls_session_new(handshake->conn, handshake->tls, "");
-    if (!handshake->session)
-        return -ENOMEM;
-    SSL_set_accept_state(handshake->session->ssl);
-    return 0;
-}
-
 static const char *describe_error(int error)
 {
     return error == -ETIMEDOUT ? "the handshake ran out of time" : strerrordesc_np(-error);
@@ -126,7 +210,7 @@ static void give_up(struct handshake *handshake, int error)
     weft_conn *conn = handshake->conn;
     struct counters *counters = &conn->net->scheduler->counters;
 
-    counters->tls_handshake_failures++;
+    counters->tls_handshake_failures += error != -EBUSY;
     counters->tls_handshake_timeouts += error == -ETIMEDOUT;
     tls_session_free(handshake->session);
     if (conn->closed)
@@ -137,24 +221,25 @@ static void give_up(struct handshake *handshake, int error)
         weft_abort(conn);
 }
 
-static int shake_hands(struct handshake *handshake, bool as_server, const char *host,
-                       const char **why, weft_time deadline)
+static int shake_hands(struct handshake *handshake, const char *host, const char **why)
 {
     const struct tls_settings *settings = tls_settings_of(handshake->tls);
     weft_conn *conn = handshake->conn;
     struct counters *counters = &conn->net->scheduler->counters;
-    const weft_time timeout_at = weft_after(settings->handshake_timeout);
     int error = conn_status(conn);
 
-    if (!error && settings->is_server != as_server)
+    handshake->timeout_at = MIN(handshake->timeout_at, weft_after(settings->handshake_timeout));
+    if (!error && settings->is_server != handshake->as_server)
         error = refuse(handshake, -EINVAL, "the weft_tls was made for the other side");
     if (!error && conn->layer)
         error = refuse(handshake, -EINVAL, "the connection has TLS already");
-    if (!error)
-        error = as_server ? begin_as_server(handshake) : begin_as_client(handshake, host);
+    if (!error && !handshake->as_server)
+        error = begin_as_client(handshake, host);
     conn->references++; /* another fiber may close it */
+    conn_limit_read_ahead(conn, CONN_SHORT_INPUT);
     if (!error)
-        error = exchange_messages(handshake, MIN(deadline, timeout_at));
+        error = exchange_messages(handshake);
+    conn_limit_read_ahead(conn, 0);
     if (error) {
         give_up(handshake, error);
         if (why)
@@ -168,15 +253,20 @@ static int shake_hands(struct handshake *handshake, bool as_server, const char *
     return error;
 }
 
+int tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time timeout_at)
+{
+    return shake_hands(&(struct handshake){conn, tls, true, WEFT_FOREVER, timeout_at}, NULL, why);
+}
+
 int weft_tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time deadline)
 {
     net_check_owner(conn->net, __func__);
-    return shake_hands(&(struct handshake){conn, tls}, true, NULL, why, deadline);
+    return shake_hands(&(struct handshake){conn, tls, true, deadline, WEFT_FOREVER}, NULL, why);
 }
 
 int weft_tls_start(weft_conn *conn, weft_tls *tls, const char *host, const char **why,
                    weft_time deadline)
 {
     net_check_owner(conn->net, __func__);
-    return shake_hands(&(struct handshake){conn, tls}, false, host, why, deadline);
+    return shake_hands(&(struct handshake){conn, tls, false, deadline, WEFT_FOREVER}, host, why);
 }

@@ -78,15 +78,18 @@ SLOW_PATH static void handle_no_text(struct tls_session *session, int result)
 /* Empties `wire`. OpenSSL keeps the start of a record that is not all there. */
 static void open_records(struct tls_session *session, struct queue *wire)
 {
+    int result = 1;
+
     session->wire = wire;
     empty_error_queue();
     for (size_t left = wire->bytes; left > 0 && !session->input_over;
          left = wire->bytes + (size_t)SSL_pending(session->ssl)) {
-        const int result = open_some(session, left);
-
+        result = open_some(session, left);
         if (unlikely(result <= 0))
             handle_no_text(session, result);
     }
+    if (unlikely(result <= 0 || session->held))
+        tls_session_hold(session, SSL_has_pending(session->ssl) ? TLS_PARTIAL_RECORD_COST : 0);
     session->wire = NULL;
     queue_clear(wire);
 }

@@ -31,10 +31,11 @@ SLOW_PATH static int accept_and_serve(weft_conn *conn, const weft_tls_service *s
     timer_pause(&conn->timer);
     weft_peer_address(conn, &peer);
 
-    const int error = weft_tls_accept(conn, service->tls, &why, deadline);
+    const int error = tls_accept(conn, service->tls, &why, deadline);
 
     if (error) {
-        log_failure(conn, &peer, why);
+        if (error != -EBUSY) /* that has counters of its own */
+            log_failure(conn, &peer, why);
         return error;
     }
     conn->input_moved = false; /* the handler has yet to see anything */

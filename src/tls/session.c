@@ -1,6 +1,8 @@
 /* Making and describing a connection's TLS, and joining OpenSSL to its queues. */
 #include "tls/session.h"
 
+#include "net/memory.h"
+
 static int read_wire(BIO *bio, char *out, size_t size, size_t *count)
 {
     struct queue *wire = ((struct tls_session *)BIO_get_data(bio))->wire;
@@ -50,6 +52,15 @@ BIO_METHOD *tls_transport_new(void)
     return method;
 }
 
+void tls_session_hold(struct tls_session *session, size_t size)
+{
+    const ssize_t more = (ssize_t)size - session->held;
+
+    session->held = (uint32_t)size;
+    conn_add_held(session->conn, more);
+    memory_charge_malloc(session->conn->net, more);
+}
+
 struct tls_session *tls_session_new(weft_conn *conn, weft_tls *tls, const char *server)
 {
     const size_t server_size = strlen(server) + 1;
@@ -61,6 +72,8 @@ struct tls_session *tls_session_new(weft_conn *conn, weft_tls *tls, const char *
     list_init(&session->seal.link);
     session->conn = conn;
     session->wire = &conn->input;
+    memory_charge_malloc(conn->net, TLS_SESSION_COST);
+    tls_session_hold(session, TLS_HANDSHAKE_COST);
     session->context = tls_context_of(tls);
     session->ssl = SSL_new(session->context->openssl);
 
@@ -79,6 +92,8 @@ void tls_session_free(struct tls_session *session)
 {
     if (!session)
         return;
+    tls_session_hold(session, 0);
+    memory_charge_malloc(session->conn->net, -(ssize_t)TLS_SESSION_COST);
     list_remove(&session->seal.link);
     queue_clear(&session->layer.written);
     SSL_free(session->ssl);

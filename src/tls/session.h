@@ -13,6 +13,11 @@
 #include "net/conn.h"
 #include "tls/context.h"
 
+/* What OpenSSL allocates, as measured. The last two are beside the first, and only for a while. */
+#define TLS_SESSION_COST (16 * KIB)
+#define TLS_HANDSHAKE_COST (48 * KIB)
+#define TLS_PARTIAL_RECORD_COST (17 * KIB)
+
 struct tls_session {
     struct layer layer;
     weft_conn *conn;
@@ -20,6 +25,7 @@ struct tls_session {
     struct queue *wire; /* what OpenSSL reads, during a call */
     struct job seal;    /* in the reactor's `before_flush` while `layer.written` waits */
     uint32_t records;   /* sealed with the present key */
+    uint32_t held;      /* see tls_session_hold */
     bool input_over;
     bool out_of_memory;
     const char *failure;
@@ -55,6 +61,14 @@ BIO_METHOD *tls_transport_new(void);
 /* Ready for a handshake over the connection's own input. NULL without memory. */
 struct tls_session *tls_session_new(weft_conn *conn, weft_tls *tls, const char *server);
 void tls_session_free(struct tls_session *session);
+
+/* Sets how much OpenSSL holds until the peer sends more, for the memory budget. */
+void tls_session_hold(struct tls_session *session, size_t size);
+
+/* handshake.c */
+
+/* As weft_tls_accept. The time that it waits for its turn does not count towards `timeout_at`. */
+int tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time timeout_at);
 
 /* records.c */
 
