@@ -246,7 +246,7 @@ TEST(each_reactor_has_its_own_and_a_lease_outlives_the_pool)
 
 TEST(a_wrong_address_is_refused_at_once)
 {
-    const char *wrong[] = {NULL, " , ", "localhost", "localhost:1,unix:/a", "localhost:99999"};
+    const char *wrong[] = {NULL, " , ", "localhost", "localhost:1,unix:", "localhost:99999"};
 
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         assert_int_equal(weft_upstream_new(&upstream, &(weft_upstream_config){wrong[i]}), -EINVAL);
