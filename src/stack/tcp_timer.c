@@ -13,8 +13,12 @@ enum {
 
 /* Each handler returns whether the connection is still there. */
 
-static bool give_up(struct tcp *tcp)
+static bool give_up(struct tcp *tcp, enum tcp_timer which)
 {
+    if (tcp->stack->now < tcp->stack->catching_up_until) {
+        tcp_arm(tcp, which, tcp->stack->catching_up_until);
+        return true;
+    }
     /* RFC 1122, section 4.2.3.9: an error that ICMP reported earlier is the likely cause. */
     tcp_finish(tcp, tcp->soft_error ? -tcp->soft_error : -ETIMEDOUT);
     return false;
@@ -72,7 +76,7 @@ static bool on_retransmit(struct tcp *tcp)
         tcp->state >= TCP_STATE_ESTABLISHED)
         return true; /* only an ACK was held up, for a path */
     if (is_out_of_patience(tcp))
-        return give_up(tcp);
+        return give_up(tcp, TCP_TIMER_RETRANSMIT);
     if (rack_may_probe(tcp))
         return on_loss_probe(tcp);
 
@@ -131,7 +135,7 @@ static bool keep_alive(struct tcp *tcp)
         if (tcp->user_timeout_ms
                 ? tcp->keep_alives_sent > 0 && now >= tcp_user_deadline(tcp, tcp->heard_at)
                 : tcp->keep_alives_sent >= setting->probes)
-            return give_up(tcp);
+            return give_up(tcp, TCP_TIMER_UPKEEP);
         COUNT(tcp->stack, tcp_keep_alives);
         tcp->keep_alives_sent += tcp->keep_alives_sent < UINT8_MAX;
         tcp->keep_alive_sent_at = now;
