@@ -15,14 +15,14 @@ enum {
 /* The counts are of descriptors, and only rise: taken <= shown <= filled <= taken + size. */
 struct rx_queue {
     struct rte_mbuf **ring; /* NULL until it is set up */
+    struct rte_mempool *pool;
     uint16_t size;
     uint16_t buffer_size;
-    struct rte_mempool *pool;
+    int interrupt_fd;
     uint64_t filled;
     _Atomic uint64_t shown;
     _Atomic uint64_t taken;
     bool has_interrupt;
-    int interrupt_fd;
     bool armed;
     bool disabled;
     bool event_outstanding; /* the driver has not taken the last one */
@@ -56,7 +56,7 @@ int receive_set_up(uint16_t index, uint16_t size, struct rte_mempool *pool)
         !(nic.config.rxmode.offloads & RTE_ETH_RX_OFFLOAD_SCATTER))
         return -ENOSPC;
     free(queues[index].ring);
-    queues[index] = (struct rx_queue){calloc(size, sizeof(struct rte_mbuf *)), size, room, pool};
+    queues[index] = (struct rx_queue){calloc(size, sizeof(struct rte_mbuf *)), pool, size, room};
     return queues[index].ring ? 0 : -ENOMEM;
 }
 
@@ -89,7 +89,7 @@ void receive_stop(void)
         }
         if (queue->has_interrupt)
             close(queue->interrupt_fd);
-        *queue = (struct rx_queue){queue->ring, queue->size, queue->buffer_size, queue->pool};
+        *queue = (struct rx_queue){queue->ring, queue->pool, queue->size, queue->buffer_size};
     }
 }
 

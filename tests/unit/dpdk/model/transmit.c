@@ -8,9 +8,9 @@
 struct tx_queue {
     struct rte_mbuf **ring; /* NULL until it is set up */
     uint16_t size;
-    uint64_t queued, freed; /* frames */
-    unsigned descriptors_used;
     bool stopped;
+    unsigned descriptors_used;
+    uint64_t queued, freed; /* frames */
 };
 
 static struct tx_queue queues[MAX_MODEL_QUEUES];
