@@ -9,9 +9,15 @@ endforeach
 unit_directory = 'lib/systemd/system'
 install_data('systemd/weft@.service', install_dir: unit_directory)
 install_data('systemd/weft.sysusers', rename: 'weft.conf', install_dir: 'lib/sysusers.d')
-foreach driver : ['xdp', 'dpdk']
-  custom_target(input: ['systemd/weft@.service', 'systemd' / driver + '.conf'],
-    output: 'weft-' + driver + '@.service',
+additions = {
+  'xdp': ['systemd/xdp.conf'],
+  'dpdk': ['systemd/dpdk.conf'],
+  'dpdk-bifurcated': ['systemd/dpdk.conf', 'systemd/bifurcated.conf'],
+  'dpdk-vmbus': ['systemd/dpdk.conf', 'systemd/bifurcated.conf', 'systemd/vmbus.conf'],
+}
+foreach name, parts : additions
+  custom_target(input: ['systemd/weft@.service', parts],
+    output: 'weft-' + name + '@.service',
     command: ['cat', '@INPUT@'],
     capture: true,
     install: true,

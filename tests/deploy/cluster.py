@@ -10,7 +10,7 @@ import yaml
 from support import BUILD, ROOT, run
 
 MANIFESTS = ROOT / "deploy/kubernetes"
-PATHS = ["kernel", "xdp", "dpdk"]
+PATHS = ["kernel", "xdp", "dpdk", "dpdk-bifurcated"]
 POD_IP = {"fieldRef": {"fieldPath": "status.podIP"}}
 
 

@@ -21,6 +21,8 @@ STORE = BUILD / "containers"
 BUILDAH = ["buildah", "--root", STORE / "root", "--runroot", STORE / "run"]
 SOURCE = ROOT / "deploy/container"
 DEFAULT_PROFILE = Path("/usr/share/containers/seccomp.json")
+SUITE = "trixie"  # as the Containerfile's default
+BASE = f"localhost/{SUITE}"
 USER = "65532"
 PROBES = ["startupProbe", "livenessProbe", "readinessProbe"]
 
@@ -28,14 +30,13 @@ PROBES = ["startupProbe", "livenessProbe", "readinessProbe"]
 @pytest.fixture(scope="module")
 def image():
     need("root")
-    if run(*BUILDAH, "inspect", "localhost/base").returncode != 0:
-        suite = check("sh", "-c", ". /etc/os-release && echo $VERSION_CODENAME").strip()
+    if run(*BUILDAH, "inspect", BASE).returncode != 0:
         with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
-            check("mmdebstrap", "--variant=apt", suite, archive.name, seconds=900)
+            check("mmdebstrap", "--variant=apt", SUITE, archive.name, seconds=900)
             empty = check(*BUILDAH, "from", "scratch").strip()
             check(*BUILDAH, "add", empty, archive.name, "/")
-            check(*BUILDAH, "commit", "--rm", empty, "base")
-    check(*BUILDAH, "build", "--isolation=chroot", "--layers", "--build-arg=BASE=localhost/base",
+            check(*BUILDAH, "commit", "--rm", empty, BASE)
+    check(*BUILDAH, "build", "--isolation=chroot", "--layers", f"--build-arg=BASE={BASE}",
           "--tag=weft", "--file", SOURCE / "Containerfile", ROOT, seconds=1800)
     return "localhost/weft"
 
@@ -174,12 +175,21 @@ def test_the_xdp_pod(image, profiles):
             assert is_served_by_bypass(rig, (rig.ip, 8080))
 
 
-def test_the_dpdk_pod(image, profiles, tmp_path):
+def test_the_image_has_dpdk_s_drivers_and_the_verbs_providers(image):
+    with container(image) as inside:
+        files = check(*inside, "sh", "-c", "ls /usr/lib/*/dpdk/pmds-*/ /usr/lib/*/libibverbs/")
+    for driver in ("ixgbe", "i40e", "ice", "iavf", "mlx5", "bnxt", "ena", "gve", "mana", "netvsc"):
+        assert f"librte_net_{driver}.so" in files
+    assert "librte_bus_vmbus" in files and "libmlx5-rdma" in files and "libmana-rdma" in files
+
+
+@pytest.mark.parametrize("path", ["dpdk", "dpdk-bifurcated"])
+def test_the_dpdk_pod(image, profiles, tmp_path, path):
     """A memif stands for the SR-IOV function."""
     (tmp_path / "network-status").write_text(json.dumps([{"ips": [rigs.WEFT_IP]}]))
     tmp_path.chmod(0o777)
     with rig_for("epoll") as rig, pod(
-            image, profiles, rig, "dpdk", f"--volume={tmp_path}:/etc/pod",
+            image, profiles, rig, path, f"--volume={tmp_path}:/etc/pod",
             "--env=WEFT_DEVICE=" + rigs.memif_device("server", "/etc/pod/link"),
             "--env=WEFT_IP=198.18.0.0/16", f"--env=WEFT_GATEWAY={rigs.PEER_IP}") as (server, _):
         assert server.line(msg="ready")["driver"] == "dpdk"

@@ -106,7 +106,7 @@ def test_only_the_bypass_drivers_capabilities_break_the_restricted_level(kubectl
             assert violations.startswith("unrestricted capabilities (") and "), " not in violations
 
 
-@pytest.mark.parametrize("path", ["xdp", "dpdk"])
+@pytest.mark.parametrize("path", ["xdp", "dpdk", "dpdk-bifurcated"])
 def test_a_pod_asks_for_the_device_of_its_network(path):
     network, pod = objects_of(path)["NetworkAttachmentDefinition"], pod_of(path)
     name = network["metadata"]["name"]

@@ -9,12 +9,14 @@ import pytest
 
 from support import TESTS, get, need
 from tools import guest as guests
-from tools.guest import VIRTIO_NIC
+from tools.guest import INTEL_NIC, VIRTIO_NIC
 from tools.program import parse_log, wait_for
 from tools.rigs import WEFT_IP
 
-CAPABILITIES = {"NET_BIND_SERVICE": 10, "NET_ADMIN": 12, "NET_RAW": 13, "IPC_LOCK": 14, "BPF": 39}
+CAPABILITIES = {"DAC_OVERRIDE": 1, "NET_BIND_SERVICE": 10, "NET_ADMIN": 12, "NET_RAW": 13,
+                "IPC_LOCK": 14, "SYS_ADMIN": 21, "BPF": 39}
 ON_THE_KERNEL = ["NET_BIND_SERVICE", "BPF"]
+RAW_FRAMES = [*ON_THE_KERNEL, "NET_ADMIN", "NET_RAW", "IPC_LOCK"]
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +97,7 @@ def service(guest):
 @pytest.mark.parametrize("template, options, ready, capabilities", [
     ("weft", {}, {"driver": "io_uring", "steering": "ebpf"}, ON_THE_KERNEL),
     ("weft", {"WEFT_DRIVER": "epoll"}, {"driver": "epoll", "steering": "ebpf"}, ON_THE_KERNEL),
-    ("weft-xdp", {"WEFT_DEVICE": "data0"}, {"driver": "xdp"}, CAPABILITIES)],
+    ("weft-xdp", {"WEFT_DEVICE": "data0"}, {"driver": "xdp"}, RAW_FRAMES)],
     ids=["io_uring", "epoll", "xdp"])
 def test_it_starts_confined_and_reloads_with_no_request_lost(service, template, options, ready,
                                                              capabilities):
@@ -164,6 +166,46 @@ def test_wrong_usage_is_not_started_again(service):
     assert service.control("start")[0] != 0
     assert (service["ActiveState"], service["NRestarts"]) == ("failed", "0")
     wait_for(lambda: "WEFT_DRAIN: expected" in service.log(), "the cause")
+
+
+def may_open(service, path):
+    """For writing, as the service: with its user, capabilities, mounts and device policy."""
+    drop_ins = f"/run/systemd/system/{service.unit}.d"
+    service.guest.run(f"mkdir -p {drop_ins}; printf '[Service]\\nType=oneshot\\nRestart=no\\n"
+                      f"ExecStart=\\nExecStart=dd if=/dev/null of={path} conv=nocreat,notrunc' "
+                      f">{drop_ins}/open.conf; systemctl daemon-reload")
+    return service.control("start")[0] == 0
+
+
+@pytest.mark.parametrize("template, allowed", [("weft-dpdk", []), ("weft-dpdk-bifurcated", [0]),
+                                               ("weft-dpdk-vmbus", [0, 1, 2])])
+def test_a_dpdk_unit_opens_only_what_its_devices_need(service, template, allowed):
+    """Soft RoCE and a PCI device on UIO stand for the devices, and its registers for a ring."""
+    address = INTEL_NIC.address
+    service.guest.run(
+        "modprobe --all rdma_rxe ib_uverbs uio_pci_generic && rdma link add rxe0 type rxe netdev lo"
+        f" && cd /sys/bus/pci/devices/{address} && echo {address} >driver/unbind && "
+        f"echo uio_pci_generic >driver_override && echo {address} >/sys/bus/pci/drivers_probe")
+    service.unit = f"{template}@httpd"
+    paths = ["/dev/infiniband/uverbs0", "/dev/uio0", f"/sys/bus/pci/devices/{address}/resource0"]
+    try:
+        assert [may_open(service, path) for path in paths] == [i in allowed for i in range(3)]
+    finally:
+        service.guest.run("rdma link delete rxe0")
+
+
+@pytest.mark.parametrize("template, options, capabilities", [
+    ("weft-dpdk-bifurcated", {}, RAW_FRAMES),
+    ("weft-dpdk-vmbus", {"WEFT_DPDK_ARGS": "--iova-mode=pa"}, CAPABILITIES)])
+def test_dpdk_serves_beside_the_kernel_s_driver(service, template, options, capabilities):
+    """A packet socket stands for the device. VMBus needs physical addresses."""
+    service.guest.run("ip address flush dev data0")
+    service.guest.run("weft-host-setup", "--hugepages", "256M", "--apply", seconds=120)
+    service.start(template, WEFT_DEVICE="net_af_packet0,iface=data0", WEFT_IP=f"{WEFT_IP}/24",
+                  **options)
+    assert service.get() == "Hello, World!"
+    service.check_confinement(capabilities)
+    service.check_clean_stop()
 
 
 def test_dpdk_serves_from_a_vfio_device(service):

@@ -97,6 +97,30 @@ def test_it_refuses_to_unbind_an_interface_that_carries_a_route(host, commands, 
     assert done.returncode == 1 and f"weft0 carries the route to {route}\n" in done.stderr
 
 
+@pytest.mark.parametrize("vendor, driver", [("0x15b3", "mlx5_core"), ("0x1414", "mana")])
+def test_it_never_binds_a_bifurcated_device_even_one_that_has_no_driver(host, tmp_path, vendor,
+                                                                        driver):
+    device = tmp_path / "pci/0000:3b:00.0"
+    (device / "iommu_group").mkdir(parents=True)
+    (device / "class").write_text("0x020000\n")
+    (device / "vendor").write_text(f"{vendor}\n")
+    done = host.run("sh", "-c", 'mount --bind /run/pci /sys/bus/pci/devices && exec "$@"', "sh",
+                    SCRIPT, "--device", "3b:00.0", "--vfio")
+    assert done.returncode == 1 and driver in done.stderr and "leave out --vfio" in done.stderr
+
+
+def test_it_names_the_driver_and_uuid_for_a_vmbus_device(host, tmp_path):
+    uuid = "000d3a6e-4548-000d-3a6e-4548000d3a6e"
+    for directory in ("net/eth1", "vmbus", uuid):
+        (tmp_path / directory).mkdir(parents=True)
+    (tmp_path / "net/eth1/ifindex").write_text("3\n")
+    (tmp_path / "net/eth1/device").symlink_to(f"/run/{uuid}")
+    (tmp_path / uuid / "subsystem").symlink_to("/run/vmbus")
+    done = host.run("sh", "-c", 'mount --bind /run/net /sys/class/net && exec "$@"', "sh",
+                    SCRIPT, "--device", "eth1", "--vfio")
+    assert done.returncode == 1 and f"set-override {uuid} uio_hv_generic" in done.stderr
+
+
 @pytest.mark.parametrize("options, status, cause", [
     ("", 2, "give --hugepages, --device or --undo"),
     ("--hugepages 512", 2, "not a size with a unit"),
