@@ -6,24 +6,8 @@ from pathlib import Path
 import pytest
 
 import consumers
+from debian_root import Root, bootstrap
 from support import NULL_DEVICE, errors_in, get, need, rig_for, run
-
-
-class Root:
-    def __init__(self, path):
-        self.path = path
-        # The mounts end with the command, so removing the directory cannot reach the host's.
-        self.enter = ["unshare", "--mount", "sh", "-ec", 'for name in dev proc sys; do '
-                      'mount --rbind "/$name" "$0/$name"; done; exec chroot "$0" "$@"', path]
-
-    def run(self, script):
-        done = run(*self.enter, "sh", "-ec", script, seconds=900,
-                   env={"DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C"})
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    def install(self, *names):
-        self.run("cd /debs; apt-get install -y --no-install-recommends " + " ".join(names))
 
 
 @pytest.fixture(scope="module")
@@ -31,15 +15,9 @@ def base(packages, tmp_path_factory):
     need("root")
     path = tmp_path_factory.mktemp("debian")
     suite = run("sh", "-c", ". /etc/os-release; echo $VERSION_CODENAME").stdout.strip()
-    # If it is killed, mmdebstrap leaves its mounts behind.
-    done = run("unshare", "--mount", "mmdebstrap", "--variant=apt", "--skip=cleanup/apt/lists",
-               suite, path, seconds=900)
-    assert done.returncode == 0, done.stderr
-    (path / "debs").mkdir()
+    bootstrap(suite, path)
     for name, package in packages.items():
         shutil.copy(package, path / f"debs/{name}.deb")
-    (path / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")  # start no service
-    (path / "usr/sbin/policy-rc.d").chmod(0o755)
     yield path
     shutil.rmtree(path)
 
