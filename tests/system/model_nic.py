@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from support import BUILD, CPUS, ROOT, TESTS, WEFT_IP6, Rig, add_ipv6, need
+from support import BUILD, CPUS, ROOT, TESTS, WEFT_IP6, Rig, add_ipv6, get, need
 from tools import rigs
 from tools.program import parse_log, wait_for
 
@@ -76,3 +76,15 @@ def model_rig(profile, reactors=2, mtu=1500, ipv6=False, **settings):
             rig.ip, rig.peer_ip = rigs.WEFT_IP, rigs.PEER_IP
         with rig.programs:
             yield rig
+
+
+def check_few_handoffs(rig, httpd):
+    """Loads and stops a weft-httpd on port 80, whose two reactors must each own what they get."""
+    owners = set()
+    for ip in BOTH_FAMILIES:
+        for _ in range(20):
+            with rig.connect((ip, 80)) as client:
+                owners |= {int(get(client, "/reactor")) for _ in range(20)}
+    counters = httpd.stop()
+    assert counters.get("handoffs", 0) < counters["frames_received"] / 100
+    assert owners == {0, 1} and httpd.line(msg="ready")["rss"] == "yes"

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from model_nic import BOTH_FAMILIES, ECHO, PROFILES, model_rig
-from support import HTTPD, TESTS, check_datagrams, check_echo, check_http_echo, get
+from model_nic import BOTH_FAMILIES, ECHO, PROFILES, check_few_handoffs, model_rig
+from support import HTTPD, TESTS, check_datagrams, check_echo, check_http_echo
 from test_conformance import test_conformance  # noqa: F401
 
 # Whether the device segments TCP over IPv4 and over IPv6, where it does not do both.
@@ -60,30 +60,16 @@ def test_jumbo_frames(profile):
         rig.check_path(server.stop())
 
 
-def exchange_on_new_connections(rig):
-    for ip in BOTH_FAMILIES:
-        for _ in range(20):
-            with rig.connect((ip, 80)) as client:
-                yield [get(client, "/reactor") for _ in range(20)][0]
-
-
-def check_few_handoffs(server, owners):
-    counters = server.stop()
-    assert counters.get("handoffs", 0) < counters["frames_received"] / 100
-    assert set(map(int, owners)) == {0, 1}
-    assert server.line(msg="ready")["rss"] == "yes"
-
-
 @pytest.mark.parametrize("profile, kind", [*((name, "toeplitz") for name in PROFILES),
                                            ("mlx5", "symmetric"), ("ena", "reversed")])
 def test_flows_are_owned_where_they_arrive(profile, kind):
     with model_rig(profile, hash=kind) as rig:
         server = rig.start(HTTPD, "--listen", ":80")
-        check_few_handoffs(server, list(exchange_on_new_connections(rig)))
+        check_few_handoffs(rig, server)
 
 
 def test_new_flows_are_owned_where_they_arrive_after_the_key_changes():
     with model_rig("ice") as rig:
         server = rig.start(HTTPD, "--listen", ":80")
         rig.tell_model("change-key")
-        check_few_handoffs(server, list(exchange_on_new_connections(rig)))
+        check_few_handoffs(rig, server)

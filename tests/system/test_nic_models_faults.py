@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from model_nic import BOTH_FAMILIES, ECHO, model_rig
+from model_nic import BOTH_FAMILIES, ECHO, check_few_handoffs, model_rig
 from support import (HTTPD, TESTS, WEFT_IP6, check_datagrams, check_echo, check_http_echo,
                      check_no_spinning, get, need, run)
 from test_multicast import PORT, V4, V6, Feed
@@ -122,6 +122,23 @@ def test_each_kind_of_multicast_filter_admits_the_groups_joined(profile, tmp_pat
         # Every restart of mlx5's flow rules loses frames, of every flow.
         assert rig.tell_model("report")["flow_restarts"] - before <= len(groups)
         feed.finish()
+
+
+def test_mlx5_leaves_the_host_its_traffic_on_a_port_that_they_share():
+    host_ips = ["198.18.0.7", "fd00::7"]
+    with model_rig("mlx5", host_tap="host0") as rig:
+        rig.link.weft.run("ip link set weft0 arp off", "ip tuntap add host0 mode tap",
+                          f"ip address add {host_ips[0]}/16 dev host0",
+                          f"ip address add {host_ips[1]}/64 dev host0 nodad",
+                          "ip link set host0 up")
+        server = rig.start(HTTPD, "--listen", ":80")
+        wait_for(lambda: "state UP" in rig.link.weft.run("ip link show host0"), "the tap")
+        rig.link.peer.run("ip neighbour flush all")  # so that each address has to be asked for
+        for host_ip, ip in zip(host_ips, BOTH_FAMILIES):
+            rig.check_kernel_traffic(host_ip)
+            with rig.connect((ip, 80)) as client:
+                check_http_echo(client, random.Random(0).randbytes(1 << 20))
+        check_few_handoffs(rig, server)
 
 
 def test_ready_is_said_only_once_the_link_is_up():

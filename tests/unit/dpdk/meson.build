@@ -9,6 +9,7 @@ shared_module('refusing_device', 'refusing_device.c', dependencies: dpdk)
 shared_library('model_nic',
   'model/faults.c',
   'model/filter.c',
+  'model/flow.c',
   'model/hardware.c',
   'model/headers.c',
   'model/offloads.c',

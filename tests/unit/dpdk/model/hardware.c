@@ -5,6 +5,7 @@
  *   MODEL_PROFILE           a name from profiles.c
  *   MODEL_INTERFACE         the kernel interface that is the wire
  *   MODEL_CONTROL           a FIFO for commands, one to a write. See `obey`
+ *   MODEL_HOST_TAP          a tap to be the kernel's interface on a bifurcated port. Default: none
  *   MODEL_LINK_DELAY_MS     how long the link takes to come up. Default: the profile's
  *   MODEL_HASH              "symmetric" or "reversed", unknown to the driver. Default: Toeplitz
  *   MODEL_EXTERNAL_BUFFERS  if set, received mbufs have external buffers, as with mlx5's mprq_en
@@ -15,6 +16,7 @@
 #include <fcntl.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
+#include <linux/if_tun.h>
 #include <net/if.h>
 #include <poll.h>
 #include <signal.h>
@@ -53,6 +55,20 @@ static void open_wire(const char *interface)
     nic.wire_mtu = (uint16_t)request.ifr_mtu;
 }
 
+/* The kernel and the port have one MAC address. */
+static void open_host_tap(const char *interface)
+{
+    struct ifreq request = {.ifr_flags = IFF_TAP | IFF_NO_PI};
+
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", interface);
+    nic.host = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    if (nic.host < 0 || ioctl(nic.host, TUNSETIFF, &request) != 0 ||
+        ioctl(nic.host, SIOCGIFHWADDR, &request) != 0)
+        err(EXIT_FAILURE, "the model NIC cannot use %s", interface);
+    memcpy(&nic.mac, request.ifr_hwaddr.sa_data, sizeof nic.mac);
+    nic.host_index = if_nametoindex(interface);
+}
+
 void hardware_report(const char *occasion)
 {
 #define FORMAT(name) " " #name "=%" PRIu64
@@ -80,7 +96,7 @@ static void obey(const char *command)
     hardware_report(command);
 }
 
-static void take_frames(void)
+static void move_frames(void)
 {
     static _Alignas(uint64_t) uint8_t frame[MAX_WIRE_FRAME];
     ssize_t size;
@@ -89,18 +105,22 @@ static void take_frames(void)
          i < FRAMES_PER_POLL && (size = recv(nic.wire, frame, sizeof frame, MSG_DONTWAIT)) > 0;
          i++) {
         LOCK_NIC();
-        receive_from_wire(frame, (size_t)size);
+        if (!receive_from_wire(frame, (size_t)size) && nic.host >= 0 &&
+            write(nic.host, frame, (size_t)size) < 0)
+            nic.counters.missed++;
     }
+    while (nic.host >= 0 && (size = read(nic.host, frame, sizeof frame)) > 0)
+        send(nic.wire, frame, (size_t)size, 0);
 }
 
 static void *run(void *unused)
 {
-    struct pollfd sources[] = {{nic.wire, POLLIN}, {control, POLLIN}};
+    struct pollfd sources[] = {{nic.wire, POLLIN}, {control, POLLIN}, {nic.host, POLLIN}};
 
     while (poll(sources, RTE_DIM(sources), -1) > 0 || errno == EINTR) {
         char command[32] = {0};
 
-        take_frames();
+        move_frames();
         if (sources[1].revents && read(control, command, sizeof command - 1) > 0)
             obey(command);
     }
@@ -121,6 +141,7 @@ static enum hash_kind hash_named(const char *name)
 void hardware_start(void)
 {
     const char *delay = getenv("MODEL_LINK_DELAY_MS");
+    const char *host_tap = getenv("MODEL_HOST_TAP");
     pthread_attr_t attributes;
     pthread_t thread;
     sigset_t every_signal;
@@ -132,6 +153,8 @@ void hardware_start(void)
     nic.hash = hash_named(setting("MODEL_HASH", "toeplitz"));
     nic.external_buffers = getenv("MODEL_EXTERNAL_BUFFERS") != NULL;
     open_wire(setting("MODEL_INTERFACE", NULL));
+    if (host_tap)
+        open_host_tap(host_tap);
     /* Open for writing too, so that it never reads as ended. */
     control = open(setting("MODEL_CONTROL", NULL), O_RDWR | O_CLOEXEC);
     if (control < 0)

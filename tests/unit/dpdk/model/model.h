@@ -43,10 +43,32 @@ enum { PORT = 0, MAX_MODEL_QUEUES = 256, MAX_WIRE_FRAME = 16384 };
 
 enum hash_kind { HASH_TOEPLITZ, HASH_SYMMETRIC, HASH_REVERSED };
 
+struct hash_settings {
+    _Alignas(uint32_t) uint8_t key[MAX_KEY_SIZE];
+    uint64_t types;
+};
+
+/* Where a received frame goes. */
+struct steering {
+    uint16_t queue;
+    bool hashed;
+    uint32_t hash;
+};
+
+struct headers {
+    bool ipv6;
+    uint8_t protocol; /* 0 for a fragment */
+    const uint8_t *addresses;
+    uint16_t address_size;
+    uint16_t l4_offset, l4_size;
+};
+
 struct nic {
     const struct profile *profile;
     pthread_mutex_t lock;
     int wire; /* a packet socket */
+    int host; /* the tap that is the kernel's side of a bifurcated port, or -1 */
+    unsigned host_index;
     uint16_t wire_mtu;
     unsigned link_delay_ms;
     enum hash_kind hash;
@@ -59,6 +81,7 @@ struct nic {
     _Atomic bool started;
     _Atomic bool link_up;
     _Atomic bool failed;
+    bool isolated;
     bool races_next_disable;
 
 #define DECLARE(name) _Atomic uint64_t name;
@@ -93,6 +116,11 @@ void fail_device(void);
 bool filter_admits(const struct rte_ether_addr *destination);
 void filter_reset(void);
 
+/* flow.c */
+
+/* Returns whether a rule matches. Here and below, `headers` is NULL for a frame that is not IP. */
+bool flow_steer(const uint8_t *frame, const struct headers *headers, struct steering *out);
+
 /* hardware.c */
 
 /* Reads the settings and starts the thread, or ends the process. */
@@ -100,14 +128,6 @@ void hardware_start(void);
 void hardware_report(const char *occasion);
 
 /* headers.c */
-
-struct headers {
-    bool ipv6;
-    uint8_t protocol; /* 0 for a fragment */
-    const uint8_t *addresses;
-    uint16_t address_size;
-    uint16_t l4_offset, l4_size;
-};
 
 /* Returns false for what is not a whole IP packet. */
 bool parse_headers(const uint8_t *frame, size_t size, struct headers *out);
@@ -123,7 +143,9 @@ int receive_start(void);
 void receive_attach(struct rte_eth_fp_ops *ops);
 void receive_stop(void);
 void receive_release(void);
-void receive_from_wire(uint8_t *frame, size_t size);
+
+/* Returns false if the frame is not the port's. `frame` has room to be padded. */
+bool receive_from_wire(uint8_t *frame, size_t size);
 
 /* rss.c */
 
@@ -134,8 +156,9 @@ void rss_change_key_in_secret(void);
 uint16_t rss_table_size(void);
 
 /* Returns false if the device does not hash such a packet. */
-bool rss_hash(const uint8_t *frame, const struct headers *headers, uint32_t *out);
-uint16_t rss_queue_of(uint32_t hash);
+bool rss_hash(const struct hash_settings *settings, const uint8_t *frame,
+              const struct headers *headers, uint32_t *out);
+struct steering rss_steer(const uint8_t *frame, const struct headers *headers);
 
 /* transmit.c */
 

@@ -1,18 +1,21 @@
 /* The port's life: what it says of itself, and being configured, started, stopped and reset. */
+#include <rte_flow.h>
+
 #include "model.h"
 
-struct nic nic = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+struct nic nic = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .host = -1};
+
+static pthread_once_t probed = PTHREAD_ONCE_INIT;
 
 static void probe(void)
 {
+    rte_eth_random_addr(nic.mac.addr_bytes);
     hardware_start();
     faults_probe();
-    rte_eth_macaddr_get(PORT, &nic.mac);
 }
 
 int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)
 {
-    static pthread_once_t probed = PTHREAD_ONCE_INIT;
     const int error = REAL(rte_eth_dev_info_get)(port_id, dev_info);
 
     if (error)
@@ -24,6 +27,7 @@ int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)
     /* This points at the port's own flags, which rte_eth_dev_configure checks. */
     *(uint32_t *)dev_info->dev_flags |= profile->device_flags;
     dev_info->driver_name = profile->driver_name;
+    dev_info->if_index = profile->is_bifurcated ? nic.host_index : 0;
     dev_info->max_rx_queues = dev_info->max_tx_queues = profile->max_queues;
     dev_info->max_mtu = profile->max_mtu ? profile->max_mtu : nic.wire_mtu;
     dev_info->max_rx_pktlen = dev_info->max_mtu + profile->frame_overhead;
@@ -38,6 +42,13 @@ int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)
         dev_info->err_handle_mode = RTE_ETH_ERROR_HANDLE_MODE_PROACTIVE;
     else if (profile->failure == FAILURE_RESET_EVENT || profile->failure == FAILURE_WATCHDOG)
         dev_info->err_handle_mode = RTE_ETH_ERROR_HANDLE_MODE_PASSIVE;
+    return 0;
+}
+
+int rte_eth_macaddr_get(uint16_t port_id, struct rte_ether_addr *mac_addr)
+{
+    pthread_once(&probed, probe);
+    *mac_addr = nic.mac;
     return 0;
 }
 
@@ -135,6 +146,7 @@ int rte_eth_dev_stop(uint16_t port_id)
     faults_stop();
     LOCK_NIC();
     nic.started = false;
+    rte_flow_flush(port_id, NULL); /* mlx5_trigger.c: mlx5_dev_stop */
     receive_stop();
     transmit_stop();
     return 0;

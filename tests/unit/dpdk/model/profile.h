@@ -83,6 +83,7 @@ struct profile {
     uint8_t key_size;
     uint16_t table_size;
 
+    bool is_bifurcated; /* it reports its kernel interface, and has rte_flow_isolate */
     bool power_of_two_queues;
     bool power_of_two_rings;
     struct transmit_rules transmit;

@@ -188,6 +188,7 @@ static const struct profile mlx5 = {
     .tx_limits = {.nb_max = 32768, .nb_align = 1, .nb_seg_max = 40, .nb_mtu_seg_max = 40},
     .key_size = 40,
     .table_size = 512,
+    .is_bifurcated = true, /* mlx5_flow.c: mlx5_flow_isolate; mlx5.c: mlx5_dev_ops_isolate */
     /* mlx5_tx.h: mlx5_tx_packet_multi_tso. A request has 60 slots, and the headers take some. */
     .transmit = {.on_bad_frame = BAD_FRAME_DROPPED, .max_mbufs = 58, .max_tso_mbufs = 54},
     /* mlx5_rxtx_vec.c: rxq_burst_v; mlx5_rxq.c: mlx5_rxq_new */

@@ -183,34 +183,42 @@ static void show_frames(struct rx_queue *queue)
     interrupt(queue);
 }
 
-/* `frame` has room to be padded. */
-void receive_from_wire(uint8_t *frame, size_t size)
+static bool steer(const uint8_t *frame, const struct headers *headers, struct steering *out)
 {
-    struct headers headers;
-    uint32_t hash = 0;
+    if (flow_steer(frame, headers, out))
+        return true;
+    *out = rss_steer(frame, headers);
+    return !nic.isolated && filter_admits((const struct rte_ether_addr *)frame);
+}
 
-    if (!is_passing_frames() || !filter_admits((const struct rte_ether_addr *)frame))
-        return;
-    if (size > (size_t)nic.mtu + RTE_ETHER_HDR_LEN) {
-        nic.counters.oversized++;
-        return;
-    }
+bool receive_from_wire(uint8_t *frame, size_t size)
+{
+    struct headers parsed;
+    struct steering steering;
+
     while (size < MIN_WIRE_FRAME)
         frame[size++] = 0;
 
-    const bool is_ip = parse_headers(frame, size, &headers);
-    const bool hashed = is_ip && rss_hash(frame, &headers, &hash);
-    struct rx_queue *queue = &queues[hashed ? rss_queue_of(hash) : 0];
-    struct rte_mbuf *mbuf = fill(queue, frame, size);
+    const struct headers *headers = parse_headers(frame, size, &parsed) ? &parsed : NULL;
+
+    if (!is_passing_frames() || !steer(frame, headers, &steering))
+        return false;
+    if (size > (size_t)nic.mtu + RTE_ETHER_HDR_LEN) {
+        nic.counters.oversized++;
+        return true;
+    }
+
+    struct rte_mbuf *mbuf = fill(&queues[steering.queue], frame, size);
 
     if (!mbuf)
-        return;
-    mbuf->hash.rss = hash;
-    if (hashed && nic.profile->rx_offloads & RTE_ETH_RX_OFFLOAD_RSS_HASH)
+        return true;
+    mbuf->hash.rss = steering.hash;
+    if (steering.hashed && nic.profile->rx_offloads & RTE_ETH_RX_OFFLOAD_RSS_HASH)
         mbuf->ol_flags |= RTE_MBUF_F_RX_RSS_HASH;
-    if (is_ip)
-        mbuf->ol_flags |= check_checksum(frame, &headers);
-    show_frames(queue);
+    if (headers)
+        mbuf->ol_flags |= check_checksum(frame, headers);
+    show_frames(&queues[steering.queue]);
+    return true;
 }
 
 /* A driver hands a frame over only if it can put new mbufs in its place. Returns NULL if not. */

@@ -6,11 +6,6 @@
 
 enum { MAX_TUPLE_WORDS = 9 };
 
-struct hash_settings {
-    _Alignas(uint32_t) uint8_t key[MAX_KEY_SIZE];
-    uint64_t types;
-};
-
 static struct hash_settings in_driver; /* what a program reads */
 static struct hash_settings in_device; /* what hashes frames */
 static bool key_was_set;               /* by rte_eth_dev_rss_hash_update */
@@ -21,6 +16,11 @@ static bool table_was_set;
 static bool is_control(enum rss_control control)
 {
     return nic.profile->rss == control;
+}
+
+static bool has_rss_calls(void)
+{
+    return !is_control(RSS_HIDDEN) && !nic.isolated;
 }
 
 static bool is_rss_on(void)
@@ -81,7 +81,7 @@ void rss_start(void)
 
 void rss_restart_flow_rules(void)
 {
-    if (!is_control(RSS_BY_FLOW_RULES) || !nic.started)
+    if (!is_control(RSS_BY_FLOW_RULES) || !nic.started || nic.isolated)
         return;
     nic.counters.flow_restarts++;
     in_device = in_driver;
@@ -104,7 +104,7 @@ int rte_eth_dev_rss_hash_update(uint16_t port_id, struct rte_eth_rss_conf *rss_c
     LOCK_NIC();
     if (rss_conf->rss_hf & ~nic.profile->rss_offloads)
         return -EINVAL;
-    if (!is_rss_on() || is_control(RSS_HIDDEN) || is_control(RSS_FIXED_KEY))
+    if (!is_rss_on() || !has_rss_calls() || is_control(RSS_FIXED_KEY))
         return -ENOTSUP;
     if (is_control(RSS_KEY_BEFORE_START) && nic.started)
         return -ENODEV;
@@ -128,7 +128,7 @@ int rte_eth_dev_rss_hash_conf_get(uint16_t port_id, struct rte_eth_rss_conf *rss
         rss_conf->rss_hf = 0;
         return 0;
     }
-    if (is_control(RSS_HIDDEN) || (is_control(RSS_FIXED_KEY) && rss_conf->rss_key) ||
+    if (!has_rss_calls() || (is_control(RSS_FIXED_KEY) && rss_conf->rss_key) ||
         (is_control(RSS_READ_ONCE_SET) && !key_was_set))
         return -ENOTSUP;
     if (rss_conf->rss_key && rss_conf->rss_key_len < nic.profile->key_size)
@@ -142,7 +142,7 @@ int rte_eth_dev_rss_hash_conf_get(uint16_t port_id, struct rte_eth_rss_conf *rss
 
 static int check_table_access(uint16_t size)
 {
-    if (!is_rss_on() || is_control(RSS_HIDDEN) || is_control(RSS_KEY_BEFORE_START) ||
+    if (!is_rss_on() || !has_rss_calls() || is_control(RSS_KEY_BEFORE_START) ||
         (is_control(RSS_READ_ONCE_SET) && !key_was_set))
         return -ENOTSUP;
     if (is_control(RSS_BY_FLOW_RULES))
@@ -193,15 +193,15 @@ int rte_eth_dev_rss_reta_query(uint16_t port_id, struct rte_eth_rss_reta_entry64
     return error;
 }
 
-static bool hashes_ports(const struct headers *headers)
+static bool hashes_ports(const struct hash_settings *settings, const struct headers *headers)
 {
     const uint64_t tcp =
         headers->ipv6 ? RTE_ETH_RSS_NONFRAG_IPV6_TCP : RTE_ETH_RSS_NONFRAG_IPV4_TCP;
     const uint64_t udp =
         headers->ipv6 ? RTE_ETH_RSS_NONFRAG_IPV6_UDP : RTE_ETH_RSS_NONFRAG_IPV4_UDP;
 
-    return (headers->protocol == IPPROTO_TCP && in_device.types & tcp) ||
-           (headers->protocol == IPPROTO_UDP && in_device.types & udp);
+    return (headers->protocol == IPPROTO_TCP && settings->types & tcp) ||
+           (headers->protocol == IPPROTO_UDP && settings->types & udp);
 }
 
 /* Linux's RXH_XFRM_SYM_OR_XOR: each pair of fields becomes their OR and their XOR. */
@@ -215,27 +215,28 @@ static void make_symmetric(uint8_t *pair, size_t field_size)
     }
 }
 
-static uint32_t toeplitz(uint32_t *tuple, uint32_t word_count)
+static uint32_t toeplitz(const struct hash_settings *settings, uint32_t *tuple, uint32_t word_count)
 {
     struct hash_settings reversed = {0};
 
     for (uint32_t i = 0; i < word_count; i++)
         tuple[i] = ntohl(tuple[i]);
     if (nic.hash != HASH_REVERSED)
-        return rte_softrss(tuple, word_count, in_device.key);
+        return rte_softrss(tuple, word_count, settings->key);
     for (size_t i = 0; i < nic.profile->key_size; i++)
-        reversed.key[i] = in_device.key[nic.profile->key_size - 1 - i];
+        reversed.key[i] = settings->key[nic.profile->key_size - 1 - i];
     return ~rte_softrss(tuple, word_count, reversed.key);
 }
 
-bool rss_hash(const uint8_t *frame, const struct headers *headers, uint32_t *out)
+bool rss_hash(const struct hash_settings *settings, const uint8_t *frame,
+              const struct headers *headers, uint32_t *out)
 {
     const size_t addresses_size = 2 * (size_t)headers->address_size;
-    const bool with_ports = hashes_ports(headers);
+    const bool with_ports = hashes_ports(settings, headers);
     uint32_t tuple[MAX_TUPLE_WORDS];
     uint8_t *ports = (uint8_t *)tuple + addresses_size;
 
-    if (!with_ports && !(in_device.types & (headers->ipv6 ? RTE_ETH_RSS_IPV6 : RTE_ETH_RSS_IPV4)))
+    if (!with_ports && !(settings->types & (headers->ipv6 ? RTE_ETH_RSS_IPV6 : RTE_ETH_RSS_IPV4)))
         return false;
     memcpy(tuple, headers->addresses, addresses_size);
     memcpy(ports, frame + headers->l4_offset, 2 * sizeof(uint16_t));
@@ -243,11 +244,16 @@ bool rss_hash(const uint8_t *frame, const struct headers *headers, uint32_t *out
         make_symmetric((uint8_t *)tuple, headers->address_size);
         make_symmetric(ports, sizeof(uint16_t));
     }
-    *out = toeplitz(tuple, addresses_size / sizeof tuple[0] + with_ports);
+    *out = toeplitz(settings, tuple, addresses_size / sizeof tuple[0] + with_ports);
     return true;
 }
 
-uint16_t rss_queue_of(uint32_t hash)
+struct steering rss_steer(const uint8_t *frame, const struct headers *headers)
 {
-    return table[hash % table_size];
+    struct steering steering = {0};
+
+    steering.hashed = headers && rss_hash(&in_device, frame, headers, &steering.hash);
+    if (steering.hashed)
+        steering.queue = table[steering.hash % table_size];
+    return steering;
 }
