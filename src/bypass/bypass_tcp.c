@@ -1,6 +1,7 @@
 /* Connections on the bypass driver. The stack's block and the weft_conn are one allocation. */
 #include "bypass/driver.h"
 #include "fiber/wait.h"
+#include "stack/tcp_window.h"
 
 struct bypass_conn {
     weft_conn conn;
@@ -206,7 +207,7 @@ void bypass_send(weft_conn *conn)
 
 void bypass_resume(weft_conn *conn)
 {
-    tcp_consumed(tcp_of(conn));
+    tcp_resume(tcp_of(conn), conn->read_ahead != 0);
 }
 
 void bypass_close(weft_conn *conn, bool reset)
