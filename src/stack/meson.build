@@ -16,6 +16,7 @@ library_sources += files(
   'ndp.c',
   'neighbor.c',
   'path.c',
+  'path_tcp.c',
   'reporter.c',
   'reporter_input.c',
   'reporter_output.c',
