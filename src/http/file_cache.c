@@ -77,12 +77,9 @@ struct file_copy *file_cache_find(struct file_cache *cache, const weft_file *roo
     return copy;
 }
 
-/* Two changes within one tick of the file system's clock look the same. Some tick in seconds. */
 static bool has_settled(const weft_file_info *info)
 {
-    const weft_time tick = info->changed_ns % WEFT_SECOND ? 50 * WEFT_MILLISECOND : 2 * WEFT_SECOND;
-
-    return info->changed_ns < clock_read(CLOCK_REALTIME) - tick;
+    return info->changed_ns < file_settled_before(info, clock_read(CLOCK_REALTIME));
 }
 
 static void keep(struct file_cache *cache, struct file_copy *copy)

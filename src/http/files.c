@@ -2,6 +2,8 @@
  * Static files. The kernel keeps each look-up beneath the root, so no check of the path's text has
  * to be right for that, and no symbolic link or rename can race one.
  */
+#include <limits.h>
+#include <stdio.h>
 #include <weft/log.h>
 #include <weft/reactor.h>
 
@@ -10,17 +12,24 @@
 #include "http/file_cache.h"
 #include "http/router.h"
 #include "http/target.h"
+#include "io/file.h"
 
 #define INDEX "index.html"
+
+/* How often a reactor checks where the root's name leads, and how long a request waits for that. */
+#define ROOT_CHECK_INTERVAL WEFT_SECOND
+#define ROOT_CHECK_PATIENCE (100 * WEFT_MILLISECOND)
 
 /* One reactor's part of a site, which it alone touches. */
 struct share {
     struct file_cache cache;
     weft_time next_warning;
+    weft_time next_root_check;
 };
 
 struct weft_site {
     weft_file *root;
+    char *root_name; /* absolute, with its links unresolved */
     unsigned share_count;
     struct share shares[];
 };
@@ -124,10 +133,38 @@ static int reply_from_file(struct exchange *exchange, struct file_cache *cache, 
     return exchange_reply_file(exchange, &source);
 }
 
+/*
+ * A deployment may replace the directory, or turn a link to it. The descriptor keeps its number,
+ * since other reactors are using it. While the name leads nowhere, the old directory is served.
+ */
+SLOW_PATH static void follow_root(weft_site *site, struct share *share)
+{
+    weft_file *named;
+    weft_file_info fresh;
+    weft_file_info old;
+
+    share->next_root_check = weft_after(ROOT_CHECK_INTERVAL);
+    if (weft_file_open(&named, site->root_name, O_RDONLY | O_DIRECTORY, 0,
+                       weft_after(ROOT_CHECK_PATIENCE)) < 0)
+        return;
+    if (weft_file_stat(named, &fresh) == 0 && weft_file_stat(site->root, &old) == 0 &&
+        (fresh.inode != old.inode || fresh.device != old.device)) {
+        if (fresh.device != old.device)
+            site->root->is_local = named->is_local;
+        dup3(named->fd, site->root->fd, O_CLOEXEC);
+    }
+    weft_file_close(named);
+}
+
 static int serve_file(struct exchange *exchange, weft_site *site, const char *path, bool is_index)
 {
     const struct net *net = exchange->head.request.conn->net;
-    struct file_cache *cache = &site->shares[net->reactor->id].cache;
+    struct share *share = &site->shares[net->reactor->id];
+    struct file_cache *cache = &share->cache;
+
+    if (unlikely(net->scheduler->now >= share->next_root_check))
+        follow_root(site, share);
+
     struct file_copy *copy = file_cache_find(cache, site->root, path, net->scheduler->now);
     weft_file *file;
     weft_file_info info;
@@ -192,6 +229,17 @@ int weft_http_files(weft_request *request, void *site)
     return error && !exchange->status ? reply_failure(exchange, site, path, error) : error;
 }
 
+/* The program may change its working directory later. The caller frees it. NULL without memory. */
+static char *absolute_name(const char *directory)
+{
+    char here[PATH_MAX];
+    char *name;
+
+    if (*directory == '/' || !getcwd(here, sizeof here))
+        return strdup(directory);
+    return asprintf(&name, "%s/%s", here, directory) < 0 ? NULL : name;
+}
+
 int weft_site_open(weft_site **out, const char *directory)
 {
     const unsigned count = weft_reactor_count();
@@ -202,13 +250,18 @@ int weft_site_open(weft_site **out, const char *directory)
         return -ENOMEM;
     memset(site, 0, size);
     site->share_count = count;
+    site->root_name = absolute_name(directory);
+    for (unsigned i = 0; i < count; i++)
+        site->shares[i].next_root_check = weft_after(ROOT_CHECK_INTERVAL);
 
-    const int error =
-        weft_file_open(&site->root, directory, O_RDONLY | O_DIRECTORY, 0, WEFT_FOREVER);
+    const int error = !site->root_name ? -ENOMEM
+                                       : weft_file_open(&site->root, directory,
+                                                        O_RDONLY | O_DIRECTORY, 0, WEFT_FOREVER);
 
     if (error) {
         weft_log(WEFT_ERROR, WEFT_TEXT("cannot serve '%s': %s", directory, strerror(-error)), "fix",
                  "name a directory that this user may read");
+        free(site->root_name);
         free(site);
         return error;
     }
@@ -223,5 +276,6 @@ void weft_site_close(weft_site *site)
     for (unsigned i = 0; i < site->share_count; i++)
         file_cache_clear(&site->shares[i].cache);
     weft_file_close(site->root);
+    free(site->root_name);
     free(site);
 }

@@ -126,18 +126,40 @@ SLOW_PATH static int reply_parts(struct exchange *exchange, const struct file_so
     return error;
 }
 
+/* A build can give new bytes an old size and time, but it cannot set the time of the last change.
+ */
+static uint64_t tag_of(const weft_file_info *info, weft_time now)
+{
+    /* Where files are stamped in whole seconds, a recent one may change again with no sign. */
+    const bool unreliable =
+        info->changed_ns % WEFT_SECOND == 0 && info->changed_ns >= file_settled_before(info, now);
+    const uint64_t words[] = {(uint64_t)info->modified_ns, (uint64_t)info->changed_ns, info->inode,
+                              info->size, unreliable ? (uint64_t)now : 0};
+
+    return hash_secure_words(&(struct hash_key){0}, words, COUNT_OF(words));
+}
+
+static uint64_t whole_seconds(weft_time time)
+{
+    return (uint64_t)MAX(time, 0) / WEFT_SECOND;
+}
+
 void file_source_init(struct file_source *source, struct net *net, const weft_file *file,
                       const weft_file_info *info, const char *type)
 {
-    char *at = put_hex(put_text(source->fields, ETAG_LABEL "\""), (uint64_t)info->modified_ns);
+    const weft_time now = clock_read(CLOCK_REALTIME);
+    const uint64_t changed = whole_seconds(MAX(info->modified_ns, info->changed_ns));
+    /* The file may change again within a second that is not over, so that is never given out. */
+    const uint64_t last_safe = whole_seconds(file_settled_before(info, now) - WEFT_SECOND);
+    char *at =
+        put_text(put_hex(put_text(source->fields, ETAG_LABEL "\""), tag_of(info, now)), "\"");
 
-    at = put_text(put_hex(put_text(at, "-"), info->size), "\"");
     source->etag = span_between(source->fields + strlen(ETAG_LABEL), at);
     at = put_text(at, DATE_LABEL);
     /* Section 8.8.2.1: never later than the reply's own date. */
     date_text(&net->date, net->scheduler->now);
-    date_format(at, MIN((uint64_t)MAX(info->modified_ns, 0) / WEFT_SECOND, net->date.seconds));
-    source->modified = (weft_span){at, DATE_SIZE};
+    date_format(at, MIN(MIN(changed, last_safe), net->date.seconds));
+    date_format(source->modified, MIN(changed, whole_seconds(now)));
     source->fields_size = (size_t)(put_text(at + DATE_SIZE, RANGES_FIELD) - source->fields);
     source->file = file;
     source->bytes = NULL;
@@ -151,7 +173,7 @@ int exchange_reply_file(struct exchange *exchange, const struct file_source *sou
     struct net *net = request->conn->net;
     const struct version version = {source->size,
                                     source->etag,
-                                    source->modified,
+                                    {source->modified, DATE_SIZE},
                                     {date_text(&net->date, net->scheduler->now), DATE_SIZE}};
     struct selection selection;
     char text[RANGE_TEXT_SIZE];

@@ -13,10 +13,19 @@ struct file_source {
     uint64_t size;
     const char *type;
     weft_span etag;
-    weft_span modified;
+    char modified[DATE_SIZE + 1]; /* for conditions; the field may say earlier */
     size_t fields_size;
     char fields[128]; /* ETag, Last-Modified and Accept-Ranges */
 };
+
+/*
+ * Two changes within one tick of the file system's clock look the same, and some tick in seconds.
+ * Returns a time of day that is earlier than the stamp of any change from `now` on.
+ */
+static inline weft_time file_settled_before(const weft_file_info *info, weft_time now)
+{
+    return now - (info->changed_ns % WEFT_SECOND ? 50 * WEFT_MILLISECOND : 2 * WEFT_SECOND);
+}
 
 /* For a regular file, and a sound `type` that outlives the source. */
 void file_source_init(struct file_source *source, struct net *net, const weft_file *file,
