@@ -37,7 +37,8 @@ typedef struct weft_tls_config {
     size_t more_identity_count;
     const char *ca_file; /* who may sign the peer's certificate; for a client, the system's list */
     weft_tls_verify verify;
-    const char *protocols;       /* for ALPN, best first: "h2, http/1.1" */
+    /* For ALPN, best first. Weft's HTTP server and client offer HTTP/1 in place of any list. */
+    const char *protocols;
     const char *ciphers;         /* OpenSSL's names; a version with none in the list is off */
     weft_time handshake_timeout; /* 10 s */
     weft_time reload_interval;   /* how often to see whether the files have changed; never */

@@ -4,6 +4,7 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <string.h>
+#include <weft/http.h>
 
 #include "tls/session.h"
 
@@ -15,6 +16,9 @@
     "ECDHE-ECDSA-CHACHA20-POLY1305:ECDHE-RSA-CHACHA20-POLY1305"
 
 #define CIPHER_SEPARATORS ":, \t\r\n"
+
+/* A request for a client's certificate has room for 64 KiB of names, and some clients take less. */
+#define MOST_CA_NAME_BYTES (15 * KIB)
 
 enum { SECURITY_LEVEL = 2 }; /* 112 bits: RSA of 2,048, and no SHA-1 */
 
@@ -85,13 +89,30 @@ static int check_ciphers(const SSL_CTX *openssl, const char *names, struct probl
     return 0;
 }
 
+/* Weft's HTTP server and client speak no other protocol, whatever the config lists. */
+static const uint8_t http1_protocols[] = "\x08http/1.1\x08http/1.0";
+
+static bool is_for_http_server(const weft_conn *conn)
+{
+    return conn->serve == weft_tls_connection &&
+           ((const weft_tls_service *)conn->serve_arg)->handler == weft_http_connection;
+}
+
+bool tls_offer_only_http1(const struct tls_context *context, SSL *ssl)
+{
+    return context->protocols_size == 0 ||
+           SSL_set_alpn_protos(ssl, http1_protocols, 1 + http1_protocols[0]) == 0;
+}
+
 /* With nothing in common the handshake fails (RFC 7301, section 3.2). */
 static int choose_protocol(SSL *ssl, const uint8_t **chosen, uint8_t *size, const uint8_t *offered,
                            unsigned offered_size, void *argument)
 {
     const struct tls_context *context = argument;
-    const int found = SSL_select_next_proto((uint8_t **)chosen, size, context->protocols,
-                                            context->protocols_size, offered, offered_size);
+    const bool http1 = is_for_http_server(session_of_ssl(ssl)->conn);
+    const int found = SSL_select_next_proto(
+        (uint8_t **)chosen, size, http1 ? http1_protocols : context->protocols,
+        http1 ? sizeof http1_protocols - 1 : context->protocols_size, offered, offered_size);
 
     return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
@@ -153,6 +174,17 @@ static int set_identities(struct tls_context *context, const struct tls_settings
     return error;
 }
 
+/* The names only help a client to pick a certificate. Given none, it may send any. */
+static bool names_fit_in_request(const STACK_OF(X509) * authorities)
+{
+    size_t size = 0;
+
+    for (int i = 0; i < sk_X509_num(authorities); i++)
+        size += sizeof(uint16_t) +
+                (size_t)i2d_X509_NAME(X509_get_subject_name(sk_X509_value(authorities, i)), NULL);
+    return size <= MOST_CA_NAME_BYTES;
+}
+
 /* All are read now. OpenSSL's own look-up in a directory would read files on a reactor. */
 static int set_trust(struct tls_context *context, const struct tls_settings *settings,
                      struct problem *problem)
@@ -161,12 +193,13 @@ static int set_trust(struct tls_context *context, const struct tls_settings *set
     X509_STORE *store = SSL_CTX_get_cert_store(context->openssl);
     STACK_OF(X509) *trusted = NULL;
     int error = tls_read_certificates(&trusted, "CA", settings->ca_file, problem);
+    const bool sends_names = settings->is_server && names_fit_in_request(trusted);
 
     for (int i = 0; i < sk_X509_num(trusted) && !error; i++) {
         X509 *one = sk_X509_value(trusted, i);
 
         if (!X509_STORE_add_cert(store, one) ||
-            (settings->is_server && !SSL_CTX_add_client_CA(context->openssl, one)))
+            (sends_names && !SSL_CTX_add_client_CA(context->openssl, one)))
             error = problem_no_memory(problem);
     }
     sk_X509_pop_free(trusted, X509_free);

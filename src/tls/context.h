@@ -74,6 +74,9 @@ int tls_context_new(struct tls_context **out, const struct tls_settings *setting
                     struct problem *problem);
 void tls_context_unref(struct tls_context *context);
 
+/* For a client's handshake: puts HTTP/1.1 in place of the config's list. False without memory. */
+bool tls_offer_only_http1(const struct tls_context *context, SSL *ssl);
+
 /* Static text for OpenSSL's last error. It empties the queue. */
 const char *tls_take_reason(void);
 

@@ -119,6 +119,21 @@ static void check_dates(const X509 *certificate, const char *path)
         weft_log(WEFT_WARNING, "the certificate is not valid yet", "file", path);
 }
 
+/* Whether another of the certificates is the one that they are there to vouch for. */
+static bool is_intermediate(X509 *certificate, const STACK_OF(X509) * others, const EVP_PKEY *key)
+{
+    for (int i = 0; i < sk_X509_num(others); i++) {
+        X509 *other = sk_X509_value(others, i);
+
+        if (!X509_check_private_key(other, key) &&
+            (X509_check_issued(certificate, other) == X509_V_OK ||
+             (X509_check_ca(certificate) && !X509_check_ca(other) &&
+              X509_check_issued(other, certificate) != X509_V_OK)))
+            return true;
+    }
+    return false;
+}
+
 int tls_read_identity(struct identity *out, const struct identity_files *files,
                       struct problem *problem)
 {
@@ -133,6 +148,11 @@ int tls_read_identity(struct identity *out, const struct identity_files *files,
     for (int i = 0; i < sk_X509_num(out->chain); i++) {
         if (X509_check_private_key(sk_X509_value(out->chain, i), out->key)) {
             out->certificate = sk_X509_delete(out->chain, i);
+            if (is_intermediate(out->certificate, out->chain, out->key))
+                return problem_set(
+                    problem, -EINVAL, "give the key that the certificate was issued for",
+                    "the key in %s does not match the certificate in %s, but one of its issuers",
+                    files->key, files->certificate);
             check_dates(out->certificate, files->certificate);
             ERR_clear_error();
             return 0;
