@@ -1,7 +1,6 @@
 /* The main thread: it starts everything, waits for a reason to stop, and frees it all. */
-#include <signal.h>
-#include <sys/resource.h>
 #include <unistd.h>
+#include <weft/foreign.h>
 
 #include "admin/admin.h"
 #include "base/log_output.h"
@@ -12,7 +11,10 @@
 #include "runtime/exit.h"
 #include "runtime/hooks.h"
 #include "runtime/notices.h"
+#include "runtime/process.h"
 #include "runtime/runtime.h"
+#include "runtime/signals.h"
+#include "tls/reload.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -22,6 +24,7 @@ static sem_t events;
 static _Atomic bool ready;
 static _Atomic bool is_server;
 static _Atomic bool stop_requested;
+static _Atomic bool reload_requested;
 static _Atomic unsigned signals_seen;
 
 static void stop_process(void)
@@ -62,6 +65,12 @@ static void on_stop_signal(int number)
     if (signals_seen++ > 0)
         exit_at_once();
     stop_process();
+}
+
+static void on_reload_signal(int number)
+{
+    reload_requested = true;
+    sem_post(&events);
 }
 
 static void announce_ready(const weft_address *listening)
@@ -159,18 +168,6 @@ static void join_workers(struct runtime *runtime, struct counters *totals)
     free(runtime->crew.group.reactors);
 }
 
-/*
- * Each connection is a descriptor, and the usual soft limit of 1,024 is only for select()'s sake.
- */
-static void raise_file_limit(void)
-{
-    struct rlimit limit;
-
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 static int start_monitor(const struct placement *placement, struct problem *problem)
 {
     cpu_set_t taken;
@@ -197,10 +194,33 @@ static int exit_status(int result, uint64_t errors_before)
     return EXIT_FAILURE;
 }
 
+static int add_to_own_counters(void *counters)
+{
+    counters_add(&current_scheduler->counters, counters);
+    return 0;
+}
+
+static void reload(void)
+{
+    struct counters counters = {0};
+
+    weft_log(WEFT_INFO, "reloading on SIGHUP");
+    tls_reload_all(&counters);
+    weft_call_in(0, add_to_own_counters, &counters, NULL, weft_after(GRACE));
+}
+
+static void await_event(void)
+{
+    if (atomic_exchange(&reload_requested, false))
+        reload();
+    else
+        sem_wait(&events);
+}
+
 static void await_stop(struct runtime *runtime)
 {
     while (!runtime->ready_printed && !stop_requested)
-        sem_wait(&events);
+        await_event();
     if (runtime->ready_printed)
         runtime->hook_error = hooks_run(WEFT_PHASE_READY, WEFT_FOREVER);
     if (runtime->hook_error)
@@ -210,7 +230,7 @@ static void await_stop(struct runtime *runtime)
         takeover_complete();
     }
     while (!stop_requested)
-        sem_wait(&events);
+        await_event();
 }
 
 static void serve(struct runtime *runtime)
@@ -234,11 +254,13 @@ static int start_and_serve(struct runtime *runtime, struct problem *problem)
     if (runtime->hook_error)
         return 0;
 
+    struct inheritable programs_own = process_list_inheritable();
     int error =
         drivers_prepare(&runtime->drivers, &runtime->settings, &runtime->placement, problem);
 
     if (!error)
         error = start_workers(runtime, problem);
+    process_close_new_on_exec(&programs_own);
     if (!error)
         error =
             pools_start(&runtime->crew.group, runtime->settings.pool, runtime->crew.spin, problem);
@@ -259,7 +281,6 @@ static int run(struct runtime *runtime)
     int error = cpus_place(&runtime->placement, &runtime->settings.cpus, runtime->settings.device,
                            &problem);
 
-    raise_file_limit();
     if (!error)
         error = start_monitor(&runtime->placement, &problem);
 
@@ -289,24 +310,21 @@ static int run(struct runtime *runtime)
 
 static int run_with_signals(struct runtime *runtime)
 {
-    const struct sigaction action = {.sa_handler = on_stop_signal, .sa_flags = SA_RESTART};
-    struct sigaction on_interrupt;
-    struct sigaction on_terminate;
-
     the_runtime = runtime;
     ready = false;
     stop_requested = false;
+    reload_requested = false;
     signals_seen = 0;
     sem_init(&events, 0, 0);
-    sigaction(SIGINT, &action, &on_interrupt);
-    sigaction(SIGTERM, &action, &on_terminate);
+    signals_take(on_stop_signal, on_reload_signal);
+    process_begin();
     overflow_handler_install();
 
     const int status = run(runtime);
 
     overflow_handler_remove();
-    sigaction(SIGINT, &on_interrupt, NULL);
-    sigaction(SIGTERM, &on_terminate, NULL);
+    process_end();
+    signals_restore();
     the_runtime = NULL;
     return status;
 }
@@ -315,6 +333,7 @@ int weft_run(int argc, char **argv, const weft_program *program)
 {
     if (the_runtime)
         log_misuse(__func__, "was called while the runtime is running");
+    process_fill_standard_descriptors();
 
     struct runtime *runtime = calloc(1, sizeof *runtime);
     struct problem problem;

@@ -1,7 +1,9 @@
 /* Finding the process that has what this one wants, and borrowing from it. */
 #include "takeover/predecessor.h"
 
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,8 +12,7 @@
 
 /* How long a process that is draining may outlast --drain. */
 #define LATENESS (30 * WEFT_SECOND)
-
-enum { RETRY_PAUSE_US = 10000 };
+#define RETRY_PAUSE (10 * WEFT_MILLISECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const struct takeover_config *config;
@@ -124,6 +125,16 @@ static int look_once(struct search *search, struct problem *problem)
     return 0;
 }
 
+/* Returns false if a signal ended the pause. SIGHUP does not, since it stops nothing. */
+static bool pause_before_retry(void)
+{
+    sigset_t mask;
+
+    pthread_sigmask(SIG_BLOCK, NULL, &mask);
+    sigaddset(&mask, SIGHUP);
+    return ppoll(NULL, 0, &(struct timespec){.tv_nsec = RETRY_PAUSE}, &mask) == 0;
+}
+
 static int borrow(const char *name, struct loan *loan, struct problem *problem)
 {
     const weft_time deadline = time_add(weft_after(config->drain), LATENESS);
@@ -134,9 +145,7 @@ static int borrow(const char *name, struct loan *loan, struct problem *problem)
     if (!error && search.result == -EAGAIN)
         weft_log(WEFT_INFO, "waiting for the last takeover to end", "pid",
                  WEFT_TEXT("%d", search.refuser));
-    /* A signal ends the pause, and the wait. */
-    while (!error && search.result == -EAGAIN && weft_now() < deadline &&
-           usleep(RETRY_PAUSE_US) == 0)
+    while (!error && search.result == -EAGAIN && weft_now() < deadline && pause_before_retry())
         error = look_once(&search, problem);
     if (error || !search.result)
         return error;

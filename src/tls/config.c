@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "fiber/scheduler.h"
 #include "tls/context.h"
+#include "tls/reload.h"
 
 #define DEFAULT_HANDSHAKE_TIMEOUT (10 * WEFT_SECOND)
 
@@ -13,8 +14,9 @@ struct weft_tls {
     struct tls_settings settings;
     weft_time reload_interval;
     weft_fiber *watcher;
+    struct list link; /* in `all_tls` */
 
-    pthread_mutex_t loading; /* taken only on the pool, so that the last to read wins */
+    pthread_mutex_t loading; /* never taken on a reactor; so that the last to read wins */
     uint64_t stamp;          /* of the files, when they were last tried */
 
     pthread_mutex_t lock; /* for `context` */
@@ -28,6 +30,9 @@ struct load {
 };
 
 enum { LOADED, UNCHANGED };
+
+static pthread_mutex_t all_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list all_tls = {&all_tls, &all_tls};
 
 const struct tls_settings *tls_settings_of(const weft_tls *tls)
 {
@@ -69,7 +74,7 @@ static uint64_t stamp_files(const struct tls_settings *settings)
     return stamp;
 }
 
-static int load_on_pool(void *argument)
+static int load_blocking(void *argument)
 {
     struct load *load = argument;
     weft_tls *tls = load->tls;
@@ -100,12 +105,24 @@ static int load_on_pool(void *argument)
 static int load_files(struct load *load)
 {
     int result = 0;
-    const int error = weft_offload(load_on_pool, load, &result, WEFT_FOREVER);
+    const int error = weft_offload(load_blocking, load, &result, WEFT_FOREVER);
 
     if (error)
         return problem_set(&load->problem, error, "raise the limit on threads",
                            "cannot read the TLS files: %s", strerror(-error));
     return result;
+}
+
+static void report_reload(const struct load *load, int result, struct counters *counters)
+{
+    if (result == LOADED) {
+        counters->tls_reloads++;
+        weft_log(WEFT_INFO, "reloaded the TLS files");
+    } else if (result < 0 && result != -ECANCELED) {
+        counters->tls_reload_failures++;
+        weft_log(WEFT_WARNING, "kept the old TLS files", "cause", load->problem.cause, "fix",
+                 load->problem.fix);
+    }
 }
 
 static int reload(weft_tls *tls, bool only_if_changed)
@@ -114,15 +131,19 @@ static int reload(weft_tls *tls, bool only_if_changed)
     struct load load = {tls, only_if_changed};
     const int result = load_files(&load);
 
-    if (result == LOADED) {
-        counters->tls_reloads++;
-        weft_log(WEFT_INFO, "reloaded the TLS files");
-    } else if (result < 0 && result != -ECANCELED) {
-        counters->tls_reload_failures++;
-        weft_log(WEFT_WARNING, "kept the old TLS files", "cause", load.problem.cause, "fix",
-                 load.problem.fix);
-    }
+    report_reload(&load, result, counters);
     return MIN(result, 0);
+}
+
+void tls_reload_all(struct counters *counters)
+{
+    pthread_mutex_lock(&all_lock);
+    list_for_each (node, &all_tls) {
+        struct load load = {container_of(node, weft_tls, link)};
+
+        report_reload(&load, load_blocking(&load), counters);
+    }
+    pthread_mutex_unlock(&all_lock);
 }
 
 int weft_tls_reload(weft_tls *tls)
@@ -213,6 +234,7 @@ static int set_up(struct load *load, const weft_tls_config *config, bool is_serv
 
     if (!tls)
         return problem_no_memory(&load->problem);
+    list_init(&tls->link);
     pthread_mutex_init(&tls->loading, NULL);
     pthread_mutex_init(&tls->lock, NULL);
     tls->settings.is_server = is_server;
@@ -235,11 +257,15 @@ static int tls_new(weft_tls **out, const weft_tls_config *config, bool is_server
 
     if (error && error != -ECANCELED)
         log_problem(WEFT_ERROR, &load.problem);
-    if (error)
+    if (error) {
         weft_tls_free(load.tls);
-    else
-        *out = load.tls;
-    return error;
+        return error;
+    }
+    pthread_mutex_lock(&all_lock);
+    list_append(&all_tls, &load.tls->link);
+    pthread_mutex_unlock(&all_lock);
+    *out = load.tls;
+    return 0;
 }
 
 int weft_tls_server_new(weft_tls **out, const weft_tls_config *config)
@@ -256,6 +282,9 @@ void weft_tls_free(weft_tls *tls)
 {
     if (!tls)
         return;
+    pthread_mutex_lock(&all_lock);
+    list_remove(&tls->link);
+    pthread_mutex_unlock(&all_lock);
     if (tls->watcher)
         fiber_dismiss(tls->watcher);
     tls_context_unref(tls->context);
