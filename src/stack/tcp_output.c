@@ -1,8 +1,7 @@
 /* Deciding what to send (RFC 9293, section 3.8.6): what was lost, then what is new, then an ACK. */
 #include <assert.h>
 
-#include "stack/neighbor.h"
-#include "stack/path.h"
+#include "stack/path_tcp.h"
 #include "stack/tcp_ack.h"
 #include "stack/tcp_transmit.h"
 
@@ -365,30 +364,6 @@ static inline bool acknowledge(struct tcp *tcp)
     return true;
 }
 
-/* Returns whether it can send now. If not, the connection may be gone. */
-SLOW_PATH static bool find_path(struct tcp *tcp)
-{
-    struct stack *stack = tcp->stack;
-    struct destination_path *path = path_to(stack, &tcp->entry.flow.remote_ip);
-
-    if (!path->way.sources) {
-        COUNT(stack, frames_unroutable);
-        tcp_unreachable(tcp);
-        return false;
-    }
-
-    const uint8_t *mac = neighbor_resolve(stack, path, tcp);
-
-    if (!mac)
-        return false;
-    memcpy(tcp->next_mac, mac, MAC_SIZE);
-    tcp->off_device = mac == stack->ip.mac;
-    tcp->hop_limit = path->way.hop_limit;
-    tcp_fit_link_mtu(tcp);
-    tcp->path_generation = stack->path_generation;
-    return true;
-}
-
 /* Section 3.10.5. */
 static bool abort_now(struct tcp *tcp)
 {
@@ -410,7 +385,7 @@ bool tcp_output(struct tcp *tcp)
 {
     if (unlikely(tcp->owed & (TCP_OWES_RESET | TCP_OWES_LAST_ACK)))
         return end_now(tcp);
-    if (unlikely(tcp->path_generation != tcp->stack->path_generation) && !find_path(tcp))
+    if (unlikely(tcp->path_generation != tcp->stack->path_generation) && !tcp_find_path(tcp))
         return true;
     if (unlikely(tcp->state < TCP_STATE_ESTABLISHED))
         return !(tcp->owed & TCP_OWES_SYN) || tcp_send_syn(tcp);

@@ -1,6 +1,6 @@
 /* A connection's deadlines, which share one timer, and what happens at each. */
-#include "stack/neighbor.h"
 #include "stack/path.h"
+#include "stack/path_tcp.h"
 #include "stack/tcp_ack.h"
 #include "stack/tcp_window.h"
 
@@ -32,16 +32,6 @@ static bool is_out_of_patience(const struct tcp *tcp)
                                 : tcp->timeouts >= DATA_RETRIES;
 }
 
-static void doubt_path(struct tcp *tcp)
-{
-    struct destination_path *path = path_to(tcp->stack, &tcp->entry.flow.remote_ip);
-
-    tcp->path_generation = 0;
-    path->mac_until = 0;
-    if (path->way.sources)
-        neighbor_doubt(tcp->stack, &path->way.next_hop);
-}
-
 /* RFC 6298, sections 5.4 to 5.6. */
 static void retransmit(struct tcp *tcp)
 {
@@ -52,7 +42,7 @@ static void retransmit(struct tcp *tcp)
     } else {
         tcp->owed |= TCP_OWES_SYN;
     }
-    doubt_path(tcp);
+    tcp_doubt_path(tcp);
 }
 
 /* RFC 8985, section 7.3. */
@@ -86,7 +76,7 @@ static bool on_retransmit(struct tcp *tcp)
         COUNT(tcp->stack, tcp_window_probes);
         tcp->owed |= TCP_OWES_WINDOW_PROBE;
         if (tcp->timeouts > 1)
-            doubt_path(tcp);
+            tcp_doubt_path(tcp);
     } else if (tcp->state >= TCP_STATE_ESTABLISHED && tcp_flight(tcp) == 0) {
         COUNT(tcp->stack, tcp_window_probes);
         tcp->owed |= TCP_OWES_SCRAP;
@@ -141,7 +131,7 @@ static bool keep_alive(struct tcp *tcp)
         tcp->keep_alive_sent_at = now;
         tcp_owe(tcp, TCP_OWES_WINDOW_PROBE);
         if (tcp->keep_alives_sent > 1)
-            doubt_path(tcp);
+            tcp_doubt_path(tcp);
     }
     /* An answer starts the idle time again, and that may be the shorter. */
     tcp_arm_by(tcp, TCP_TIMER_UPKEEP,

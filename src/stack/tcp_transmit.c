@@ -1,11 +1,13 @@
 /* Building a connection's segments, other than the plain one with text. */
 #include "stack/tcp_transmit.h"
 
+#include "stack/path_tcp.h"
+
 bool tcp_send_syn(struct tcp *tcp)
 {
     struct stack *stack = tcp->stack;
     struct frame *frame = stack_new_frame(stack);
-    const struct syn_options options = {tcp_mss_for(&tcp->entry.flow, stack->ip.mtu),
+    const struct syn_options options = {tcp_offered_mss(stack, &tcp->entry.flow),
                                         tcp->receive_shift, tcp->scaling, tcp->sack};
     const bool answers = tcp->state == TCP_STATE_SYN_RECEIVED;
     const bool is_first = tcp_flight(tcp) == 0;
