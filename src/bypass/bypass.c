@@ -74,10 +74,22 @@ void bypass_transmit(struct bypass_driver *driver)
         memmove(output->frames, output->frames + taken, output->count * sizeof(struct frame *));
 }
 
+SLOW_PATH static void follow_link_change(struct bypass_driver *driver)
+{
+    const struct packet_device *device = driver->config->device;
+
+    driver->link_changes = device->link_changes;
+    driver->stack.config.offload_segments &= device->segments_tcp;
+    if (driver->stream.net->reactor->id == 0)
+        announce_addresses(&driver->announcer, &driver->stack);
+}
+
 static void flush(struct poller *poller)
 {
     struct bypass_driver *driver = driver_polled_by(poller);
 
+    if (unlikely(driver->link_changes != driver->config->device->link_changes))
+        follow_link_change(driver);
     stack_flush(&driver->stack);
     bypass_transmit(driver);
     if (unlikely(!list_empty(&driver->udp_blocked)))
@@ -189,6 +201,9 @@ static int start_stack(struct bypass_driver *driver)
         .buffer_budget = config->buffer_budget ? config->buffer_budget : DEFAULT_BUFFER_BUDGET,
         .first_source_port = config->host ? config->host->first_source_port : IPPORT_RESERVED,
         .last_source_port = config->host ? config->host->last_source_port : UINT16_MAX,
+        .probe_times = &driver->config->probe_times,
+        .segments_only_ipv4 = config->device->segments_only_ipv4,
+        .max_frame_parts = config->device->max_frame_parts,
         .offload_checksums = config->device->finishes_checksums,
         .offload_segments =
             config->device->segments_tcp && has_own_queue(config->device, net->reactor->id),

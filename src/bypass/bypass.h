@@ -7,6 +7,7 @@
 #include "bypass/owner.h"
 #include "net/stream.h"
 #include "stack/flow_filter.h"
+#include "stack/neighbor.h"
 
 /* One for the process. The caller zeroes it and sets all before `owners`. */
 struct bypass_config {
@@ -20,6 +21,7 @@ struct bypass_config {
     size_t buffer_budget;                    /* 0 for the default */
 
     struct owner_map owners;
+    struct probe_times probe_times;
     _Atomic bool warned_of_handoffs;
     _Atomic uint16_t port_uses[2][UINT16_MAX + 1];    /* TCP's and UDP's */
     struct courier *couriers[CPU_SETSIZE];            /* by reactor */

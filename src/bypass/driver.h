@@ -3,6 +3,7 @@
 
 #include "bypass/bypass.h"
 #include "bypass/courier.h"
+#include "stack/announce.h"
 #include "stack/tcp.h"
 #include "stack/udp.h"
 #include "takeover/offer.h"
@@ -35,6 +36,8 @@ struct bypass_driver {
     uint64_t received_at_last_sample; /* of hand-offs */
     uint64_t memberships_version;     /* that the stack has */
     struct tap *tap;                  /* while frames are captured */
+    unsigned link_changes;            /* of the device, that have been acted on */
+    struct announcer announcer;
     struct stack stack;
 };
 
