@@ -21,6 +21,7 @@ struct bypass_driver {
     struct courier *courier;
     struct ferry *ferry;  /* during a takeover */
     weft_time last_frame; /* in or out */
+    bool batch_was_full;
     struct watch arrivals;
     bool armed; /* `arrivals` will fire */
     struct watch news;
