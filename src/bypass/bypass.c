@@ -2,7 +2,10 @@
 #include "bypass/ferry.h"
 #include "bypass/tap.h"
 
-enum { RECEIVE_BATCH = 32 };
+enum { RECEIVE_BATCH = 32, MOST_WAITING_FRAMES = 16384 };
+
+#define PAUSE_SIGN (10 * WEFT_MILLISECOND)
+#define CATCH_UP_TIME (250 * WEFT_MILLISECOND)
 
 #define MAX_RECEIVE_BUFFER (8 * MIB)
 #define DEFAULT_BUFFER_BUDGET (256 * MIB)
@@ -37,14 +40,31 @@ static inline void hint_at_drops(struct bypass_driver *driver)
                                        : "check --ip and --gateway");
 }
 
+/* After a pause, the answers that TCP's overdue timers waited for may be in the device's ring. */
+static inline void note_pause(struct stack *stack, weft_time now)
+{
+    if (unlikely(now - PAUSE_SIGN >= MAX(stack->wheel.next_due, stack->now)) &&
+        now - CATCH_UP_TIME >= stack->catching_up_until)
+        stack->catching_up_until = now + CATCH_UP_TIME;
+}
+
+static size_t backlog(struct poller *poller)
+{
+    return driver_polled_by(poller)->batch_was_full ? MOST_WAITING_FRAMES / RECEIVE_BATCH : 0;
+}
+
 bool bypass_poll(struct poller *poller)
 {
     struct bypass_driver *driver = driver_polled_by(poller);
     const struct scheduler *scheduler = driver->stream.net->scheduler;
     struct frame *frames[RECEIVE_BATCH];
+
+    note_pause(&driver->stack, scheduler->now);
+
     const bool looped = stack_advance(&driver->stack, scheduler->now);
     const size_t count = driver->queue->ops->receive(driver->queue, frames, RECEIVE_BATCH);
 
+    driver->batch_was_full = count == RECEIVE_BATCH;
     if (count == 0)
         return looped;
     driver->last_frame = scheduler->now;
@@ -242,7 +262,8 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
     if (!driver)
         return problem_no_memory(problem);
     driver->stream = (struct stream_driver){
-        .poller = {bypass_poll, flush, bypass_doze},
+        .poller = {bypass_poll, flush, bypass_doze, .backlog = backlog,
+                   .relayed = net->reactor->group->count > 1},
         .ops = &ops,
         .net = net,
         .shares_addresses = config->host != NULL,
