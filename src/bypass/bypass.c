@@ -207,6 +207,7 @@ static int start_stack(struct bypass_driver *driver)
     const struct bypass_config *config = driver->config;
     struct net *net = driver->stream.net;
     struct scheduler *scheduler = net->scheduler;
+    const size_t memory_share = net->memory.budget->limit / net->reactor->group->count;
     const struct stack_config stack = {
         .hooks = &driver->hooks,
         .queue = driver->queue,
@@ -218,7 +219,7 @@ static int start_stack(struct bypass_driver *driver)
         .spare_frames = config->device->spare_frames,
         .receive_buffer = CONN_INPUT_LIMIT,
         .max_receive_buffer = MAX_RECEIVE_BUFFER,
-        .buffer_budget = config->buffer_budget ? config->buffer_budget : DEFAULT_BUFFER_BUDGET,
+        .buffer_budget = config->buffer_budget ?: MIN(DEFAULT_BUFFER_BUDGET, memory_share / 2),
         .first_source_port = config->host ? config->host->first_source_port : IPPORT_RESERVED,
         .last_source_port = config->host ? config->host->last_source_port : UINT16_MAX,
         .probe_times = &driver->config->probe_times,
