@@ -51,7 +51,9 @@ static inline size_t part_count(const struct batch *batch)
 
 static struct batch *batch_new(struct shard *home)
 {
-    const size_t size = sizeof(struct batch) + cache.shard_count * sizeof(struct lane);
+    const size_t size =
+        roundup(sizeof(struct batch) + cache.shard_count * (sizeof(struct lane) + sizeof(unsigned)),
+                alignof(struct batch));
     struct batch *batch = aligned_alloc(alignof(struct batch), size);
 
     if (!batch)
@@ -61,6 +63,7 @@ static struct batch *batch_new(struct shard *home)
     batch->parser.limit = cache.client_buffer;
     /* The longest value must fit behind replies that are not quite due. */
     batch->out.limit = cache.client_buffer + (size_t)2 * REPLIES_DUE;
+    batch->out.budget = cache.all_buffers;
     return batch;
 }
 
@@ -138,58 +141,93 @@ static inline struct key key_in(const struct batch *batch, size_t word)
     return key_make(&cache.secret, parser_words(&batch->parser)[word]);
 }
 
-static void plan_each_key(struct batch *batch, const struct command *command, size_t first_arg,
-                          size_t count)
+/* Without a stride, the keys are the first two arguments. */
+static inline size_t key_step(const struct request *request)
 {
-    const uint32_t stride = command->key_stride;
-    const size_t keys = count / stride;
+    return request->command->key_stride ? request->command->key_stride : 1;
+}
 
-    if (command->join == JOIN_ARRAY)
-        add_step(batch, batch->home->id, NULL, 0, 0, keys, 0);
-    for (size_t i = 0; i < count; i += stride) {
-        const struct key key = key_in(batch, first_arg + i);
+static inline size_t keys_end(const struct request *request)
+{
+    return request->first_arg + (request->command->key_stride ? request->count : 2);
+}
+
+static inline unsigned owner_of(const struct batch *batch, size_t word)
+{
+    const struct key key = key_in(batch, word);
+
+    return shard_owner(&key);
+}
+
+bool batch_spans_shards(const struct batch *batch, const struct request *request)
+{
+    const size_t second = request->first_arg + key_step(request);
+
+    if (cache.shard_count == 1 || second >= keys_end(request))
+        return false;
+
+    const unsigned owner = owner_of(batch, request->first_arg);
+
+    for (size_t word = second; word < keys_end(request); word += key_step(request))
+        if (owner_of(batch, word) != owner)
+            return true;
+    return false;
+}
+
+static void plan_each_key(struct batch *batch, const struct request *request)
+{
+    const struct command *command = request->command;
+    const uint32_t stride = command->key_stride;
+    const size_t keys = request->count / stride;
+
+    for (size_t i = 0; i < request->count; i += stride) {
+        const struct key key = key_in(batch, request->first_arg + i);
+        const unsigned owner = shard_owner(&key);
         const bool starts_join = i == 0 && keys > 1 && command->join != JOIN_ARRAY;
 
-        add_step(batch, shard_owner(&key), command, key.hash, first_arg + i, stride,
+        if (i == 0 && command->join == JOIN_ARRAY)
+            add_step(batch, owner, NULL, 0, 0, keys, 0);
+        add_step(batch, owner, command, key.hash, request->first_arg + i, stride,
                  starts_join ? keys : 0);
     }
 }
 
-/* Without a stride, the keys are the first two arguments. */
-static bool has_one_owner(const struct batch *batch, const struct command *command,
-                          size_t first_arg, size_t count, unsigned owner)
+void batch_plan(struct batch *batch, const struct request *request)
 {
-    const size_t stride = command->key_stride ? command->key_stride : 1;
-
-    for (size_t i = stride; i < (command->key_stride ? count : 2); i += stride) {
-        const struct key key = key_in(batch, first_arg + i);
-
-        if (shard_owner(&key) != owner)
-            return false;
+    batch->group += !batch->in_transaction;
+    if (request->command->routing == EACH_KEY) {
+        plan_each_key(batch, request);
+        return;
     }
-    return true;
+
+    const struct key key = key_in(batch, request->first_arg);
+
+    add_step(batch, shard_owner(&key), request->command, key.hash, request->first_arg,
+             request->count, 0);
 }
 
-bool batch_plan(struct batch *batch, const struct command *command, size_t first_word)
+void batch_hold(struct batch *batch, const struct request *request)
 {
-    const size_t first_arg = first_word + 1;
-    const size_t count = parser_word_count(&batch->parser) - first_arg;
+    unsigned *const ids = (unsigned *)(void *)&batch->lanes[cache.shard_count];
+    bool is_needed[cache.shard_count];
+    size_t count = 0;
 
-    batch->group += !batch->in_transaction;
-    if (command->routing == EACH_KEY) {
-        plan_each_key(batch, command, first_arg, count);
-        return true;
-    }
-    if (!command_has_keys(command))
-        return false;
+    memset(is_needed, !request, sizeof is_needed);
+    if (request)
+        for (size_t word = request->first_arg; word < keys_end(request); word += key_step(request))
+            is_needed[owner_of(batch, word)] = true;
+    for (unsigned id = 0; id < cache.shard_count; id++)
+        if (is_needed[id])
+            ids[count++] = id;
+    batch->held = (struct shard_list){ids, count};
+    shards_hold(&batch->held);
+}
 
-    const struct key key = key_in(batch, first_arg);
-    const unsigned owner = shard_owner(&key);
-
-    if (command->routing == TOGETHER && !has_one_owner(batch, command, first_arg, count, owner))
-        return false;
-    add_step(batch, owner, command, key.hash, first_arg, count, 0);
-    return true;
+void batch_release(struct batch *batch)
+{
+    if (batch->held.count > 0)
+        shards_release(&batch->held);
+    batch->held.count = 0;
 }
 
 static inline void run_step(struct step *step, const struct text *words, struct call *call)
@@ -209,9 +247,25 @@ static inline void run_step(struct step *step, const struct text *words, struct 
     step->reply_size = (uint32_t)(call->out->bytes.size - size_before);
 }
 
+/* Takes back the replies of the group that has the step before `at`. Returns its first step. */
+static size_t take_back_group(const struct step *steps, size_t at, struct replies *out)
+{
+    const uint32_t group = steps[at - 1].group;
+
+    while (at > 0 && steps[at - 1].group == group)
+        out->bytes.size -= (size_t)steps[--at].reply_size;
+    return at;
+}
+
+/*
+ * Replies that are ahead of their turn get only half of --all-buffers. Otherwise clients could fill
+ * it with those, while each waited for room for the reply that it must send first.
+ */
 static void run_lane(const struct batch *batch, struct lane *lane, struct shard *shard,
                      struct replies *out)
 {
+    const bool is_due_next = batch->in_transaction || batch->is_atomic || lane == batch->starved;
+    const size_t enough = is_due_next ? 0 : REPLIES_DUE;
     const struct text *words = parser_words(&batch->parser);
     struct step *const steps = steps_of(lane);
     const size_t end = step_count(lane);
@@ -220,7 +274,8 @@ static void run_lane(const struct batch *batch, struct lane *lane, struct shard 
     size_t entries_fetched = at;
     struct call call = {.shard = shard, .out = out};
 
-    shard_set_time(shard);
+    out->budget = is_due_next ? cache.all_buffers : cache.all_buffers / 2;
+    out->shortfall = 0;
     do {
         if (at % FETCH_GROUP == 0) {
             while (slots_fetched < MIN(end, at + SLOT_LEAD))
@@ -229,46 +284,56 @@ static void run_lane(const struct batch *batch, struct lane *lane, struct shard 
                 table_prefetch_entry(&shard->store.table, steps[entries_fetched++].hash);
         }
         run_step(&steps[at++], words, &call);
-    } while (at < end && (out->bytes.size < REPLIES_DUE || steps[at].group == steps[at - 1].group));
+        if (__builtin_expect(out->shortfall > 0, 0) && !batch->in_transaction) {
+            at = take_back_group(steps, at, out);
+            break;
+        }
+    } while (at < end && (out->bytes.size < enough || steps[at].group == steps[at - 1].group));
     lane->steps_run = at;
+    out->budget = cache.all_buffers;
 }
 
-static int run_own_lane(void *argument)
+static void run_lane_into_batch(struct shard *shard, void *argument)
 {
     struct batch *batch = argument;
-    struct shard *shard = weft_local_get(cache.shards);
+
+    run_lane(batch, &batch->lanes[shard->id], shard, &batch->out);
+}
+
+static void run_lane_apart(struct shard *shard, void *argument)
+{
+    struct batch *batch = argument;
     struct lane *lane = &batch->lanes[shard->id];
 
     lane->replies.bytes.size = 0;
     lane->replies.limit = batch->out.limit;
     lane->bytes_merged = 0;
     run_lane(batch, lane, shard, &lane->replies);
-    return lane->replies.bytes.failed ? -ENOMEM : 0;
 }
 
 /* Runs each lane that has steps left and no reply waiting. Returns whether all went well. */
 static bool run_lanes(struct batch *batch)
 {
-    unsigned others[cache.shard_count];
-    size_t count = 0;
-    int result = 0;
+    unsigned ids[cache.shard_count];
+    struct shard_list shards = {ids, 0};
+    bool *const failed = &batch->out.bytes.failed;
 
-    for (unsigned id = 0; id < cache.shard_count && result == 0; id++) {
+    for (unsigned id = 0; id < cache.shard_count; id++) {
         const struct lane *lane = &batch->lanes[id];
 
-        if (lane->steps_run == step_count(lane) || lane->steps_merged < lane->steps_run)
-            continue;
-        if (id == batch->home->id)
-            result = run_own_lane(batch);
-        else
-            others[count++] = id;
+        if (lane->steps_run < step_count(lane) && lane->steps_merged == lane->steps_run)
+            ids[shards.count++] = id;
     }
-    batch->home->counts.batches += count;
-    if (result == 0 && count > 0 &&
-        weft_call_on_each(others, count, run_own_lane, batch, &result, WEFT_FOREVER) < 0)
-        result = -ECANCELED;
-    batch->out.bytes.failed |= result < 0;
-    return result == 0;
+    if (batch->held.count > 0)
+        for (size_t i = 0; i < shards.count; i++)
+            run_lane_apart(cache.shards[ids[i]], batch);
+    else if (shards.count > 1 && (batch->is_atomic || batch->in_transaction))
+        shards_visit_atomically(shards, run_lane_apart, batch);
+    else
+        *failed |= shards_visit(shards, run_lane_apart, batch) < 0;
+    for (size_t i = 0; i < shards.count; i++)
+        *failed |= batch->lanes[ids[i]].replies.bytes.failed;
+    return !*failed;
 }
 
 static inline struct lane *lane_of(struct batch *batch, size_t part)
@@ -339,6 +404,27 @@ static void merge_replies(struct batch *batch)
     }
 }
 
+/* If a shard has refused its part of an atomic read, drops the others. Returns the shortfall. */
+static size_t take_back_atomic(struct batch *batch)
+{
+    size_t shortfall = 0;
+    size_t taken = 0;
+
+    for (struct lane *lane = batch->lanes; lane < batch->lanes + cache.shard_count; lane++) {
+        if (lane->steps_run < step_count(lane))
+            shortfall = MAX(shortfall, lane->replies.shortfall);
+        else
+            taken += lane->replies.bytes.size;
+    }
+    if (shortfall == 0)
+        return 0;
+    for (struct lane *lane = batch->lanes; lane < batch->lanes + cache.shard_count; lane++) {
+        lane->steps_run = 0;
+        bytes_clear(&lane->replies.bytes);
+    }
+    return shortfall == OVER_LIMIT ? OVER_LIMIT : shortfall + taken;
+}
+
 static void clear_steps(struct batch *batch)
 {
     const unsigned home = batch->home->id;
@@ -353,31 +439,91 @@ static void clear_steps(struct batch *batch)
     }
     bytes_clear(&batch->order);
     batch->parts_merged = 0;
-    batch->needs_merging = false;
+    batch->needs_merging = batch->is_atomic = false;
 }
 
-void batch_run(struct batch *batch)
+static size_t run_at_home_only(struct batch *batch)
 {
-    struct lane *lane = &batch->lanes[batch->home->id];
+    const size_t steps_before = batch->parts_merged;
 
-    if (!batch->needs_merging) {
-        run_lane(batch, lane, batch->home, &batch->out);
-        batch->parts_merged = lane->steps_run;
-    } else if (run_lanes(batch)) {
-        merge_replies(batch);
-    }
+    if (batch->held.count > 0)
+        run_lane_into_batch(batch->home, batch);
+    else
+        shard_run(batch->home, run_lane_into_batch, batch);
+    batch->parts_merged = batch->lanes[batch->home->id].steps_run;
+    return batch->parts_merged == steps_before ? batch->out.shortfall : 0;
+}
+
+/* What lanes have handed over is freed, since the client may now keep the batch waiting. */
+static size_t run_and_merge(struct batch *batch)
+{
+    const size_t first = batch->parts_merged;
+
+    if (!run_lanes(batch))
+        return 0;
+
+    const size_t shortfall = batch->is_atomic        ? take_back_atomic(batch)
+                             : has_run(batch, first) ? 0
+                                                     : lane_of(batch, first)->replies.shortfall;
+
+    merge_replies(batch);
+    if (batch->parts_merged < part_count(batch))
+        for (struct lane *lane = batch->lanes; lane < batch->lanes + cache.shard_count; lane++)
+            if (lane->steps_merged == lane->steps_run)
+                bytes_clear(&lane->replies.bytes);
+    return shortfall;
+}
+
+size_t batch_run(struct batch *batch)
+{
+    const size_t shortfall = batch->needs_merging ? run_and_merge(batch) : run_at_home_only(batch);
+
+    batch->starved = shortfall ? lane_of(batch, batch->parts_merged) : NULL;
+    if (batch->parts_merged == part_count(batch))
+        clear_steps(batch);
+    return shortfall;
+}
+
+static inline uint32_t next_group(struct batch *batch)
+{
+    const struct lane *lane = lane_of(batch, batch->parts_merged);
+
+    return steps_of(lane)[lane->steps_run].group;
+}
+
+static void skip_step(struct batch *batch)
+{
+    struct lane *lane = lane_of(batch, batch->parts_merged++);
+
+    lane->steps_merged = ++lane->steps_run;
+}
+
+void batch_skip(struct batch *batch)
+{
+    const uint32_t group = next_group(batch);
+
+    do
+        skip_step(batch);
+    while (batch->parts_merged < part_count(batch) && !has_run(batch, batch->parts_merged) &&
+           next_group(batch) == group);
+    batch->starved = NULL;
     if (batch->parts_merged == part_count(batch))
         clear_steps(batch);
 }
 
-void batch_run_apart(struct batch *batch,
+void batch_run_apart(struct batch *batch, size_t count,
                      void (*deliver)(struct batch *batch, size_t index, struct text reply))
 {
-    for (size_t index = 0; index < batch->seats.size / sizeof(struct client *); index++) {
-        const bool has_reply =
-            !batch->out.bytes.failed && (has_run(batch, index) || run_lanes(batch));
+    for (size_t index = 0; index < count; index++) {
+        struct text reply = {NULL};
 
-        deliver(batch, index, has_reply ? take_reply(batch) : (struct text){NULL});
+        if (!batch->out.bytes.failed && (has_run(batch, index) || run_lanes(batch))) {
+            if (has_run(batch, index))
+                reply = take_reply(batch);
+            else
+                skip_step(batch);
+        }
+        deliver(batch, index, reply);
     }
     clear_steps(batch);
 }

@@ -29,15 +29,20 @@ struct batch {
     struct parser parser;
     struct replies out; /* in order, and not yet sent */
 
-    /* Until it is cleared, what is planned runs on each shard with nothing in between. */
     bool in_transaction;
+    bool is_atomic; /* its steps are one command's, on several shards */
     uint32_t group; /* steps of one command, or one transaction, have the same */
+
+    struct shard_list held; /* empty, unless it holds shards. The ids follow the lanes */
+
+    const struct lane
+        *starved; /* its next command has lacked room, and may use all that there is */
 
     struct bytes order; /* of struct part, in batch.c */
     size_t parts_merged;
     bool needs_merging; /* or else the home lane's replies are right as they come */
 
-    /* In a batch that clients share: their requests, and a pointer to the client of each. */
+    /* In a batch that clients share: their requests, and a struct seat for each. */
     struct bytes requests;
     struct bytes seats;
 
@@ -49,11 +54,24 @@ struct batch *batch_take(struct shard *home, struct client *client);
 void batch_give_back(struct batch *batch);
 void batch_free_spares(struct shard *shard);
 
-/*
- * Plans the command whose words are the parser's last, from `first_word`. What they point to must
- * stay until it has run. Returns false if it is one to run at home, and then has planned nothing.
- */
-bool batch_plan(struct batch *batch, const struct command *command, size_t first_word);
+/* A request's words, which are the parser's last. What they point to stays until it has run. */
+struct request {
+    const struct command *command;
+    size_t first_arg;
+    size_t count; /* of arguments */
+};
+
+/* Precondition: the command has keys. */
+bool batch_spans_shards(const struct batch *batch, const struct request *request);
+
+/* Precondition: the command has keys, and they have one shard unless it is for EACH_KEY. */
+void batch_plan(struct batch *batch, const struct request *request);
+
+/* Holds the shards of the request's keys, or with NULL, all. Precondition: it holds none. */
+void batch_hold(struct batch *batch, const struct request *request);
+
+/* Releases any that it holds. */
+void batch_release(struct batch *batch);
 
 static inline bool batch_has_steps(const struct batch *batch)
 {
@@ -63,12 +81,18 @@ static inline bool batch_has_steps(const struct batch *batch)
 /*
  * Runs steps, and adds their replies to batch->out. It stops early, between commands, once replies
  * are due. It waits only for other reactors. A failure shows in batch->out.bytes.failed.
+ *
+ * Outside a transaction, a command whose reply is refused is not run. If that is the next one, this
+ * returns its shortfall, and otherwise 0.
  */
-void batch_run(struct batch *batch);
+size_t batch_run(struct batch *batch);
+
+/* Drops the command for which batch_run has returned a shortfall. */
+void batch_skip(struct batch *batch);
 
 /*
- * Runs all steps, and hands over the reply of each, in order. After a failure their data is NULL.
- * Precondition: every command is for ONE_KEY.
+ * Runs all steps, and hands over the reply of each, in order. One that was refused, or that follows
+ * a failure, has no data. Precondition: it has `count` commands, and each is for ONE_KEY.
  */
-void batch_run_apart(struct batch *batch,
+void batch_run_apart(struct batch *batch, size_t count,
                      void (*deliver)(struct batch *batch, size_t index, struct text reply));

@@ -10,14 +10,18 @@ struct bytes {
     bool failed; /* something is missing from it. One check at the end does for many additions */
 };
 
+/* An array of up to this capacity is kept for reuse, and is not counted. */
+enum { WORTH_KEEPING = 64 << 10 };
+
+/* The capacity of all larger ones, on every thread. */
+extern _Atomic size_t bytes_in_use;
+
 bool bytes_grow(struct bytes *bytes, size_t room);
 void bytes_free(struct bytes *bytes);
 
 /* Empties it, and frees it if it is large. */
 static inline void bytes_clear(struct bytes *bytes)
 {
-    enum { WORTH_KEEPING = 64 << 10 };
-
     bytes->size = 0;
     if (bytes->capacity > WORTH_KEEPING)
         bytes_free(bytes);

@@ -6,8 +6,8 @@
 
 enum { WORDS_IN_BATCH = 1024 };
 
-/* What weft_write takes whole or not at all. */
-enum { MAX_WRITE = 256 << 10 };
+/* About what a word of a request takes in a batch. */
+enum { PLAN_SIZE_OF_WORD = 64 };
 
 /* A client that vanishes is dropped after ten minutes, as in Redis. */
 #define KEEP_ALIVE_IDLE (300 * WEFT_SECOND)
@@ -25,13 +25,13 @@ static void client_free(void *state)
     bytes_free(&client->unsent);
     bytes_free(&client->queue);
     bytes_free(&client->name);
-    budget_settle(client);
+    TAILQ_REMOVE(&client->home->clients, client, link);
     free(client);
 }
 
 static struct client *client_new(weft_conn *conn)
 {
-    struct shard *home = weft_local_get(cache.shards);
+    struct shard *home = weft_local_get(cache.own_shard);
     struct client *client = malloc(sizeof *client);
 
     if (!client)
@@ -40,98 +40,104 @@ static struct client *client_new(weft_conn *conn)
         .home = home,
         .conn = conn,
         .id = home->counts.connections++ * cache.shard_count + home->id + 1,
+        .connected_at = weft_now_coarse(),
+        .heard_at = weft_now_coarse(),
     };
+    TAILQ_INSERT_TAIL(&home->clients, client, link);
     home->counts.clients++;
     weft_set_state(conn, client, client_free);
     weft_keep_alive(conn, KEEP_ALIVE_IDLE, KEEP_ALIVE_INTERVAL, KEEP_ALIVE_PROBES);
     return client;
 }
 
-static inline weft_time patience(void)
+static inline void send_replies(struct batch *batch)
 {
-    return weft_now_coarse() + cache.timeout;
+    output_send(batch->client, &batch->out.bytes);
 }
 
-bool client_offer(struct client *client, struct text replies)
+/* The next command's reply has been refused. It waits for room, or else gets an error. */
+__attribute__((cold)) static void make_room(struct batch *batch, size_t shortfall,
+                                            weft_time deadline)
 {
-    while (replies.size > 0 && client->unsent.size == 0) {
-        const ssize_t written =
-            weft_try_write(client->conn, replies.data, MIN(replies.size, MAX_WRITE));
+    int error = -ETIMEDOUT;
 
-        if (written == -EAGAIN)
-            break;
-        if (written < 0)
-            return false;
-        replies = (struct text){replies.data + written, replies.size - (size_t)written};
-    }
-    if (replies.size == 0)
-        return true;
-    bytes_append(&client->unsent, replies.data, replies.size);
-    return !client->unsent.failed && budget_settle(client);
-}
-
-/* Waits for room only while more than --client-buffer is left. */
-static int write_unsent(struct client *client)
-{
-    struct bytes *unsent = &client->unsent;
-
-    for (size_t left; (left = unsent->size - client->unsent_start) > 0;) {
-        const bool must_wait = left > cache.client_buffer;
-        const ssize_t written = weft_write(client->conn, unsent->data + client->unsent_start,
-                                           MIN(left, MAX_WRITE), must_wait ? patience() : 0);
-
-        if (written == -ETIMEDOUT && !must_wait)
-            break;
-        if (written < 0)
-            return (int)written;
-        client->unsent_start += (size_t)written;
-    }
-    if (client->unsent_start >= unsent->size - client->unsent_start) {
-        bytes_shift(unsent, client->unsent_start);
-        client->unsent_start = 0;
-        budget_settle(client);
-    }
-    return 0;
-}
-
-/*
- * Many clients send a whole pipeline before they read. Waiting for room would then wait for ever,
- * so replies are kept while the reading goes on.
- */
-static void send_replies(struct batch *batch)
-{
-    struct client *client = batch->client;
-    struct bytes *replies = &batch->out.bytes;
-
-    if (replies->failed)
+    /* Without the replies before it, it may be small enough. */
+    if (batch->out.bytes.size > 0) {
+        send_replies(batch);
         return;
-
-    replies->failed = !client_offer(client, bytes_text(replies)) ||
-                      (client->unsent.size > 0 && write_unsent(client) < 0);
-    checkpoint_after(replies->size);
-    replies->size = 0;
+    }
+    bytes_clear(&batch->out.bytes);
+    /* The rest of the reply is of unknown size, so asking for double keeps the tries few. */
+    if (shortfall <= cache.all_buffers && weft_now() < deadline)
+        error = output_await_room(
+            batch->client, MAX(shortfall, MIN(2 * shortfall, cache.all_buffers / 2)), deadline);
+    if (error == -ETIMEDOUT) {
+        batch_skip(batch);
+        reply_shortfall(&batch->out, shortfall);
+    } else if (error) {
+        batch->out.bytes.failed = true;
+    }
 }
 
 void client_catch_up(struct batch *batch)
 {
+    weft_time deadline = 0;
+
     while (batch_has_steps(batch) && !batch->out.bytes.failed) {
-        batch_run(batch);
+        const bool may_use_all = batch->starved || batch->is_atomic;
+        const size_t shortfall = batch_run(batch);
+
+        if (shortfall && may_use_all) {
+            deadline = deadline ? deadline : weft_after(cache.timeout);
+            make_room(batch, shortfall, deadline);
+        } else if (!shortfall) {
+            deadline = 0;
+        }
         if (batch->out.bytes.size >= REPLIES_DUE && !batch->in_transaction)
             send_replies(batch);
     }
 }
 
-static void run_at_home(struct batch *batch, const struct command *command, size_t first_word)
+/* What keeps MSET or MSETNX from setting all of its keys. It is `count` if there is nothing. */
+static size_t first_bad_pair(const struct text *args, size_t count)
 {
+    size_t at = 0;
+
+    while (at + 1 < count &&
+           store_could_take(cache.max_memory / cache.shard_count, args[at].size, args[at + 1].size))
+        at += 2;
+    return at;
+}
+
+static inline const struct text *args_of(const struct batch *batch, const struct request *request)
+{
+    return parser_words(&batch->parser) + request->first_arg;
+}
+
+static inline bool has_bad_pair(const struct batch *batch, const struct request *request)
+{
+    return request->command->key_stride == 2 &&
+           first_bad_pair(args_of(batch, request), request->count) < request->count;
+}
+
+static void run_at_home(struct batch *batch, const struct request *request)
+{
+    const struct command *command = request->command;
+    const struct text *args = args_of(batch, request);
     struct replies *out = &batch->out;
     const size_t start = out->bytes.size;
 
-    command->run(&(struct call){.command = command,
-                                .args = parser_words(&batch->parser) + first_word + 1,
-                                .count = parser_word_count(&batch->parser) - first_word - 1,
-                                .shard = batch->home,
-                                .out = out,
-                                .batch = batch});
+    if (!has_bad_pair(batch, request))
+        command->run(&(struct call){.command = command,
+                                    .args = args,
+                                    .count = request->count,
+                                    .shard = batch->home,
+                                    .out = out,
+                                    .batch = batch});
+    else if (request->count % 2 != 0)
+        reply_wrong_arity(out, command);
+    else
+        reply_not_stored(out, args[first_bad_pair(args, request->count)]);
     /* A transaction holds all its replies, and a short command such as INFO may have a long one. */
     if (batch->in_transaction && out->bytes.size > out->limit && !command->writes) {
         out->bytes.size = start;
@@ -139,19 +145,58 @@ static void run_at_home(struct batch *batch, const struct command *command, size
     }
 }
 
+/* A transaction has run nothing so far, unless it holds the shards already. */
+static void execute_at_home(struct batch *batch, const struct request *request)
+{
+    const enum routing routing = request->command->routing;
+    const bool holds_by_itself =
+        !batch->in_transaction && (routing == ALL_KEYS || routing == TOGETHER);
+
+    if (batch->in_transaction && batch->held.count == 0)
+        batch_hold(batch, NULL);
+    client_catch_up(batch);
+    if (batch->out.bytes.failed)
+        return;
+    if (holds_by_itself)
+        batch_hold(batch, routing == TOGETHER ? request : NULL);
+    run_at_home(batch, request);
+    if (holds_by_itself)
+        batch_release(batch);
+}
+
+/* A lane may stop between any two commands, so one that must run on all at once runs alone. */
+static void execute_atomically(struct batch *batch, const struct request *request)
+{
+    client_catch_up(batch);
+    batch_plan(batch, request);
+    batch->is_atomic = true;
+    client_catch_up(batch);
+}
+
+static void execute_on_several_keys(struct batch *batch, const struct request *request)
+{
+    const bool spans = batch_spans_shards(batch, request);
+
+    if (has_bad_pair(batch, request) || (spans && request->command->routing == TOGETHER))
+        execute_at_home(batch, request);
+    else if (spans && !batch->in_transaction)
+        execute_atomically(batch, request);
+    else
+        batch_plan(batch, request);
+}
+
 void client_execute(struct batch *batch, const struct command *command, size_t first_word)
 {
-    const size_t count = parser_word_count(&batch->parser) - first_word - 1;
-    const bool lacks_value = command->key_stride == 2 && count % 2 != 0;
+    const struct request request = {command, first_word + 1,
+                                    parser_word_count(&batch->parser) - first_word - 1};
 
     batch->home->counts.commands++;
-    if (!lacks_value && batch_plan(batch, command, first_word))
-        return;
-    client_catch_up(batch);
-    if (lacks_value)
-        reply_wrong_arity(&batch->out, command);
-    else if (!batch->out.bytes.failed)
-        run_at_home(batch, command, first_word);
+    if (command->routing == ONE_KEY)
+        batch_plan(batch, &request);
+    else if (command_has_keys(command))
+        execute_on_several_keys(batch, &request);
+    else
+        execute_at_home(batch, &request);
 }
 
 __attribute__((cold)) static void refuse(struct batch *batch, struct text name,
@@ -179,7 +224,12 @@ static inline void take_request(struct batch *batch, size_t first_word)
     if (command && batch->client->is_shed && command_has_keys(command)) {
         reply_error(&error, "BUSY the server is overloaded, and has not run the command");
         command = NULL;
+    } else if (command && count > SMALL_BUFFER / PLAN_SIZE_OF_WORD &&
+               !buffers_have_room(count * PLAN_SIZE_OF_WORD)) {
+        reply_error(&error, BUFFERS_FULL);
+        command = NULL;
     }
+    batch->client->last_command = command;
     if (!command)
         refuse(batch, words[0], &error);
     else if (batch->client->queuing && !command->is_never_queued)
@@ -239,11 +289,21 @@ static void take_piece(struct batch *batch, struct text piece)
     batch->out.bytes.failed |= unfinished->failed;
 }
 
+/* Whether its requests have grown, and taken all buffers past their limit. */
+static inline bool is_over_budget(struct client *client)
+{
+    const size_t before = client->request_memory;
+
+    client->request_memory = client->unfinished.capacity + client->queue.capacity;
+    return client->request_memory > MAX(before, SMALL_BUFFER) && !buffers_have_room(0);
+}
+
 __attribute__((cold)) static void turn_away(struct batch *batch)
 {
     struct client *client = batch->client;
 
-    reply_error(&batch->out, "OOM the clients' requests and replies have filled --all-buffers");
+    reply_error(&batch->out, BUFFERS_FULL);
+    client->home->counts.evicted_clients++;
     client->quitting = true;
     bytes_free(&client->unfinished);
     transaction_discard(client);
@@ -256,8 +316,9 @@ static int answer(struct client *client, struct text piece)
     if (!batch)
         return -ENOMEM;
     batch->out.resp3 = client->resp3;
+    client->must_retry = false;
     take_piece(batch, piece);
-    if (!batch->out.bytes.failed && !budget_settle(client))
+    if (!batch->out.bytes.failed && is_over_budget(client))
         turn_away(batch);
     send_replies(batch);
 
@@ -277,24 +338,13 @@ static int take_input(struct client *client)
 
     const struct text piece = {data, (size_t)size};
 
+    client->heard_at = weft_now_coarse();
     client->is_shed = weft_should_shed(client->conn);
 
     const int error = !client->is_shed && gather(client, piece) ? 0 : answer(client, piece);
 
     weft_consume(client->conn, piece.size);
     return error;
-}
-
-static int await_room_or_input(struct client *client)
-{
-    weft_case cases[] = {{.writable = client->conn},
-                         {.readable = client->quitting ? NULL : client->conn}};
-    const int chosen = weft_select(cases, 2, patience());
-
-    if (chosen < 0)
-        return chosen;
-    client->quitting |= cases[chosen].readable && weft_available(client->conn) == 0;
-    return write_unsent(client);
 }
 
 static inline bool has_input(const struct client *client)
@@ -312,15 +362,17 @@ int client_serve(weft_conn *conn, void *arg)
     do {
         if (client->seat)
             error = weft_cond_wait(&client->answered, NULL, WEFT_FOREVER);
+        else if (client->must_retry)
+            error = answer(client, text_of(""));
         else if (has_input(client))
             error = take_input(client);
         else if (client->unsent.size > 0)
-            error = await_room_or_input(client);
-    } while (!error && (has_input(client) || client->unsent.size > 0));
+            error = output_await_reader(client, !client->quitting);
+    } while (!error && (has_input(client) || client->unsent.size > 0 || client->must_retry));
     if (error || client->quitting)
         return error;
     if (client->unfinished.size > 0)
-        return weft_idle(conn, patience());
+        return weft_idle(conn, weft_now_coarse() + cache.timeout);
     return weft_idle(conn,
                      cache.idle_timeout ? weft_now_coarse() + cache.idle_timeout : WEFT_FOREVER);
 }

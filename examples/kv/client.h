@@ -10,12 +10,13 @@ struct client {
     bool quitting; /* no more is read, and it is closed once its replies have gone */
     bool queuing;  /* after MULTI */
     bool queue_is_bad;
-    bool is_shed; /* the reactor is overloaded, so the commands now being read are refused */
+    bool is_shed;    /* the reactor is overloaded, so the commands now being read are refused */
+    bool must_retry; /* a shared batch has put its whole request back in `unfinished` */
     struct progress progress;
     struct bytes unfinished; /* a request whose end has not come */
     struct bytes unsent;     /* replies for which the connection had no room */
     size_t unsent_start;
-    size_t charged; /* budget.c's */
+    size_t request_memory; /* of `unfinished` and `queue`, when it was last checked */
 
     struct client **seat; /* in the shared batch that has its command, if one has */
     weft_cond answered;
@@ -25,19 +26,15 @@ struct client {
     size_t queued_words;
     uint64_t id;
     struct bytes name;
+    const struct command *last_command;
+    weft_time connected_at;
+    weft_time heard_at;
+    TAILQ_ENTRY(client) link; /* among its shard's `clients` */
 };
-
-/* budget.c */
-
-/* Counts what its buffers now hold. Returns false if they have grown past --all-buffers. */
-bool budget_settle(struct client *client);
 
 /* client.c */
 
 weft_handler client_serve;
-
-/* Writes what there is room for, and keeps the rest as unsent. No other fiber runs meanwhile. */
-bool client_offer(struct client *client, struct text replies);
 
 /* Lets others run, if so long a reply may have used the slice. Looking costs a clock reading. */
 static inline void checkpoint_after(size_t reply_size)
@@ -53,6 +50,24 @@ void client_catch_up(struct batch *batch);
 
 /* Plans or runs the command whose words are the parser's last, from `first_word`. */
 void client_execute(struct batch *batch, const struct command *command, size_t first_word);
+
+/* client_list.c */
+
+command_function client_info, client_list;
+
+/* output.c */
+
+/* Writes what there is room for, and keeps the rest as unsent. No other fiber runs meanwhile. */
+bool output_offer(struct client *client, struct text replies);
+
+/* The same, but it waits while too much is unsent. It empties `replies`, or marks it as failed. */
+void output_send(struct client *client, struct bytes *replies);
+
+/* Waits until the client has read some more, or has sent some, and writes what it can. */
+int output_await_reader(struct client *client, bool or_input);
+
+/* Waits for room in --all-buffers. After any error but -ETIMEDOUT, the client must be closed. */
+int output_await_room(struct client *client, size_t size, weft_time deadline);
 
 /* gather.c */
 

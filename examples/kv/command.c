@@ -1,8 +1,8 @@
 /* Finding a request's command, and the small steps that commands share. */
-#include "command.h"
-
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "batch.h"
 
 enum { INDEX_BITS = 8, INDEX_SIZE = 1 << INDEX_BITS, MAX_NAME = 16, MAX_QUOTED = 128 };
 
@@ -163,11 +163,18 @@ char *put_value(struct call *call, size_t size, int64_t expiry, bool keep)
     return value;
 }
 
-bool visit_shard(struct call *call, unsigned id, void (*fn)(struct shard *shard, void *arg),
-                 void *arg)
+bool visit_shard(struct call *call, unsigned id, shard_function *fn, void *arg)
 {
-    const bool failed = shard_visit(id, fn, arg) < 0;
+    if (call->batch->held.count > 0)
+        fn(cache.shards[id], arg);
+    else if (shards_visit((struct shard_list){&id, 1}, fn, arg) < 0)
+        call->out->bytes.failed = true;
+    return !call->out->bytes.failed;
+}
 
-    call->out->bytes.failed |= failed;
-    return !failed;
+void call_each_reactor(struct call *call, int (*fn)(void *arg), void *arg)
+{
+    for (unsigned id = 0; id < cache.shard_count; id++)
+        if (weft_call_on(id, fn, arg, NULL, WEFT_FOREVER) < 0)
+            call->out->bytes.failed = true;
 }

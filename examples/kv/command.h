@@ -2,7 +2,7 @@
 #pragma once
 
 #include "reply.h"
-#include "shard.h"
+#include "visit.h"
 
 /* Whose behaviour the commands follow. Libraries choose what to send by it. */
 #define REDIS_VERSION "7.0.0"
@@ -15,17 +15,18 @@ struct call {
     struct key key; /* the first argument, if the command has keys */
     struct shard *shard;
     struct replies *out;
-    struct batch *batch; /* for AT_HOME; otherwise NULL, since it may be another reactor's */
+    struct batch *batch; /* if it runs at home; otherwise NULL, since it may be another reactor's */
 };
 
 typedef void command_function(struct call *call);
 
 enum routing {
     AT_HOME,  /* on the client's reactor, after all that came before it */
-    ONE_KEY,  /* on the owner of its first argument */
-    EACH_KEY, /* once for each key, on its owner */
-    TOGETHER, /* on the owner of all its keys, or else as AT_HOME. It visits their shards */
+    ALL_KEYS, /* the same, while it holds every shard */
     FAMILY,   /* the first argument names one of its `members` */
+    ONE_KEY,  /* on the owner of its first argument */
+    EACH_KEY, /* once for each key, on its owner, and all as one atomic step */
+    TOGETHER, /* on the owner of all its keys, or else at home while it holds their shards */
 };
 
 /* How the replies for EACH_KEY become one. */
@@ -61,7 +62,7 @@ const struct command *command_next(size_t *position);
 
 static inline bool command_has_keys(const struct command *command)
 {
-    return command->routing != AT_HOME && command->routing != FAMILY;
+    return command->routing >= ONE_KEY;
 }
 
 static inline bool command_takes(const struct command *command, size_t words)
@@ -86,16 +87,18 @@ bool parse_database(struct call *call, struct text text);
 char *put_value(struct call *call, size_t size, int64_t expiry, bool keep);
 void reply_not_stored(struct replies *out, struct text key);
 
-/* shard_visit. A failure costs the client its connection. */
-bool visit_shard(struct call *call, unsigned id, void (*fn)(struct shard *shard, void *arg),
-                 void *arg);
+/* For a command at home: runs fn on a shard. A failure costs the client its connection. */
+bool visit_shard(struct call *call, unsigned id, shard_function *fn, void *arg);
+
+/* The same on one reactor after another, for a function that leaves the store alone. */
+void call_each_reactor(struct call *call, int (*fn)(void *arg), void *arg);
 
 /* store_find, for a read that counts as a hit or a miss. */
 static inline const struct entry *look_up(struct call *call)
 {
     const struct entry *entry = store_find(&call->shard->store, &call->key);
 
-    ++*(entry ? &call->shard->counts.hits : &call->shard->counts.misses);
+    ++*(entry ? &call->shard->store.hits : &call->shard->store.misses);
     return entry;
 }
 

@@ -9,18 +9,30 @@
 
 enum { MAX_SEATS = 256, MAX_GATHERED_REQUEST = 2 << 10, GATHERED_BYTES = 32 << 10 };
 
-/* It never waits for one client. What cannot be written at once is left to that one's handler. */
+struct seat {
+    struct client *client; /* NULL if it has left */
+    struct text request;
+};
+
+/*
+ * It never waits for one client. What cannot be written at once is left to that one's handler, and
+ * so is a request whose reply must wait for room.
+ */
 static void deliver(struct batch *batch, size_t index, struct text reply)
 {
-    struct client *const client = ((struct client **)(void *)batch->seats.data)[index];
+    const struct seat *seat = (struct seat *)(void *)batch->seats.data + index;
+    struct client *const client = seat->client;
 
-    if (!client) /* it has left */
+    if (!client)
         return;
     client->seat = NULL;
     weft_cond_signal(&client->answered);
-    if (!reply.data || !client_offer(client, reply))
+    client->must_retry = !reply.data;
+    if (client->must_retry)
+        bytes_append(&client->unfinished, seat->request.data, seat->request.size);
+    if (batch->out.bytes.failed || client->unfinished.failed || !output_offer(client, reply))
         weft_abort(client->conn);
-    else if (client->unsent.size > 0)
+    else if (client->unsent.size > 0 || client->must_retry)
         weft_wake(client->conn);
     checkpoint_after(reply.size);
 }
@@ -31,7 +43,7 @@ static int run_gathered(void *argument)
 
     if (batch->home->gathering == batch)
         batch->home->gathering = NULL;
-    batch_run_apart(batch, deliver);
+    batch_run_apart(batch, batch->seats.size / sizeof(struct seat), deliver);
     batch_give_back(batch);
     return 0;
 }
@@ -44,7 +56,7 @@ static struct batch *begin_gathering(struct shard *home)
     if (!batch)
         return NULL;
     batch->seats.size = batch->requests.size = 0;
-    if (bytes_reserve(&batch->seats, MAX_SEATS * sizeof(struct client *)) &&
+    if (bytes_reserve(&batch->seats, MAX_SEATS * sizeof(struct seat)) &&
         bytes_reserve(&batch->requests, GATHERED_BYTES) &&
         weft_spawn_with(NULL, run_gathered, batch, &(weft_spawn_options){.name = "batch"}) == 0)
         return home->gathering = batch;
@@ -54,7 +66,7 @@ static struct batch *begin_gathering(struct shard *home)
 
 static inline bool has_room(const struct batch *batch, struct text request)
 {
-    return batch && batch->seats.size < MAX_SEATS * sizeof(struct client *) &&
+    return batch && batch->seats.size < MAX_SEATS * sizeof(struct seat) &&
            batch->requests.size + request.size <= GATHERED_BYTES;
 }
 
@@ -80,16 +92,22 @@ bool gather(struct client *client, struct text input)
     const size_t count = parser_word_count(parser) - first_word;
     const struct command *command =
         is_lone && count > 0 ? command_named(parser_words(parser)[first_word]) : NULL;
+    const bool is_fit = command && command->routing == ONE_KEY && command_takes(command, count);
 
     batch->out.resp3 = client->resp3;
-    if (!command || command->routing != ONE_KEY || !command_takes(command, count) ||
-        !batch_plan(batch, command, first_word) || batch->out.bytes.failed) {
+    if (is_fit)
+        batch_plan(batch, &(struct request){command, first_word + 1, count - 1});
+    if (!is_fit || batch->out.bytes.failed) {
         parser->words.size = first_word * sizeof(struct text);
         return false;
     }
+
+    struct seat *seat = bytes_extend(&batch->seats, sizeof *seat);
+
+    *seat = (struct seat){client, copy};
+    client->seat = &seat->client;
+    client->last_command = command;
     home->counts.commands++;
     batch->requests.size += copy.size;
-    client->seat = bytes_extend(&batch->seats, sizeof(struct client *));
-    *client->seat = client;
     return true;
 }

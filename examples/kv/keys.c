@@ -1,22 +1,5 @@
-/*
- * The commands on keys as such. Those with several keys visit each key's shard in turn, which is
- * atomic if they all have the same one.
- */
-#include <stdlib.h>
-
+/* The commands on keys as such. One that is routed TOGETHER has the stores of all its keys. */
 #include "command.h"
-
-enum outcome { DONE, ABSENT, PRESENT, NO_ROOM, UNREACHED };
-
-/* A value on its way to a key. */
-struct transfer {
-    struct key key;
-    struct text value;
-    int64_t expiry;
-    bool replaces;
-    struct bytes copy; /* where `value` is, if it came from another key */
-    enum outcome outcome;
-};
 
 static void delete_key(struct call *call)
 {
@@ -33,95 +16,89 @@ static void get_type(struct call *call)
     reply_status(call->out, look_up(call) ? "string" : "none");
 }
 
-static void check_absent(struct shard *shard, void *argument)
-{
-    struct transfer *transfer = argument;
+/* A key, and the store that it belongs in. */
+struct location {
+    struct key key;
+    struct store *store;
+};
 
-    transfer->outcome = store_find(&shard->store, &transfer->key) ? PRESENT : DONE;
+static struct location locate(struct text text)
+{
+    const struct key key = key_make(&cache.secret, text);
+
+    return (struct location){key, &cache.shards[shard_owner(&key)]->store};
 }
 
-static void fetch(struct shard *shard, void *argument)
+static const struct entry *find_key(struct text text)
 {
-    struct transfer *transfer = argument;
-    const struct entry *entry = store_find(&shard->store, &transfer->key);
+    const struct location location = locate(text);
 
-    if (entry)
-        bytes_append(&transfer->copy, entry_value(entry).data, entry_value(entry).size);
-    transfer->value = bytes_text(&transfer->copy);
-    transfer->expiry = entry_expiry(entry);
-    transfer->outcome = !entry ? ABSENT : transfer->copy.failed ? NO_ROOM : DONE;
+    return store_find(location.store, &location.key);
 }
 
-static void deposit(struct shard *shard, void *argument)
+static void remove_key(struct text text)
 {
-    struct transfer *transfer = argument;
+    const struct location location = locate(text);
 
-    check_absent(shard, transfer);
-    if (transfer->outcome == PRESENT && !transfer->replaces)
-        return;
-
-    char *value =
-        store_put(&shard->store, &transfer->key, transfer->value.size, transfer->expiry, false);
-
-    if (value)
-        memcpy(value, transfer->value.data, transfer->value.size);
-    transfer->outcome = value ? DONE : NO_ROOM;
+    store_delete(location.store, &location.key);
 }
 
-/* If the key has been written since the fetch, that write counts as the later one, and stays. */
-static void remove_if_unchanged(struct shard *shard, void *argument)
+/* If it returns false, it has replied. */
+static bool put_key(struct call *call, struct text key, struct text value, int64_t expiry)
 {
-    struct transfer *transfer = argument;
-    const struct entry *entry = store_find(&shard->store, &transfer->key);
+    const struct location location = locate(key);
+    char *stored = store_put(location.store, &location.key, value.size, expiry, false);
 
-    if (entry && text_equal(entry_value(entry), transfer->value) &&
-        entry_expiry(entry) == transfer->expiry)
-        store_delete(&shard->store, &transfer->key);
-}
-
-/* Returns whether the step is DONE. */
-static bool at_key(struct call *call, struct text key, void (*step)(struct shard *shard, void *arg),
-                   struct transfer *transfer)
-{
-    transfer->key = key_make(&cache.secret, key);
-    if (!visit_shard(call, shard_owner(&transfer->key), step, transfer))
-        transfer->outcome = UNREACHED;
-    return transfer->outcome == DONE;
-}
-
-static void conclude(struct call *call, struct transfer *transfer)
-{
-    if (transfer->outcome == NO_ROOM)
-        reply_not_stored(call->out, transfer->key.text);
+    if (stored)
+        memcpy(stored, value.data, value.size);
     else
-        reply_integer(call->out, transfer->outcome == DONE);
+        reply_not_stored(call->out, key);
+    return stored;
+}
+
+/* Copies the first key to the second. If it returns false, it has replied. */
+static bool copy_value(struct call *call)
+{
+    const struct entry *source = find_key(call->args[0]);
+    const int64_t expiry = entry_expiry(source);
+    struct bytes value = {0}; /* since entries move when the target is written */
+    bool is_copied = false;
+
+    bytes_append(&value, entry_value(source).data, entry_value(source).size);
+    if (value.data)
+        is_copied = put_key(call, call->args[1], bytes_text(&value), expiry);
+    else
+        reply_not_stored(call->out, call->args[1]);
+    bytes_free(&value);
+    return is_copied;
 }
 
 /* The variant says whether it replaces. */
 static void rename_key(struct call *call)
 {
-    struct transfer transfer = {.replaces = call->command->variant};
+    const bool replaces = call->command->variant;
 
-    if (at_key(call, call->args[0], fetch, &transfer) &&
-        at_key(call, call->args[1], deposit, &transfer) &&
-        !text_equal(call->args[0], call->args[1]))
-        at_key(call, call->args[0], remove_if_unchanged, &transfer);
-    if (transfer.outcome == ABSENT)
+    if (!find_key(call->args[0])) {
         reply_error(call->out, "ERR no such key");
-    else if (transfer.outcome == DONE && transfer.replaces)
-        reply_ok(call->out);
-    else
-        conclude(call, &transfer);
-    bytes_free(&transfer.copy);
+    } else if (!replaces && find_key(call->args[1])) {
+        reply_integer(call->out, 0);
+    } else if (copy_value(call)) {
+        if (!text_equal(call->args[0], call->args[1]))
+            remove_key(call->args[0]);
+        if (replaces)
+            reply_ok(call->out);
+        else
+            reply_integer(call->out, 1);
+    }
 }
 
 static void copy_key(struct call *call)
 {
-    struct transfer transfer = {0};
+    bool replaces = false;
 
     for (size_t i = 2; i < call->count; i++) {
         if (text_is(call->args[i], "replace")) {
-            transfer.replaces = true;
+            replaces = true;
         } else if (!text_is(call->args[i], "db") || ++i == call->count) {
             reply_error(call->out, SYNTAX_ERROR);
             return;
@@ -129,71 +106,30 @@ static void copy_key(struct call *call)
             return;
         }
     }
-    if (text_equal(call->args[0], call->args[1])) {
+    if (text_equal(call->args[0], call->args[1]))
         reply_error(call->out, "ERR source and destination objects are the same");
-        return;
-    }
-    if (at_key(call, call->args[0], fetch, &transfer))
-        at_key(call, call->args[1], deposit, &transfer);
-    conclude(call, &transfer);
-    bytes_free(&transfer.copy);
-}
-
-struct pair {
-    struct text key;
-    struct text value;
-};
-
-/* By key, and then as they stood in the request. */
-static int compare_pairs(const void *first, const void *second)
-{
-    const struct pair *a = *(const struct pair *const *)first;
-    const struct pair *b = *(const struct pair *const *)second;
-
-    if (a->key.size != b->key.size)
-        return a->key.size < b->key.size ? -1 : 1;
-
-    const int order = memcmp(a->key.data, b->key.data, a->key.size);
-
-    return order ? order : (a > b) - (a < b);
-}
-
-/*
- * Another client may set a key after it was checked. That key is left alone, and those before it
- * are taken back. All take their keys in one order, so of two that collide, one succeeds.
- */
-static void claim_all(struct call *call, const struct pair **pairs, size_t count,
-                      struct transfer *transfer)
-{
-    size_t claimed = 0;
-
-    qsort(pairs, count, sizeof(const struct pair *), compare_pairs);
-    for (size_t i = 0; i < count && transfer->outcome == DONE; i++) {
-        if (i + 1 < count && text_equal(pairs[i]->key, pairs[i + 1]->key))
-            continue;
-        transfer->value = pairs[i]->value;
-        if (at_key(call, pairs[i]->key, deposit, transfer))
-            pairs[claimed++] = pairs[i];
-    }
-    while (transfer->outcome != DONE && claimed-- > 0)
-        at_key(call, pairs[claimed]->key, remove_if_unchanged,
-               &(struct transfer){.value = pairs[claimed]->value});
+    else if (!find_key(call->args[0]) || (!replaces && find_key(call->args[1])))
+        reply_integer(call->out, 0);
+    else if (copy_value(call))
+        reply_integer(call->out, 1);
 }
 
 static void set_all_if_absent(struct call *call)
 {
-    const size_t count = call->count / 2;
-    const struct pair **pairs = calloc(count, sizeof(const struct pair *));
-    struct transfer transfer = {.outcome = pairs ? DONE : NO_ROOM};
-
-    for (size_t i = 0; i < count && transfer.outcome == DONE; i++) {
-        pairs[i] = (const struct pair *)(const void *)&call->args[2 * i];
-        at_key(call, pairs[i]->key, check_absent, &transfer);
+    for (size_t i = 0; i < call->count; i += 2) {
+        if (find_key(call->args[i])) {
+            reply_integer(call->out, 0);
+            return;
+        }
     }
-    if (transfer.outcome == DONE)
-        claim_all(call, pairs, count, &transfer);
-    conclude(call, &transfer);
-    free(pairs);
+    for (size_t i = 0; i < call->count; i += 2) {
+        if (!put_key(call, call->args[i], call->args[i + 1], NO_EXPIRY)) {
+            for (size_t undone = 0; undone < i; undone += 2)
+                remove_key(call->args[undone]);
+            return;
+        }
+    }
+    reply_integer(call->out, 1);
 }
 
 const struct command key_commands[] = {

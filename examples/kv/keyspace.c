@@ -1,9 +1,9 @@
-/* The commands on all keys. They visit one shard after another. */
+/* The commands on all keys. SCAN visits one shard after another, and the rest hold them all. */
 #include <sys/param.h>
 
 #include "client.h"
 
-/* Entries that are looked at between two chances for other clients, and in one SCAN. */
+/* Entries that are looked at between two yields, and in one SCAN. */
 enum { SCAN_SLICE = 1024, MAX_SCAN_COUNT = 1 << 20 };
 
 /* A match may take as long as the key's size times the pattern's. */
@@ -14,29 +14,18 @@ struct scan {
     size_t wanted;   /* entries that are still to be looked at */
     struct text pattern;
     bool wants_strings;
-    bool is_too_large;
     int64_t now;
     size_t found;
     struct replies keys;
 };
-
-static void add_size(struct shard *shard, void *sum)
-{
-    *(size_t *)sum += shard->store.table.count;
-}
 
 static void count_keys(struct call *call)
 {
     size_t sum = 0;
 
     for (unsigned id = 0; id < cache.shard_count; id++)
-        visit_shard(call, id, add_size, &sum);
+        sum += cache.shards[id]->store.table.count;
     reply_integer(call->out, (int64_t)sum);
-}
-
-static void flush_shard(struct shard *shard, void *argument)
-{
-    store_flush(&shard->store);
 }
 
 static void flush(struct call *call)
@@ -47,27 +36,20 @@ static void flush(struct call *call)
         return;
     }
     for (unsigned id = 0; id < cache.shard_count; id++)
-        visit_shard(call, id, flush_shard, NULL);
+        store_flush(&cache.shards[id]->store);
     reply_ok(call->out);
-}
-
-static void reply_any_key(struct shard *shard, void *out)
-{
-    const struct entry *entry = store_sample(&shard->store);
-
-    if (entry)
-        reply_string(out, entry_key(entry));
 }
 
 static void get_random_key(struct call *call)
 {
-    const size_t size = call->out->bytes.size;
     const uint64_t first = weft_hash(&cache.secret, &call->shard->counts, sizeof(struct counts));
+    const struct entry *entry = NULL;
 
-    for (unsigned i = 0; i < cache.shard_count && call->out->bytes.size == size; i++)
-        visit_shard(call, (unsigned)((first / 2 + i) % cache.shard_count), reply_any_key,
-                    call->out);
-    if (call->out->bytes.size == size)
+    for (unsigned i = 0; i < cache.shard_count && !entry; i++)
+        entry = store_sample(&cache.shards[(first / 2 + i) % cache.shard_count]->store);
+    if (entry)
+        reply_string(call->out, entry_key(entry));
+    else
         reply_null(call->out);
 }
 
@@ -78,8 +60,7 @@ static void consider(const struct entry *entry, void *argument)
     scan->wanted -= scan->wanted > 0;
     if (scan->wants_strings && !entry_has_expired(entry, scan->now) &&
         text_matches(entry_key(entry), scan->pattern)) {
-        scan->is_too_large |= !reply_has_room(&scan->keys, entry_key(entry));
-        if (!scan->is_too_large)
+        if (!scan->keys.shortfall)
             reply_string(&scan->keys, entry_key(entry));
         scan->found++;
     }
@@ -104,7 +85,7 @@ static struct scan scan_for(const struct call *call, size_t wanted, struct text 
     return (struct scan){.wanted = wanted,
                          .pattern = pattern,
                          .wants_strings = true,
-                         .keys = {.limit = call->out->limit}};
+                         .keys = {.limit = call->out->limit, .budget = cache.all_buffers}};
 }
 
 /* If it returns false, it has replied. */
@@ -115,14 +96,13 @@ static bool run_scan(struct call *call, struct scan *scan)
         return false;
     }
     while (visit_shard(call, (unsigned)(scan->cursor % cache.shard_count), scan_slice, scan) &&
-           scan->cursor != 0 && scan->wanted > 0 && !scan->is_too_large && !call->out->bytes.failed)
-        if (!call->batch->in_transaction)
-            call->out->bytes.failed |= weft_yield() < 0;
-    if (scan->is_too_large) {
+           scan->cursor != 0 && scan->wanted > 0 && !scan->keys.shortfall)
+        call->out->bytes.failed |= weft_yield() < 0;
+    if (scan->keys.shortfall) {
         bytes_free(&scan->keys.bytes);
-        reply_error(call->out, REPLY_TOO_LARGE);
+        reply_shortfall(call->out, scan->keys.shortfall);
     }
-    return !scan->is_too_large;
+    return !scan->keys.shortfall;
 }
 
 static void reply_found(struct call *call, struct scan *scan)
@@ -178,16 +158,17 @@ static void scan_keys(struct call *call)
     if (!run_scan(call, &scan))
         return;
     reply_array(call->out, 2);
-    reply_string(call->out, (struct text){digits, integer_to_text((int64_t)scan.cursor, digits)});
+    reply_string_always(call->out,
+                        (struct text){digits, integer_to_text((int64_t)scan.cursor, digits)});
     reply_found(call, &scan);
 }
 
 const struct command keyspace_commands[] = {
-    {"dbsize", 1, AT_HOME, count_keys},
-    {"flushall", -1, AT_HOME, flush, .writes = true},
-    {"flushdb", -1, AT_HOME, flush, .writes = true},
-    {"randomkey", 1, AT_HOME, get_random_key},
-    {"keys", 2, AT_HOME, list_keys},
+    {"dbsize", 1, ALL_KEYS, count_keys},
+    {"flushall", -1, ALL_KEYS, flush, .writes = true},
+    {"flushdb", -1, ALL_KEYS, flush, .writes = true},
+    {"randomkey", 1, ALL_KEYS, get_random_key},
+    {"keys", 2, ALL_KEYS, list_keys},
     {"scan", -2, AT_HOME, scan_keys},
     {NULL},
 };

@@ -3,17 +3,19 @@ kv_parts = files('bytes.c', 'pile.c', 'reply.c', 'request.c', 'store.c', 'table.
 
 kv_sources = kv_parts + files(
   'batch.c',
-  'budget.c',
   'client.c',
+  'client_list.c',
   'command.c',
   'expiry.c',
   'gather.c',
   'keys.c',
   'keyspace.c',
   'main.c',
+  'output.c',
   'server.c',
   'session.c',
   'shard.c',
   'strings.c',
   'transaction.c',
+  'visit.c',
 )

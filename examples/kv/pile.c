@@ -2,6 +2,7 @@
 #include "pile.h"
 
 #include <linux/mman.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -54,9 +55,25 @@ void *pile_push(struct pile *pile)
     return pile_top(pile);
 }
 
+/* A pinned one is left to pile_unpin. */
+static void drop_last_block(struct pile *pile)
+{
+    char *const block = pile->blocks[--pile->block_count];
+    char *expected = block;
+
+    if (!atomic_compare_exchange_strong(&pile->pinned, &expected, NULL))
+        munmap(block, PILE_BLOCK);
+}
+
+void pile_unpin(struct pile *pile, void *block)
+{
+    if (!atomic_exchange(&pile->pinned, NULL))
+        munmap(block, PILE_BLOCK);
+}
+
 size_t pile_trim(struct pile *pile)
 {
-    if (pile->block_count == 0 || pile->is_pinned)
+    if (pile->block_count == 0)
         return 0;
 
     const size_t touched = pile->touched;
@@ -64,10 +81,11 @@ size_t pile_trim(struct pile *pile)
     const size_t full_blocks = pile->count / per_block;
 
     if (pile->block_count > howmany(pile->count, per_block)) {
-        munmap(pile->blocks[--pile->block_count], PILE_BLOCK);
+        drop_last_block(pile);
         pile->touched = MIN(pile->touched, pile->block_count * per_block);
         pile->huge_blocks = MIN(pile->huge_blocks, pile->block_count);
-    } else if ((pile->touched - pile->count) * pile->item_size > WORTH_RETURNING) {
+    } else if ((pile->touched - pile->count) * pile->item_size > WORTH_RETURNING &&
+               pile->blocks[full_blocks] != pile->pinned) {
         const size_t page_size = (size_t)getpagesize();
         const size_t used = roundup(pile->count % per_block * pile->item_size, page_size);
 

@@ -17,8 +17,8 @@ struct pile {
     size_t touched; /* items that have memory behind them */
     char **blocks;
     uint32_t block_count;
-    uint32_t huge_blocks; /* the first ones, for which a huge page has been asked */
-    bool is_pinned;       /* another thread is at one of its blocks, so none may be returned */
+    uint32_t huge_blocks;   /* the first ones, for which a huge page has been asked */
+    _Atomic(char *) pinned; /* a block that another thread is at, or NULL */
 };
 
 static inline void *pile_top(const struct pile *pile)
@@ -40,5 +40,8 @@ void *pile_next_full_block(struct pile *pile);
 
 /* Makes such a block a huge page. It may take milliseconds, on any thread while it is pinned. */
 int pile_make_huge(void *block);
+
+/* After setting pile->pinned. It unmaps the block if the pile has given that up meanwhile. */
+void pile_unpin(struct pile *pile, void *block);
 
 void pile_free(struct pile *pile);

@@ -44,13 +44,8 @@ void reply_integer(struct replies *out, int64_t value)
     reply_head(out, ':', value);
 }
 
-void reply_string(struct replies *out, struct text text)
+void reply_string_always(struct replies *out, struct text text)
 {
-    if (!reply_has_room(out, text)) {
-        reply_error(out, REPLY_TOO_LARGE);
-        return;
-    }
-
     char *const start = bytes_reserve(&out->bytes, MAX_HEAD + text.size + 2);
 
     if (!start)
@@ -60,6 +55,34 @@ void reply_string(struct replies *out, struct text text)
 
     out->bytes.size += (size_t)(at - start) + text.size + 2;
     put_line_end(mempcpy(at, text.data, text.size));
+}
+
+void reply_shortfall(struct replies *out, size_t shortfall)
+{
+    reply_error(out, shortfall == OVER_LIMIT ? REPLY_TOO_LARGE : BUFFERS_FULL);
+}
+
+/* It asks for room for the whole buffer again, since replies are copied when they are merged. */
+static bool admit(struct replies *out, size_t size)
+{
+    if (size > out->limit)
+        out->shortfall = OVER_LIMIT;
+    else if (size > out->bytes.capacity && bytes_in_use + size > out->budget)
+        out->shortfall = out->bytes.capacity + size;
+    else
+        return true;
+    reply_shortfall(out, out->shortfall);
+    return false;
+}
+
+bool reply_string(struct replies *out, struct text text)
+{
+    const size_t size = out->bytes.size + text.size;
+
+    if (__builtin_expect(size > SMALL_BUFFER, 0) && !admit(out, size))
+        return false;
+    reply_string_always(out, text);
+    return true;
 }
 
 void reply_null(struct replies *out)

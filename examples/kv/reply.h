@@ -3,14 +3,23 @@
 
 #include "bytes.h"
 
+/* A buffer of up to this size is never refused for the sake of --all-buffers. */
+enum { SMALL_BUFFER = 256 << 10 };
+
+/* A string is refused if it would take `bytes` past `limit`, or bytes_in_use past `budget`. */
 struct replies {
     struct bytes bytes;
-    size_t limit; /* a string that would take `bytes` past it is replaced by an error */
+    size_t limit;
+    size_t budget;
+    size_t shortfall; /* once one is refused: the room that it needed, or OVER_LIMIT */
     bool resp3;
 };
 
+#define OVER_LIMIT SIZE_MAX
+
 #define SYNTAX_ERROR "ERR syntax error"
 #define REPLY_TOO_LARGE "ERR the reply is larger than --client-buffer"
+#define BUFFERS_FULL "OOM the clients' requests and replies have filled --all-buffers"
 #define NOT_AN_INTEGER "ERR value is not an integer or out of range"
 
 static inline void reply_ok(struct replies *out)
@@ -18,15 +27,18 @@ static inline void reply_ok(struct replies *out)
     bytes_append(&out->bytes, "+OK\r\n", 5);
 }
 
-static inline bool reply_has_room(const struct replies *out, struct text text)
-{
-    return out->bytes.size + text.size <= out->limit;
-}
-
 void reply_status(struct replies *out, const char *status);
 void reply_integer(struct replies *out, int64_t value);
-void reply_string(struct replies *out, struct text text);
 void reply_null(struct replies *out);
+
+/* Returns false if it is refused, and then has written an error in its place. */
+bool reply_string(struct replies *out, struct text text);
+
+/* It is never refused. This is for a short string, or one from a command that has had an effect. */
+void reply_string_always(struct replies *out, struct text text);
+
+/* The error for a string that was refused. */
+void reply_shortfall(struct replies *out, size_t shortfall);
 
 /* Text that is meant for a person, which RESP3 marks as such. */
 void reply_verbatim(struct replies *out, struct text text);

@@ -16,6 +16,8 @@ struct totals {
     uint64_t memory;
     uint64_t evicted;
     uint64_t expired;
+    uint64_t hits;
+    uint64_t misses;
 };
 
 struct field {
@@ -23,17 +25,25 @@ struct field {
     const char *value; /* for INFO, NULL makes the name a section's */
 };
 
-static void add_up(struct shard *shard, void *argument)
+static int add_own_counts(void *argument)
 {
+    const struct shard *shard = weft_local_get(cache.own_shard);
     struct totals *sum = argument;
 
     sum->counts.clients += shard->counts.clients;
     sum->counts.evicted_clients += shard->counts.evicted_clients;
     sum->counts.connections += shard->counts.connections;
     sum->counts.commands += shard->counts.commands;
-    sum->counts.hits += shard->counts.hits;
-    sum->counts.misses += shard->counts.misses;
     sum->counts.batches += shard->counts.batches;
+    return 0;
+}
+
+static void add_store(struct shard *shard, void *argument)
+{
+    struct totals *sum = argument;
+
+    sum->hits += shard->store.hits;
+    sum->misses += shard->store.misses;
     sum->keys += shard->store.table.count;
     sum->expiring += shard->store.expiring;
     sum->memory += store_memory(&shard->store);
@@ -77,8 +87,9 @@ static void get_info(struct call *call)
 {
     struct totals sum = {0};
 
+    call_each_reactor(call, add_own_counts, &sum);
     for (unsigned id = 0; id < cache.shard_count; id++)
-        visit_shard(call, id, add_up, &sum);
+        visit_shard(call, id, add_store, &sum);
 
     const struct field fields[] = {
         {"Server"},
@@ -90,13 +101,17 @@ static void get_info(struct call *call)
         {"shards", NUMBER(cache.shard_count)},
         {"Clients"},
         {"connected_clients", NUMBER(sum.counts.clients)},
+        {"blocked_clients", "0"},
         {"Memory"},
         {"used_memory", NUMBER(sum.memory)},
+        {"mem_clients_normal", NUMBER(bytes_in_use)},
         {"maxmemory", NUMBER(cache.max_memory)},
         {"maxmemory_policy", EVICTION_POLICY},
         {"Persistence"},
         {"loading", "0"},
+        {"rdb_bgsave_in_progress", "0"},
         {"aof_enabled", "0"},
+        {"aof_rewrite_in_progress", "0"},
         {"Stats"},
         {"total_connections_received", NUMBER(sum.counts.connections)},
         {"total_commands_processed", NUMBER(sum.counts.commands)},
@@ -104,8 +119,8 @@ static void get_info(struct call *call)
         {"expired_keys", NUMBER(sum.expired)},
         {"evicted_keys", NUMBER(sum.evicted)},
         {"evicted_clients", NUMBER(sum.counts.evicted_clients)},
-        {"keyspace_hits", NUMBER(sum.counts.hits)},
-        {"keyspace_misses", NUMBER(sum.counts.misses)},
+        {"keyspace_hits", NUMBER(sum.hits)},
+        {"keyspace_misses", NUMBER(sum.misses)},
         {"Replication"},
         {"role", "master"},
         {"connected_slaves", "0"},
@@ -144,15 +159,15 @@ static void get_config(struct call *call)
         {"appendonly", "no"},
         {NULL},
     };
-    struct replies pairs = {.limit = SIZE_MAX};
+    struct replies pairs = {0};
     size_t count = 0;
 
     for (const struct field *setting = settings; setting->name; setting++) {
         const struct text name = name_as_asked(call, setting->name);
 
         if (name.size > 0) {
-            reply_string(&pairs, name);
-            reply_string(&pairs, text_of(setting->value));
+            reply_string_always(&pairs, name);
+            reply_string_always(&pairs, text_of(setting->value));
             count++;
         }
     }
@@ -166,8 +181,8 @@ static void get_time(struct call *call)
 
     clock_gettime(CLOCK_REALTIME, &now);
     reply_array(call->out, 2);
-    reply_string(call->out, text_of(NUMBER(now.tv_sec)));
-    reply_string(call->out, text_of(NUMBER(now.tv_nsec / 1000)));
+    reply_string_always(call->out, text_of(NUMBER(now.tv_sec)));
+    reply_string_always(call->out, text_of(NUMBER(now.tv_nsec / 1000)));
 }
 
 /* Its name, arity and flags, and its first key, last key and the step between them. */
@@ -176,7 +191,7 @@ static void describe(struct replies *out, const struct command *command)
     const bool has_keys = command_has_keys(command);
 
     reply_array(out, 6);
-    reply_string(out, text_of(command->name));
+    reply_string_always(out, text_of(command->name));
     reply_integer(out, command->arity);
     reply_array(out, command->writes || has_keys);
     if (command->writes || has_keys)
@@ -208,7 +223,7 @@ static void list_commands(struct call *call)
     reply_array(call->out, command_count());
     for (size_t position = 0; (command = command_next(&position));) {
         if (call->command->variant)
-            reply_string(call->out, text_of(command->name));
+            reply_string_always(call->out, text_of(command->name));
         else
             describe(call->out, command);
     }

@@ -104,7 +104,7 @@ static bool take_hello_options(struct call *call)
 static void reply_strings(struct replies *out, const char *const *strings)
 {
     while (*strings)
-        reply_string(out, text_of(*strings++));
+        reply_string_always(out, text_of(*strings++));
 }
 
 static void hello(struct call *call)
@@ -122,7 +122,7 @@ static void hello(struct call *call)
         reply_strings(out, (const char *const[]){"server", "weft-kv", "version", REDIS_VERSION,
                                                  "proto", NULL});
         reply_integer(out, version);
-        reply_string(out, text_of("id"));
+        reply_string_always(out, text_of("id"));
         reply_integer(out, (int64_t)call->batch->client->id);
         reply_strings(
             out, (const char *const[]){"mode", "standalone", "role", "master", "modules", NULL});
@@ -140,7 +140,7 @@ static void get_name(struct call *call)
     const struct text name = bytes_text(&call->batch->client->name);
 
     if (name.size > 0)
-        reply_string(call->out, name);
+        reply_string_always(call->out, name);
     else
         reply_null(call->out);
 }
@@ -163,6 +163,7 @@ static void set_info(struct call *call)
 static const struct command client_members[] = {
     {"client|id", 2, AT_HOME, get_id},         {"client|getname", 2, AT_HOME, get_name},
     {"client|setname", 3, AT_HOME, set_name},  {"client|setinfo", 4, AT_HOME, set_info},
+    {"client|info", 2, AT_HOME, client_info},  {"client|list", -2, AT_HOME, client_list},
     {"client|help", 2, AT_HOME, command_help}, {NULL},
 };
 

@@ -20,35 +20,62 @@ static void read_wall_clock(struct shard *shard)
     shard_set_time(shard);
 }
 
-/* A yield could come back within the turn. This lets requests in, and their replies out. */
-static bool give_way(void)
+/* Sleeps, and then for as long as the store is another's. Returns false after a cancel. */
+static bool pause_upkeep(const struct shard *shard, weft_time duration)
 {
-    return weft_sleep(1) == 0;
+    int error = weft_sleep(duration);
+
+    while (!error && shard->holder)
+        error = weft_sleep(WEFT_MILLISECOND);
+    return !error;
 }
 
-static void sweep_expired(struct store *store)
+/* A yield could come back within the turn. This lets requests in, and their replies out. */
+static bool give_way(const struct shard *shard)
 {
+    return pause_upkeep(shard, 1);
+}
+
+/* This and the next two return false after a cancel. */
+static bool sweep_expired(struct shard *shard)
+{
+    struct store *store = &shard->store;
+
     for (int64_t credit = SWEEP_CREDIT; credit > 0 && store->expiring > 0;) {
         const struct sweep sweep = store_sweep(store);
 
         credit += (int64_t)(sweep.expired * CREDIT_FOR_EXPIRED - sweep.examined) - COST_OF_SEGMENT;
         credit = MIN(credit, SWEEP_CREDIT);
-        if (store->sweep_at == 0 || (sweep.examined > 0 && !give_way()))
-            return;
+        if (store->sweep_at == 0)
+            break;
+        if (sweep.examined > 0 && !give_way(shard))
+            return false;
     }
+    return true;
 }
 
-static void make_huge_pages(struct pile *pile)
+static bool return_spare_memory(struct shard *shard)
 {
-    for (void *block; (block = pile_next_full_block(pile));) {
-        pile->is_pinned = true;
+    while (store_trim(&shard->store) > 0)
+        if (!give_way(shard))
+            return false;
+    return true;
+}
 
-        const int error = weft_offload(pile_make_huge, block, NULL, WEFT_FOREVER);
+static bool make_huge_pages(struct shard *shard)
+{
+    for (size_t index = 0; index <= SIZE_CLASSES; index++) {
+        struct pile *pile = store_pile(&shard->store, index);
 
-        pile->is_pinned = false;
-        if (error)
-            return;
+        for (void *block; (block = pile_next_full_block(pile));) {
+            pile->pinned = block;
+            weft_offload(pile_make_huge, block, NULL, WEFT_FOREVER);
+            pile_unpin(pile, block);
+            if (!give_way(shard))
+                return false;
+        }
     }
+    return true;
 }
 
 static int keep_up(void *argument)
@@ -56,13 +83,10 @@ static int keep_up(void *argument)
     struct shard *shard = argument;
 
     weft_set_name(weft_self(), "upkeep");
-    while (weft_sleep(UPKEEP_INTERVAL) == 0) {
+    while (pause_upkeep(shard, UPKEEP_INTERVAL)) {
         read_wall_clock(shard);
-        sweep_expired(&shard->store);
-        while (store_trim(&shard->store) > 0 && give_way())
-            continue;
-        for (size_t index = 0; index <= SIZE_CLASSES; index++)
-            make_huge_pages(store_pile(&shard->store, index));
+        if (!sweep_expired(shard) || !return_spare_memory(shard) || !make_huge_pages(shard))
+            break;
     }
     return 0;
 }
@@ -73,6 +97,10 @@ int shard_open(void *state, void *arg)
     int error = -ENOMEM;
 
     shard->id = weft_reactor_id();
+    cache.shards[shard->id] = shard;
+    TAILQ_INIT(&shard->clients);
+    STAILQ_INIT(&shard->queue.visits);
+    pthread_mutex_init(&shard->queue.lock, NULL);
     read_wall_clock(shard);
     if (store_init(&shard->store, &cache.secret, cache.max_memory / cache.shard_count))
         error = weft_spawn(NULL, keep_up, shard);
@@ -98,27 +126,4 @@ unsigned shard_owner_among_many(const struct key *key)
                               : key->hash;
 
     return (unsigned)(hash % (1U << UNUSED_BITS) * cache.shard_count >> UNUSED_BITS);
-}
-
-struct visit {
-    void (*fn)(struct shard *shard, void *arg);
-    void *arg;
-};
-
-static int pay_visit(void *argument)
-{
-    const struct visit *visit = argument;
-    struct shard *shard = weft_local_get(cache.shards);
-
-    shard_set_time(shard);
-    visit->fn(shard, visit->arg);
-    return 0;
-}
-
-int shard_visit(unsigned id, void (*fn)(struct shard *shard, void *arg), void *arg)
-{
-    struct visit visit = {fn, arg};
-
-    return id == weft_reactor_id() ? pay_visit(&visit)
-                                   : weft_call_on(id, pay_visit, &visit, NULL, WEFT_FOREVER);
 }

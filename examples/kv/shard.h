@@ -1,8 +1,11 @@
-/* The cache as a whole: a shard on each reactor, which alone touches it, and who owns which key. */
+/* The cache as a whole: a shard on each reactor, and who owns which key. */
 #pragma once
 
+#include <pthread.h>
+#include <stdalign.h>
 #include <weft/weft.h>
 
+#include "bytes.h"
 #include "store.h"
 
 /* Read-only once the server listens. */
@@ -15,26 +18,41 @@ extern struct cache {
     weft_time started;
     weft_hash_key secret;
     unsigned shard_count;
-    weft_local *shards;
+    weft_local *own_shard;
+    struct shard **shards; /* by id */
 } cache;
+
+static inline bool buffers_have_room(size_t size)
+{
+    return bytes_in_use + size <= cache.all_buffers;
+}
 
 struct counts {
     uint64_t clients;
     uint64_t evicted_clients;
     uint64_t connections;
     uint64_t commands;
-    uint64_t hits;
-    uint64_t misses;
     uint64_t batches; /* that were sent to another shard */
 };
 
+/* visit.c's. Any reactor may add to it. */
+struct visit_queue {
+    alignas(64) pthread_mutex_t lock;
+    STAILQ_HEAD(, visit) visits;
+    _Atomic bool is_in_use; /* it has visits, or the shard is held */
+};
+
+/* Only its reactor touches it, but for the queue, and for the store while that has a holder. */
 struct shard {
+    struct visit_queue queue;
     unsigned id;
     weft_time wall_clock_offset;
     struct counts counts;
+    TAILQ_HEAD(, client) clients;
     struct batch *spare_batches; /* batch.c's */
     size_t spare_batch_count;
     struct batch *gathering; /* gather.c's */
+    const void *holder;      /* see shards_hold */
     struct store store;
 };
 
@@ -53,9 +71,3 @@ static inline unsigned shard_owner(const struct key *key)
 {
     return cache.shard_count == 1 ? 0 : shard_owner_among_many(key);
 }
-
-/*
- * Runs fn on a shard's reactor, and waits for it. On the caller's own, that is a plain call, so
- * nothing else runs in between. Returns 0, -ECANCELED or -ENOMEM.
- */
-int shard_visit(unsigned id, void (*fn)(struct shard *shard, void *arg), void *arg);

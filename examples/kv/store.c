@@ -2,7 +2,9 @@
 #include "store.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 enum { EVICTION_SAMPLES = 6, TICKS_IN_LIMIT = 256, USE_CLOCK_MASK = (1 << USE_CLOCK_BITS) - 1 };
 
@@ -12,6 +14,7 @@ enum { TABLE_RESERVE = 64 << 10 };
 /* The entry follows. */
 struct large_entry {
     TAILQ_ENTRY(large_entry) link;
+    size_t footprint;
 };
 
 /* Sizes go up in steps of 4 bytes, or of a 64th of the power of two below, if that is more. */
@@ -35,26 +38,29 @@ bool store_init(struct store *store, const weft_hash_key *secret, size_t limit)
     store->limit = limit;
     store->random = weft_hash(secret, "", 0);
     TAILQ_INIT(&store->large);
-    TAILQ_INIT(&store->flushed);
+    TAILQ_INIT(&store->spare);
     for (size_t size = 4; size <= MAX_PILED; size = footprint(size + 1))
         pile_for(store, size)->item_size = size;
     return table_init(&store->table, secret);
 }
 
-/* Frees the first large entry that a flush left, and returns its size. */
-static size_t free_flushed(struct store *store)
+/* Returns its size. malloc would keep the pages, and piles could not use them. */
+static size_t free_first_spare(struct store *store)
 {
-    struct large_entry *large = TAILQ_FIRST(&store->flushed);
-    const size_t size = footprint(entry_size((const struct entry *)(large + 1)));
+    struct large_entry *large = TAILQ_FIRST(&store->spare);
+    const size_t size = large->footprint;
+    const size_t page_size = (size_t)getpagesize();
+    const size_t lead = -(uintptr_t)large % page_size;
 
-    TAILQ_REMOVE(&store->flushed, large, link);
+    TAILQ_REMOVE(&store->spare, large, link);
+    madvise((char *)large + lead, (size - lead) / page_size * page_size, MADV_DONTNEED);
     free(large);
     return size;
 }
 
 size_t store_trim(struct store *store)
 {
-    size_t size = TAILQ_EMPTY(&store->flushed) ? 0 : free_flushed(store);
+    size_t size = TAILQ_EMPTY(&store->spare) ? 0 : free_first_spare(store);
 
     for (size_t index = 0; index <= SIZE_CLASSES && size == 0; index++)
         size = pile_trim(store_pile(store, index));
@@ -72,21 +78,34 @@ static void pay_for_fresh_memory(struct store *store, size_t size)
     store->fresh_memory = 0;
 }
 
-static struct entry *allocate(struct store *store, size_t size)
+/* A spare one is often the entry that was just evicted for it. */
+static struct entry *allocate_large(struct store *store, size_t size)
 {
-    struct pile *pile = size <= MAX_PILED ? pile_for(store, size) : NULL;
+    struct large_entry *large = TAILQ_FIRST(&store->spare);
 
-    if (!pile || pile->count == pile->touched)
-        pay_for_fresh_memory(store, footprint(size));
-    if (pile)
-        return pile_push(pile);
-
-    struct large_entry *large = malloc(sizeof *large + footprint(size));
-
-    if (!large)
-        return NULL;
+    if (large && large->footprint == size) {
+        TAILQ_REMOVE(&store->spare, large, link);
+    } else {
+        pay_for_fresh_memory(store, size);
+        large = malloc(sizeof *large + size);
+        if (!large)
+            return NULL;
+        large->footprint = size;
+    }
     TAILQ_INSERT_TAIL(&store->large, large, link);
     return (struct entry *)(large + 1);
+}
+
+static struct entry *allocate(struct store *store, size_t size)
+{
+    if (size > MAX_PILED)
+        return allocate_large(store, footprint(size));
+
+    struct pile *pile = pile_for(store, size);
+
+    if (pile->count == pile->touched)
+        pay_for_fresh_memory(store, footprint(size));
+    return pile_push(pile);
 }
 
 /* Precondition: the table holds every other entry, and not this one. */
@@ -96,7 +115,7 @@ static void deallocate(struct store *store, struct entry *entry, size_t size)
         struct large_entry *large = (struct large_entry *)(void *)entry - 1;
 
         TAILQ_REMOVE(&store->large, large, link);
-        free(large);
+        TAILQ_INSERT_HEAD(&store->spare, large, link);
         return;
     }
 
@@ -214,13 +233,23 @@ static void count_allocation(struct store *store, size_t size)
         store->use_clock = (store->use_clock + 1) & USE_CLOCK_MASK;
 }
 
+static bool fits(size_t limit, size_t key_size, size_t size)
+{
+    return key_size <= MAX_KEY && footprint(size) + TABLE_RESERVE <= limit;
+}
+
+bool store_could_take(size_t limit, size_t key_size, size_t value_size)
+{
+    return fits(limit, key_size, entry_size_for(key_size, value_size, false));
+}
+
 /* Gives the key an entry of another footprint than `old`, which may be NULL. */
 static struct entry *reallocate(struct store *store, const struct key *key, struct entry *old,
                                 size_t size, size_t kept)
 {
     const size_t freed = old ? footprint(entry_size(old)) : 0;
 
-    if (key->text.size > MAX_KEY || footprint(size) + TABLE_RESERVE > store->limit)
+    if (!fits(store->limit, key->text.size, size))
         return NULL;
     while (store_memory(store) + footprint(size) - freed > store->limit &&
            store->table.count > (old != NULL))
@@ -294,7 +323,7 @@ void store_flush(struct store *store)
     table_clear(&store->table);
     for (size_t i = 0; i < SIZE_CLASSES; i++)
         store->piles[i].count = 0;
-    TAILQ_CONCAT(&store->flushed, &store->large, link);
+    TAILQ_CONCAT(&store->spare, &store->large, link);
     store->entry_memory = 0;
     store->expiring = 0;
 }
@@ -325,8 +354,8 @@ struct sweep store_sweep(struct store *store)
 
 void store_free(struct store *store)
 {
-    TAILQ_CONCAT(&store->flushed, &store->large, link);
-    for (struct large_entry *large = TAILQ_FIRST(&store->flushed), *next; large; large = next) {
+    TAILQ_CONCAT(&store->spare, &store->large, link);
+    for (struct large_entry *large = TAILQ_FIRST(&store->spare), *next; large; large = next) {
         next = TAILQ_NEXT(large, link);
         free(large);
     }

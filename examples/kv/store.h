@@ -23,14 +23,16 @@ struct store {
     size_t expiring;     /* entries that have an expiry */
     uint64_t evicted;
     uint64_t expired;
+    uint64_t hits; /* the owner counts these two */
+    uint64_t misses;
 
     /* Age is counted in memory that has been handed out, since that is what forces an eviction. */
     uint32_t use_clock;
     size_t since_tick;
     uint64_t random;
 
-    uint64_t sweep_at; /* a hash */
-    TAILQ_HEAD(, large_entry) large, flushed;
+    uint64_t sweep_at;                      /* a hash */
+    TAILQ_HEAD(, large_entry) large, spare; /* those in use, and those that await store_trim */
     struct pile piles[SIZE_CLASSES];
 };
 
@@ -42,6 +44,9 @@ static inline size_t store_memory(const struct store *store)
 {
     return store->entry_memory + table_memory(&store->table);
 }
+
+/* Whether a store with this limit could take such a key and value, if it held no other. */
+bool store_could_take(size_t limit, size_t key_size, size_t value_size);
 
 /* The key's entry, which counts as used, or NULL. */
 const struct entry *store_find(struct store *store, const struct key *key);

@@ -50,21 +50,13 @@ static inline bool put_text(struct call *call, struct text text, int64_t expiry)
     return value;
 }
 
-static inline void reply_value(struct call *call, const struct entry *entry)
+/* Returns false if it was refused. The command must then change nothing, and may be run again. */
+static inline bool reply_value(struct call *call, const struct entry *entry)
 {
     if (entry)
-        reply_string(call->out, entry_value(entry));
-    else
-        reply_null(call->out);
-}
-
-/* Returns whether the value fit in the reply. If not, a command that changed it would lose it. */
-static bool hand_over(struct call *call, const struct entry *entry)
-{
-    const bool fits = !entry || reply_has_room(call->out, entry_value(entry));
-
-    reply_value(call, entry);
-    return fits;
+        return reply_string(call->out, entry_value(entry));
+    reply_null(call->out);
+    return true;
 }
 
 /* Leaves only the error that was written at `error_at`, of what was written from `start`. */
@@ -116,7 +108,7 @@ static void get(struct call *call)
 
 static void get_and_delete(struct call *call)
 {
-    if (hand_over(call, look_up(call)))
+    if (reply_value(call, look_up(call)))
         store_delete(&call->shard->store, &call->key);
 }
 
@@ -131,7 +123,7 @@ static void get_and_expire(struct call *call)
     const struct entry *entry = look_up(call);
     const size_t start = call->out->bytes.size;
 
-    if ((entry && !expiry_from(call, &options, &expiry)) || !hand_over(call, entry) || !entry ||
+    if ((entry && !expiry_from(call, &options, &expiry)) || !reply_value(call, entry) || !entry ||
         !options.given)
         return;
 
@@ -152,7 +144,7 @@ static void set_with(struct call *call, struct text value, const struct options 
     const size_t start = call->out->bytes.size;
     const struct entry *old = given & GET_OLD ? look_up(call) : find(call);
 
-    if ((given & GET_OLD) && !hand_over(call, old))
+    if ((given & GET_OLD) && !reply_value(call, old))
         return;
 
     const size_t end = call->out->bytes.size;
@@ -320,7 +312,7 @@ static void increment_by_float(struct call *call)
     if (text_is(text, "-0"))
         text = text_of("0");
     if (put_text(call, text, entry_expiry(entry)))
-        reply_string(call->out, text);
+        reply_string_always(call->out, text);
 }
 
 const struct command string_commands[] = {

@@ -1,15 +1,18 @@
-/* MULTI and EXEC. Each shard runs its share of a transaction with nothing in between. */
+/*
+ * MULTI and EXEC. A transaction is planned whole, and its lanes run as one atomic step. If it has a
+ * command that runs at home, it holds every shard instead.
+ */
 #include "client.h"
 
 void transaction_queue(struct batch *batch, const struct text *words, size_t count)
 {
     struct client *client = batch->client;
-    struct replies queue = {client->queue, SIZE_MAX};
+    struct replies queue = {client->queue};
 
     if (!client->queue_is_bad) {
         reply_array(&queue, count);
         for (size_t i = 0; i < count; i++)
-            reply_string(&queue, words[i]);
+            reply_string_always(&queue, words[i]);
         client->queue = queue.bytes;
         client->queued_commands++;
         client->queued_words += count;
@@ -74,6 +77,7 @@ static void run_queue(struct batch *batch, struct text queue)
         queue = (struct text){queue.data + size, queue.size - (size_t)size};
     }
     client_catch_up(batch);
+    batch_release(batch);
     batch->in_transaction = false;
 }
 

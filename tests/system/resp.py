@@ -4,7 +4,7 @@ import socket
 from contextlib import contextmanager
 
 from support import BUILD, CPUS, need, port_of
-from tools.program import Program
+from tools.program import Program, wait_for
 
 KV = BUILD / "weft-kv"
 OK = ("+", b"OK")
@@ -73,3 +73,14 @@ def serving(reactors, *options):
             yield server, lambda: Client(port)
         finally:
             server.stop()
+
+
+@contextmanager
+def redis_serving(directory):
+    """The same for a real Redis."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with Program(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "",
+                  "--databases", "1", "--dir", directory], interactive=True) as server:
+        wait_for(lambda: "Ready to accept" in server.log(), "redis-server")
+        yield server, lambda: Client(port)

@@ -1,15 +1,13 @@
 """weft-kv and a real redis-server get the same seeded commands, and must give the same replies."""
 
 import random
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
-from resp import Client, as_bytes, encode, serving
+from resp import as_bytes, encode, redis_serving, serving
 from support import reset
-from tools.program import Program, wait_for
 
 KEYS = [b"a", b"b", b"ab", b"key:1", b"key:2", b"{t}1", b"{t}2", b"{}", b"", b"x\0\r\n\xff",
         b"k" * 300]
@@ -141,19 +139,15 @@ def agree(words, own, theirs):
 
 
 @pytest.fixture
-def redis_port(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with Program(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "",
-                  "--databases", "1", "--dir", tmp_path], interactive=True) as server:
-        wait_for(lambda: "Ready to accept" in server.log(), "redis-server")
-        yield port
+def connect_to_redis(tmp_path):
+    with redis_serving(tmp_path) as (_, connect):
+        yield connect
 
 
 @pytest.mark.parametrize("reactors", [1, 2], ids=["one", "threads"])
-def test_the_same_commands_get_the_same_replies(redis_port, reactors):
+def test_the_same_commands_get_the_same_replies(connect_to_redis, reactors):
     kinds = set()
-    with serving(reactors) as (_, connect), connect() as own, Client(redis_port) as theirs:
+    with serving(reactors) as (_, connect), connect() as own, connect_to_redis() as theirs:
         for seed in range(reactors * 10, reactors * 10 + 4):
             commands = Commands(seed)
             for client in (own, theirs):
@@ -176,14 +170,14 @@ def test_the_same_commands_get_the_same_replies(redis_port, reactors):
     assert kinds == set("+-:$*_%")
 
 
-def test_a_malformed_request_gets_the_same_error_and_a_close(redis_port):
+def test_a_malformed_request_gets_the_same_error_and_a_close(connect_to_redis):
     with serving(1) as (_, connect):
         for bad in [b"*x\r\n", b"*1\r\n$x\r\n", b"*1\r\n$-1\r\n", b"*1\r\n+a\r\n",
                     b"*1\r\n\r\n\r\n", b"*99999999999\r\n", b'get "a\r\n', b"get 'a'b\n",
                     b"quit\r\nping\r\n"]:
             with ExitStack() as stack:
                 replies = []
-                for client in map(stack.enter_context, (connect(), Client(redis_port))):
+                for client in map(stack.enter_context, (connect(), connect_to_redis())):
                     client.send(b"*0\r\nget a\r\n" + bad)
                     replies.append(list(iter(client.read, None)))
                 assert replies[0] == replies[1] and len(replies[0]) == 2

@@ -1,4 +1,6 @@
 /* weft-kv's store against a plain model: growth, shrinking, scans, expiry, eviction and flushes. */
+#include <sys/mman.h>
+
 #include "kv/store.h"
 #include "support.h"
 
@@ -235,7 +237,7 @@ TEST(a_flush_empties_it_at_once_and_returns_the_memory_later)
         assert_true(!holds(0) && !holds(1) && !store_sample(store) && store->entry_memory == 0);
     }
     tidy();
-    assert_true(TAILQ_EMPTY(&store->flushed));
+    assert_true(TAILQ_EMPTY(&store->spare));
     for (size_t i = 0; i < SIZE_CLASSES; i++)
         assert_int_equal(store->piles[i].block_count, 0);
 }
@@ -258,9 +260,29 @@ TEST(with_no_upkeep_spare_memory_does_not_pile_up)
     }
     for (unsigned round = 0; round < 3; round++) {
         put(0, 3 * MIB, NO_EXPIRY, false);
-        assert_true(TAILQ_EMPTY(&store->flushed));
+        assert_true(TAILQ_EMPTY(&store->spare));
         store_flush(store);
     }
+}
+
+TEST(a_pinned_block_stays_mapped_and_keeps_no_other)
+{
+    struct pile pile = {.item_size = KIB};
+
+    for (size_t i = 0; i < PILE_BLOCK / KIB * 3; i++)
+        REQUIRE(pile_push(&pile));
+
+    char *const block = pile.blocks[2];
+
+    pile.pinned = block;
+    pile.count = 0;
+    while (pile_trim(&pile) > 0)
+        continue;
+    assert_int_equal(pile.block_count, 0);
+    assert_int_equal(msync(block, PILE_BLOCK, MS_ASYNC), 0);
+    pile_unpin(&pile, block);
+    assert_int_equal(msync(block, PILE_BLOCK, MS_ASYNC), -1);
+    pile_free(&pile);
 }
 
 #define WITH_STORE(test) cmocka_unit_test_setup_teardown(test, start, finish)
@@ -269,6 +291,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_hash_is_siphash_1_3),
+        cmocka_unit_test(a_pinned_block_stays_mapped_and_keeps_no_other),
         WITH_STORE(it_agrees_with_the_model_as_it_grows_and_shrinks),
         WITH_STORE(a_scan_sees_each_lasting_key_once_while_the_table_changes),
         WITH_STORE(eviction_keeps_to_the_limit_and_spares_what_is_used),
