@@ -18,8 +18,6 @@
 /* Changes come in bursts, and reading all the routes again for each would be wasted. */
 #define SETTLING_TIME (10 * WEFT_MILLISECOND)
 
-enum { STRAY_CHECK_MS = 1000 };
-
 struct follower {
     struct xdp_device *device;
     struct mnl_socket *requests;
@@ -29,8 +27,6 @@ struct follower {
     weft_time reread_at; /* WEFT_FOREVER unless something has changed */
     bool events_lost;
     bool gone; /* the interface is */
-    weft_time next_stray_log;
-    weft_time next_tag_log;
     struct host_news told; /* the configuration that the reactors have */
     unsigned channel_count;
     int reactor_ends[CPU_SETSIZE];
@@ -144,30 +140,6 @@ static bool answer(struct follower *follower, unsigned reactor)
     return true;
 }
 
-/* No event tells of more queues, or of where tags go, so the program leaves marks. */
-static void check_for_strays(struct follower *follower)
-{
-    const struct xdp_device *device = follower->device;
-
-    /* A queue that is changing hands may have no socket for a moment. */
-    if (device->awaited_queues > 0)
-        return;
-
-    const unsigned stray = __atomic_exchange_n(&device->claims->stray_queue, 0, __ATOMIC_RELAXED);
-    const bool untagged = __atomic_exchange_n(&device->claims->missing_tag, 0, __ATOMIC_RELAXED);
-
-    if (stray > 0 && log_is_due(&follower->next_stray_log, weft_now()))
-        weft_log(WEFT_ERROR,
-                 WEFT_TEXT("connections stall on queue %u of %s, which has no socket", stray - 1,
-                           device->carrier),
-                 "fix", "put the number of queues back with ethtool -L, or restart");
-    if (untagged && log_is_due(&follower->next_tag_log, weft_now()))
-        weft_log(WEFT_ERROR,
-                 WEFT_TEXT("packets for %s reach %s with no VLAN tag, and go to the kernel",
-                           device->request.interface, device->carrier),
-                 "fix", "ethtool -K DEVICE rxvlan off; on a veth, txvlan off at the other end");
-}
-
 static void *follow(void *argument)
 {
     struct follower *follower = argument;
@@ -179,7 +151,7 @@ static void *follow(void *argument)
     pthread_setname_np(pthread_self(), "weft-netlink");
     for (;;) {
         poll(follower->waits, count + 1,
-             follower->reread_at == WEFT_FOREVER ? STRAY_CHECK_MS
+             follower->reread_at == WEFT_FOREVER ? -1
                                                  : (int)(SETTLING_TIME / WEFT_MILLISECOND));
         if (follower->waits[count].revents)
             take_events(follower);
@@ -188,7 +160,6 @@ static void *follow(void *argument)
                 return NULL;
         if (weft_now() >= follower->reread_at)
             reread(follower);
-        check_for_strays(follower);
     }
 }
 
