@@ -32,7 +32,7 @@ if have_xdp
   executable('test_refill', 'unit/test_refill.c', dependencies: unit)
 endif
 
-foreach name : ['conformance_peer', 'frames_calls', 'inspected', 'misuse', 'phases', 'multicast_peer', 'scenario', 'sim_death']
+foreach name : ['application', 'conformance_peer', 'frames_calls', 'inspected', 'misuse', 'phases', 'multicast_peer', 'scenario', 'sim_death']
   executable(name, 'programs' / name + '.c', dependencies: weft_dep)
 endforeach
 # `./dev fuzz` builds it with clang. This tells the linter how to read it.
