@@ -12,3 +12,4 @@ library_sources += files(
   'rings.c',
   'sockets.c',
 )
+subdir('host')

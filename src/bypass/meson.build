@@ -1,6 +1,7 @@
 library_sources += files(
   'bypass.c',
   'bypass_bind.c',
+  'bypass_host.c',
   'bypass_multicast.c',
   'bypass_steer.c',
   'bypass_tcp.c',
