@@ -10,7 +10,9 @@ static uint16_t refuse_at_first(void *queue, struct rte_mbuf **mbufs, uint16_t c
 {
     static _Atomic unsigned calls;
 
-    if (calls++ < REFUSALS)
+    /* The samples that Weft tries at start are addressed to nobody. */
+    if (!rte_is_zero_ether_addr(rte_pktmbuf_mtod(mbufs[0], struct rte_ether_addr *)) &&
+        calls++ < REFUSALS)
         return 0;
     return prepare ? prepare(queue, mbufs, count) : count;
 }
