@@ -15,6 +15,7 @@ import pytest
 from cluster import check, environment_of, objects_of, program
 from support import BUILD, CPUS, ROOT, get, is_served_by_bypass, need, read_reply, rig_for, run
 from tools import rigs
+from tools.debian_suite import Suite
 from tools.program import PATIENCE_SECONDS, Program, wait_for
 
 STORE = BUILD / "containers"
@@ -201,16 +202,18 @@ def test_the_dpdk_pod(image, profiles, tmp_path, path):
         assert json.loads(done.stdout)["requests"] > 0 == json.loads(done.stdout)["errors"]
 
 
-def test_our_profile_allows_only_io_uring_beyond_the_default(profiles):
+def test_our_profile_allows_only_io_uring_beyond_the_default(profiles, tmp_path):
     def allowed(path):
         return {(name, json.dumps(rule.get("args") or []))
                 for rule in json.loads(path.read_text())["syscalls"] for name in rule["names"]
                 if rule["action"] == "SCMP_ACT_ALLOW" and not rule.get("includes", {}).get("caps")}
 
+    Suite(SUITE, tmp_path).unpack(["golang-github-containers-common"], tmp_path)
+    default = tmp_path / DEFAULT_PROFILE.relative_to("/")
     io_uring = {"io_uring_setup", "io_uring_enter", "io_uring_register"}
     for name, expected in (("io_uring", io_uring), ("xdp", io_uring | {"bpf"})):
         path = profiles / f"weft/{name}.json"
-        assert {call for call, _ in allowed(path) - allowed(DEFAULT_PROFILE)} == expected
+        assert {call for call, _ in allowed(path) - allowed(default)} == expected
         assert "includes" not in path.read_text() and "excludes" not in path.read_text()
         assert json.loads(path.read_text())["defaultAction"] == "SCMP_ACT_ERRNO"
 

@@ -170,11 +170,14 @@ def test_wrong_usage_is_not_started_again(service):
 
 def may_open(service, path):
     """For writing, as the service: with its user, capabilities, mounts and device policy."""
-    drop_ins = f"/run/systemd/system/{service.unit}.d"
+    drop_ins = f"/run/systemd/system/{service.unit}.service.d"
     service.guest.run(f"mkdir -p {drop_ins}; printf '[Service]\\nType=oneshot\\nRestart=no\\n"
                       f"ExecStart=\\nExecStart=dd if=/dev/null of={path} conv=nocreat,notrunc' "
                       f">{drop_ins}/open.conf; systemctl daemon-reload")
-    return service.control("start")[0] == 0
+    if service.control("start")[0] == 0:
+        return True
+    wait_for(lambda: f"dd: failed to open '{path}'" in service.log(), "dd's complaint")
+    return False
 
 
 @pytest.mark.parametrize("template, allowed", [("weft-dpdk", []), ("weft-dpdk-bifurcated", [0]),
@@ -200,6 +203,7 @@ def test_a_dpdk_unit_opens_only_what_its_devices_need(service, template, allowed
 def test_dpdk_serves_beside_the_kernel_s_driver(service, template, options, capabilities):
     """A packet socket stands for the device. VMBus needs physical addresses."""
     service.guest.run("ip address flush dev data0")
+    service.guest.peers[VIRTIO_NIC].run("ethtool -K peer0 tx off")
     service.guest.run("weft-host-setup", "--hugepages", "256M", "--apply", seconds=120)
     service.start(template, WEFT_DEVICE="net_af_packet0,iface=data0", WEFT_IP=f"{WEFT_IP}/24",
                   **options)

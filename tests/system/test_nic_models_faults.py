@@ -27,13 +27,14 @@ def complaints(program):
     return [line for line in parse_log(program.log()) if line["level"] in ("warning", "error")]
 
 
-@pytest.mark.parametrize("profile", ["ixgbe", "i40e", "ice", "iavf", "mlx5", "bnxt"])
+@pytest.mark.parametrize("profile", ["ixgbe", "i40e", "ice", "mlx5", "bnxt"])
 def test_raw_frames_come_one_at_a_time_from_a_driver_with_a_smallest_burst(profile):
     need("xdp")
     with model_rig(profile, reactors=1, link_delay_ms=0) as rig, running(
             "--mode", "reflect", "--claim", "ether:88b5", *PEER_XDP, place=rig.on_peer):
         with rig.on_weft():
-            done = run(*rig.command(TESTS / "frames_calls", *rig.options))
+            # Its frames have made-up addresses, which an untrusted iavf would never take.
+            done = run(*rig.command(TESTS / "frames_calls", *rig.options, "--promiscuous"))
     assert done.returncode == 0, done.stderr
 
 
@@ -95,7 +96,7 @@ def test_i40e_s_last_frames_are_not_left_waiting_for_more():
 
 
 def test_received_mbufs_may_have_external_buffers():
-    with model_rig("mlx5", external_buffers=1) as rig:
+    with model_rig("mlx5", external_buffers=1, link_delay_ms=0) as rig:
         server = rig.start(ECHO, "--listen", ":7000")
         for ip in BOTH_FAMILIES:
             # These are answered from the frames that they came in.
@@ -109,7 +110,7 @@ def test_received_mbufs_may_have_external_buffers():
 
 @pytest.mark.parametrize("profile", ["i40e", "iavf", "mlx5", "bnxt", "ena"])
 def test_each_kind_of_multicast_filter_admits_the_groups_joined(profile, tmp_path):
-    with model_rig(profile) as rig, ExitStack() as sockets:
+    with model_rig(profile, link_delay_ms=0) as rig, ExitStack() as sockets:
         rig.link.peer.run(f"ip address add {V6.host(2)}/64 dev peer0 nodad")
         feed = Feed(rig, "peer0", tmp_path / "control", sockets)
         feed.do("open", 0, f":{PORT}")

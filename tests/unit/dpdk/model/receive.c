@@ -161,10 +161,11 @@ static struct rte_mbuf *fill(struct rx_queue *queue, const uint8_t *frame, size_
     }
     for (size_t at = 0; at < size; at += queue->buffer_size) {
         struct rte_mbuf *mbuf = *slot(queue, queue->filled++);
+        const uint16_t part_size = RTE_MIN(size - at, queue->buffer_size);
 
-        mbuf->pkt_len = mbuf->data_len = RTE_MIN(size - at, queue->buffer_size);
         if (nic.external_buffers && size > MAX_COPIED_SIZE)
-            attach_external_buffer(mbuf, mbuf->data_len);
+            attach_external_buffer(mbuf, part_size);
+        mbuf->pkt_len = mbuf->data_len = part_size;
         memcpy(rte_pktmbuf_mtod(mbuf, void *), frame + at, mbuf->data_len);
     }
     first->port = PORT;

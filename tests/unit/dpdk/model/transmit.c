@@ -138,7 +138,9 @@ static uint16_t prepare_burst(void *queue, struct rte_mbuf **mbufs, uint16_t cou
         const int error = prepare(mbufs[i]);
 
         if (error) {
-            nic.counters.unprepared++;
+            /* A program may try samples, addressed to nobody, to learn the limits. */
+            nic.counters.unprepared +=
+                !rte_is_zero_ether_addr(rte_pktmbuf_mtod(mbufs[i], struct rte_ether_addr *));
             rte_errno = -error;
             return i;
         }
