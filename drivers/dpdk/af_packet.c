@@ -20,7 +20,7 @@ static bool is_drivers_socket(int fd, unsigned interface)
            address.sll_ifindex == (int)interface;
 }
 
-int af_packet_find_sockets(struct dpdk_device *device, unsigned interface)
+int af_packet_find_sockets(struct dpdk_port *port, unsigned interface)
 {
     DIR *descriptors = opendir("/proc/self/fd");
 
@@ -28,11 +28,11 @@ int af_packet_find_sockets(struct dpdk_device *device, unsigned interface)
         return -errno;
     /* They are listed in rising order, and the driver opened them in the order of its queues. */
     for (const struct dirent *entry;
-         device->socket_count < MAX_QUEUES && (entry = readdir(descriptors));) {
+         port->socket_count < MAX_QUEUES && (entry = readdir(descriptors));) {
         const int fd = (int)strtol(entry->d_name, NULL, 10);
 
         if (entry->d_type == DT_LNK && is_drivers_socket(fd, interface))
-            device->sockets[device->socket_count++] = fd;
+            port->sockets[port->socket_count++] = fd;
     }
     closedir(descriptors);
     return 0;

@@ -1,18 +1,98 @@
-/* Configuring the port: its queues, a pool of frames for each reactor, RSS and offloads. */
+/* Opening a device: what its ports have in common is settled here, once. */
 #include <rte_errno.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "dpdk/dpdk.h"
 
-enum { SPARE_FRAMES = 8192, POOL_CACHE = 256, FEW_QUEUES = 64 };
+enum { SPARE_FRAMES = 8192, POOL_CACHE = 256, CONTROL_RING_SIZE = 256 };
 
-enum { PARTS_PER_SEGMENT = 3 }; /* the headers, and a payload that spans two frames */
+#define LINK_WAIT (10 * WEFT_SECOND)
 
-#define TX_CHECKSUMS (RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
-#define RX_CHECKSUMS (RTE_ETH_RX_OFFLOAD_TCP_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM)
-#define TX_SEGMENTS (RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_MULTI_SEGS)
-#define RSS_TCP (RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV6_TCP)
-#define RSS_UDP (RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_UDP)
-#define RSS_FLOWS (RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_IPV6 | RSS_TCP | RSS_UDP)
+static struct dpdk_device *device_new(const struct dpdk_request *request,
+                                      const struct dpdk_devices *devices, const uint16_t *ids)
+{
+    struct dpdk_device *device =
+        calloc(1, sizeof *device + request->reactor_count * sizeof *device->reactors);
+
+    if (!device)
+        return NULL;
+    device->packet = (struct packet_device){
+        .mtu = request->mtu ? request->mtu : RTE_ETHER_MTU,
+        .frame_capacity = (uint32_t)dpdk_frame_capacity(request),
+        .queue_count = request->queue_count ? request->queue_count : MAX_QUEUES,
+        .on_hugepages = request->hugepages,
+        .spare_frames = SPARE_FRAMES,
+        .open_queue = dpdk_open_queue,
+        .admit_groups = dpdk_admit_groups,
+        .read_state = dpdk_read_state,
+    };
+    device->request = *request;
+    device->doorbell = -1;
+    device->port_count = devices->count;
+    pthread_mutex_init(&device->lock, NULL);
+    arc4random_buf(device->rss_key, sizeof device->rss_key);
+    for (unsigned reactor = 0; reactor < request->reactor_count; reactor++)
+        device->reactors[reactor].epoll_fd = -1;
+    for (unsigned member = 0; member < devices->count; member++) {
+        struct dpdk_port *port = &device->ports[member];
+        const char *name = devices->names[member];
+
+        port->device = device;
+        port->member = member;
+        port->id = ids[member];
+        port->event_fd = port->host_socket = -1;
+        snprintf(port->name, sizeof port->name, "%.*s", (int)strcspn(name, ","), name);
+        pthread_mutex_init(&port->lock, NULL);
+    }
+    return device;
+}
+
+/* As rte_eth_dev_configure judges it. */
+static unsigned largest_mtu(const struct rte_eth_dev_info *info)
+{
+    if (info->max_mtu != UINT16_MAX && info->max_rx_pktlen > info->max_mtu)
+        return info->max_mtu;
+    return MIN(info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+}
+
+static int cannot_start(const struct dpdk_port *port, int error, struct problem *problem)
+{
+    return eal_problem(problem, error,
+                       "check the device's arguments, that its peer is there, and that its NUMA "
+                       "node has free hugepages",
+                       "DPDK cannot start", port->name);
+}
+
+/* Lowers the device's MTU and its number of queues to what the port can take. */
+static int examine_port(struct dpdk_port *port, struct problem *problem)
+{
+    const struct dpdk_request *request = &port->device->request;
+    struct packet_device *packet = &port->device->packet;
+    struct rte_eth_dev_info info;
+
+    port->receive_ring_size = port->transmit_ring_size = request->ring_size;
+
+    int error = rte_eth_dev_info_get(port->id, &info);
+
+    if (!error)
+        error = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &port->receive_ring_size,
+                                                 &port->transmit_ring_size);
+    if (error)
+        return cannot_start(port, error, problem);
+    port->quirks = quirks_of(info.driver_name);
+    port->offloads = offloads_claimed(port, &info);
+    port->wants_interrupts = request->interrupts && !port->quirks->interrupts_delay_frames;
+    if (!request->queue_count)
+        packet->queue_count = MIN(packet->queue_count, rss_choose_queue_count(port, &info));
+    if (request->mtu > largest_mtu(&info))
+        return problem_set(problem, -EMSGSIZE, "lower --mtu",
+                           "%s cannot take an MTU of %u: its limit is %u", info.driver_name,
+                           request->mtu, largest_mtu(&info));
+    packet->mtu = (uint16_t)MIN(packet->mtu, largest_mtu(&info));
+    return isolation_choose(port, &info, problem);
+}
 
 static void init_frame(struct rte_mempool *pool, void *argument, void *object, unsigned index)
 {
@@ -21,202 +101,124 @@ static void init_frame(struct rte_mempool *pool, void *argument, void *object, u
     frame_in(mbuf)->start = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM;
 }
 
-static unsigned choose_queue_count(const struct dpdk_request *request,
-                                   const struct rte_eth_dev_info *info)
+static struct rte_mempool *make_pool(struct dpdk_device *device, unsigned reactor)
 {
-    const unsigned most = MIN(MIN(info->max_rx_queues, info->max_tx_queues), MAX_QUEUES);
-
-    if (request->queue_count > 0)
-        return request->queue_count;
-    if (info->flow_type_rss_offloads & RSS_FLOWS)
-        return MIN(request->reactor_count, most);
-    /*
-     * Without RSS the other end decides. A device with few queues was made with that many, and
-     * frames come on all. One with no real limit, as memif, has only as many as its peer.
-     */
-    return most <= FEW_QUEUES ? most : 1;
-}
-
-/* net_tap cuts segments in software, only for IPv4, and for ever refuses those of full size. */
-static bool can_segment(const struct rte_eth_dev_info *info)
-{
-    return (info->tx_offload_capa & TX_SEGMENTS) == TX_SEGMENTS &&
-           info->tx_desc_lim.nb_seg_max >= MAX_FRAME_PARTS &&
-           info->tx_desc_lim.nb_mtu_seg_max >= PARTS_PER_SEGMENT &&
-           strcmp(info->driver_name, "net_tap") != 0;
-}
-
-static int configure(struct dpdk_device *device, const struct rte_eth_dev_info *info)
-{
-    const uint16_t queues = (uint16_t)device->packet.queue_count;
-    struct rte_eth_conf config = {
-        .rxmode = {.mtu = device->packet.mtu, .offloads = info->rx_offload_capa & RX_CHECKSUMS},
-        .intr_conf.rxq = device->interrupts,
-    };
-
-    device->packet.finishes_checksums = (info->tx_offload_capa & TX_CHECKSUMS) == TX_CHECKSUMS;
-    if (device->packet.finishes_checksums)
-        config.txmode.offloads = TX_CHECKSUMS;
-    device->packet.segments_tcp = device->packet.finishes_checksums && can_segment(info);
-    if (device->packet.segments_tcp)
-        config.txmode.offloads |=
-            TX_SEGMENTS | (info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
-    if (queues > 1 && info->flow_type_rss_offloads & RSS_FLOWS) {
-        config.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-        config.rx_adv_conf.rss_conf.rss_hf = info->flow_type_rss_offloads & RSS_FLOWS;
-    }
-
-    int error = rte_eth_dev_configure(device->port, queues, queues, &config);
-
-    if (error || device->packet.mtu == RTE_ETHER_MTU)
-        return error;
-    /* A driver with a kernel interface behind it passes the MTU on only when told this way. */
-    error = rte_eth_dev_set_mtu(device->port, device->packet.mtu);
-    return error == -ENOTSUP ? 0 : error;
-}
-
-static struct rte_mempool *make_pool(const struct dpdk_device *device, unsigned reactor,
-                                     unsigned ring_frames)
-{
-    const unsigned queues = howmany(device->packet.queue_count, device->pool_count);
+    const unsigned queues = howmany(device->packet.queue_count, device->request.reactor_count);
+    const uint16_t first = device->ports[0].id;
     char name[RTE_MEMPOOL_NAMESIZE];
+    unsigned count = SPARE_FRAMES;
 
-    snprintf(name, sizeof name, "weft-%u-%u", device->port, reactor);
+    for_each_port (port, device)
+        count += queues * (port->receive_ring_size + port->transmit_ring_size);
+    snprintf(name, sizeof name, "weft-%u-%u", first, reactor);
 
-    struct rte_mempool *pool =
-        rte_pktmbuf_pool_create(name, SPARE_FRAMES + queues * ring_frames, POOL_CACHE,
-                                RTE_CACHE_LINE_ROUNDUP(sizeof(struct frame)),
-                                (uint16_t)(RTE_PKTMBUF_HEADROOM + device->packet.frame_capacity),
-                                rte_eth_dev_socket_id(device->port));
+    struct rte_mempool *pool = rte_pktmbuf_pool_create(
+        name, count, POOL_CACHE, RTE_CACHE_LINE_ROUNDUP(sizeof(struct frame)),
+        (uint16_t)(RTE_PKTMBUF_HEADROOM + device->packet.frame_capacity),
+        rte_eth_dev_socket_id(first));
 
     if (pool)
         rte_mempool_obj_iter(pool, init_frame, NULL);
     return pool;
 }
 
-static int set_up_queue(struct dpdk_device *device, uint16_t queue)
+static int prepare_reactor(struct dpdk_device *device, unsigned reactor)
 {
-    const unsigned node = (unsigned)rte_eth_dev_socket_id(device->port);
-    const unsigned reactor = queue % device->pool_count;
-    uint16_t receive_size = device->ring_size;
-    uint16_t transmit_size = device->ring_size;
-    int error = rte_eth_dev_adjust_nb_rx_tx_desc(device->port, &receive_size, &transmit_size);
-
-    if (error)
-        return error;
-    device->packet.reactor_of_queue[queue] = (uint16_t)reactor;
-    if (!device->pools[reactor] &&
-        !(device->pools[reactor] = make_pool(device, reactor, receive_size + transmit_size)))
+    if (!(device->reactors[reactor].pool = make_pool(device, reactor)))
         return -rte_errno;
-    error = rte_eth_rx_queue_setup(device->port, queue, receive_size, node, NULL,
-                                   device->pools[reactor]);
-    return error ? error : rte_eth_tx_queue_setup(device->port, queue, transmit_size, node, NULL);
+
+    const int fd = device->reactors[reactor].epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+
+    return fd < 0 || epoll_ctl(fd, EPOLL_CTL_ADD, device->doorbell,
+                               &(struct epoll_event){EPOLLIN | EPOLLET}) < 0
+               ? -errno
+               : 0;
 }
 
-static int configure_and_start(struct dpdk_device *device, const struct rte_eth_dev_info *info)
+static struct rte_ring *make_ring(const struct dpdk_device *device, const char *purpose)
 {
-    int error = configure(device, info);
+    char name[RTE_RING_NAMESIZE];
 
-    for (uint16_t queue = 0; queue < device->packet.queue_count && !error; queue++)
-        error = set_up_queue(device, queue);
-    return error ? error : rte_eth_dev_start(device->port);
+    snprintf(name, sizeof name, "weft-%u-%s", device->ports[0].id, purpose);
+    return rte_ring_create(name, CONTROL_RING_SIZE, SOCKET_ID_ANY, 0);
 }
 
-/* Spreads the table evenly if it may, and reads back what the device really has. */
-static void learn_rss(struct dpdk_device *device, const struct rte_eth_dev_info *info)
+static int allocate(struct dpdk_device *device)
 {
-    struct rte_eth_rss_reta_entry64 groups[RSS_MAX_TABLE / RTE_ETH_RETA_GROUP_SIZE];
-    uint8_t key[UINT8_MAX];
-    struct rte_eth_rss_conf hash = {.rss_key = key, .rss_key_len = info->hash_key_size};
-    struct rss *rss = &device->packet.rss;
+    const unsigned reactor_count = device->request.reactor_count;
+    int error = 0;
 
-    if (info->reta_size == 0 || info->reta_size > RSS_MAX_TABLE ||
-        info->hash_key_size < RSS_KEY_USED)
-        return;
-    for (unsigned i = 0; i < RSS_MAX_TABLE; i++) {
-        groups[i / RTE_ETH_RETA_GROUP_SIZE].mask = UINT64_MAX;
-        groups[i / RTE_ETH_RETA_GROUP_SIZE].reta[i % RTE_ETH_RETA_GROUP_SIZE] =
-            (uint16_t)(i % device->packet.queue_count);
+    if (!(device->gate = gate_new(reactor_count)) ||
+        (device->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        return -errno;
+    if (!(device->to_send = make_ring(device, "send")) ||
+        !(device->to_receive = make_ring(device, "receive")) ||
+        !(device->lacp_arrivals = make_ring(device, "lacp")))
+        return -rte_errno;
+    for (unsigned queue = 0; queue < device->packet.queue_count && !error; queue++) {
+        device->packet.reactor_of_queue[queue] = (uint16_t)(queue % reactor_count);
+        if (queue < reactor_count)
+            error = prepare_reactor(device, queue);
     }
-    rte_eth_dev_rss_reta_update(device->port, groups, info->reta_size);
-    if (rte_eth_dev_rss_reta_query(device->port, groups, info->reta_size) != 0 ||
-        rte_eth_dev_rss_hash_conf_get(device->port, &hash) != 0 ||
-        (hash.rss_hf & RSS_TCP) != RSS_TCP)
-        return;
-    memcpy(rss->key, key, sizeof rss->key);
-    rss->table_size = info->reta_size;
-    for (unsigned i = 0; i < rss->table_size; i++)
-        rss->table[i] = groups[i / RTE_ETH_RETA_GROUP_SIZE].reta[i % RTE_ETH_RETA_GROUP_SIZE];
+    return error;
 }
 
-/* There is one interrupt thread to hold, so two memif devices share a gate. */
-static int add_gate(struct dpdk_device *device, const struct dpdk_request *request)
-{
-    if (request->first)
-        device->gate = container_of(request->first, struct dpdk_device, packet)->gate;
-    device->borrows_gate = device->gate != NULL;
-    if (!device->gate)
-        device->gate = gate_new(device->port, device->pool_count);
-    return device->gate ? 0 : -errno;
-}
-
-static int start(struct dpdk_device *device, const struct dpdk_request *request)
+static int start_port(struct dpdk_port *port)
 {
     struct rte_eth_dev_info info;
-    struct rte_ether_addr mac;
-    int error = rte_eth_dev_info_get(device->port, &info);
+    int error = rte_eth_dev_info_get(port->id, &info);
 
-    if (error)
-        return error;
-    device->packet.queue_count = choose_queue_count(request, &info);
-    device->interrupts = request->interrupts;
-    device->ring_size = request->ring_size;
-    error = configure_and_start(device, &info);
-    /* No capability says whether a device has receive interrupts. One without them may refuse. */
-    if (error && device->interrupts) {
-        device->interrupts = false;
-        error = configure_and_start(device, &info);
-    }
     if (!error)
-        error = rte_eth_macaddr_get(device->port, &mac);
-    if (error)
-        return error;
-    memcpy(device->packet.mac, mac.addr_bytes, MAC_SIZE);
-
-    /* A virtual device that has no such mode has no filter either. */
-    if (request->promiscuous && (error = rte_eth_promiscuous_enable(device->port)) &&
-        error != -ENOTSUP)
-        return error;
-
-    for (uint16_t queue = 0; queue < device->packet.queue_count && device->interrupts; queue++) {
-        device->interrupt_fds[queue] = rte_eth_dev_rx_intr_ctl_q_get_fd(device->port, queue);
-        device->interrupts = device->interrupt_fds[queue] >= 0 &&
-                             rte_eth_dev_rx_intr_disable(device->port, queue) != -ENOTSUP;
-    }
-    device->packet.mode = device->interrupts ? "interrupts" : "polling";
-    if (device->packet.queue_count > 1)
-        learn_rss(device, &info);
-    if (strcmp(info.driver_name, "net_af_packet") == 0)
-        return af_packet_find_sockets(device, info.if_index);
-    return strcmp(info.driver_name, "net_memif") == 0 ? add_gate(device, request) : 0;
+        error = supervisor_begin(port);
+    if (!error && strcmp(info.driver_name, "net_af_packet") == 0)
+        error = af_packet_find_sockets(port, info.if_index);
+    if (!error && strcmp(info.driver_name, "net_memif") == 0)
+        error = memif_guard(port);
+    return error;
 }
 
-static int check_mtu(uint16_t port, const struct dpdk_request *request, struct problem *problem)
+/* A frame may go by any port, so the device does only what all of them do. */
+static void describe_device(struct dpdk_device *device)
 {
-    struct rte_eth_dev_info info;
+    struct packet_device *packet = &device->packet;
+    struct rss *rss = &packet->rss;
+    bool interrupts = true;
 
-    /* Starting it will say why. */
-    if (rte_eth_dev_info_get(port, &info) != 0)
-        return 0;
+    packet->finishes_checksums = true;
+    packet->max_frame_parts = MAX_FRAME_PARTS;
+    *rss = device->ports[0].rss;
+    for_each_port (port, device) {
+        packet->finishes_checksums &= port->offloads.finishes_checksums;
+        packet->segments_only_ipv4 |= port->offloads.segments_only_ipv4;
+        packet->max_frame_parts = MIN(packet->max_frame_parts, port->offloads.max_frame_parts);
+        interrupts &= port->has_interrupts;
+        rss->spreads_flows &= port->rss.spreads_flows;
+        if (port->rss.table_size != rss->table_size ||
+            memcmp(port->rss.key, rss->key, sizeof rss->key) != 0 ||
+            memcmp(port->rss.table, rss->table, sizeof rss->table) != 0)
+            rss->table_size = 0;
+    }
+    packet->segments_tcp = packet->max_frame_parts > 0;
+    packet->mode = interrupts ? "interrupts" : "polling";
+    device->has_interrupts = interrupts;
+}
 
-    const unsigned limit =
-        MIN(info.max_mtu, info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN);
+static int start(struct dpdk_device *device, struct problem *problem)
+{
+    int error;
 
-    if (request->mtu <= limit)
-        return 0;
-    return problem_set(problem, -EMSGSIZE, "lower --mtu",
-                       "%s cannot take an MTU of %u: its limit is %u", info.driver_name,
-                       request->mtu, limit);
+    for_each_port (port, device)
+        if ((error = examine_port(port, problem)))
+            return error;
+    if ((error = allocate(device)))
+        return cannot_start(device->ports, error, problem);
+    for_each_port (port, device) {
+        eal_capture();
+        if ((error = start_port(port)))
+            return cannot_start(port, error, problem);
+    }
+    describe_device(device);
+    return 0;
 }
 
 /*
@@ -225,18 +227,38 @@ static int check_mtu(uint16_t port, const struct dpdk_request *request, struct p
  */
 static void close_device(struct packet_device *packet)
 {
-    struct dpdk_device *device = container_of(packet, struct dpdk_device, packet);
+    struct dpdk_device *device = device_of(packet);
 
     /* Nothing can be done now about a complaint, and net_virtio makes one at every close. */
     eal_capture();
-    gate_park(device->gate);
-    rte_eth_dev_stop(device->port);
-    rte_eth_dev_close(device->port);
-    if (!device->borrows_gate)
-        gate_free(device->gate);
-    for (unsigned i = 0; i < device->pool_count; i++)
-        rte_mempool_free(device->pools[i]);
+    service_end(device);
+    memif_park(device->gate);
+    for_each_port (port, device)
+        supervisor_end(port);
+    memif_release(device->gate);
+    for (unsigned reactor = 0; reactor < device->request.reactor_count; reactor++) {
+        rte_mempool_free(device->reactors[reactor].pool);
+        if (device->reactors[reactor].epoll_fd >= 0)
+            close(device->reactors[reactor].epoll_fd);
+    }
+    rte_ring_free(device->to_send);
+    rte_ring_free(device->to_receive);
+    rte_ring_free(device->lacp_arrivals);
+    if (device->doorbell >= 0)
+        close(device->doorbell);
+    free(device->gate);
     free(device);
+}
+
+/* The two devices may be cabled together, so neither's link is awaited until both have started. */
+static void await_links(struct dpdk_device *device)
+{
+    const weft_time deadline = dpdk_now() + LINK_WAIT;
+
+    if (device->request.first)
+        service_await(device_of(device->request.first), deadline);
+    if (device->request.first || device->request.device_count == 1)
+        service_await(device, deadline);
 }
 
 __attribute__((visibility("default"))) dpdk_open_function weft_dpdk_open;
@@ -244,40 +266,26 @@ __attribute__((visibility("default"))) dpdk_open_function weft_dpdk_open;
 int weft_dpdk_open(const struct dpdk_request *request, struct packet_device **out,
                    struct problem *problem)
 {
-    uint16_t port;
-    int error = eal_start(request, &port, problem);
+    struct dpdk_devices devices;
+    uint16_t ids[MAX_BOND_MEMBERS];
+    int error = dpdk_check_devices(request, &devices, problem);
 
+    if (!error)
+        error = eal_start(request, &devices, ids, problem);
     if (error)
         return error;
 
-    struct dpdk_device *device =
-        calloc(1, sizeof *device + request->reactor_count * sizeof(struct rte_mempool *));
+    struct dpdk_device *device = device_new(request, &devices, ids);
 
     if (!device)
         return problem_no_memory(problem);
-    device->port = port;
-    device->pool_count = request->reactor_count;
-    device->packet = (struct packet_device){
-        .mtu = request->mtu,
-        .frame_capacity = (uint32_t)dpdk_frame_capacity(request),
-        .on_hugepages = request->hugepages,
-        .spare_frames = SPARE_FRAMES,
-        .open_queue = dpdk_open_queue,
-        .admit_groups = dpdk_admit_groups,
-        .read_state = dpdk_read_state,
-        .close = close_device,
-    };
-    error = check_mtu(port, request, problem);
-    if (!error && (error = start(device, request)))
-        eal_problem(problem, error,
-                    "check the device's arguments, that its peer is there, and that its NUMA node "
-                    "has free hugepages",
-                    "DPDK cannot start", request->device);
-    if (error) {
+    device->packet.close = close_device;
+    if ((error = start(device, problem))) {
         close_device(&device->packet);
         return error;
     }
     eal_stop_capturing();
+    await_links(device);
     *out = &device->packet;
     return 0;
 }

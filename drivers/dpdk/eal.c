@@ -1,15 +1,28 @@
 /* Deriving the EAL's arguments, starting it, and turning its log into one message. */
+#include <glob.h>
 #include <rte_bus.h>
 #include <rte_dev.h>
 #include <rte_devargs.h>
 #include <rte_errno.h>
 #include <rte_pci.h>
 #include <sched.h>
+#include <unistd.h>
 #include <wordexp.h>
 
 #include "dpdk/dpdk.h"
 
-enum { MAX_ARGUMENTS = 128 };
+enum { MAX_EXTRA_ARGUMENTS = 128, MAX_DERIVED_ARGUMENTS = 128, MAX_FOUND_DEVICES = 16 };
+
+/* An address that no NIC has. With it on the allow list, DPDK probes none but those beside it. */
+#define NO_PCI_DEVICE "0000:00:00.0"
+
+struct arguments {
+    int count;
+    const char *words[MAX_DERIVED_ARGUMENTS + MAX_EXTRA_ARGUMENTS];
+    bool uses_pci;
+    unsigned found_count; /* the PCI devices that others need */
+    char found[MAX_FOUND_DEVICES][64];
+};
 
 /* DPDK's log during start-up. Its first lines name the cause, and the rest follow from them. */
 static char captured[320];
@@ -18,13 +31,26 @@ static FILE *capture;
 static FILE *relay; /* its log after that */
 static void (*warn)(const char *line);
 
-static bool is_pci_address(const char *device)
+static bool parse_pci(const char *text, size_t length, struct rte_pci_addr *address)
 {
-    char address[32];
-    struct rte_pci_addr parsed;
+    char word[32];
 
-    snprintf(address, sizeof address, "%.*s", (int)strcspn(device, ","), device);
-    return rte_pci_addr_parse(address, &parsed) == 0;
+    snprintf(word, sizeof word, "%.*s", (int)length, text);
+    return rte_pci_addr_parse(word, address) == 0;
+}
+
+static bool is_pci_device(const char *device, struct rte_pci_addr *address)
+{
+    return parse_pci(device, strcspn(device, ","), address);
+}
+
+/* The name of the kernel's driver for the device in this directory of sysfs, or "". */
+static const char *kernel_driver(const char *directory, char target[PATH_MAX])
+{
+    char link[PATH_MAX];
+
+    snprintf(link, sizeof link, "%s/driver", directory);
+    return realpath(link, target) ? basename(target) : "";
 }
 
 int eal_problem(struct problem *problem, int error, const char *fix, const char *what,
@@ -40,6 +66,10 @@ int eal_problem(struct problem *problem, int error, const char *fix, const char 
 
 void eal_capture(void)
 {
+    if (capture) {
+        rewind(capture);
+        memset(captured, 0, sizeof captured);
+    }
     rte_openlog_stream(capture ? capture : stderr);
 }
 
@@ -61,77 +91,190 @@ static ssize_t relay_message(void *cookie, const char *text, size_t size)
     return (ssize_t)size;
 }
 
-static int start_with(const struct dpdk_request *request, const wordexp_t *extra)
+static void add(struct arguments *arguments, const char *option, const char *value)
+{
+    arguments->words[arguments->count++] = option;
+    if (value)
+        arguments->words[arguments->count++] = value;
+}
+
+static void allow(struct arguments *arguments, const char *device)
+{
+    add(arguments, "-a", device);
+    arguments->uses_pci = true;
+}
+
+static void allow_found(struct arguments *arguments, const char *address, size_t length,
+                        const char *mac)
+{
+    if (arguments->found_count == MAX_FOUND_DEVICES)
+        return;
+
+    char *device = arguments->found[arguments->found_count++];
+
+    snprintf(device, sizeof *arguments->found, "%.*s%s%.17s", (int)length, address,
+             *mac ? ",mac=" : "", mac);
+    allow(arguments, device);
+}
+
+/* net_bonding and net_failsafe name their members among their arguments. */
+static void allow_members(struct arguments *arguments, const char *device)
+{
+    while (*device) {
+        const size_t length = strcspn(device, ",=()");
+
+        if (parse_pci(device, length, &(struct rte_pci_addr){0}))
+            allow_found(arguments, device, length, "");
+        device += length + (device[length] != '\0');
+    }
+}
+
+/*
+ * On Azure, net_netvsc sends through the virtual function that has its MAC address, if DPDK has
+ * probed that. The kernel is the master of those whose synthetic devices it still drives.
+ */
+static void allow_virtual_functions(struct arguments *arguments)
+{
+    glob_t interfaces = {0};
+
+    glob("/sys/bus/vmbus/devices/*/pci*/*/net/*", 0, NULL, &interfaces);
+    for (size_t i = 0; i < interfaces.gl_pathc; i++) {
+        char *path = interfaces.gl_pathv[i];
+        char name[PATH_MAX];
+        char mac[32] = "";
+
+        snprintf(name, sizeof name, "%s/master", path);
+        if (access(name, F_OK) == 0)
+            continue;
+        snprintf(name, sizeof name, "%s/address", path);
+
+        FILE *file = fopen(name, "re");
+
+        *strrchr(path, '/') = '\0';
+        *strrchr(path, '/') = '\0';
+        /* One MANA device has all the machine's ports. */
+        if (file && strcmp(kernel_driver(path, name), "mana") == 0 && !fgets(mac, sizeof mac, file))
+            *mac = '\0';
+        if (file)
+            fclose(file);
+        allow_found(arguments, basename(path), strlen(basename(path)), mac);
+    }
+    globfree(&interfaces);
+}
+
+static void add_device(struct arguments *arguments, const char *device)
+{
+    if (is_pci_device(device, &(struct rte_pci_addr){0})) {
+        allow(arguments, device);
+    } else if (dpdk_is_vmbus(device)) {
+        allow(arguments, device);
+        allow(arguments, NO_PCI_DEVICE); /* a virtual function may come later */
+        allow_virtual_functions(arguments);
+    } else {
+        add(arguments, "--vdev", device);
+        allow_members(arguments, device);
+    }
+}
+
+static int start_with(const struct dpdk_request *request, const struct dpdk_devices *devices,
+                      const wordexp_t *extra)
 {
     char lcores[32];
     char megabytes[32];
-    const char *arguments[MAX_ARGUMENTS + 16] = {"weft",           "--lcores",    lcores,
-                                                 "--no-telemetry", "--log-level", "*:error"};
-    int count = 6;
+    struct arguments arguments = {0};
 
     /* The reactors are Weft's threads, so the EAL gets only the one that it insists on. */
     snprintf(lcores, sizeof lcores, "0@%d", request->first_cpu);
     snprintf(megabytes, sizeof megabytes, "%zu",
              (dpdk_memory_size(request) + DPDK_SPARE_ADDRESS_SPACE) / MIB);
+    add(&arguments, "weft", "--no-telemetry");
+    add(&arguments, "--lcores", lcores);
+    add(&arguments, "--log-level", "*:error");
     if (request->hugepages) {
-        arguments[count++] = "--in-memory";
-        arguments[count++] = "--single-file-segments"; /* vhost-user can share only a few files */
+        /* vhost-user can share only a few files. */
+        add(&arguments, "--in-memory", "--single-file-segments");
     } else {
-        arguments[count++] = "--no-huge";
-        arguments[count++] = "--no-shconf";
-        arguments[count++] = "-m";
-        arguments[count++] = megabytes;
+        add(&arguments, "--no-huge", "--no-shconf");
+        add(&arguments, "-m", megabytes);
     }
-    /* Either way, no other device is probed. */
-    if (is_pci_address(request->device)) {
-        arguments[count++] = "-a";
-    } else {
-        arguments[count++] = "--no-pci";
-        arguments[count++] = "--vdev";
-    }
-    arguments[count++] = request->device;
+    for (unsigned i = 0; i < devices->count; i++)
+        add_device(&arguments, devices->names[i]);
     for (size_t i = 0; i < extra->we_wordc; i++)
-        arguments[count++] = extra->we_wordv[i];
-    return rte_eal_init(count, (char **)arguments) < 0 ? -(rte_errno ? rte_errno : EINVAL) : 0;
+        arguments.uses_pci |= strncmp(extra->we_wordv[i], "-a", 2) == 0 ||
+                              strncmp(extra->we_wordv[i], "--allow", strlen("--allow")) == 0;
+    /* Either way, no other device is probed. */
+    if (!arguments.uses_pci)
+        add(&arguments, "--no-pci", NULL);
+    for (size_t i = 0; i < extra->we_wordc; i++)
+        add(&arguments, extra->we_wordv[i], NULL);
+    if (rte_eal_init(arguments.count, (char **)arguments.words) >= 0)
+        return 0;
+    return -(rte_errno ? rte_errno : EINVAL);
 }
 
-static const char *fix_for(const struct dpdk_request *request)
+static const char *fix_for(const char *device)
 {
+    struct rte_pci_addr address;
+    char directory[64];
+
     if (capture)
         fflush(capture);
-    if (strstr(request->device, "net_memif") && strstr(captured, strerror(EADDRINUSE)))
+    if (strstr(device, "net_memif") && strstr(captured, strerror(EADDRINUSE)))
         return "stop the memif server that has the socket, or if it was killed, remove the socket "
                "file";
-    if (is_pci_address(request->device))
-        return "check the address with dpdk-devbind.py --status, bind it to vfio-pci, and run with "
-               "access to /dev/vfio and CAP_IPC_LOCK";
-    return "check the virtual device's name and arguments, that its DPDK driver is installed, and "
-           "that this user may open it";
+    if (dpdk_is_vmbus(device))
+        return "bind it to uio_hv_generic, reserve hugepages, and run as root; weft doctor gives "
+               "the commands";
+    if (!is_pci_device(device, &address))
+        return "check the virtual device's name and arguments, that its DPDK driver is installed, "
+               "and that this user may open it";
+    snprintf(directory, sizeof directory, "/sys/bus/pci/devices/" PCI_PRI_FMT, address.domain,
+             address.bus, address.devid, address.function);
+    if (dpdk_is_bifurcated(kernel_driver(directory, (char[PATH_MAX]){0})))
+        return "leave it bound to the kernel's driver, install rdma-core's providers and its DPDK "
+               "driver, and run with access to /dev/infiniband, CAP_NET_RAW and CAP_IPC_LOCK";
+    return "check the address with dpdk-devbind.py --status, bind it to vfio-pci, and run with "
+           "access to /dev/vfio and CAP_IPC_LOCK";
 }
 
-static int add_second(const struct dpdk_request *request, uint16_t *port, struct problem *problem)
+static bool is_port_of(uint16_t port, const char *device)
 {
-    const uint16_t first = container_of(request->first, struct dpdk_device, packet)->port;
+    const size_t length = strcspn(device, ",");
+    struct rte_eth_dev_info info;
+    struct rte_pci_addr wanted;
+    struct rte_pci_addr actual;
 
-    eal_capture();
+    if (rte_eth_dev_info_get(port, &info) != 0)
+        return false;
 
-    const int error = rte_dev_probe(request->device);
+    const char *name = rte_dev_name(info.device);
 
-    *port = error ? RTE_MAX_ETHPORTS : rte_eth_find_next(first + 1);
-    if (*port < RTE_MAX_ETHPORTS)
-        return 0;
-    return eal_problem(problem, -ENODEV, fix_for(request), "DPDK cannot open", request->device);
+    if (is_pci_device(device, &wanted) && is_pci_device(name, &actual))
+        return rte_pci_addr_cmp(&wanted, &actual) == 0;
+    return strlen(name) == length && strncasecmp(name, device, length) == 0;
 }
 
-int eal_start(const struct dpdk_request *request, uint16_t *port, struct problem *problem)
+/* A device may bring others with it, which can have the lower numbers. */
+static int find_port(const char *device, uint16_t *port)
+{
+    RTE_ETH_FOREACH_DEV (*port) {
+        if (is_port_of(*port, device))
+            return 0;
+    }
+    /* This one is no port itself. It makes one for the interface that it is given. */
+    if (strncmp(device, "net_vdev_netvsc", strlen("net_vdev_netvsc")) == 0)
+        *port = rte_eth_find_next_owned_by(0, RTE_ETH_DEV_NO_OWNER);
+    return *port < RTE_MAX_ETHPORTS ? 0 : -ENODEV;
+}
+
+static int start_first(const struct dpdk_request *request, const struct dpdk_devices *devices,
+                       struct problem *problem)
 {
     wordexp_t extra = {0};
     cpu_set_t affinity;
 
-    if (request->first)
-        return add_second(request, port, problem);
     if (request->extra_arguments && (wordexp(request->extra_arguments, &extra, WRDE_NOCMD) != 0 ||
-                                     extra.we_wordc > MAX_ARGUMENTS))
+                                     extra.we_wordc > MAX_EXTRA_ARGUMENTS))
         return problem_set(problem, -EINVAL, "quote them as for a shell, and give at most 128",
                            "cannot split --dpdk-args into words");
 
@@ -145,15 +288,33 @@ int eal_start(const struct dpdk_request *request, uint16_t *port, struct problem
 
     sched_getaffinity(0, sizeof affinity, &affinity);
 
-    const int error = start_with(request, &extra);
+    const int error = start_with(request, devices, &extra);
 
     sched_setaffinity(0, sizeof affinity, &affinity);
     wordfree(&extra);
-    *port = error ? RTE_MAX_ETHPORTS : rte_eth_find_next(0);
-    if (*port < RTE_MAX_ETHPORTS)
+    if (!error)
         return 0;
-    return eal_problem(problem, error ? error : -ENODEV, fix_for(request), "DPDK cannot open",
+    return eal_problem(problem, error, fix_for(request->device), "DPDK cannot open",
                        request->device);
+}
+
+int eal_start(const struct dpdk_request *request, const struct dpdk_devices *devices,
+              uint16_t *ports, struct problem *problem)
+{
+    if (request->first) {
+        eal_capture();
+        rte_dev_probe(request->device); /* if it fails, there is no port */
+    } else {
+        const int error = start_first(request, devices, problem);
+
+        if (error)
+            return error;
+    }
+    for (unsigned i = 0; i < devices->count; i++)
+        if (find_port(devices->names[i], &ports[i]) < 0)
+            return eal_problem(problem, -ENODEV, fix_for(devices->names[i]), "DPDK cannot open",
+                               devices->names[i]);
+    return 0;
 }
 
 __attribute__((visibility("default"))) dpdk_knows_function weft_dpdk_knows;

@@ -1,51 +1,65 @@
 /*
- * When a memif peer leaves, DPDK's interrupt thread unmaps the shared memory without waiting for a
- * burst that is using it. The gate keeps the two apart: that thread is held in a callback, and is
- * let go every few milliseconds, for one round of its loop, while no burst can start.
+ * The gate keeps reactors away from a port that another thread is changing, with no lock. A reactor
+ * marks each burst and then reads the gate's state. The other thread changes the state, and then
+ * waits until it has seen each reactor outside a burst.
  */
 #pragma once
 
 #include <stdalign.h>
 #include <stdatomic.h>
 
-#include "base/compiler.h"
+#include "dpdk/module.h"
 
-struct gate {
-    _Atomic bool shut;
-    _Atomic bool ending;
-    _Atomic bool parked; /* the thread is held until `released`, or will not come again */
-    _Atomic bool released;
-
-    uint16_t port;
-    unsigned lane_count;
-    struct {
-        alignas(CACHE_LINE) _Atomic bool in_burst;
-    } lanes[]; /* by reactor */
+/* What reactors do with a device's ports. Each field has a bit for each port. */
+struct port_roles {
+    uint8_t running;    /* may be touched */
+    uint8_t collecting; /* its frames are for the host. The others' are dropped */
+    uint8_t sending;
 };
 
-/* NULL, with errno, on failure. */
-struct gate *gate_new(uint16_t port, unsigned reactor_count);
+_Static_assert(MAX_BOND_MEMBERS <= 8, "a bit for each");
 
-/*
- * The first holds the thread until the second, so that a peer that leaves cannot meet a close.
- * Precondition: no reactor uses the gate. It may be NULL.
- */
-void gate_park(struct gate *gate);
-void gate_free(struct gate *gate);
+/* The state is the roles, then this bit, and then a count that makes reactors look again. */
+#define GATE_PAUSED (UINT64_C(1) << 24)
+#define GATE_NOTICE (UINT64_C(1) << 25)
 
-/* Returns whether a burst may run. Either way gate_leave follows. A NULL gate is always open. */
-static inline bool gate_enter(struct gate *gate, unsigned reactor)
+struct gate_lane {
+    alignas(CACHE_LINE) _Atomic bool in_burst;
+    _Atomic uint32_t bursts_sent[MAX_BOND_MEMBERS];
+};
+
+struct gate {
+    _Atomic uint64_t state;
+    unsigned lane_count;
+    struct gate_lane lanes[]; /* by reactor */
+};
+
+/* With no port running. NULL, with errno, on failure. The caller frees it. */
+struct gate *gate_new(unsigned reactor_count);
+
+/* One call at a time. Returns whether they differ from the last. */
+bool gate_set_roles(struct gate *gate, struct port_roles roles);
+
+/* Returns once no reactor can be acting on an earlier state. */
+void gate_wait(const struct gate *gate);
+
+static inline struct port_roles gate_roles(uint64_t state)
 {
-    if (!gate)
-        return true;
-    atomic_store_explicit(&gate->lanes[reactor].in_burst, true, memory_order_relaxed);
-    /* The other side's membarrier orders this store before the load, so no fence is paid here. */
-    atomic_signal_fence(memory_order_seq_cst);
-    return !atomic_load_explicit(&gate->shut, memory_order_acquire);
+    if (state & GATE_PAUSED)
+        return (struct port_roles){0};
+    return (struct port_roles){(uint8_t)state, (uint8_t)(state >> 8), (uint8_t)(state >> 16)};
 }
 
-static inline void gate_leave(struct gate *gate, unsigned reactor)
+/* Returns the state, which holds until gate_leave. */
+static inline uint64_t gate_enter(const struct gate *gate, struct gate_lane *lane)
 {
-    if (gate)
-        atomic_store_explicit(&gate->lanes[reactor].in_burst, false, memory_order_release);
+    atomic_store_explicit(&lane->in_burst, true, memory_order_relaxed);
+    /* The other side's membarrier orders this store before the load, so no fence is paid here. */
+    atomic_signal_fence(memory_order_seq_cst);
+    return atomic_load_explicit(&gate->state, memory_order_acquire);
+}
+
+static inline void gate_leave(struct gate_lane *lane)
+{
+    atomic_store_explicit(&lane->in_burst, false, memory_order_release);
 }

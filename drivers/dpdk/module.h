@@ -72,6 +72,28 @@ static inline void dpdk_list_devices(const struct dpdk_request *request, struct 
     }
 }
 
+static inline int dpdk_check_devices(const struct dpdk_request *request, struct dpdk_devices *out,
+                                     struct problem *problem)
+{
+    dpdk_list_devices(request, out);
+    if (request->bond ? out->count < 2 || out->count > MAX_BOND_MEMBERS : out->count == 0)
+        return problem_set(problem, -EINVAL, "give --device once for each",
+                           request->bond ? "--bond needs from 2 to 8 devices, and has %u"
+                                         : "--driver dpdk needs a device, and has %u",
+                           out->count);
+    for (unsigned i = 0; i < out->count; i++) {
+        const size_t length = strcspn(out->names[i], ",");
+
+        for (unsigned j = 0; j < i; j++)
+            if (strcspn(out->names[j], ",") == length &&
+                strncasecmp(out->names[i], out->names[j], length) == 0)
+                return problem_set(problem, -EINVAL,
+                                   "give each member once, with a name of its own",
+                                   "--device names %.*s twice", (int)length, out->names[i]);
+    }
+    return 0;
+}
+
 /* Azure's synthetic devices are named by a UUID. */
 static inline bool dpdk_is_vmbus(const char *device)
 {
