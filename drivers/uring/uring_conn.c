@@ -212,6 +212,8 @@ static void complete_send(struct operation *operation, int result, uint32_t flag
         operation->kind = &awaiting_room;
         uring_send(base);
     } else if (unlikely(result < 0)) {
+        /* A multishot receive misses a reset that came right behind data. A new one finds it. */
+        operation_cancel(driver_of(conn), &conn->receive);
         conn_send_failed(base, result);
     } else {
         if ((size_t)result < base->output.bytes)
