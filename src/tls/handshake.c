@@ -4,6 +4,7 @@
 
 #include "fiber/slice.h"
 #include "net/memory.h"
+#include "tls/serve.h"
 #include "tls/session.h"
 
 /* What a host may be in an address, with a dot or brackets. */
@@ -15,6 +16,7 @@ struct handshake {
     bool as_server;
     weft_time deadline;   /* the caller's */
     weft_time timeout_at; /* the peer's, which is put off while this side keeps it waiting */
+    bool only_http1;      /* a client's, in ALPN */
     struct tls_session *session;
     bool begun; /* a step has been paid for */
     const char *why;
@@ -195,6 +197,8 @@ static int begin_as_client(struct handshake *handshake, const char *given_host)
     if (!X509_VERIFY_PARAM_set1_ip_asc(checks, host) &&
         !(X509_VERIFY_PARAM_set1_host(checks, host, 0) && SSL_set_tlsext_host_name(ssl, host)))
         return -ENOMEM;
+    if (handshake->only_http1 && !tls_offer_only_http1(handshake->session->context, ssl))
+        return -ENOMEM;
     tls_offer_session(handshake->session->context, ssl, server);
     return 0;
 }
@@ -264,9 +268,16 @@ int weft_tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time 
     return shake_hands(&(struct handshake){conn, tls, true, deadline, WEFT_FOREVER}, NULL, why);
 }
 
+int tls_start(weft_conn *conn, weft_tls *tls, const char *host, bool only_http1, const char **why,
+              weft_time deadline)
+{
+    return shake_hands(&(struct handshake){conn, tls, false, deadline, WEFT_FOREVER, only_http1},
+                       host, why);
+}
+
 int weft_tls_start(weft_conn *conn, weft_tls *tls, const char *host, const char **why,
                    weft_time deadline)
 {
     net_check_owner(conn->net, __func__);
-    return shake_hands(&(struct handshake){conn, tls, false, deadline, WEFT_FOREVER}, host, why);
+    return tls_start(conn, tls, host, false, why, deadline);
 }
