@@ -52,6 +52,7 @@ struct packet_queue {
     const struct packet_ops *ops;
     const int *wake_fds; /* one of them turns readable when a frame arrives after `doze` */
     unsigned wake_fd_count;
+    bool wake_fds_changed; /* the driver sets it, and the caller clears it once it has read them */
 };
 
 enum doze {
@@ -96,7 +97,10 @@ struct group_port {
     in_port_t port;
 };
 
-/* Made once for the process, and read-only from then on. */
+/*
+ * Made once for the process. Only its atomics change from then on, and on a shared host its queues
+ * and RSS, whose readers may see the old or the new. A reactor that has had no queue gets none.
+ */
 struct packet_device {
     uint8_t mac[MAC_SIZE]; /* this and the MTU: unless they are a shared host's to change */
     uint16_t mtu;
@@ -138,4 +142,5 @@ struct packet_device {
     /* For the ready line, and settled once every queue is open. */
     _Atomic bool on_hugepages;
     _Atomic(const char *) mode;
+    _Atomic(const char *) mode_reason; /* why it is not the fastest, or NULL */
 };
