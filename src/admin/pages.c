@@ -16,12 +16,21 @@ static void serve_health(struct guest *guest)
     guest_say(guest, stalled ? 503 : 200, stalled ? "a reactor has stalled: see /fibers" : "ok");
 }
 
+static bool is_out_of_service(const struct bypass_config *bypass)
+{
+    return bypass && (bypass->device->out_of_service ||
+                      (bypass->second_device && bypass->second_device->out_of_service));
+}
+
 /* A probe asks about its address, which a successor may have taken since it was accepted. */
 static void serve_readiness(struct guest *guest)
 {
     const bool ready = weft_is_ready() || (!guest->is_owner && door_is_given(guest->door));
 
-    guest_say(guest, ready ? 200 : 503, ready ? "ok" : "starting or stopping");
+    if (ready && is_out_of_service(guest->config->bypass))
+        guest_say(guest, 503, "the device carries no traffic: see the log");
+    else
+        guest_say(guest, ready ? 200 : 503, ready ? "ok" : "starting or stopping");
 }
 
 /* It lets the weft command tell a server from a load generator, or from its predecessor. */
