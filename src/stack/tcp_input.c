@@ -9,7 +9,7 @@ static bool may_be_siblings(const struct stack *stack, const struct tcp *tcp,
                             const struct segment *segment, bool opens)
 {
     if (!tcp)
-        return opens || !time_wait_has(stack, segment->flow);
+        return opens || !time_wait_expects(stack, segment);
     if (!tcp->listener || segment->flags & TCP_SYN)
         return false;
     return segment->flags & TCP_RST ? segment->sequence != tcp->rcv_nxt
