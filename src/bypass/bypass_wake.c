@@ -56,6 +56,8 @@ weft_time bypass_doze(struct poller *poller)
 
     if (doze == DOZE_NOT_YET || driver->stack.looped.count > 0)
         return now;
+    if (unlikely(driver->queue->wake_fds_changed))
+        driver->armed = driver->queue->wake_fds_changed = false;
     if (doze == DOZE_UNTIL_WOKEN && (driver->armed || arm(driver) == 0))
         return due;
     return MIN(due, bypass_next_guess(driver));
