@@ -132,3 +132,9 @@ long pci_numa_node(const char *address);
 
 /* `memory` is what DPDK would map for the device. Returns whether that must be hugepages. */
 bool examine_pci(struct exam *exam, const char *address, size_t memory);
+
+enum { VMBUS_NAME_SIZE = 37 };
+
+/* Returns whether the interface is one of Hyper-V's, or a virtual function under one. */
+bool vmbus_of_interface(const char *interface, char uuid[VMBUS_NAME_SIZE]);
+void examine_vmbus(struct exam *exam, const char *device);
