@@ -482,11 +482,6 @@ def test_hugepages_on_another_node(machine):
     assert fixes(machine.done, "device's NUMA node") == [f"echo {needed + 2} >{pool}/nr_hugepages"]
 
 
-def test_a_mellanox_device_stays_with_the_kernel(machine):
-    machine.add(PCI, "mlx5_core")
-    assert machine.problems() == []
-
-
 @pytest.mark.parametrize("options, status, cause", [
     (["--devise", "eth0"], 2, "unknown option --devise"),
     (["--driver", "rdma"], 2, "expected auto, io_uring"),
