@@ -50,7 +50,7 @@ def test_echo_serves_both_families_and_leaves_segmentation_to_a_device_that_has_
 
 @pytest.mark.parametrize("profile", [name for name in PROFILES if name != "mana"])
 def test_jumbo_frames(profile):
-    """ixgbe and gve chain these, since they cannot use all of an mbuf."""
+    """gve chains these, since it uses at most 4,096 bytes of an mbuf."""
     with model_rig(profile, mtu=8896) as rig:
         server = rig.start(ECHO, "--listen", ":7000")
         for ip in BOTH_FAMILIES:
