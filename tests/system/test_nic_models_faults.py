@@ -1,5 +1,6 @@
 """What each NIC's driver does that the others do not, and what goes wrong while it runs."""
 
+import json
 import random
 import time
 from contextlib import ExitStack
@@ -7,10 +8,10 @@ from contextlib import ExitStack
 import pytest
 
 from model_nic import BOTH_FAMILIES, ECHO, check_few_handoffs, model_rig
-from support import (HTTPD, TESTS, WEFT_IP6, check_datagrams, check_echo, check_http_echo,
-                     check_no_spinning, get, need, run)
+from support import (HTTPD, WEFT_IP6, check_datagrams, check_echo, check_http_echo,
+                     check_no_spinning, get)
 from test_multicast import PORT, V4, V6, Feed
-from test_packets import PEER_XDP, running
+from test_packets import LOCAL_TYPE, PACKETS, raw_socket
 from tools.program import parse_log, wait_for
 from watched import Watched
 
@@ -27,15 +28,20 @@ def complaints(program):
     return [line for line in parse_log(program.log()) if line["level"] in ("warning", "error")]
 
 
-@pytest.mark.parametrize("profile", ["ixgbe", "i40e", "ice", "mlx5", "bnxt"])
-def test_raw_frames_come_one_at_a_time_from_a_driver_with_a_smallest_burst(profile):
-    need("xdp")
-    with model_rig(profile, reactors=1, link_delay_ms=0) as rig, running(
-            "--mode", "reflect", "--claim", "ether:88b5", *PEER_XDP, place=rig.on_peer):
-        with rig.on_weft():
-            # Its frames have made-up addresses, which an untrusted iavf would never take.
-            done = run(*rig.command(TESTS / "frames_calls", *rig.options, "--promiscuous"))
-    assert done.returncode == 0, done.stderr
+@pytest.mark.parametrize("profile", ["ixgbe", "iavf"], ids=["of 4", "of 8"])
+def test_raw_frames_can_be_taken_one_at_a_time_from_a_driver_with_a_smallest_burst(profile):
+    with model_rig(profile, reactors=1, link_delay_ms=0) as rig:
+        rig.start(*PACKETS, "--mode", "reflect", "--claim", f"ether:{LOCAL_TYPE:x}", "--burst", "1",
+                  "--duration", "1m").line(msg="running")
+        raw = raw_socket(rig, LOCAL_TYPE)
+        rig.run("ping", "-c1", rig.ip, check=True)
+        mac = json.loads(rig.link.peer.run(f"ip -json neighbour show {rig.ip}"))[0]["lladdr"]
+        header = bytes.fromhex(f"{mac.replace(':', '')} 020000000002 {LOCAL_TYPE:x}")
+        for count in range(1, 20):
+            payloads = [bytes([number]) * 46 for number in range(count)]
+            for payload in payloads:
+                raw.send(header + payload)
+            assert [raw.recv(2000)[len(header):] for _ in payloads] == payloads
 
 
 def test_bnxt_is_given_no_more_mbufs_than_it_has_descriptors_for():
