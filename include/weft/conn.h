@@ -87,6 +87,13 @@ int weft_relay(weft_conn *client, weft_conn *server);
 /* Waits until all that was written has gone to the kernel or the device. */
 int weft_flush(weft_conn *conn, weft_time deadline);
 
+/*
+ * How many written bytes the peer has yet to acknowledge. A write can wait while a slow peer reads
+ * megabytes, so after -ETIMEDOUT, a fall in this tells such a peer from one that has stopped. It
+ * may cost a system call.
+ */
+size_t weft_backlog(weft_conn *conn);
+
 /* Half-close: the peer sees end of stream after what is queued. Later writes return -EPIPE. */
 int weft_shutdown(weft_conn *conn);
 
