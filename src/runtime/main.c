@@ -18,6 +18,9 @@
 
 enum { EXIT_USAGE = 2 };
 
+/* timeout(1) and other wrappers signal both the process and its group, which is one request. */
+#define DUPLICATE_SIGNAL_WINDOW (50 * WEFT_MILLISECOND)
+
 /* Signal handlers, other threads and gdb reach the one runtime through these. */
 static struct runtime *the_runtime;
 static sem_t events;
@@ -25,7 +28,8 @@ static _Atomic bool ready;
 static _Atomic bool is_server;
 static _Atomic bool stop_requested;
 static _Atomic bool reload_requested;
-static _Atomic unsigned signals_seen;
+static _Atomic weft_time first_signal_at; /* that asked for a stop; or 0 */
+static _Atomic int first_signal;
 
 static void stop_process(void)
 {
@@ -62,9 +66,15 @@ bool weft_stopping(void)
 
 static void on_stop_signal(int number)
 {
-    if (signals_seen++ > 0)
+    const weft_time now = clock_read(CLOCK_MONOTONIC);
+    weft_time first = 0;
+
+    if (atomic_compare_exchange_strong(&first_signal_at, &first, now)) {
+        first_signal = number;
+        stop_process();
+    } else if (now - first > DUPLICATE_SIGNAL_WINDOW || (first_signal && number != first_signal)) {
         exit_at_once();
-    stop_process();
+    }
 }
 
 static void on_reload_signal(int number)
@@ -314,7 +324,8 @@ static int run_with_signals(struct runtime *runtime)
     ready = false;
     stop_requested = false;
     reload_requested = false;
-    signals_seen = 0;
+    first_signal_at = 0;
+    first_signal = 0;
     sem_init(&events, 0, 0);
     signals_take(on_stop_signal, on_reload_signal);
     process_begin();

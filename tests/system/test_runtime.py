@@ -56,6 +56,7 @@ def test_a_second_signal_exits_at_once():
         with begin_sleep(rig, address, 60000):
             server.process.send_signal(signal.SIGTERM)
             wait_for(lambda: rig.run("nc", "-z", *address).returncode, "the listener to close")
+            time.sleep(0.1)  # sooner, it would be the same signal delivered twice
             server.process.send_signal(signal.SIGTERM)
             assert server.process.wait(20) == 1
 
