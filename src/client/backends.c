@@ -282,9 +282,9 @@ static int secure(const struct conn_pool *pool, struct pooled *pooled, const cha
 
     endpoint_parse(&to, pool->names[pooled->backend->name]);
 
-    const int error =
-        weft_tls_start(pooled->lease.conn, pool->config.tls,
-                       pool->config.server_name ?: tls_host_of(&to, text), why, deadline);
+    const int error = tls_start(pooled->lease.conn, pool->config.tls,
+                                pool->config.server_name ?: tls_host_of(&to, text), pool->for_http,
+                                why, deadline);
 
     if (error)
         pooled->lease.conn = NULL;

@@ -116,7 +116,12 @@ static struct conn_pool *pool_for(const weft_client *client, const struct origin
     config.address = config.address ?: key + 1;
     config.server_name = config.server_name ?: host;
     config.tls = url->secure ? config.tls ?: origins->default_tls : NULL;
-    return conn_pool_new(&config);
+
+    struct conn_pool *pool = conn_pool_new(&config);
+
+    if (pool)
+        pool->for_http = true;
+    return pool;
 }
 
 static struct origin *add_origin(const weft_client *client, struct origins *origins,

@@ -39,6 +39,7 @@ struct conn_pool {
     size_t waiting;
     size_t references;
     bool closed;
+    bool for_http;
     weft_fiber *sweeper; /* while connections are idle */
 
     struct list backends; /* the next to try is first */
