@@ -43,6 +43,7 @@ def root(tmp_path_factory):
                          "absolute": outside / "secret", "loop": "loop"}.items():
         (root / name).symlink_to(target)
     os.mkfifo(root / "fifo")
+    time.sleep(1.1)  # a date is given out only once its second is over
     return root
 
 
@@ -70,11 +71,12 @@ def fetch(site):
     client.close()
 
 
-def test_files_of_every_size_arrive_whole(fetch):
+def test_files_of_every_size_arrive_whole(fetch, root):
     for size in SIZES:
         status, body, fields = fetch(f"/{size}.bin")
         assert (status, body == content(size)) == (200, True)
-        assert fields["Last-Modified"] == formatdate(MODIFIED, usegmt=True)
+        changed = int((root / f"{size}.bin").stat().st_ctime)
+        assert fields["Last-Modified"] == formatdate(changed, usegmt=True)
         _, body, same = fetch(f"/{size}.bin", "HEAD")
         del fields["Date"], same["Date"]
         assert body == b"" and same.items() == fields.items()
