@@ -16,6 +16,7 @@ from pathlib import Path
 
 from tools import certificates, links, loads, rigs, servers
 from tools.benchmark import Benchmark, one
+from tools.certificates import ECDSA
 from tools.links import Link
 from tools.loads import Load
 from tools.program import LOAD_CPU, Program, on_cpu
@@ -25,30 +26,30 @@ FIGURES = ("rate", "cpu_us_each")
 
 
 @cache
-def site() -> Path:
+def site(key: tuple[str, ...]) -> Path:
     directory = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, directory)
-    certificates.issue(directory, "site", hosts=f"IP:127.0.0.1, IP:{rigs.WEFT_IP}")
+    certificates.issue(directory, "site", hosts=f"IP:127.0.0.1, IP:{rigs.WEFT_IP}", key=key)
     return directory / "site"
 
 
-def nginx(link: Link) -> AbstractContextManager[Program]:
+def nginx(link: Link, key: tuple[str, ...] = ECDSA) -> AbstractContextManager[Program]:
     return servers.configured_peer(
         ["nginx", "-e", "stderr"], servers.NGINX_CONFIG.replace("{port}", "{port} ssl"), link,
-        f"ssl_certificate {site()}.pem; ssl_certificate_key {site()}.key; ssl_protocols TLSv1.3;"
-        "ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;")
+        f"ssl_certificate {site(key)}.pem; ssl_certificate_key {site(key)}.key;"
+        "ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;")
 
 
-def httpd(link: Link) -> AbstractContextManager[Program]:
+def httpd(link: Link, key: tuple[str, ...] = ECDSA) -> AbstractContextManager[Program]:
     """That cipher is its first choice."""
-    return servers.weft("weft-httpd", *servers.LISTEN, "--tls-cert", f"{site()}.pem",
-                        "--tls-key", f"{site()}.key")(link)
+    return servers.weft("weft-httpd", *servers.LISTEN, "--tls-cert", f"{site(key)}.pem",
+                        "--tls-key", f"{site(key)}.key")(link)
 
 
 def https(*options: object, connections: int = 128) -> Load:
     def load(link: Link, seconds: float) -> Figures:
-        return loads.weft_bench("http", "--connections", connections, "--ca", f"{site()}.pem",
-                                *options, scheme="https")(link, seconds)
+        return loads.weft_bench("http", "--connections", connections, "--ca",
+                                f"{site(ECDSA)}.pem", *options, scheme="https")(link, seconds)
 
     return load
 

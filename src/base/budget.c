@@ -9,7 +9,12 @@ void budget_join(struct budget_share *share, struct budget *budget, unsigned sha
     /* All of the shares together hide at most a sixty-fourth of the budget, or 64 KiB each. */
     const size_t step = MAX(MIN(budget->limit / 64 / share_count, MIB), 64 * KIB);
 
-    *share = (struct budget_share){.step = step, .budget = budget, .on_drift = on_drift};
+    *share = (struct budget_share){
+        .is_small = budget->limit / share_count < 128 * MIB,
+        .step = step,
+        .budget = budget,
+        .on_drift = on_drift,
+    };
 }
 
 void budget_publish(struct budget_share *share)

@@ -21,6 +21,7 @@ enum pressure {
 
 struct budget_share {
     enum pressure pressure; /* as of the last budget_publish */
+    bool is_small; /* so that a few whole hugepages would be much of it */
     size_t used;
     size_t published;
     size_t step;

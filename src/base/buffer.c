@@ -55,13 +55,35 @@ bool heap_trim(struct heap *heap, bool all)
     return again;
 }
 
-struct buffer *heap_alloc(struct heap *heap, size_t room)
+/*
+ * Free chunks of one size are of no use to another, so as the mix of sizes shifts, the blocks would
+ * outgrow the budget. Once half of that is used, another size stands in before a block is added.
+ */
+SLOW_PATH static struct heap_class *class_with_room(struct heap *heap, struct heap_class *best,
+                                                    size_t least_room)
+{
+    const struct budget_share *share = best->slab.budget;
+
+    if (!share || share->total < share->budget->limit / 2 || best == heap->classes ||
+        slab_has_room(&best->slab))
+        return best;
+    for (struct heap_class *other = heap->classes + 1; other < heap->classes + HEAP_CLASSES;
+         other++)
+        if (other->slab.object_size >= least_room + sizeof(struct buffer) &&
+            slab_has_room(&other->slab))
+            return other;
+    return best;
+}
+
+static inline struct buffer *alloc_chunk(struct heap *heap, size_t least_room, size_t wanted_room)
 {
     struct heap_class *class = heap->classes;
 
-    assert(room < 255 * KIB);
-    while (class->slab.object_size < room + sizeof(struct buffer))
+    assert(wanted_room < 255 * KIB);
+    while (class->slab.object_size < wanted_room + sizeof(struct buffer))
         class ++;
+    if (unlikely(!class->slab.recent))
+        class = class_with_room(heap, class, least_room);
 
     struct buffer *chunk = slab_alloc(&class->slab);
 
@@ -75,17 +97,27 @@ struct buffer *heap_alloc(struct heap *heap, size_t room)
     return chunk;
 }
 
-bool queue_grow(struct queue *queue, struct heap *heap, size_t room)
+struct buffer *heap_alloc(struct heap *heap, size_t room)
+{
+    return alloc_chunk(heap, room, room);
+}
+
+static inline bool grow(struct queue *queue, struct heap *heap, size_t least_room, size_t room)
 {
     /* Chunks grow with the queue, so that a long one has few, and a short one little slack. */
     const size_t likely_need =
         queue->bytes < 32 * KIB ? MIN(queue->bytes * 2, 16 * KIB) : STREAM_ROOM;
-    struct buffer *chunk = heap_alloc(heap, MAX(room, likely_need));
+    struct buffer *chunk = alloc_chunk(heap, least_room, MAX(room, likely_need));
 
     if (unlikely(!chunk))
         return false;
     queue_push(queue, chunk);
     return true;
+}
+
+bool queue_grow(struct queue *queue, struct heap *heap, size_t room)
+{
+    return grow(queue, heap, room, room);
 }
 
 bool queue_append(struct queue *queue, struct heap *heap, const void *data, size_t size)
@@ -95,7 +127,7 @@ bool queue_append(struct queue *queue, struct heap *heap, const void *data, size
     while (size > 0) {
         const bool full = !queue->head || queue->tail->room == 0;
 
-        if (full && !queue_grow(queue, heap, MIN(size, STREAM_ROOM)))
+        if (full && !grow(queue, heap, 1, MIN(size, STREAM_ROOM)))
             return false;
 
         struct buffer *tail = queue->tail;

@@ -38,10 +38,17 @@ static bool is_full(const struct slab *slab, const struct block *block)
     return sizeof *block + (block->used + (size_t)1) * slab->object_size > BLOCK_SIZE;
 }
 
+bool slab_has_room(const struct slab *slab)
+{
+    return slab->recent || (!list_empty(&slab->blocks) &&
+                            !is_full(slab, list_first(&slab->blocks, struct block, link)));
+}
+
 static bool add_block(struct slab *slab)
 {
     /* A small program never fills its first block, and pays only for what it touches. */
-    struct block *block = pages_map_block(BLOCK_SIZE, !list_empty(&slab->blocks));
+    const bool is_small = list_empty(&slab->blocks) || (slab->budget && slab->budget->is_small);
+    struct block *block = pages_map_block(BLOCK_SIZE, !is_small);
 
     if (!block)
         return false;
@@ -65,9 +72,7 @@ static void charge(const struct slab *slab, ssize_t objects)
 
 static void *take_from_block(struct slab *slab)
 {
-    if ((list_empty(&slab->blocks) ||
-         is_full(slab, list_first(&slab->blocks, struct block, link))) &&
-        !add_block(slab))
+    if (!slab_has_room(slab) && !add_block(slab))
         return NULL;
 
     struct block *block = list_first(&slab->blocks, struct block, link);

@@ -40,6 +40,9 @@ void slab_destroy(struct slab *slab);
  */
 bool slab_trim(struct slab *slab, bool all);
 
+/* Whether it can give an object without mapping another block. */
+bool slab_has_room(const struct slab *slab);
+
 void *slab_alloc_slowly(struct slab *slab);
 void slab_free_slowly(struct slab *slab, void *object);
 

@@ -82,7 +82,7 @@ static bool make_room(struct http_collection *collection, struct net *net, size_
             return true;
     }
 
-    char *larger = realloc(collection->data, capacity);
+    char *larger = spare_grow((struct spare){collection->data, collection->capacity}, capacity);
 
     if (larger)
         *collection = (struct http_collection){larger, collection->size, capacity};

@@ -1,20 +1,19 @@
 """Clients that take memory and make no progress: it stays bounded, and the others are served."""
 
-import random
 import re
 import select
 import socket
-import ssl
-import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, check_echo, check_http_echo,
-                     check_no_spinning, check_one_message, echo_request, get, need, read_reply,
-                     receive, reset, rig_for, run)
-from tools import certificates, rigs
+from support import (BUILD, HTTPD, KERNEL_DRIVERS, STRESS, check_echo, check_http_echo,
+                     check_no_spinning, echo_request, get, need, read_reply, receive, reset,
+                     rig_for, run)
+from test_tls import identity, secure, trusting
+from test_unit import check
+from tools import bench_fairness, rigs
 from tools.program import wait_for
 
 MIB = 1 << 20
@@ -76,7 +75,6 @@ def test_clients_that_pipeline_and_never_read_take_little_and_give_it_back(drive
         server, address = serve(rig, HTTPD)
         with deaf_clients(rig, address, 1500) as clients:
             check_no_spinning(server)
-            print(peak_bytes(server) / MIB)
             assert peak_bytes(server) < 100 * MIB
             assert metric(server, "weft_fibers") < 10
             with rig.connect(address) as client:
@@ -92,24 +90,111 @@ def test_clients_that_pipeline_and_never_read_take_little_and_give_it_back(drive
 
 
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS + BYPASS_DRIVERS)
-@pytest.mark.parametrize("program, count", [("weft-httpd", 1000), ("weft-echo", 200)])
-def test_past_the_budget_stalled_clients_give_way_and_healthy_ones_go_on(driver, program, count):
-    def check(client):
-        if program == "weft-httpd":
-            check_http_echo(client, b"healthy")
-        else:
-            client.sendall(b"healthy")
-            assert receive(client, 7) == b"healthy"
-
+def test_past_the_budget_stalled_clients_give_way_and_healthy_ones_go_on(driver):
     with rig_for(driver) as rig:
-        server, address = serve(rig, BUILD / program, "--memory", "24MiB")
+        server, address = serve(rig, BUILD / "weft-echo", "--memory", "64MiB",
+                                *(["--buffers", "16"] if driver in KERNEL_DRIVERS else []))
         old = rig.connect(address)
-        check(old)
         before = server.memory_bytes()
-        with deaf_clients(rig, address, count):
-            check(old)
-            check(rig.connect(address))
-            assert metric(server, "weft_memory_used_bytes") < 24 * MIB
-            print(before / MIB, peak_bytes(server) / MIB)
+        with deaf_clients(rig, address, 600):
+            check_echo(old, 1000)
+            check_echo(rig.connect(address), MIB)
+            assert metric(server, "weft_memory_budget_bytes") == 64 * MIB
+            assert 16 * MIB < metric(server, "weft_memory_used_bytes") < 64 * MIB
+            # A bypass driver's own frames are not in the budget, and are first touched meanwhile.
+            assert peak_bytes(server) - before < (80 if rig.link else 64) * MIB
+        wait_for(lambda: server.memory_bytes() - before < 16 * MIB, "the memory to come back")
         assert server.stop()["memory_evictions"] > 0
         assert "raise --memory" in server.line(level="warning")["fix"]
+
+
+def test_thousands_that_never_read_stay_within_the_budget_on_dpdk():
+    count, budget = (15_000, 256 * MIB) if STRESS else (2000, 64 * MIB)
+    with rig_for("dpdk-1q-1r") as rig:
+        server, address = serve(rig, HTTPD, "--memory", str(budget))
+        old = rig.connect(address)
+        before = server.memory_bytes()
+        with deaf_clients(rig, address, count):
+            check_http_echo(old, bytes(MIB))
+            assert peak_bytes(server) - before < budget
+        assert server.stop()["memory_evictions"] > 0
+
+
+def test_bodies_that_never_end_give_way_to_one_that_does():
+    body = bytes(6 * MIB)
+    with rig_for("epoll") as rig, ExitStack() as stack:
+        server, address = serve(rig, HTTPD, "--memory", "32MiB", "--buffers", "16")
+        before = server.memory_bytes()
+        for _ in range(20):
+            with suppress(ConnectionError):
+                stack.enter_context(rig.connect(address)).sendall(echo_request(body)[:-1])
+        wait_for(lambda: metric(server, "weft_memory_used_bytes") < 24 * MIB, "some to give way")
+        check_http_echo(rig.connect(address), body[:2 * MIB])
+        assert peak_bytes(server) - before < 32 * MIB
+        stack.close()
+        wait_for(lambda: server.memory_bytes() - before < 8 * MIB, "the memory to come back")
+        assert server.stop()["memory_evictions"] > 0
+
+
+def test_handshakes_that_never_end_stay_within_the_budget():
+    hello = bench_fairness.client_hello(trusting())
+    with rig_for("epoll") as rig, ExitStack() as stack:
+        server, address = serve(rig, HTTPD, "--memory", "32MiB", "--buffers", "16",
+                                *identity("localhost"))
+        old = secure(rig, address)
+        before = server.memory_bytes()
+        for _ in range(1500):
+            with suppress(ConnectionError):
+                client = stack.enter_context(rig.connect(address))
+                client.sendall(hello)
+                client.recv(1)
+        assert get(old, "/plaintext") == "Hello, World!"
+        assert peak_bytes(server) - before < 32 * MIB
+        stack.close()
+        assert server.stop()["memory_evictions"] > 0
+
+
+@pytest.mark.alone
+def test_hugepages_are_counted_and_come_back():
+    def huge_bytes():
+        return metric(server, "weft_hugepage_bytes")
+
+    need("root")
+    with rig_for("epoll") as rig, rigs.free_hugepages(100):
+        server, address = serve(rig, BUILD / "weft-echo", "--hugepages", "on")
+        idle = huge_bytes()
+        with deaf_clients(rig, address, 200):
+            held = huge_bytes()
+            assert held > idle + 40 * MIB and metric(server, "process_resident_memory_bytes") > held
+            top = run(BUILD / "src/cli/weft", "top", "--count", "1", "-p", server.process.pid)
+            assert float(re.search(r"memory ([\d.]+)MB", top.stdout)[1]) * 1e6 > held
+        wait_for(lambda: huge_bytes() <= idle + 12 * MIB, "the hugepages to come back")
+
+
+@pytest.mark.parametrize("driver", KERNEL_DRIVERS)
+def test_a_client_that_takes_no_replies_is_reset_after_the_idle_timeout(driver):
+    with rig_for(driver) as rig:
+        server, address = serve(rig, HTTPD, "--idle-timeout", "500ms")
+        with deaf_clients(rig, address, 1):
+            wait_for(lambda: metric(server, "weft_connections") == 0, "the reset")
+
+
+def test_the_budget_is_a_quarter_of_what_the_process_may_use(tmp_path):
+    need("root")
+    (tmp_path / "memory.max").write_text("536870912\n")
+    with rig_for("epoll") as rig:
+        server = rig.start("unshare", "--mount", "sh", "-c",
+                           'for at in "" $(cut -d: -f2 /proc/self/cgroup); do mkdir -p "$0/$at";'
+                           'cp -n "$0/memory.max" "$0/$at"; done;'
+                           'mount --bind "$0" /sys/fs/cgroup && exec "$@"',
+                           tmp_path, HTTPD, "--listen", "127.0.0.1:0")
+        assert metric(server, "weft_memory_budget_bytes") == 128 * MIB
+
+
+def test_a_budget_that_is_too_small_is_refused():
+    done = run(HTTPD, "--memory", "1MiB")
+    assert done.returncode == 2 and "8MiB or more" in done.stderr
+
+
+def test_in_simulation():
+    check("sim_memory")
