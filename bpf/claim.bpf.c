@@ -2,6 +2,7 @@
 #include <linux/tcp.h>
 
 #include "claim_abi.h"
+#include "claim_firewall.h"
 #include "claim_groups.h"
 #include "claim_parse.h"
 #include "claim_raw.h"
@@ -13,18 +14,11 @@
 #define ICMPV6_FIRST_ERROR 1
 #define ICMPV6_LAST_ERROR 4
 
-/* How both TCP and UDP begin. */
-struct ports {
-    __be16 source;
-    __be16 destination;
-};
-
-struct claims claims;
-
 enum verdict {
     KERNELS,
     WEFTS,
-    EITHERS, /* it begins something, which Weft's kernel socket can serve too */
+    EITHERS,   /* it begins something, which Weft's kernel socket can serve too */
+    FIREWALLS, /* it is Weft's if the host's firewall lets it in */
 };
 
 static __always_inline __u64 digest_of(const union address *address)
@@ -71,29 +65,47 @@ static __always_inline int is_own_port(enum claim_protocol protocol, int is_v6,
     return is_own_address(digest);
 }
 
-static __always_inline struct bpf_sock *
-find_socket(struct xdp_md *frame, const struct packet *packet, const struct tcphdr *tcp)
+/* The two ends of an incoming packet's flow. */
+struct ends {
+    const union address *local;
+    const union address *remote;
+    __be16 local_port;
+    __be16 remote_port;
+    int is_v6;
+};
+
+static __always_inline struct ends ends_of(const struct packet *packet, const struct ports *ports)
+{
+    return (struct ends){&packet->destination, &packet->source, ports->destination, ports->source,
+                         packet->is_v6};
+}
+
+static __always_inline __u64 digest_of_ends(enum claim_protocol protocol, struct ends ends)
+{
+    return tuple_digest(protocol, ends.local, ends.local_port, ends.remote, ends.remote_port);
+}
+
+static __always_inline struct bpf_sock *find_socket(struct xdp_md *frame, struct ends ends)
 {
     /* Not zeroed: without CAP_PERFMON, Linux 6.1 refuses a narrow store over a wide one. */
     struct bpf_sock_tuple tuple;
 
-    if (!packet->is_v6) {
-        tuple.ipv4 = (typeof(tuple.ipv4)){packet->source.words[3], packet->destination.words[3],
-                                          tcp->source, tcp->dest};
+    if (!ends.is_v6) {
+        tuple.ipv4 = (typeof(tuple.ipv4)){ends.remote->words[3], ends.local->words[3],
+                                          ends.remote_port, ends.local_port};
         return bpf_skc_lookup_tcp(frame, &tuple, sizeof tuple.ipv4, BPF_F_CURRENT_NETNS, 0);
     }
-    __builtin_memcpy(tuple.ipv6.saddr, &packet->source, sizeof packet->source);
-    __builtin_memcpy(tuple.ipv6.daddr, &packet->destination, sizeof packet->destination);
-    tuple.ipv6.sport = tcp->source;
-    tuple.ipv6.dport = tcp->dest;
+    __builtin_memcpy(tuple.ipv6.saddr, ends.remote, sizeof *ends.remote);
+    __builtin_memcpy(tuple.ipv6.daddr, ends.local, sizeof *ends.local);
+    tuple.ipv6.sport = ends.remote_port;
+    tuple.ipv6.dport = ends.local_port;
     return bpf_skc_lookup_tcp(frame, &tuple, sizeof tuple.ipv6, BPF_F_CURRENT_NETNS, 0);
 }
 
-/* From before the port was claimed: a draining predecessor's, or Weft's kernel listener's. */
-static __always_inline int kernel_has_connection(struct xdp_md *frame, const struct packet *packet,
-                                                 const struct tcphdr *tcp)
+/* A draining predecessor's, or one that Weft's kernel listener has accepted. */
+static __always_inline int kernel_has_connection(struct xdp_md *frame, struct ends ends)
 {
-    struct bpf_sock *socket = find_socket(frame, packet, tcp);
+    struct bpf_sock *socket = find_socket(frame, ends);
 
     if (!socket)
         return 0;
@@ -104,25 +116,41 @@ static __always_inline int kernel_has_connection(struct xdp_md *frame, const str
     return connected;
 }
 
-static __always_inline enum verdict judge_tcp(struct xdp_md *frame, const struct packet *packet,
-                                              const struct tcphdr *tcp)
+/* With the verdict FIREWALLS, each of these sets *digest to the flow's. */
+
+static __always_inline enum verdict judge_tcp(struct xdp_md *frame, struct ends ends, int is_syn,
+                                              __u64 *digest)
 {
-    if (is_own_flow(&packet->destination, tcp->dest, &packet->source, tcp->source))
-        return WEFTS;
-    if (!is_own_port(CLAIM_TCP, packet->is_v6, &packet->destination, tcp->dest) ||
-        kernel_has_connection(frame, packet, tcp))
+    const int is_outgoing = is_own_flow(ends.local, ends.local_port, ends.remote, ends.remote_port);
+
+    if (!is_outgoing && !is_own_port(CLAIM_TCP, ends.is_v6, ends.local, ends.local_port))
         return KERNELS;
-    return tcp->syn ? EITHERS : WEFTS;
+
+    const __u32 scope = claims.firewall.scope;
+
+    if (scope == CLAIM_JUDGE_ALL || (scope == CLAIM_JUDGE_OPENINGS && is_syn)) {
+        *digest = digest_of_ends(CLAIM_TCP, ends);
+        return !is_syn && is_admitted_connection(*digest) ? WEFTS : FIREWALLS;
+    }
+    if (is_outgoing)
+        return WEFTS;
+    if (kernel_has_connection(frame, ends))
+        return KERNELS;
+    return is_syn ? EITHERS : WEFTS;
 }
 
 static __always_inline enum verdict judge_udp(const struct packet *packet,
-                                              const struct ports *ports)
+                                              const struct ports *ports, __u64 *digest)
 {
-    const int is_own =
-        is_own_port(CLAIM_UDP, packet->is_v6, &packet->destination, ports->destination) ||
-        is_own_group(packet, ports->destination);
+    const int filters = claims.firewall.scope != CLAIM_JUDGE_NONE;
 
-    return is_own ? EITHERS : KERNELS;
+    /* The kernel looks for no one socket for a group's datagram, so no sink can get it. */
+    if (!is_own_port(CLAIM_UDP, packet->is_v6, &packet->destination, ports->destination))
+        return !filters && is_own_group(packet, ports->destination) ? EITHERS : KERNELS;
+    if (!filters)
+        return EITHERS;
+    *digest = digest_of_ends(CLAIM_UDP, ends_of(packet, ports));
+    return is_admitted_udp_flow(*digest) ? EITHERS : FIREWALLS;
 }
 
 /* Pings and neighbour discovery are not errors, and so stay the kernel's. */
@@ -145,31 +173,43 @@ static __always_inline int is_own_error(struct cursor *cursor, int is_v6)
         return 0;
     if (sent.protocol == IPPROTO_UDP)
         return is_own_port(CLAIM_UDP, is_v6, &sent.source, ports.source);
-    return sent.protocol == IPPROTO_TCP &&
-           (is_own_flow(&sent.source, ports.source, &sent.destination, ports.destination) ||
-            is_own_port(CLAIM_TCP, is_v6, &sent.source, ports.source));
+
+    const struct ends ends = {&sent.source, &sent.destination, ports.source, ports.destination,
+                              is_v6};
+    __u64 digest;
+
+    return sent.protocol == IPPROTO_TCP && judge_tcp(cursor->frame, ends, 0, &digest) == WEFTS;
 }
 
-static __always_inline enum verdict judge_packet(struct cursor *cursor, const struct packet *packet)
+static __always_inline enum verdict judge_segment(struct xdp_md *frame, const struct packet *packet,
+                                                  const struct tcphdr *tcp, __u64 *digest)
+{
+    return judge_tcp(frame, ends_of(packet, (const struct ports *)tcp), tcp->syn, digest);
+}
+
+static __always_inline enum verdict judge_packet(struct cursor *cursor, const struct packet *packet,
+                                                 __u64 *digest)
 {
     struct tcphdr tcp;
     struct ports ports;
 
     /* Even a first fragment, or the kernel would put the segment together and send a reset. */
     if (packet->protocol == IPPROTO_TCP)
-        return read_bytes(cursor, &tcp, sizeof tcp) ? judge_tcp(cursor->frame, packet, &tcp)
-                                                    : KERNELS;
+        return read_bytes(cursor, &tcp, sizeof tcp)
+                   ? judge_segment(cursor->frame, packet, &tcp, digest)
+                   : KERNELS;
     /* The kernel puts a datagram together, and gives it to Weft's kernel socket. */
     if (packet->more_fragments)
         return KERNELS;
     if (packet->protocol == IPPROTO_UDP)
-        return read_bytes(cursor, &ports, sizeof ports) ? judge_udp(packet, &ports) : KERNELS;
+        return read_bytes(cursor, &ports, sizeof ports) ? judge_udp(packet, &ports, digest)
+                                                        : KERNELS;
     if (packet->protocol == (packet->is_v6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP))
         return is_own_error(cursor, packet->is_v6) ? EITHERS : KERNELS;
     return KERNELS;
 }
 
-static __always_inline enum verdict judge_any(struct xdp_md *frame)
+static __always_inline enum verdict judge_any(struct xdp_md *frame, __u64 *digest)
 {
     struct cursor cursor = {frame};
     struct packet packet = {0};
@@ -181,7 +221,7 @@ static __always_inline enum verdict judge_any(struct xdp_md *frame)
         !read_ip(&cursor, type == bpf_htons(ETH_P_IPV6), &packet))
         return KERNELS;
 
-    const enum verdict verdict = judge_packet(&cursor, &packet);
+    const enum verdict verdict = judge_packet(&cursor, &packet, digest);
 
     if (verdict == KERNELS || vlan == claims.vlan)
         return verdict;
@@ -190,18 +230,29 @@ static __always_inline enum verdict judge_any(struct xdp_md *frame)
     return KERNELS;
 }
 
-static __always_inline enum verdict judge(struct xdp_md *frame)
+static __always_inline enum verdict judge_frame(struct xdp_md *frame, __u64 *digest)
 {
     const struct iphdr *ip = claims.vlan ? NULL : plain_ipv4(frame, sizeof(struct tcphdr));
 
     if (!ip || (ip->protocol != IPPROTO_TCP && ip->protocol != IPPROTO_UDP))
-        return judge_any(frame);
+        return judge_any(frame, digest);
 
     const struct packet packet = packet_of(ip);
     const void *payload = ip + 1;
 
-    return packet.protocol == IPPROTO_TCP ? judge_tcp(frame, &packet, payload)
-                                          : judge_udp(&packet, payload);
+    return packet.protocol == IPPROTO_TCP ? judge_segment(frame, &packet, payload, digest)
+                                          : judge_udp(&packet, payload, digest);
+}
+
+static __always_inline enum verdict judge(struct xdp_md *frame, __u32 queue)
+{
+    __u64 digest = 0;
+    const enum verdict verdict = judge_frame(frame, &digest);
+
+    if (verdict != FIREWALLS)
+        return verdict;
+    note_passed(digest, queue);
+    return KERNELS;
 }
 
 static __always_inline __u32 raw_claim_of(__u32 queue)
@@ -219,7 +270,7 @@ int weft_claim(struct xdp_md *frame)
     const __u32 queue = queue_number(&claims.queues, frame->ingress_ifindex, frame->rx_queue_index);
     const __u32 raw = raw_claim_of(queue);
     const enum verdict verdict =
-        raw && is_claimed_raw(frame, raw, claims.vlan) ? WEFTS : judge(frame);
+        raw && is_claimed_raw(frame, raw, claims.vlan) ? WEFTS : judge(frame, queue);
 
     if (verdict == KERNELS)
         return XDP_PASS;

@@ -40,6 +40,12 @@ struct packet {
     __u8 more_fragments;
 };
 
+/* How both TCP and UDP begin. */
+struct ports {
+    __be16 source;
+    __be16 destination;
+};
+
 /* Each of these returns whether it could, and moves the cursor past what it has read. */
 
 static __always_inline int read_bytes(struct cursor *cursor, void *out, __u32 size)

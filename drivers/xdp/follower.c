@@ -1,130 +1,108 @@
 /*
- * Follows the kernel's view of the interface, and tells the reactors over their channels. It has a
- * thread of its own because a netlink request can wait for a lock that the whole host shares.
+ * Follows the kernel's view of the interface, the routes and the firewall, and tells the reactors
+ * over their channels. It has a thread of its own because a netlink request can wait for a lock
+ * that the whole host shares.
  */
+#include <linux/netfilter/nfnetlink.h>
 #include <linux/rtnetlink.h>
+#include <linux/xfrm.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
 
-#include "xdp/device.h"
-#include "xdp/netlink.h"
+#include "xdp/host/state.h"
 
-#define GROUPS                                                                                     \
-    (RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_IFADDR |                   \
-     RTMGRP_IPV6_ROUTE | RTMGRP_NEIGH)
+/* Changes come in bursts, and reading everything again for each would be wasted. */
+#define LEAST_PAUSE (10 * WEFT_MILLISECOND)
+#define RETRY_PAUSE (100 * WEFT_MILLISECOND)
 
-/* Changes come in bursts, and reading all the routes again for each would be wasted. */
-#define SETTLING_TIME (10 * WEFT_MILLISECOND)
+enum { PAUSE_PER_READING = 4 };
+
+enum event_source { ROUTE_EVENTS, FIREWALL_EVENTS, IPSEC_EVENTS, EVENT_SOURCES };
 
 struct follower {
     struct xdp_device *device;
-    struct mnl_socket *requests;
-    struct mnl_socket *events;
+    struct mnl_socket *events[EVENT_SOURCES]; /* NULL for what the kernel does not have */
     pthread_t thread;
     bool running;
     weft_time reread_at; /* WEFT_FOREVER unless something has changed */
-    bool events_lost;
-    bool gone; /* the interface is */
-    struct host_news told; /* the configuration that the reactors have */
-    unsigned channel_count;
-    int reactor_ends[CPU_SETSIZE];
-    struct pollfd waits[CPU_SETSIZE + 1]; /* the other ends, and then `events` */
+    weft_time paused_until;
+    struct host_state state;
+    unsigned link_count;
+    struct host_link *links[CPU_SETSIZE];
+    struct pollfd waits[CPU_SETSIZE + EVENT_SOURCES]; /* the channels' ends, and then `events` */
 };
 
 /* Waits if a reactor is behind. Events then overflow, which ends in a full reading. */
 static void tell(const struct follower *follower, unsigned reactor, const struct host_news *news)
 {
-    send(follower->waits[reactor].fd, news,
-         !ip_is_none(&news->neighbor) ? offsetof(struct host_news, ip) : sizeof *news,
-         MSG_NOSIGNAL);
+    send(follower->waits[reactor].fd, news, sizeof *news, MSG_NOSIGNAL);
 }
 
 static void tell_all(const struct follower *follower, const struct host_news *news)
 {
-    for (unsigned reactor = 0; reactor < follower->channel_count; reactor++)
+    for (unsigned reactor = 0; reactor < follower->link_count; reactor++)
         tell(follower, reactor, news);
-}
-
-static int read_config(struct follower *follower, struct ip_config *ip)
-{
-    int error = -EINTR;
-
-    for (unsigned tries = 0; tries < 10 && error == -EINTR; tries++)
-        error = netlink_read_config(follower->requests, follower->device->ifindex, ip);
-    ip->vlan = follower->device->vlan;
-    return error;
 }
 
 static void reread(struct follower *follower)
 {
-    const char *name = follower->device->request.interface;
-    const uint16_t max_mtu = follower->device->max_mtu;
-    struct host_news news = {0};
-    const int error = read_config(follower, &news.ip);
+    const weft_time began = weft_now();
+    const int error = host_state_read(&follower->state);
+    const weft_time now = weft_now();
 
-    follower->reread_at = error == -EINTR ? weft_after(SETTLING_TIME) : WEFT_FOREVER;
-    if (error == -ENODEV && !follower->gone) {
-        weft_log(WEFT_ERROR, WEFT_TEXT("%s has gone, and only kernel sockets are served now", name),
-                 "fix", "restart once it is back");
-        follower->gone = true;
-        news.ip.mtu = follower->told.ip.mtu;
-    } else if (error) {
-        return;
-    }
-    if (news.ip.mtu > max_mtu) {
-        weft_log(
-            WEFT_WARNING,
-            WEFT_TEXT("%s now has an MTU of %u, and Weft keeps to %u", name, news.ip.mtu, max_mtu),
-            "fix", "restart");
-        news.ip.mtu = max_mtu;
-    }
-    /* Both were zeroed first, padding and all. */
-    if (!follower->events_lost &&
-        memcmp((const char *)&news.ip, (const char *)&follower->told.ip, sizeof news.ip) == 0)
-        return;
-    follower->events_lost = false;
-    memcpy(&follower->told, &news, sizeof news);
-    tell_all(follower, &news);
-    claims_set_addresses(follower->device->claims, &news.ip);
+    follower->paused_until = now + MAX(LEAST_PAUSE, PAUSE_PER_READING * (now - began));
+    follower->reread_at = error ? MAX(follower->paused_until, now + RETRY_PAUSE) : WEFT_FOREVER;
+    tell_all(follower, &(struct host_news){0});
 }
 
 static void reread_soon(struct follower *follower)
 {
-    if (follower->reread_at == WEFT_FOREVER)
-        follower->reread_at = weft_after(SETTLING_TIME);
+    follower->reread_at = MIN(follower->reread_at, follower->paused_until);
 }
 
-static int on_event(const struct nlmsghdr *message, void *data)
+static void on_neighbor(struct follower *follower, const struct neighbor_report *report)
+{
+    struct host_news news = {report->ip};
+
+    memcpy(news.mac, report->mac, MAC_SIZE);
+    if (report->known && report->ifindex == follower->device->ifindex)
+        tell_all(follower, &news);
+    /* A multipath route may pass over a gateway that does not answer. */
+    if (!report->known && follower->state.survey.by_destination)
+        reread_soon(follower);
+}
+
+static int on_route_event(const struct nlmsghdr *message, void *data)
 {
     struct follower *follower = data;
 
     if (message->nlmsg_type == RTM_NEWNEIGH) {
         const struct neighbor_report report = netlink_parse_neighbor(message);
-        struct host_news news;
 
-        news.neighbor = report.ip;
-        memcpy(news.mac, report.mac, MAC_SIZE);
-        if (report.known && report.ifindex == follower->device->ifindex)
-            tell_all(follower, &news);
+        on_neighbor(follower, &report);
     } else if (message->nlmsg_type != RTM_DELNEIGH && message->nlmsg_type != RTM_GETNEIGH) {
         reread_soon(follower);
     }
     return MNL_CB_OK;
 }
 
-static void take_events(struct follower *follower)
+static void take_events(struct follower *follower, enum event_source source)
 {
+    struct mnl_socket *socket = follower->events[source];
     alignas(struct nlmsghdr) char buffer[32768];
-    const ssize_t size = mnl_socket_recvfrom(follower->events, buffer, sizeof buffer);
+    const ssize_t size = mnl_socket_recvfrom(socket, buffer, sizeof buffer);
 
-    if (size >= 0) {
-        mnl_cb_run(buffer, (size_t)size, 0, 0, on_event, follower);
-    } else {
-        follower->events_lost = true;
-        reread_soon(follower);
+    if (source == ROUTE_EVENTS && size >= 0) {
+        mnl_cb_run(buffer, (size_t)size, 0, 0, on_route_event, follower);
+        return;
     }
+    if (source == FIREWALL_EVENTS)
+        host_state_note_rule_change(&follower->state);
+    follower->state.view.neighbor_losses += source == ROUTE_EVENTS;
+    netlink_drain(socket);
+    reread_soon(follower);
 }
 
 /* Returns false once the channel has been shut. */
@@ -134,7 +112,7 @@ static bool answer(struct follower *follower, unsigned reactor)
 
     if (recv(follower->waits[reactor].fd, &news.neighbor, sizeof news.neighbor, 0) <= 0)
         return false;
-    if (netlink_use_neighbor(follower->requests, follower->device->ifindex, &news.neighbor,
+    if (netlink_use_neighbor(follower->state.requests, follower->device->ifindex, &news.neighbor,
                              news.mac))
         tell(follower, reactor, &news);
     return true;
@@ -143,40 +121,84 @@ static bool answer(struct follower *follower, unsigned reactor)
 static void *follow(void *argument)
 {
     struct follower *follower = argument;
-    const unsigned count = follower->channel_count;
+    const unsigned count = follower->link_count;
     sigset_t signals;
 
     sigfillset(&signals);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     pthread_setname_np(pthread_self(), "weft-netlink");
     for (;;) {
-        poll(follower->waits, count + 1,
-             follower->reread_at == WEFT_FOREVER ? -1
-                                                 : (int)(SETTLING_TIME / WEFT_MILLISECOND));
-        if (follower->waits[count].revents)
-            take_events(follower);
+        const weft_time wait = MIN(follower->reread_at, follower->state.poll_at) - weft_now();
+
+        poll(follower->waits, count + EVENT_SOURCES, (int)howmany(MAX(wait, 0), WEFT_MILLISECOND));
+        for (enum event_source source = 0; source < EVENT_SOURCES; source++)
+            if (follower->waits[count + source].revents)
+                take_events(follower, source);
         for (unsigned reactor = 0; reactor < count; reactor++)
             if (follower->waits[reactor].revents && !answer(follower, reactor))
                 return NULL;
+        if (weft_now() >= follower->state.poll_at && host_state_poll(&follower->state))
+            reread_soon(follower);
         if (weft_now() >= follower->reread_at)
             reread(follower);
     }
 }
 
-static int open_sockets(struct follower *follower, unsigned reactor_count)
+static unsigned group_bit(unsigned group)
 {
-    follower->requests = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-    follower->events = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-    if (!follower->requests || !follower->events ||
-        mnl_socket_bind(follower->events, GROUPS, MNL_SOCKET_AUTOPID) < 0)
-        return -errno;
-    for (int ends[2]; follower->channel_count < reactor_count; follower->channel_count++) {
+    return 1U << (group - 1);
+}
+
+static int subscribe(struct follower *follower, enum event_source source, int bus, unsigned groups)
+{
+    struct mnl_socket *socket = follower->events[source] = mnl_socket_open2(bus, SOCK_CLOEXEC);
+
+    if (!socket)
+        return errno == EPROTONOSUPPORT && source != ROUTE_EVENTS ? 0 : -errno;
+    follower->waits[follower->link_count + source] =
+        (struct pollfd){mnl_socket_get_fd(socket), POLLIN};
+    return mnl_socket_bind(socket, groups, MNL_SOCKET_AUTOPID) < 0 ? -errno : 0;
+}
+
+static int subscribe_to_all(struct follower *follower)
+{
+    const unsigned route_groups = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR |
+                                  RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE |
+                                  RTMGRP_IPV4_RULE | group_bit(RTNLGRP_IPV6_RULE) |
+                                  group_bit(RTNLGRP_IPV4_NETCONF) |
+                                  group_bit(RTNLGRP_IPV6_NETCONF) | group_bit(RTNLGRP_NEXTHOP);
+
+    for (enum event_source source = 0; source < EVENT_SOURCES; source++)
+        follower->waits[follower->link_count + source].fd = -1;
+
+    int error = subscribe(follower, ROUTE_EVENTS, NETLINK_ROUTE, route_groups);
+
+    if (!error)
+        error = subscribe(follower, IPSEC_EVENTS, NETLINK_XFRM, group_bit(XFRMNLGRP_POLICY));
+    if (!error && follower->device->request.firewall)
+        error =
+            subscribe(follower, FIREWALL_EVENTS, NETLINK_NETFILTER, group_bit(NFNLGRP_NFTABLES));
+    return error;
+}
+
+static int open_links(struct follower *follower)
+{
+    struct xdp_device *device = follower->device;
+
+    for (unsigned id = 0; id < device->request.reactor_count; follower->link_count = ++id) {
+        int ends[2];
+
         if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
             return -errno;
-        follower->reactor_ends[follower->channel_count] = ends[0];
-        follower->waits[follower->channel_count] = (struct pollfd){ends[1], POLLIN};
+        follower->waits[id] = (struct pollfd){ends[1], POLLIN};
+        follower->links[id] = host_link_open(device, &follower->state.view, id, ends[0]);
+        if (!follower->links[id]) {
+            const int error = -errno;
+
+            close(ends[1]);
+            return error;
+        }
     }
-    follower->waits[reactor_count] = (struct pollfd){mnl_socket_get_fd(follower->events), POLLIN};
     return 0;
 }
 
@@ -185,6 +207,9 @@ int cannot_follow(const char *name, int error, struct problem *problem)
     if (error == -EMEDIUMTYPE)
         return problem_set(problem, error, "choose an Ethernet interface, or use --driver auto",
                            "%s is not Ethernet", name);
+    if (error == -EPERM)
+        return problem_set(problem, error, XDP_CAPABILITY_FIX, "cannot follow %s: %s", name,
+                           strerror(EPERM));
     return problem_set(problem, error,
                        "allow netlink sockets, and check the limits on files and threads",
                        "cannot follow %s: %s", name, strerror(-error));
@@ -198,16 +223,17 @@ int follower_start(struct xdp_device *device, struct ip_config *ip, struct probl
         return problem_no_memory(problem);
     follower->device = device;
     follower->reread_at = WEFT_FOREVER;
-    device->host.channels = follower->reactor_ends;
+    device->host.links = follower->links;
+    host_state_init(&follower->state, device);
+
+    int error = open_links(follower);
 
     /* Subscribed first, so that no change falls between the reading and the events. */
-    int error = open_sockets(follower, device->request.reactor_count);
-
     if (!error)
-        error = read_config(follower, &follower->told.ip);
-    follower->told.ip.mtu = MIN(follower->told.ip.mtu, device->max_mtu);
-    *ip = follower->told.ip;
-    claims_set_addresses(device->claims, ip);
+        error = subscribe_to_all(follower);
+    if (!error)
+        error = host_state_start(&follower->state);
+    *ip = follower->state.view.ip;
     if (!error)
         error = -pthread_create(&follower->thread, NULL, follow, follower);
     follower->running = !error;
@@ -220,17 +246,17 @@ void follower_stop(struct xdp_device *device)
 
     if (!follower)
         return;
-    for (unsigned i = 0; i < follower->channel_count; i++)
-        shutdown(follower->reactor_ends[i], SHUT_RDWR);
+    for (unsigned i = 0; i < follower->link_count; i++)
+        shutdown(follower->links[i]->channel, SHUT_RDWR);
     if (follower->running)
         pthread_join(follower->thread, NULL);
-    for (unsigned i = 0; i < follower->channel_count; i++) {
-        close(follower->reactor_ends[i]);
+    host_state_destroy(&follower->state);
+    for (unsigned i = 0; i < follower->link_count; i++) {
+        host_link_close(follower->links[i]);
         close(follower->waits[i].fd);
     }
-    if (follower->requests)
-        mnl_socket_close(follower->requests);
-    if (follower->events)
-        mnl_socket_close(follower->events);
+    for (enum event_source source = 0; source < EVENT_SOURCES; source++)
+        if (follower->events[source])
+            mnl_socket_close(follower->events[source]);
     free(follower);
 }

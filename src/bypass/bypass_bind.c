@@ -24,10 +24,14 @@ bool bypass_owns(struct stream_driver *stream, const weft_address *address)
 
 bool bypass_reaches(struct stream_driver *stream, const weft_address *address)
 {
-    struct stack *stack = &bypass_driver_of(stream)->stack;
+    struct bypass_driver *driver = bypass_driver_of(stream);
     const union ip_address ip = ip_of(address);
 
-    return may_be_on_link(stack, address) && path_to(stack, &ip)->way.preferred;
+    if (!may_be_on_link(&driver->stack, address) || driver->config->device->out_of_service)
+        return false;
+    /* A host's route may depend on all of the flow, so connect and send pass on what is not theirs.
+     */
+    return driver->host_link ? ip_is_unicast(&ip) : path_to(&driver->stack, &ip)->way.preferred;
 }
 
 int hold_address(int type, struct port_entry *entry, uint32_t scope)
@@ -55,12 +59,10 @@ static bool take_port(struct bypass_driver *driver, const struct bind_request *r
 {
     _Atomic uint16_t *use = port_use(driver, request->type, port);
     const unsigned pin = request->every_reactor ? 0 : driver->stream.net->reactor->id + 1;
-    const unsigned lasting = pin && request->type == SOCK_STREAM ? PORT_EVER_PINNED : 0;
     uint16_t before = *use;
 
     return !(before & PORT_BOUND) &&
-           atomic_compare_exchange_strong(
-               use, &before, (uint16_t)(PORT_BOUND | (before & PORT_EVER_PINNED) | lasting | pin));
+           atomic_compare_exchange_strong(use, &before, (uint16_t)(PORT_BOUND | pin));
 }
 
 static void lend_holder(struct offer *offer, struct loan *loan)
@@ -174,6 +176,6 @@ void bypass_unbind(struct stream_driver *stream, struct binding *binding)
 
     if (binding->type == SOCK_DGRAM)
         ferry_note_udp_port(bypass_driver_of(stream), binding->address.v4.sin_port, false);
-    *use = binding->type == SOCK_STREAM ? *use & ~PORT_BOUND : 0;
+    *use = 0;
     binding_free(container_of(binding, struct bypass_binding, binding));
 }

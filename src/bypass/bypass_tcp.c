@@ -1,6 +1,7 @@
 /* Connections on the bypass driver. The stack's block and the weft_conn are one allocation. */
-#include "bypass/driver.h"
+#include "bypass/bypass_host.h"
 #include "fiber/wait.h"
+#include "stack/path_tcp.h"
 #include "stack/tcp_window.h"
 
 struct bypass_conn {
@@ -9,6 +10,8 @@ struct bypass_conn {
     /* What keeps the port claimed: the listener that it came from, or its own socket. */
     struct bypass_listener *origin;
     int holder;
+    bool listed;  /* with the host, as admitted by its firewall */
+    bool tracked; /* the host's conntrack may have its handshake */
 };
 
 _Static_assert(sizeof(struct bypass_conn) <= 960, "with its share of the table, under 1 KiB");
@@ -17,7 +20,8 @@ struct bypass_listener {
     struct bypass_port base;
     struct tcp_listener tcp;
     weft_listener *listener;
-    size_t references; /* its connections outlive it, and need its claim */
+    size_t references;   /* its connections outlive it, and need its claim */
+    bool kernel_listens; /* on the same address */
 };
 
 const size_t bypass_conn_size = sizeof(struct bypass_conn);
@@ -52,6 +56,58 @@ static void give_port_back(struct tcp *tcp)
         host->release_flow(host, &tcp->entry.flow, conn->holder);
 }
 
+static struct host_link *host_link_of(const struct tcp *tcp)
+{
+    return bypass_driver_around(tcp->stack)->host_link;
+}
+
+static void list_with_host(struct flow_entry *entry)
+{
+    struct bypass_conn *conn = container_of(entry, struct bypass_conn, tcp.entry);
+    struct host_link *link = host_link_of(&conn->tcp);
+
+    if (!conn->listed)
+        conn->listed = link->ops->list(link, &entry->flow);
+}
+
+void bypass_list_connections(struct bypass_driver *driver)
+{
+    flow_table_for_each(&driver->stack.connections, list_with_host);
+}
+
+static void on_begun(struct tcp *tcp)
+{
+    list_with_host(&tcp->entry);
+    container_of(tcp, struct bypass_conn, tcp)->tracked = true;
+}
+
+/* An entry that stayed would have the firewall take a later SYN on these ports for established. */
+static void untrack(struct bypass_conn *conn)
+{
+    struct host_link *link = host_link_of(&conn->tcp);
+
+    link->ops->untrack(link, &conn->tcp.entry.flow);
+    conn->tracked = false;
+}
+
+static bool host_has_room(const struct bypass_driver *driver, const struct flow *flow)
+{
+    return !driver->stack.policy.filters ||
+           driver->host_link->ops->can_list(driver->host_link, flow);
+}
+
+static bool leaves_to_host(struct tcp_listener *listener, const struct flow *flow, bool foreign)
+{
+    const struct bypass_listener *port = container_of(listener, struct bypass_listener, tcp);
+    struct bypass_driver *driver = bypass_driver_of(port->base.port.driver);
+
+    if (!port->kernel_listens || (!foreign && host_has_room(driver, flow)))
+        return false;
+    driver->host_link->ops->disown(driver->host_link, flow);
+    COUNT(&driver->stack, left_to_kernel);
+    return true;
+}
+
 static struct tcp *on_create(struct stack *stack, struct tcp_listener *listener)
 {
     weft_conn *base = conn_new(&bypass_driver_around(stack)->stream);
@@ -63,6 +119,7 @@ static struct tcp *on_create(struct stack *stack, struct tcp_listener *listener)
 
     tcp_init(&conn->tcp, stack, &base->input, &base->output, &base->in_flight);
     conn->holder = -1;
+    conn->listed = conn->tracked = false;
     conn->origin = listener ? container_of(listener, struct bypass_listener, tcp) : NULL;
     if (conn->origin)
         conn->origin->references++;
@@ -77,7 +134,8 @@ static int on_take_flow(struct tcp *tcp, const struct flow *flow)
     struct shared_host *host = driver->config->host;
 
     if ((reactor->group->count > 1 && owner_of(&driver->config->owners, flow) != reactor->id) ||
-        *port_use(driver, SOCK_STREAM, flow->local_port) & PORT_BOUND)
+        *port_use(driver, SOCK_STREAM, flow->local_port) & PORT_BOUND ||
+        !host_has_room(driver, flow))
         return -EAGAIN;
     if (!host)
         return 0;
@@ -90,6 +148,11 @@ static int on_take_flow(struct tcp *tcp, const struct flow *flow)
 
 static void on_established(struct tcp *tcp, struct tcp_listener *listener)
 {
+    struct bypass_conn *conn = container_of(tcp, struct bypass_conn, tcp);
+
+    /* An outgoing one keeps its entry, without which a repeated SYN-ACK would not be let in. */
+    if (unlikely(conn->tracked) && listener)
+        untrack(conn);
     if (listener)
         listener_accepted(container_of(listener, struct bypass_listener, tcp)->listener,
                           conn_of(tcp));
@@ -114,6 +177,12 @@ static void on_sent(struct tcp *tcp)
 
 static void on_closed(struct tcp *tcp, int error)
 {
+    struct bypass_conn *conn = container_of(tcp, struct bypass_conn, tcp);
+
+    if (unlikely(conn->tracked))
+        untrack(conn);
+    if (unlikely(conn->listed))
+        host_link_of(tcp)->ops->unlist(host_link_of(tcp), &tcp->entry.flow);
     give_port_back(tcp);
     if (error)
         conn_failed(conn_of(tcp), error);
@@ -146,7 +215,8 @@ const struct stack_hooks bypass_tcp_hooks = {
     .tcp_sent = on_sent,
     .tcp_closed = on_closed,
     .tcp_take_flow = on_take_flow,
-
+    .tcp_leaves_to_host = leaves_to_host,
+    .tcp_begun = on_begun,
 };
 
 static void close_listener(struct bypass_port *base)
@@ -170,6 +240,7 @@ int bypass_listen(struct stream_driver *stream, struct binding *binding, weft_li
         .tcp.entry = entry_for(binding),
         .listener = listener,
         .references = 1,
+        .kernel_listens = container_of(binding, struct bypass_binding, binding)->holder < 0,
     };
     tcp_listen(&bypass_driver_of(stream)->stack, &port->tcp);
     claim_address(bypass_driver_of(stream), SOCK_STREAM, &port->tcp.entry);
@@ -177,24 +248,53 @@ int bypass_listen(struct stream_driver *stream, struct binding *binding, weft_li
     return 0;
 }
 
-int bypass_connect(struct stream_driver *stream, const struct endpoint *to, weft_conn **out)
+/* Returns -EREMOTE if the host's policy does not let the stack carry the connection. */
+static int connect_by_stack(struct bypass_driver *driver, const struct endpoint *to,
+                            weft_conn **out)
 {
-    if (to->ip.any.sa_family == AF_UNIX)
-        return -EAFNOSUPPORT;
+    struct stack *stack = &driver->stack;
+    const struct flow target = {.remote_ip = ip_of(&to->ip), .remote_port = to->ip.v4.sin_port};
+    const bool obeys_host = driver->host_link && (to->path == PATH_BY_ROUTE ||
+                                                  !ip_is_local(&stack->ip, &target.remote_ip));
 
-    struct tcp *tcp = on_create(&bypass_driver_of(stream)->stack, NULL);
+    if (obeys_host && !path_is_preferred(stack, path_for(stack, &target, IPPROTO_TCP)))
+        return -EREMOTE;
+
+    struct tcp *tcp = on_create(stack, NULL);
 
     if (!tcp)
         return -ENOMEM;
 
-    const union ip_address ip = ip_of(&to->ip);
-    const int error = tcp_connect(tcp, &ip, to->ip.v4.sin_port);
+    const int error = tcp_connect(tcp, &target.remote_ip, target.remote_port);
 
-    if (error)
+    if (error) {
         conn_unref(conn_of(tcp));
-    else
-        *out = conn_of(tcp);
-    return error;
+        return error;
+    }
+    if (obeys_host && !tcp_passes_policy(tcp)) {
+        tcp_abort(tcp);
+        return -EREMOTE;
+    }
+    *out = conn_of(tcp);
+    return 0;
+}
+
+int bypass_connect(struct stream_driver *stream, const struct endpoint *to, weft_conn **out)
+{
+    struct bypass_driver *driver = bypass_driver_of(stream);
+    struct stream_driver *kernel = stream->net->drivers[KERNEL];
+
+    if (to->ip.any.sa_family == AF_UNIX)
+        return -EAFNOSUPPORT;
+
+    const int error = connect_by_stack(driver, to, out);
+
+    if (error != -EREMOTE)
+        return error;
+    if (to->path == PATH_BYPASS)
+        return -ENETUNREACH;
+    COUNT(&driver->stack, left_to_kernel);
+    return kernel->ops->connect(kernel, to, out);
 }
 
 void bypass_send(weft_conn *conn)

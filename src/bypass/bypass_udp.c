@@ -1,5 +1,6 @@
 /* UDP sockets on the bypass driver. A receive lends the frames themselves. */
 #include "bypass/driver.h"
+#include "net/udp.h"
 #include "stack/udp_output.h"
 
 struct udp_port {
@@ -64,10 +65,21 @@ int bypass_udp_send(struct port *base, const weft_address *from, const weft_addr
     if (!takes_family || (to->any.sa_family != AF_INET && to->any.sa_family != AF_INET6))
         return -EAFNOSUPPORT;
 
-    const int error =
-        udp_send(&driver->stack, &flow,
-                 unlikely(ip_is_multicast(&flow.remote_ip)) ? port->group_hop_limit : IP_HOP_LIMIT,
-                 data, size);
+    if (ip_is_wildcard(&flow.local_ip))
+        flow.local_ip = ip_from_halves(0, 0);
+
+    struct destination_path *path = path_for(&driver->stack, &flow, IPPROTO_UDP);
+    const bool to_group = ip_is_multicast(&flow.remote_ip);
+    struct port *kernel = port->udp->ports[KERNEL];
+
+    if (unlikely(!path_is_preferred(&driver->stack, path)) && kernel && driver->host_link &&
+        !to_group) {
+        COUNT(&driver->stack, left_to_kernel);
+        return kernel->driver->ops->udp_send(kernel, from, to, data, size);
+    }
+
+    const int error = udp_send_on(&driver->stack, path, &flow,
+                                  unlikely(to_group) ? port->group_hop_limit : 0, data, size);
 
     if (error == -EAGAIN && !list_linked(&port->link))
         list_append(&driver->udp_blocked, &port->link);

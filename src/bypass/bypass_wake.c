@@ -1,10 +1,8 @@
-/* What ends a bypass reactor's sleep: a frame, a guess that there is one, or news of the host. */
+/* What ends a bypass reactor's sleep: a frame, or a guess that there is one. */
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "base/raw_call.h"
-#include "bypass/driver.h"
-#include "stack/neighbor.h"
+#include "bypass/bypass_host.h"
 
 /* A poll costs about 10 us when it has to wake the thread, so this keeps an idle core near 1%. */
 #define LONGEST_BACK_OFF WEFT_MILLISECOND
@@ -63,25 +61,6 @@ weft_time bypass_doze(struct poller *poller)
     return MIN(due, bypass_next_guess(driver));
 }
 
-static void on_news(struct watch *watch, uint32_t events)
-{
-    struct stack *stack = &container_of(watch, struct bypass_driver, news)->stack;
-    struct host_news news;
-
-    while (raw_recv(watch->fd, &news, sizeof news, MSG_DONTWAIT) > 0) {
-        if (!ip_is_none(&news.neighbor))
-            neighbor_update(stack, &news.neighbor, news.mac);
-        else
-            stack_configure(stack, &news.ip);
-    }
-}
-
-/* A request that finds the channel full is made again by the stack's next probe. */
-void bypass_resolve(struct stack *stack, const union ip_address *ip)
-{
-    raw_send(bypass_driver_around(stack)->news.fd, ip, sizeof *ip, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
 int bypass_watch(struct bypass_driver *driver)
 {
     const struct net *net = driver->stream.net;
@@ -97,19 +76,15 @@ int bypass_watch(struct bypass_driver *driver)
 
     if (!error)
         error = kernel->ops->watch(kernel, &driver->arrivals);
-    if (error || !driver->config->host)
-        return error;
-    driver->news =
-        (struct watch){.fd = driver->config->host->channels[net->reactor->id], .ready = on_news};
-    return kernel->ops->watch(kernel, &driver->news);
+    return error || !driver->config->host ? error : bypass_join_host(driver);
 }
 
 void bypass_unwatch(struct bypass_driver *driver)
 {
     struct stream_driver *kernel = driver->stream.net->drivers[KERNEL];
 
-    if (driver->news.ready)
-        kernel->ops->unwatch(kernel, &driver->news);
+    if (driver->host_link)
+        bypass_leave_host(driver);
     if (driver->arrivals.ready && driver->arrivals.fd >= 0) {
         kernel->ops->unwatch(kernel, &driver->arrivals);
         close(driver->arrivals.fd);

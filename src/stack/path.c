@@ -13,10 +13,13 @@ void path_route(struct stack *stack, struct destination_path *path, const struct
     const union ip_address *ip = &flow->remote_ip;
     const bool is_own = ip_is_local(&stack->ip, ip);
 
-    if (stack->config.hooks->route && ip_is_unicast(ip) && !is_own)
+    if (stack->config.hooks->route && ip_is_unicast(ip) && !is_own) {
         path->way = stack->config.hooks->route(stack, flow, protocol);
-    else
+        if (path->way.preferred && !ip_equal(&path->way.next_hop, ip))
+            route_note_gateway(&stack->ip, &path->way.next_hop);
+    } else {
         path->way = route_find(&stack->ip, ip);
+    }
     path->generation = stack->path_generation;
     path->mac_until = path->translated_until = 0;
     path->direct_until =
@@ -54,6 +57,21 @@ bool path_output_off_device(struct stack *stack, const struct destination_path *
     stack->host_error = stack->config.hooks->send_by_host(stack, frame, &path->ip, &path->way);
     frame_free(&stack->frames, frame);
     return !stack->host_error;
+}
+
+void path_give_to_host(struct stack *stack, const struct flow *flow, uint8_t protocol,
+                       const void *payload, size_t size)
+{
+    const struct flow inwards = {flow->remote_ip, flow->local_ip};
+    struct frame *frame =
+        size <= stack->ip.mtu - ip_header_size(flow) ? stack_new_frame(stack) : NULL;
+
+    if (!frame)
+        return;
+    memcpy(ip_payload(frame, flow), payload, size);
+    ip_wrap(frame, &inwards, (struct ip_fields){protocol, IP_HOP_LIMIT}, size);
+    stack->config.hooks->send_by_host(stack, frame, &flow->local_ip, NULL);
+    frame_free(&stack->frames, frame);
 }
 
 static void output_by_host(struct stack *stack, struct destination_path *path, struct frame *frame,

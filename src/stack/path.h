@@ -33,6 +33,17 @@ struct destination_path {
     struct way way;
 };
 
+static inline uint64_t flow_ports_word(const struct flow *flow, uint8_t protocol)
+{
+    return (uint64_t)protocol << 32 | (uint32_t)flow->local_port << 16 | flow->remote_port;
+}
+
+/* The protocol always counts, since IPv6 hashes it to choose among a route's next hops. */
+static inline uint64_t ports_mask(bool ports_matter)
+{
+    return ports_matter ? UINT64_MAX : ~(uint64_t)UINT32_MAX;
+}
+
 void path_route(struct stack *stack, struct destination_path *path, const struct flow *flow,
                 uint8_t protocol);
 
@@ -44,8 +55,7 @@ HOT_PATH struct destination_path *path_for(struct stack *stack, const struct flo
     const union ip_address source = {{flow->local_ip.halves[0] & stack->source_mask,
                                       flow->local_ip.halves[1] & stack->source_mask}};
     const uint64_t ports =
-        ((uint64_t)protocol << 32 | (uint32_t)flow->local_port << 16 | flow->remote_port) &
-        stack->port_masks[protocol == IPPROTO_UDP];
+        flow_ports_word(flow, protocol) & stack->port_masks[protocol == IPPROTO_UDP];
     const uint64_t hash =
         hash_quick(&stack->table_key, ip->halves[0] ^ source.halves[1] ^ ports, ip->halves[1]);
     struct destination_path *path = &stack->paths[hash % PATH_SLOTS];
@@ -78,6 +88,10 @@ static inline bool path_is_preferred(const struct stack *stack, const struct des
     return path->way.preferred && !stack->policy.takes_no_flows &&
            stack->now >= path->translated_until;
 }
+
+/* Has the host's kernel receive a packet that came on this flow. */
+void path_give_to_host(struct stack *stack, const struct flow *flow, uint8_t protocol,
+                       const void *payload, size_t size);
 
 /*
  * Each of these sends an IP frame from stack_new_frame, and takes it over.

@@ -2,15 +2,14 @@
 #include "stack/route.h"
 
 /* The longest match, and of those the first. */
-static const struct route *best_route(const struct ip_config *config, const union ip_address *ip,
-                                      enum route_kind ignored)
+static const struct route *best_route(const struct ip_config *config, const union ip_address *ip)
 {
     const struct route *best = NULL;
 
     for (unsigned i = 0; i < config->route_count; i++) {
         const struct route *route = &config->routes[i];
 
-        if (route->kind != ignored && (!best || route->prefix > best->prefix) &&
+        if ((!best || route->prefix > best->prefix) &&
             ip_in_prefix(ip, &route->network, route->prefix))
             best = route;
     }
@@ -58,13 +57,12 @@ struct way route_find(const struct ip_config *config, const union ip_address *ip
     if (!ip_is_unicast(ip))
         return way;
 
-    const struct route *route = best_route(config, ip, ROUTE_FOREIGN);
-    const struct route *outgoing = best_route(config, ip, ROUTE_BY_POLICY);
+    const struct route *route = best_route(config, ip);
 
-    way.preferred = outgoing && outgoing->kind == ROUTE_OWN && !config->routes_incomplete;
+    way.preferred = route && route->kind == ROUTE_OWN;
     if (ip_is_local(config, ip)) {
         way.sources = route_sources(config, ip);
-    } else if (route && route->kind != ROUTE_BLOCKED) {
+    } else if (way.preferred) {
         if (!ip_is_none(&route->gateway))
             way.next_hop = route->gateway;
         way.sources = best_sources(config, ip, &way.next_hop, &route->source);
@@ -78,6 +76,16 @@ bool route_has_gateway(const struct ip_config *config, const union ip_address *g
         if (ip_equal(&config->routes[i].gateway, gateway))
             return true;
     return false;
+}
+
+void route_note_gateway(struct ip_config *config, const union ip_address *gateway)
+{
+    enum { MAX_NOTED = 16 };
+
+    /* A route to no address, which nothing is sent to. */
+    if (config->route_count < MAX_NOTED && !route_has_gateway(config, gateway))
+        config->routes[config->route_count++] =
+            (struct route){.gateway = *gateway, .prefix = IP_BITS};
 }
 
 void route_add_range(struct ip_config *config, const struct address_range *range)

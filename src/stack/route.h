@@ -14,8 +14,6 @@ struct address_range {
 
 enum route_kind {
     ROUTE_OWN = 0,
-    ROUTE_FOREIGN,   /* leaves the host some other way */
-    ROUTE_BY_POLICY, /* through this device, if a rule says so: good for replies */
     ROUTE_BLOCKED,
 };
 
@@ -32,7 +30,6 @@ struct ip_config {
     uint16_t mtu;
     uint16_t vlan;  /* 0 for none */
     uint32_t scope; /* the link's sin6_scope_id, if the kernel has one for it */
-    bool routes_incomplete;
     unsigned range_count;
     unsigned route_count;
     struct address_range ranges[MAX_ADDRESS_RANGES];
@@ -46,8 +43,9 @@ struct way {
     uint16_t mtu;
     uint16_t mss; /* the route's own limit, or 0 */
     uint8_t hop_limit;
-    bool preferred; /* it leaves by this device */
-    bool foreign;   /* only the host's kernel can send that way */
+    bool preferred;     /* it leaves by this device */
+    bool refuses_input; /* the host would drop what comes from there, as by rp_filter */
+    bool foreign;       /* only the host's kernel can send that way */
 };
 
 static inline bool ip_is_local(const struct ip_config *config, const union ip_address *ip)
@@ -69,6 +67,9 @@ const struct address_range *route_sources(const struct ip_config *config,
                                           const union ip_address *ip);
 
 bool route_has_gateway(const struct ip_config *config, const union ip_address *gateway);
+
+/* Where a kernel does the routing: has route_has_gateway know of one, if there is room. */
+void route_note_gateway(struct ip_config *config, const union ip_address *gateway);
 
 /* Adds addresses, and the route to their network. Precondition: there is room. */
 void route_add_range(struct ip_config *config, const struct address_range *range);

@@ -164,9 +164,9 @@ void stack_follow_host(struct stack *stack, struct host_policy policy)
 {
     stack->policy = policy;
     stack->source_mask = UINT64_MAX;
-    stack->port_masks[0] = policy.routes_by_port ? UINT64_MAX : 0;
+    stack->port_masks[0] = ports_mask(policy.routes_by_port);
     /* A UDP flow's path also holds the firewall's verdict on it. */
-    stack->port_masks[1] = policy.routes_by_port || policy.filters ? UINT64_MAX : 0;
+    stack->port_masks[1] = ports_mask(policy.routes_by_port || policy.filters);
     stack->path_generation++;
 }
 

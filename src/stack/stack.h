@@ -75,6 +75,7 @@ struct stack_hooks {
 struct host_policy {
     bool filters;        /* a flow's first packets must pass through the kernel */
     bool routes_by_port; /* its routes may depend on a flow's protocol and ports */
+    bool checks_sources; /* it has rp_filter on, and does not see the packets itself */
     bool takes_no_flows; /* new flows are all the kernel's */
 };
 
@@ -132,7 +133,7 @@ struct stack {
     weft_time catching_up_until; /* on frames that waited in a pause: TCP gives up on no peer */
     /* Changes with any route or neighbour's address, which makes paths be looked up again. */
     uint32_t path_generation;
-    /* What a path depends on beside its destination. Each is all ones or 0. */
+    /* The bits of a flow that its path depends on, beside the destination. */
     uint64_t source_mask;
     uint64_t port_masks[2]; /* the second is UDP's */
     struct host_policy policy;

@@ -142,10 +142,7 @@ struct tcp {
     uint8_t next_mac[MAC_SIZE];
     uint16_t mss; /* the text of a full segment, beside its options */
     uint8_t hop_limit;
-    union {
-        bool to_self;
-        bool off_device; /* its segments go to this host itself, or by way of the host's kernel */
-    };
+    bool off_device; /* its segments go to this host itself, or by way of the host's kernel */
     bool fin_queued;
     bool fin_resent;
     bool fin_seen; /* it is at `fin_sequence`, perhaps beyond a gap */

@@ -1,5 +1,5 @@
 /* Opening: listeners, choosing a port, and the handshake (RFC 9293, sections 3.5 and 3.10.7). */
-#include "stack/path.h"
+#include "stack/path_tcp.h"
 #include "stack/tcp_window.h"
 
 /* Its halves are the offsets of the flow's sequence numbers and of its timestamps. */
@@ -32,6 +32,8 @@ static void begin_at(struct tcp *tcp, const struct flow *flow, enum tcp_state st
     tcp->scaling = tcp->timestamps = tcp->sack = tcp->ecn = true;
     tcp->receive_shift = tcp_receive_shift(tcp->stack);
     flow_table_add(&tcp->stack->connections, &tcp->entry);
+    if (unlikely(tcp->stack->policy.filters))
+        tcp->stack->config.hooks->tcp_begun(tcp);
 }
 
 static void begin(struct tcp *tcp, const struct flow *flow, enum tcp_state state)
@@ -125,7 +127,7 @@ static void send_cookie(struct stack *stack, struct tcp_listener *listener,
     const uint64_t flow_hash = hash_flow(stack, syn->flow);
     const struct syn_options offered = {mss_of(syn), syn->syn.shift, syn->syn.scaling,
                                         syn->syn.sack};
-    const struct syn_options own = {tcp_mss_for(syn->flow, stack->ip.mtu), tcp_receive_shift(stack),
+    const struct syn_options own = {tcp_offered_mss(stack, syn->flow), tcp_receive_shift(stack),
                                     offered.scaling, offered.sack};
 
     COUNT(stack, tcp_cookies_sent);
@@ -187,6 +189,23 @@ static void open_passively(struct stack *stack, struct tcp_listener *listener,
     take_syn(tcp, syn);
 }
 
+/* Returns whether the host has been given the segment, or would have dropped it. */
+static bool leave_to_host(struct stack *stack, struct tcp_listener *listener,
+                          const struct segment *segment)
+{
+    const struct way *way = &path_for(stack, segment->flow, IPPROTO_TCP)->way;
+
+    if (way->refuses_input) {
+        COUNT(stack, frames_not_ours);
+        return true;
+    }
+    if (!stack->config.hooks->tcp_leaves_to_host(listener, segment->flow, way->foreign))
+        return false;
+    path_give_to_host(stack, segment->flow, IPPROTO_TCP, segment->header,
+                      tcp_header_size(segment->header) + segment->size);
+    return true;
+}
+
 /* Sections 3.10.7.1 and 3.10.7.2. */
 void tcp_input_unknown(struct stack *stack, struct segment *segment)
 {
@@ -194,7 +213,8 @@ void tcp_input_unknown(struct stack *stack, struct segment *segment)
     struct tcp_listener *listener = entry ? container_of(entry, struct tcp_listener, entry) : NULL;
     const uint8_t control = segment->flags & (TCP_SYN | TCP_ACK | TCP_RST);
 
-    if (time_wait_input(stack, segment))
+    if (time_wait_input(stack, segment) ||
+        (listener && stack->config.hooks->route && leave_to_host(stack, listener, segment)))
         return;
     if (listener && control == TCP_SYN && !(segment->flags & TCP_FIN))
         open_passively(stack, listener, segment);
@@ -239,8 +259,8 @@ static int choose_source(struct tcp *tcp, const struct address_range *sources, s
 int tcp_connect(struct tcp *tcp, const union ip_address *ip, in_port_t port)
 {
     struct stack *stack = tcp->stack;
-    const struct address_range *sources = path_to(stack, ip)->way.sources;
     struct flow flow = {.remote_ip = *ip, .remote_port = port};
+    const struct address_range *sources = path_for(stack, &flow, IPPROTO_TCP)->way.sources;
 
     if (!sources)
         return -ENETUNREACH;
@@ -290,6 +310,9 @@ void tcp_establish(struct tcp *tcp, const struct segment *segment)
     tcp->heard_at = tcp->progress_at = tcp->tuned_at = tcp->stack->now;
     tcp_disarm(tcp, TCP_TIMER_RETRANSMIT);
     tcp_leave_listener(tcp);
+    /* Only the handshake had to pass through the host's firewall. */
+    if (tcp->off_device)
+        tcp->path_generation = 0;
     tcp->stack->config.hooks->tcp_established(tcp, listener);
 }
 

@@ -96,6 +96,12 @@ void udp_input(struct stack *stack, struct packet *packet)
         return;
     }
 
+    if (unlikely(stack->policy.checks_sources) &&
+        path_for(stack, &packet->flow, IPPROTO_UDP)->way.refuses_input) {
+        DROP(stack, packet->frame, frames_not_ours);
+        return;
+    }
+
     struct port_entry *entry = port_find(&stack->udp_sockets, &packet->flow);
 
     if (entry) {
