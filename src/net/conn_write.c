@@ -177,6 +177,12 @@ int weft_flush(weft_conn *conn, weft_time deadline)
     return conn_status(conn);
 }
 
+size_t weft_backlog(weft_conn *conn)
+{
+    net_check_owner(conn->net, __func__);
+    return conn_backlog(conn);
+}
+
 void conn_end_output(weft_conn *conn)
 {
     /* An end of stream in the middle of a write would pass for a clean one. */
