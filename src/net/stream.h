@@ -42,6 +42,7 @@ struct port {
     struct stream_driver *driver;
     /* If not NULL, where the listener keeps its number of connections, for steering. */
     volatile uint64_t *load;
+    const size_t *handshakes;       /* TCP on bypass: how many are unfinished; or NULL */
     const struct group_ops *groups; /* UDP only */
     unsigned interface;             /* UDP on bypass: the kernel's index for the device, or 0 */
 };
