@@ -14,11 +14,11 @@ scripted = static_library('scripted', 'unit/script.c', dependencies: unit)
 member = static_library('member', 'unit/member.c', 'unit/querier.c', dependencies: unit)
 
 foreach group : [
-  [[], ['timer', 'queue', 'text', 'http_parser', 'owner', 'sim', 'sim_multicast', 'scheduling', 'congestion', 'scoreboard']],
+  [[], ['timer', 'queue', 'text', 'http_parser', 'owner', 'sim', 'sim_multicast', 'sim_memory', 'scheduling', 'congestion', 'scoreboard']],
   [on_host, ['ip', 'ipv6', 'fragments', 'tcp_transfer']],
   [[on_host, member], ['multicast', 'reporter']],
   [[on_host, scripted], ['tcp', 'tcp_receive', 'tcp_send', 'tcp_loss', 'tcp_reordering', 'tcp_defence']],
-  [in_runtime, ['fiber', 'reactor', 'chan', 'sync', 'continuation', 'colour', 'conn', 'server', 'udp']],
+  [in_runtime, ['fiber', 'reactor', 'chan', 'sync', 'continuation', 'colour', 'conn', 'server', 'udp', 'cancel']],
 ]
   foreach name : group[1]
     executable('test_' + name, 'unit/test_' + name + '.c', link_whole: group[0], dependencies: unit)
