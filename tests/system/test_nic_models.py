@@ -5,8 +5,9 @@ import random
 import pytest
 
 from model_nic import BOTH_FAMILIES, ECHO, PROFILES, check_few_handoffs, model_rig
-from support import HTTPD, TESTS, check_datagrams, check_echo, check_http_echo
+from support import HTTPD, TESTS, check_datagrams, check_echo, check_http_echo, get
 from test_conformance import test_conformance  # noqa: F401
+from test_ownership import PROXY, start_on_peer
 
 # Whether the device segments TCP over IPv4 and over IPv6, where it does not do both.
 SEGMENTS = {"ena": [True, False], "ena-old": [False, False], "mana": [False, False]}
@@ -73,3 +74,16 @@ def test_new_flows_are_owned_where_they_arrive_after_the_key_changes():
         server = rig.start(HTTPD, "--listen", ":80")
         rig.tell_model("change-key")
         check_few_handoffs(rig, server)
+
+
+@pytest.mark.parametrize("profile", ["ice", "mlx5", "gve", "mana"])
+def test_the_replies_to_outgoing_connections_arrive_at_their_owner(profile):
+    """Weft has to predict the hash for these, so it has to know the key."""
+    with model_rig(profile) as rig:
+        proxy, address = rig.serve(PROXY, "--upstream", start_on_peer(rig, HTTPD))
+        for _ in range(25):
+            with rig.connect(address) as client:
+                for _ in range(20):
+                    get(client, "/plaintext")
+        counters = proxy.stop()
+    assert counters.get("handoffs", 0) < counters["frames_received"] / 100

@@ -2,7 +2,9 @@
 
 import json
 import random
+import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -51,6 +53,19 @@ def test_bnxt_is_given_no_more_mbufs_than_it_has_descriptors_for():
             for seed in range(8):  # until the window allows the largest sends
                 check_http_echo(client, random.Random(seed).randbytes(1 << 20))
         assert rig.check_frames()["segmented"] > 0
+
+
+def test_a_peer_whose_mss_the_device_refuses_costs_the_others_nothing():
+    with model_rig("i40e") as rig:
+        _, address = rig.serve(ECHO)
+        for mss in (88, 200, 255):
+            client = rig.socket()
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, mss)
+            client.connect(address)
+            check_echo(client, 100_000)
+        before = rig.check_frames()["segmented"]
+        check_echo(rig.connect(address), 1 << 20)
+        assert rig.check_frames()["segmented"] > before
 
 
 def test_an_ena_that_cannot_make_ipv6_checksums_is_not_asked_to():
@@ -181,6 +196,20 @@ def test_it_serves_again_after_the_device_fails_and_keeps_its_connections(profil
         wait_for(lambda: server.ask("/readyz")[0] == 200, "/readyz to pass")
         check_no_spinning(server.program)
         server.program.stop()
+
+
+def test_resets_in_the_middle_of_transfers_lose_no_byte_and_no_mbuf():
+    with model_rig("iavf") as rig, ThreadPoolExecutor() as pool:
+        server, address = rig.serve(ECHO, "--ring-size", "4096")  # a leak would soon show
+        for resets in range(1, 6):
+            before = rig.tell_model("report")["received"]
+            echo = pool.submit(check_echo, rig.connect(address), 4 << 20)
+            wait_for(lambda: rig.tell_model("report")["received"] > before + 100, "traffic")
+            rig.tell_model("fail")
+            echo.result()
+            wait_for(lambda: rig.tell_model("report")["resets"] == resets, "the reset")
+        assert rig.check_frames()["no_mbuf"] == 0
+        assert "frame_shortages" not in server.stop()
 
 
 @pytest.mark.parametrize("profile", ["mlx5", "mana"])
