@@ -15,7 +15,7 @@
 enum { REPLIES_DUE = 256 << 10 };
 
 struct lane {
-    alignas(64) struct bytes steps; /* of struct step, in batch.c */
+    alignas(64) struct bytes steps; /* of struct step */
     size_t steps_run;
     size_t steps_merged;
     size_t bytes_merged;
@@ -38,7 +38,7 @@ struct batch {
     const struct lane
         *starved; /* its next command has lacked room, and may use all that there is */
 
-    struct bytes order; /* of struct part, in batch.c */
+    struct bytes order; /* of struct part */
     size_t parts_merged;
     bool needs_merging; /* or else the home lane's replies are right as they come */
 

@@ -36,6 +36,34 @@ struct client {
 
 weft_handler client_serve;
 
+/* client_list.c */
+
+command_function client_info, client_list;
+
+/* execute.c */
+
+/* Runs all of the batch's steps. It sends replies, and so may wait, only if some are due. */
+void client_catch_up(struct batch *batch);
+
+/* For a command that is not for ONE_KEY. */
+void execute_other(struct batch *batch, const struct request *request);
+
+/* Plans or runs the command whose words are the parser's last, from `first_word`. */
+static inline void client_execute(struct batch *batch, const struct command *command,
+                                  size_t first_word)
+{
+    const struct request request = {command, first_word + 1,
+                                    parser_word_count(&batch->parser) - first_word - 1};
+
+    batch->home->counts.commands++;
+    if (command->routing == ONE_KEY)
+        batch_plan(batch, &request);
+    else
+        execute_other(batch, &request);
+}
+
+/* output.c */
+
 /* Lets others run, if so long a reply may have used the slice. Looking costs a clock reading. */
 static inline void checkpoint_after(size_t reply_size)
 {
@@ -45,23 +73,12 @@ static inline void checkpoint_after(size_t reply_size)
         weft_checkpoint();
 }
 
-/* Runs all of the batch's steps. It sends replies, and so may wait, only if some are due. */
-void client_catch_up(struct batch *batch);
-
-/* Plans or runs the command whose words are the parser's last, from `first_word`. */
-void client_execute(struct batch *batch, const struct command *command, size_t first_word);
-
-/* client_list.c */
-
-command_function client_info, client_list;
-
-/* output.c */
-
 /* Writes what there is room for, and keeps the rest as unsent. No other fiber runs meanwhile. */
 bool output_offer(struct client *client, struct text replies);
 
-/* The same, but it waits while too much is unsent. It empties `replies`, or marks it as failed. */
-void output_send(struct client *client, struct bytes *replies);
+/* The same for batch->out, which it empties or marks as failed. It waits while too much is unsent.
+ */
+void output_send(struct batch *batch);
 
 /* Waits until the client has read some more, or has sent some, and writes what it can. */
 int output_await_reader(struct client *client, bool or_input);

@@ -3,9 +3,11 @@ kv_parts = files('bytes.c', 'pile.c', 'reply.c', 'request.c', 'store.c', 'table.
 
 kv_sources = kv_parts + files(
   'batch.c',
+  'batch_run.c',
   'client.c',
   'client_list.c',
   'command.c',
+  'execute.c',
   'expiry.c',
   'gather.c',
   'keys.c',

@@ -3,19 +3,23 @@
 
 #include "client.h"
 
-/* A client shows that it reads by making room for one more. It fits in one large TCP segment. */
-enum { WRITE_SIZE = 60 << 10 };
+/* What weft_write takes whole or not at all. */
+enum { MAX_WRITE = 256 << 10 };
 
 /* While --all-buffers is full, a client that reads nothing for this long loses its share. */
 #define STALL_WHEN_FULL (2 * WEFT_SECOND)
+
+/* How often a waiting writer looks whether its client has read anything. */
+enum { CHECKS_IN_TIMEOUT = 4 };
 
 #define ROOM_CHECK_INTERVAL (5 * WEFT_MILLISECOND)
 
 static _Atomic unsigned waiting_for_room; /* clients, on all reactors */
 
+/* The last eighth counts as full, so that replies leave room for requests. */
 static bool buffers_are_full(void)
 {
-    return waiting_for_room > 0 || !buffers_have_room(0);
+    return waiting_for_room > 0 || !buffers_have_room(cache.all_buffers / 8);
 }
 
 static inline size_t unsent_size(const struct client *client)
@@ -24,13 +28,13 @@ static inline size_t unsent_size(const struct client *client)
 }
 
 /* Returns how many bytes the connection had room for, or its error. */
-static ssize_t write_some(weft_conn *conn, struct text text, size_t most)
+static inline ssize_t write_some(weft_conn *conn, struct text text, size_t most)
 {
     size_t done = 0;
 
     while (done < MIN(text.size, most)) {
         const ssize_t written =
-            weft_try_write(conn, text.data + done, MIN(text.size - done, WRITE_SIZE));
+            weft_try_write(conn, text.data + done, MIN(text.size - done, MAX_WRITE));
 
         if (written == -EAGAIN)
             break;
@@ -73,15 +77,22 @@ static int write_unsent(struct client *client)
 
 int output_await_reader(struct client *client, bool or_input)
 {
-    const weft_time deadline = weft_after(cache.timeout);
     weft_case cases[] = {{.writable = client->conn}, {.readable = or_input ? client->conn : NULL}};
+    const weft_time interval = MIN(cache.timeout, STALL_WHEN_FULL) / CHECKS_IN_TIMEOUT;
+    weft_time read_at = 0;
+    size_t backlog = SIZE_MAX;
     int chosen;
 
-    /* Only room for many writes ends a wait. Room for one is found by looking again. */
-    while ((chosen = weft_select(cases, 2, MIN(deadline, weft_after(STALL_WHEN_FULL)))) ==
-               -ETIMEDOUT &&
-           (chosen = weft_select(cases, 2, 0)) == -ETIMEDOUT && weft_now() < deadline) {
-        if (client->unsent.capacity > SMALL_BUFFER && buffers_are_full()) {
+    while ((chosen = weft_select(cases, 2, weft_after(interval))) == -ETIMEDOUT) {
+        const size_t backlog_before = backlog;
+
+        backlog = weft_backlog(client->conn);
+        if (backlog < backlog_before)
+            read_at = weft_now();
+        if (weft_now() - read_at >= cache.timeout)
+            return -ETIMEDOUT;
+        if (weft_now() - read_at >= STALL_WHEN_FULL && client->unsent.capacity > SMALL_BUFFER &&
+            buffers_are_full()) {
             client->home->counts.evicted_clients++;
             return -ENOBUFS;
         }
@@ -106,12 +117,15 @@ static int keep_within_limits(struct client *client)
     return error;
 }
 
-void output_send(struct client *client, struct bytes *replies)
+void output_send(struct batch *batch)
 {
+    struct client *client = batch->client;
+    struct bytes *replies = &batch->out.bytes;
     const size_t size = replies->size;
 
     if (replies->failed)
         return;
+    /* Large ones are moved, so that they are not held twice. */
     if (size > 2 * (size_t)SMALL_BUFFER && client->unsent.size == 0) {
         client->unsent = *replies;
         *replies = (struct bytes){0};

@@ -9,12 +9,13 @@ from resp import OK, encode, serving
 from tools.program import wait_for
 
 
-@pytest.mark.parametrize("hoard", [
-    encode("set", "a", bytes(900_000))[:-10],
-    encode("multi") + encode("set", "a", bytes(100_000)) * 9,
-    encode("get", "large") * 100,
+# All but 8 MiB of requests are refused. Those who want replies wait their turn to be evicted.
+@pytest.mark.parametrize("hoard, evicted", [
+    (encode("set", "a", bytes(900_000))[:-10], 21),
+    (encode("multi") + encode("set", "a", bytes(100_000)) * 9, 21),
+    (encode("get", "large") * 100, 1),
 ], ids=["requests", "transactions", "replies"])
-def test_the_clients_of_the_cache_share_one_bound(hoard):
+def test_the_clients_of_the_cache_share_one_bound(hoard, evicted):
     value = bytes(900_000)
     with serving(2, "--client-buffer", "1M") as (_, connect), connect() as client:
         assert client.ask("set", "large", value) == OK
@@ -22,7 +23,8 @@ def test_the_clients_of_the_cache_share_one_bound(hoard):
             for _ in range(30):
                 with suppress(ConnectionError):
                     hoarders.enter_context(connect()).send(hoard)
-            wait_for(lambda: client.info("evicted_clients") >= 21, "all but 8 MiB to be refused")
+            wait_for(lambda: client.info("evicted_clients") >= evicted, "hoarders to be evicted")
+            wait_for(lambda: client.info("mem_clients_normal") <= 8 << 20, "the bound to hold")
             assert client.ask("set", "small", 1) == OK
         wait_for(lambda: client.info("connected_clients") == 1, "the hoarders to leave")
         for _ in range(20):

@@ -12,7 +12,7 @@ from resp import KV, OK, Client, encode, serving
 from support import need, port_of, receive
 from tools.program import Program, wait_for
 
-BOTH = pytest.mark.parametrize("reactors", [1, 2], ids=["one", "threads"])
+BOTH = pytest.mark.parametrize("reactors", [1, 2])  # not "threads": a sanitizer would add memory
 MIB = 1 << 20
 
 
@@ -94,13 +94,13 @@ def test_an_mget_that_can_never_fit_gets_one_error(reactors):
 
 def test_a_client_that_reads_slowly_is_not_timed_out():
     with serving(1, "--timeout", "2s") as (_, connect), connect() as client:
-        assert client.ask("setrange", "large", 3_000_000, "v") == (":", 3_000_001)
+        assert client.ask("setrange", "large", 20_000_000, "v") == (":", 20_000_001)
         client.send(encode("get", "large"))
         began, size = time.monotonic(), 0
-        while time.monotonic() < began + 5:
+        while time.monotonic() < began + 4:
             size += len(receive(client.socket, 10_000))
             time.sleep(max(0, began + size / 200_000 - time.monotonic()))
-        assert receive(client.socket, 3_000_013 - size).endswith(b"\0v\r\n")
+        assert receive(client.socket, 20_000_014 - size).endswith(b"\0v\r\n")
 
 
 def with_cgroup_limit(limit):
