@@ -2,7 +2,10 @@
 #include "fiber/wait.h"
 #include "net/stream.h"
 
-/* How often a connection that is not being read is checked for a reset. */
+/*
+ * How often a connection that is not being read is checked for a reset. One that is being read is
+ * checked once, when it goes quiet, since io_uring can miss a reset that comes right behind data.
+ */
 #define CHECK_INTERVAL WEFT_SECOND
 
 /* Once one side has broken, how long the other may take nothing. A reply is worth the longer wait.
@@ -59,17 +62,14 @@ static int await_either(weft_conn *client, weft_conn *server, weft_time *next_ch
     const bool hears_client = add_clause(&clauses[0], client, server);
     const bool hears_both = add_clause(&clauses[1], server, client) && hears_client;
 
-    if (hears_both)
-        *next_check = scheduler->now + CHECK_INTERVAL;
-
     /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): waking unlinks them */
-    const int error = wait_park(scheduler, "a relay", hears_both ? WEFT_FOREVER : *next_check);
+    const int error = wait_park(scheduler, "a relay", *next_check);
 
+    *next_check = error && hears_both ? WEFT_FOREVER : scheduler->now + CHECK_INTERVAL;
     if (error != -ETIMEDOUT)
         return error;
     check(client);
     check(server);
-    *next_check = scheduler->now + CHECK_INTERVAL;
     return 0;
 }
 

@@ -104,7 +104,7 @@ static bool still_takes_in(struct worker *worker, uint64_t accepted_before)
     const struct scheduler *scheduler = &worker->reactor->scheduler;
 
     if (worker->intake_turns++ == 0)
-        worker->intake_ends = scheduler->now + GRACE / 8;
+        worker->intake_ends = scheduler->now + GRACE / 2;
     return worker->intake_turns < MOST_TURNS && scheduler->now < worker->intake_ends &&
            (scheduler->counters.accepted > accepted_before || reactor_backlog(worker->reactor) > 0);
 }

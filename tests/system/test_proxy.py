@@ -2,6 +2,7 @@
 
 import fcntl
 import random
+import signal
 import socket
 import termios
 import time
@@ -10,28 +11,33 @@ from contextlib import suppress
 
 import pytest
 
-from support import (BUILD, KERNEL_DRIVERS, endpoint, need, receive, receive_all, reset,
+from support import (BUILD, KERNEL_DRIVERS, endpoint, freeze, need, receive, receive_all, reset,
                      rig_fixture, rig_for)
 from tools.program import wait_for
 
 PROXY = BUILD / "weft-proxy"
-rig = rig_fixture(*KERNEL_DRIVERS, "xdp-4q-2r", "dpdk-1q-1r")
+# On a link with several queues a reset can overtake the reply, which no receiver could then save.
+rig = rig_fixture(*KERNEL_DRIVERS, "xdp-1q-2r", "dpdk-1q-1r")
 
 
 @pytest.fixture
-def connect(rig):
-    """Returns a new client and the upstream's end of its relay."""
+def proxy(rig):
+    """The program, its address, and its upstream's listener."""
     with rig.socket() as upstream:
         upstream.bind((rig.peer_ip, 0))
         upstream.listen()
-        _, address = rig.serve(PROXY, "--upstream", endpoint(*upstream.getsockname()))
+        yield *rig.serve(PROXY, "--upstream", endpoint(*upstream.getsockname())), upstream
 
-        def connecting():
-            ends = rig.connect(address), upstream.accept()[0]
-            ends[1].settimeout(20)
-            return [rig.programs.enter_context(end) for end in ends]
 
-        yield connecting
+@pytest.fixture
+def connect(rig, proxy):
+    """Returns a new client and the upstream's end of its relay."""
+    def connecting():
+        ends = rig.connect(proxy[1]), proxy[2].accept()[0]
+        ends[1].settimeout(20)
+        return [rig.programs.enter_context(end) for end in ends]
+
+    return connecting
 
 
 def tcp_state(end):
@@ -74,16 +80,16 @@ def test_an_early_reply_arrives_before_the_reset(connect):
             wait_for(lambda: is_reset(client), "the reset")
 
 
-def test_a_reset_right_behind_the_data_is_never_missed(connect):
-    for _ in range(3000):
-        client, upstream = connect()
-        client.sendall(b"?")
-        upstream.recv(1)
-        upstream.sendall(b"!")
-        reset(upstream)
-        with client, pytest.raises(ConnectionResetError):
-            assert client.recv(1) == b"!"
-            client.recv(1)
+def test_a_reset_that_is_seen_together_with_the_data_is_passed_on(proxy, connect):
+    client, upstream = connect()
+    client.sendall(b"?")
+    upstream.recv(1)
+    freeze(proxy[0].process)
+    upstream.sendall(b"!")
+    reset(upstream)
+    proxy[0].process.send_signal(signal.SIGCONT)
+    assert client.recv(1) == b"!"
+    wait_for(lambda: is_reset(client), "the reset", 4)
 
 
 @pytest.mark.parametrize("sender", [0, 1], ids=["client", "upstream"])
