@@ -14,12 +14,16 @@
  */
 #define LAST_CALL WEFT_SECOND
 
+/* It goes on while Weft's own TCP has handshakes to finish, long enough for two retransmissions. */
+#define LONGEST_LAST_CALL (5 * WEFT_SECOND)
+
 enum { LAST_CALL_POLL_MS = 5 };
 
 /* One for each reactor. */
 struct errand {
     struct message message;
     _Atomic bool posted;
+    _Atomic bool has_handshakes;
     _Atomic unsigned runs;       /* since the process began to retire */
     _Atomic unsigned quiet_runs; /* the last of those, in a row */
 };
@@ -58,6 +62,18 @@ static bool serves_nobody(const struct net *net)
     return true;
 }
 
+/* A kernel socket's are finished by the successor, which has the same socket. */
+static bool has_handshakes(const struct net *net)
+{
+    list_for_each (node, &net->listeners) {
+        const struct port *port = container_of(node, weft_listener, link)->ports[BYPASS];
+
+        if (port && port->handshakes && *port->handshakes > 0)
+            return true;
+    }
+    return false;
+}
+
 static void run_errand(struct message *message, struct reactor *reactor)
 {
     struct errand *errand = container_of(message, struct errand, message);
@@ -70,6 +86,7 @@ static void run_errand(struct message *message, struct reactor *reactor)
 
     if (retiring) {
         reactor->stopping = reactor->handed_over = true;
+        errand->has_handshakes = has_handshakes(reactor->net);
         errand->runs++;
         errand->quiet_runs = quiet ? errand->quiet_runs + 1 : 0;
     }
@@ -84,7 +101,7 @@ static void tell_reactors(void)
 
 static void go_on_with_last_call(void)
 {
-    const bool over = weft_now() >= takeover.last_call_ends;
+    weft_time ends = takeover.last_call_ends;
     bool told = true;
     bool quiet = true;
 
@@ -92,7 +109,13 @@ static void go_on_with_last_call(void)
         told &= takeover.errands[id].runs > 0;
         /* The first run stops accepting, and what a ring had accepted by then comes after it. */
         quiet &= takeover.errands[id].quiet_runs > 1;
+        if (takeover.errands[id].has_handshakes)
+            ends =
+                takeover.last_call_ends + MIN(LONGEST_LAST_CALL - LAST_CALL, takeover.config.drain);
     }
+
+    const bool over = weft_now() >= ends;
+
     if ((told || over) && !takeover.announced)
         weft_log(WEFT_INFO, "handed over", "pid", WEFT_TEXT("%d", takeover.successor_id));
     takeover.announced |= told;
