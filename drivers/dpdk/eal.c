@@ -1,17 +1,18 @@
 /* Deriving the EAL's arguments, starting it, and turning its log into one message. */
 #include <glob.h>
+#include <libgen.h>
 #include <rte_bus.h>
 #include <rte_dev.h>
 #include <rte_devargs.h>
 #include <rte_errno.h>
 #include <rte_pci.h>
 #include <sched.h>
-#include <unistd.h>
 #include <wordexp.h>
 
 #include "dpdk/dpdk.h"
 
 enum { MAX_EXTRA_ARGUMENTS = 128, MAX_DERIVED_ARGUMENTS = 128, MAX_FOUND_DEVICES = 16 };
+enum { ATTRIBUTE_SIZE = 32 };
 
 /* An address that no NIC has. With it on the allow list, DPDK probes none but those beside it. */
 #define NO_PCI_DEVICE "0000:00:00.0"
@@ -44,13 +45,30 @@ static bool is_pci_device(const char *device, struct rte_pci_addr *address)
     return parse_pci(device, strcspn(device, ","), address);
 }
 
-/* The name of the kernel's driver for the device in this directory of sysfs, or "". */
-static const char *kernel_driver(const char *directory, char target[PATH_MAX])
+/* The first line of a file in sysfs, or "". */
+static const char *attribute(const char *directory, const char *name, char text[ATTRIBUTE_SIZE])
 {
-    char link[PATH_MAX];
+    char path[PATH_MAX];
 
-    snprintf(link, sizeof link, "%s/driver", directory);
-    return realpath(link, target) ? basename(target) : "";
+    snprintf(path, sizeof path, "%s/%s", directory, name);
+
+    FILE *file = fopen(path, "re");
+
+    if (!file || !fgets(text, ATTRIBUTE_SIZE, file))
+        *text = '\0';
+    if (file)
+        fclose(file);
+    text[strcspn(text, "\n")] = '\0';
+    return text;
+}
+
+/* Or "". */
+static const char *bifurcated_driver(const char *directory)
+{
+    const char *vendor = attribute(directory, "vendor", (char[ATTRIBUTE_SIZE]){0});
+    const char *driver = dpdk_bifurcated_driver(strtol(vendor, NULL, 16));
+
+    return driver ? driver : "";
 }
 
 int eal_problem(struct problem *problem, int error, const char *fix, const char *what,
@@ -112,7 +130,7 @@ static void allow_found(struct arguments *arguments, const char *address, size_t
 
     char *device = arguments->found[arguments->found_count++];
 
-    snprintf(device, sizeof *arguments->found, "%.*s%s%.17s", (int)length, address,
+    snprintf(device, sizeof *arguments->found, "%.*s%s%s", (int)length, address,
              *mac ? ",mac=" : "", mac);
     allow(arguments, device);
 }
@@ -140,24 +158,18 @@ static void allow_virtual_functions(struct arguments *arguments)
     glob("/sys/bus/vmbus/devices/*/pci*/*/net/*", 0, NULL, &interfaces);
     for (size_t i = 0; i < interfaces.gl_pathc; i++) {
         char *path = interfaces.gl_pathv[i];
-        char name[PATH_MAX];
-        char mac[32] = "";
+        char mac[ATTRIBUTE_SIZE];
 
-        snprintf(name, sizeof name, "%s/master", path);
-        if (access(name, F_OK) == 0)
+        if (*attribute(path, "master/ifindex", (char[ATTRIBUTE_SIZE]){0}))
             continue;
-        snprintf(name, sizeof name, "%s/address", path);
+        attribute(path, "address", mac);
 
-        FILE *file = fopen(name, "re");
+        const char *device = dirname(dirname(path));
+        const char *address = strrchr(device, '/') + 1;
 
-        *strrchr(path, '/') = '\0';
-        *strrchr(path, '/') = '\0';
         /* One MANA device has all the machine's ports. */
-        if (file && strcmp(kernel_driver(path, name), "mana") == 0 && !fgets(mac, sizeof mac, file))
-            *mac = '\0';
-        if (file)
-            fclose(file);
-        allow_found(arguments, basename(path), strlen(basename(path)), mac);
+        allow_found(arguments, address, strlen(address),
+                    strcmp(bifurcated_driver(device), "mana") == 0 ? mac : "");
     }
     globfree(&interfaces);
 }
@@ -230,8 +242,8 @@ static const char *fix_for(const char *device)
                "and that this user may open it";
     snprintf(directory, sizeof directory, "/sys/bus/pci/devices/" PCI_PRI_FMT, address.domain,
              address.bus, address.devid, address.function);
-    if (dpdk_is_bifurcated(kernel_driver(directory, (char[PATH_MAX]){0})))
-        return "leave it bound to the kernel's driver, install rdma-core's providers and its DPDK "
+    if (*bifurcated_driver(directory))
+        return "keep it bound to the kernel's driver, install rdma-core's providers and its DPDK "
                "driver, and run with access to /dev/infiniband, CAP_NET_RAW and CAP_IPC_LOCK";
     return "check the address with dpdk-devbind.py --status, bind it to vfio-pci, and run with "
            "access to /dev/vfio and CAP_IPC_LOCK";

@@ -104,10 +104,10 @@ static inline bool dpdk_is_vmbus(const char *device)
     return length == 36;
 }
 
-/* Whether DPDK works through this driver of the kernel's, and not instead of it. */
-static inline bool dpdk_is_bifurcated(const char *driver)
+/* For the NICs of a PCI vendor: the kernel's driver that DPDK works through, or NULL for none. */
+static inline const char *dpdk_bifurcated_driver(long vendor)
 {
-    return !strcmp(driver, "mlx5_core") || !strcmp(driver, "mlx4_core") || !strcmp(driver, "mana");
+    return vendor == 0x15b3 ? "mlx5_core" : vendor == 0x1414 ? "mana" : NULL;
 }
 
 /* Some NICs use only whole KiB of a buffer, and leave room for the CRC and a second tag. */

@@ -84,11 +84,14 @@ static bool has_driver_for(const char *device)
 static void examine_named_device(struct exam *exam, const char *device)
 {
     char address[PCI_ADDRESS_SIZE];
+    char uuid[VMBUS_NAME_SIZE];
 
     if (if_nametoindex(device)) {
         report(exam, PROBLEM, "%s is the kernel's name for an interface, which DPDK does not take",
                device);
-        if (pci_of_interface(device, address))
+        if (vmbus_of_interface(device, uuid))
+            suggest(exam, OPTION, "--device %s", uuid);
+        else if (pci_of_interface(device, address))
             suggest(exam, OPTION, "--device %s", address);
         else
             suggest(exam, OPTION, "--device %s",
@@ -122,6 +125,22 @@ static int start_without_trace(struct trial *trial, const struct exam *exam)
     return error;
 }
 
+static bool is_hardware(const char *device)
+{
+    return pci_parse(device, (char[PCI_ADDRESS_SIZE]){0}) || dpdk_is_vmbus(device);
+}
+
+/* `mapped` is what DPDK would map for it. Returns whether that must be hugepages. */
+static bool examine_hardware(struct exam *exam, const char *device, size_t mapped)
+{
+    char address[PCI_ADDRESS_SIZE];
+
+    if (pci_parse(device, address))
+        return examine_pci(exam, address, mapped);
+    examine_vmbus(exam, device);
+    return true;
+}
+
 void examine_dpdk(struct exam *exam)
 {
     const struct dpdk_request request = drivers_dpdk_request(exam->settings, exam->placement);
@@ -131,12 +150,19 @@ void examine_dpdk(struct exam *exam)
     const size_t mapped = gigantic ? roundup(memory, GIGANTIC_PAGE_SIZE)
                                    : memory + (huge ? 0 : DPDK_SPARE_ADDRESS_SPACE);
     char address[PCI_ADDRESS_SIZE];
-    const bool is_pci = request.device && pci_parse(request.device, address);
-    const bool needs_huge = is_pci && examine_pci(exam, address, mapped);
+    struct dpdk_devices devices = {0};
+    bool needs_huge = false;
     static struct trial trial;
 
+    if (request.device && dpdk_check_devices(&request, &devices, &trial.problem)) {
+        report_problem(exam, PROBLEM, &trial.problem);
+        return;
+    }
+    for (unsigned i = 0; i < devices.count; i++)
+        if (is_hardware(devices.names[i]))
+            needs_huge |= examine_hardware(exam, devices.names[i], mapped);
     check_hugepages(exam, gigantic ? 0 : memory, needs_huge && !huge);
-    if (is_pci && huge && !gigantic)
+    if (huge && !gigantic && pci_parse(devices.names[0], address))
         check_node_hugepages(exam, pci_numa_node(address), memory);
 
     trial_init(&trial, exam, DRIVER_DPDK);
@@ -144,10 +170,13 @@ void examine_dpdk(struct exam *exam)
     trial.settings.hugepages = huge ? HUGEPAGES_AUTO : HUGEPAGES_OFF;
     trial.settings.mtu = 0;
     trial.settings.queues = 1;
-    if (start_without_trace(&trial, exam))
+    if (start_without_trace(&trial, exam)) {
         report_problem(exam, PROBLEM, &trial.problem);
-    else if (!request.device)
+        return;
+    }
+    if (devices.count == 0)
         report(exam, NOTE, "no device was examined: name one with --device");
-    else if (!is_pci)
-        examine_named_device(exam, request.device);
+    for (unsigned i = 0; i < devices.count; i++)
+        if (!is_hardware(devices.names[i]))
+            examine_named_device(exam, devices.names[i]);
 }

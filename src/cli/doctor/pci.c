@@ -1,4 +1,5 @@
-/* Whether DPDK could take a PCI device, from sysfs alone: its driver, its IOMMU group and VFIO. */
+/* Whether DPDK could take a PCI or vmbus device, from sysfs alone: its driver, IOMMU and VFIO. */
+#include <ctype.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -9,6 +10,10 @@
 #include "cli/doctor/doctor.h"
 
 #define DEVICES "/sys/bus/pci/devices"
+#define VMBUS "/sys/bus/vmbus"
+
+/* The class of Hyper-V's network devices. */
+#define NETVSC_CLASS "f8615163-df3e-46c5-913f-f2d2f965ed0e"
 
 enum { NAME_SIZE = 64 };
 
@@ -146,10 +151,38 @@ static bool examine_vfio(struct exam *exam, const char *address, size_t memory)
     return unconfined;
 }
 
+/* DPDK works through the kernel's driver, and not instead of it. */
+static void examine_bifurcated(struct exam *exam, const char *address, const char *driver,
+                               size_t memory)
+{
+    const char *module = strcmp(driver, "mana") == 0        ? "mana_ib"
+                         : strcmp(driver, "mlx4_core") == 0 ? "mlx4_ib"
+                                                            : "mlx5_ib";
+    glob_t verbs = {0};
+
+    if (glob(WEFT_TEXT(DEVICES "/%s/infiniband_verbs/*", address), 0, NULL, &verbs) == 0) {
+        check_device_file(exam, WEFT_TEXT("/dev/infiniband/%s", basename(verbs.gl_pathv[0])),
+                          "ib_uverbs");
+    } else {
+        report(exam, PROBLEM, "%s has no verbs device, which DPDK reaches it through", address);
+        suggest(exam, AS_ROOT, "modprobe -a ib_uverbs %s", module);
+    }
+    globfree(&verbs);
+    check_capabilities(exam, PROBLEM, driver, CAPABILITY(NET_RAW));
+    check_locked_memory(exam, memory);
+}
+
+static void report_taken_from_kernel(struct exam *exam, const char *address, const char *driver,
+                                     const char *wanted)
+{
+    report(exam, PROBLEM, "%s is bound to %s, and DPDK needs it to stay with %s", address,
+           *driver ? driver : "no driver", wanted);
+    suggest(exam, AS_ROOT, "modprobe %s && dpdk-devbind.py --bind %s %s", wanted, wanted, address);
+}
+
 bool examine_pci(struct exam *exam, const char *address, size_t memory)
 {
-    /* DPDK works through these drivers, and not instead of them. */
-    static const char *const shared[] = {"mlx4_core", "mlx5_core", "mana", NULL};
+    static const char *const bifurcated[] = {"mlx4_core", "mlx5_core", "mana", NULL};
     static const char *const uio[] = {"uio_pci_generic", "igb_uio", NULL};
     const char *driver = LINK_OF(address, "driver");
 
@@ -159,9 +192,19 @@ bool examine_pci(struct exam *exam, const char *address, size_t memory)
         return false;
     }
     report(exam, NOTE, "the device was not opened, so whether DPDK has its driver is untried");
-    if (is_one_of(driver, shared)) {
-        check_capabilities(exam, PROBLEM, driver, CAPABILITY(NET_RAW));
-        check_locked_memory(exam, memory);
+    if (is_one_of(driver, bifurcated)) {
+        examine_bifurcated(exam, address, driver, memory);
+        return false;
+    }
+
+    char vendor[NAME_SIZE] = "";
+
+    file_read(WEFT_TEXT(DEVICES "/%s/vendor", address), vendor, sizeof vendor);
+
+    const char *wanted = dpdk_bifurcated_driver(strtol(vendor, NULL, 16));
+
+    if (wanted) {
+        report_taken_from_kernel(exam, address, driver, wanted);
         return false;
     }
     if (is_one_of(driver, uio)) {
@@ -176,4 +219,50 @@ bool examine_pci(struct exam *exam, const char *address, size_t memory)
         return examine_vfio(exam, address, memory);
     report_unbound(exam, address, driver);
     return false;
+}
+
+bool vmbus_of_interface(const char *interface, char uuid[VMBUS_NAME_SIZE])
+{
+    char name[NAME_SIZE];
+
+    /* On Azure, a virtual function's master is the synthetic device. */
+    if (!dpdk_is_vmbus(name_behind(WEFT_TEXT("/sys/class/net/%s/device", interface), name)) &&
+        !dpdk_is_vmbus(name_behind(WEFT_TEXT("/sys/class/net/%s/master/device", interface), name)))
+        return false;
+    weft_format(uuid, VMBUS_NAME_SIZE, "%s", name);
+    return true;
+}
+
+void examine_vmbus(struct exam *exam, const char *device)
+{
+    char uuid[VMBUS_NAME_SIZE];
+    char name[NAME_SIZE];
+    glob_t uio = {0};
+
+    weft_format(uuid, sizeof uuid, "%s", device);
+    for (char *at = uuid; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    if (!file_begins(WEFT_TEXT(VMBUS "/devices/%s/class_id", uuid), "{" NETVSC_CLASS)) {
+        report(exam, PROBLEM, "there is no vmbus network device named %s", uuid);
+        suggest(exam, ADVICE, "run weft doctor with the interface's name as --device, to get it");
+        return;
+    }
+    report(exam, NOTE, "the device was not opened, so whether DPDK has net_netvsc is untried");
+    check_physical_addresses(exam, uuid, 0);
+
+    const char *driver = name_behind(WEFT_TEXT(VMBUS "/devices/%s/driver", uuid), name);
+
+    if (glob(WEFT_TEXT(VMBUS "/devices/%s/uio/*", uuid), 0, NULL, &uio) == 0) {
+        check_device_file(exam, WEFT_TEXT("/dev/%s", basename(uio.gl_pathv[0])), "uio_hv_generic");
+    } else {
+        report(exam, PROBLEM, "%s is bound to %s, not to uio_hv_generic", uuid,
+               *driver ? driver : "no driver");
+        suggest(exam, ADVICE, "if the host can spare it, since it loses the interface:");
+        suggest(exam, AS_ROOT, "modprobe uio_hv_generic");
+        suggest(exam, AS_ROOT, "echo uio_hv_generic >" VMBUS "/devices/%s/driver_override", uuid);
+        if (*driver)
+            suggest(exam, AS_ROOT, "echo %s >" VMBUS "/drivers/%s/unbind", uuid, driver);
+        suggest(exam, AS_ROOT, "echo %s >" VMBUS "/drivers/uio_hv_generic/bind", uuid);
+    }
+    globfree(&uio);
 }
