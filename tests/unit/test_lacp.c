@@ -130,8 +130,10 @@ TEST(it_settles_after_any_faults_and_keeps_to_three_messages_a_second)
         for (unsigned second = 0; second < 20; second++) {
             host.sent[0] = 0;
             for (unsigned half = 0; half < 2; half++) {
-                links_up = (unsigned)(rand_r(&random) | rand_r(&random)) & ALL;
-                silent = (unsigned)(rand_r(&random) & rand_r(&random)) & ALL;
+                const unsigned bits = (unsigned)rand_r(&random);
+
+                links_up = (bits | bits >> 4) & ALL;
+                silent = bits >> 8 & bits >> 12 & ALL;
                 partners[rand_r(&random) % MEMBERS] = rand_r(&random) % 4 ? &near : &far;
                 run_for(WEFT_SECOND / 2);
             }
