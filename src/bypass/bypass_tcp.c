@@ -236,7 +236,8 @@ int bypass_listen(struct stream_driver *stream, struct binding *binding, weft_li
     if (!port)
         return -ENOMEM;
     *port = (struct bypass_listener){
-        .base = {.port.driver = stream, .close = close_listener},
+        .base = {.port = {stream, .handshakes = &port->tcp.half_open_count},
+                 .close = close_listener},
         .tcp.entry = entry_for(binding),
         .listener = listener,
         .references = 1,
