@@ -336,7 +336,8 @@ static void destroy(struct stream_driver *stream)
 static const struct stream_ops ops = {
     KERNEL_SHARED_OPS,      .watch = watch,       .unwatch = unwatch,
     .connect = connect_to,  .send = finish_later, .send_now = kernel_send_now,
-    .resume = finish_later, .close = close_conn,  .destroy = destroy,
+    .resume = finish_later, .close = close_conn,  .check = kernel_check,
+    .destroy = destroy,
 };
 
 static const struct accept_ops accepting = {admit};

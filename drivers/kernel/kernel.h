@@ -193,7 +193,7 @@ void kernel_udp_flush(struct kernel_driver *driver);
     .keep_alive = kernel_keep_alive, .user_timeout = kernel_user_timeout,                          \
     .undelivered = kernel_undelivered, .address = kernel_address, .udp_open = kernel_udp_open,     \
     .udp_receive = kernel_udp_receive, .udp_send = kernel_udp_send, .udp_drops = kernel_udp_drops, \
-    .send_file = kernel_send_file, .listen = kernel_listen, .check = kernel_check
+    .send_file = kernel_send_file, .listen = kernel_listen
 
 /* The drivers. Each adds itself to `net`, which destroys it. */
 int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);

@@ -228,6 +228,7 @@ static const struct stream_ops ops = {
     .send = uring_send,
     .send_now = uring_send_now,
     .resume = uring_resume,
+    .check = uring_check,
     .close = uring_close,
     .destroy = destroy,
     .begin_file_call = uring_begin_file_call,

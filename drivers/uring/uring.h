@@ -79,6 +79,7 @@ int uring_connect(struct stream_driver *stream, const struct endpoint *to, weft_
 ssize_t uring_send_now(weft_conn *base, const void *data, size_t size);
 void uring_send(weft_conn *conn);
 void uring_resume(weft_conn *conn);
+void uring_check(weft_conn *conn);
 void uring_close(weft_conn *conn, bool reset);
 
 /* uring_file.c */

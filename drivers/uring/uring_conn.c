@@ -201,6 +201,14 @@ static void complete_room_wait(struct operation *operation, int result, uint32_t
 
 static const struct operation_kind awaiting_room = {prepare_room_wait, complete_room_wait};
 
+/* As after a failed send, a new receive finds the end that the old one may have missed. */
+void uring_check(weft_conn *base)
+{
+    kernel_check(base);
+    if (base->error && !base->detached && conn_of(base)->receive.in_flight)
+        operation_cancel(driver_of(conn_of(base)), &conn_of(base)->receive);
+}
+
 static void complete_send(struct operation *operation, int result, uint32_t flags)
 {
     struct uring_conn *conn = container_of(operation, struct uring_conn, send);
