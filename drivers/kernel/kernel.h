@@ -37,6 +37,7 @@ struct kernel_driver {
 struct kernel_conn {
     weft_conn conn;
     int fd;
+    bool limits_unsent; /* the socket has TCP_NOTSENT_LOWAT */
 };
 
 /*

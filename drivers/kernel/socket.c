@@ -62,6 +62,7 @@ struct kernel_conn *kernel_conn_new(struct stream_driver *driver, int fd)
     struct kernel_conn *conn = container_of(base, struct kernel_conn, conn);
 
     conn->fd = fd;
+    conn->limits_unsent = false;
     return conn;
 }
 
@@ -88,12 +89,22 @@ bool kernel_finish_connect(struct kernel_conn *conn)
     return !error;
 }
 
+static void limit_unsent(struct kernel_conn *conn, int size)
+{
+    if (!conn->limits_unsent)
+        socket_set(conn->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, size);
+    conn->limits_unsent = true;
+}
+
 void kernel_sent(struct kernel_conn *conn, size_t size)
 {
     weft_conn *base = &conn->conn;
 
     base->net->scheduler->counters.bytes_sent += size;
     queue_drop(&base->output, size);
+    /* Or the socket would take megabytes of replies for a client that reads none. */
+    if (unlikely(base->paused))
+        limit_unsent(conn, 128 * KIB);
     if (unlikely(base->output_ended) && base->output.bytes == 0 &&
         !(base->closed && base->input_ended))
         shutdown(conn->fd, SHUT_WR);
@@ -131,7 +142,7 @@ ssize_t kernel_send_file(weft_conn *conn, int fd, int64_t offset, size_t size)
     const int socket = container_of(conn, struct kernel_conn, conn)->fd;
 
     /* Unsent megabytes would be sent as ACKs come, by whichever core takes those and not this. */
-    socket_set(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 32 * KIB);
+    limit_unsent(container_of(conn, struct kernel_conn, conn), 32 * KIB);
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);

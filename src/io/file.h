@@ -36,5 +36,10 @@ int file_stat_here(const weft_file *from, const char *path, weft_file_info *out)
 /* Makes the call where it holds up no reactor, and returns its result. */
 int file_call_make(struct file_call *call, weft_time deadline);
 
-/* The same for a function that only a thread can run. */
+/* On a reactor, for a call with a path: returns make(call, deadline) once its directory has room.
+ */
+int file_call_in_turn(struct file_call *call, weft_time deadline,
+                      int (*make)(struct file_call *call, weft_time deadline));
+
+/* As file_call_make, for a function that only a thread can run. */
 int file_call_on_thread(int (*function)(void *), void *argument, weft_time deadline);

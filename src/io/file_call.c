@@ -97,6 +97,8 @@ int file_call_make(struct file_call *call, weft_time deadline)
     const bool moves_data = call->kind == FILE_READ || call->kind == FILE_WRITE;
     int result;
 
+    if (call->path && kernel_driver())
+        return file_call_in_turn(call, deadline, make_once);
     /* Files are open with O_NONBLOCK, which a FIFO or a terminal heeds. */
     while ((result = make_once(call, deadline)) == -EAGAIN && moves_data && call->was_made &&
            (result = await_ready(call, deadline)) >= 0)

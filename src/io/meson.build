@@ -1,4 +1,5 @@
 library_sources += files(
+  'directory_share.c',
   'file.c',
   'file_call.c',
   'file_open.c',

@@ -18,6 +18,7 @@ void net_init(struct net *net, struct reactor *reactor)
     list_init(&net->udp_sockets);
     list_init(&net->servers);
     list_init(&net->stop_waiters);
+    list_init(&net->directory_shares);
     reactor->net = net;
 }
 

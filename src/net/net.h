@@ -24,6 +24,7 @@ struct net {
     struct list udp_sockets;
     struct list servers; /* those started from this reactor */
     struct list stop_waiters;
+    struct list directory_shares; /* of file calls */
     size_t serving; /* accepted connections and UDP handlers that the program still has */
 
     /* Called when the program begins to wait for clients, and nothing is still being started. */

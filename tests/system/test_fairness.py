@@ -147,6 +147,7 @@ def test_a_quiet_client_is_answered_ahead_of_streams_that_take_every_buffer(driv
 
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
 def test_many_opens_that_hang_hold_up_no_other_file(driver):
+    """They are more than the pool has threads."""
     def ask(address, path):
         client = socket.create_connection(address, 20)
         client.sendall(f"{path}\n".encode())
@@ -161,7 +162,7 @@ def test_many_opens_that_hang_hold_up_no_other_file(driver):
             address = "127.0.0.1", port_of(stack.enter_context(Program(command)))
             stack.callback(disk.resumed.set)
             disk.stall_at = stalling_disk.OPEN
-            held = [stack.enter_context(ask(address, "dead/file")) for _ in range(40)]
+            held = [stack.enter_context(ask(address, "dead/file")) for _ in range(300)]
             assert disk.stalled.wait(20)
             for _ in range(3):
                 with ask(address, "live/file") as other:

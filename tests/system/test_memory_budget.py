@@ -52,6 +52,7 @@ def deaf_clients(rig, address, count, text=REQUEST * 2000):
             client = rig.socket()
             stack.callback(reset, client)
             client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
             with suppress(ConnectionError):
                 client.connect(address)
             client.setblocking(False)
@@ -72,11 +73,12 @@ def deaf_clients(rig, address, count, text=REQUEST * 2000):
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
 def test_clients_that_pipeline_and_never_read_take_little_and_give_it_back(driver):
     with rig_for(driver) as rig:
-        server, address = serve(rig, HTTPD)
+        server, address = rig.serve(HTTPD, "--hugepages", "off")
         with deaf_clients(rig, address, 1500) as clients:
             check_no_spinning(server)
             assert peak_bytes(server) < 100 * MIB
             assert metric(server, "weft_fibers") < 10
+            assert metric(server, "weft_bytes_sent_total") < 1500 * 256 * 1024  # in the sockets
             with rig.connect(address) as client:
                 assert get(client, "/plaintext") == "Hello, World!"
             late_reader, sent = clients[0]
