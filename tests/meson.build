@@ -30,6 +30,7 @@ subdir('unit/tls')
 if have_xdp
   executable('test_claim', 'unit/test_claim.c', skeletons, dependencies: [unit, libbpf])
   executable('test_refill', 'unit/test_refill.c', dependencies: unit)
+  executable('test_health', 'unit/test_health.c', dependencies: unit)
 endif
 
 foreach name : ['application', 'conformance_peer', 'frames_calls', 'inspected', 'misuse', 'phases', 'multicast_peer', 'scenario', 'sim_death']

@@ -1,80 +1,21 @@
 /* Opening and closing the interface. */
 #include "xdp/device.h"
 
-#include <linux/ethtool.h>
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/topology.h"
-#include "xdp/netlink.h"
+/* Attaching makes Intel's drivers reset the link, and LACP then takes some seconds more. */
+#define LINK_PATIENCE (15 * WEFT_SECOND)
 
-enum { TOEPLITZ = 1 << 0, MAX_KEY_SIZE = 256, SPARE_FRAMES = 8192, SPARE_JUMBO_FRAMES = 4096 };
-
-bool ask_ethtool(const char *name, void *command)
-{
-    struct ifreq request = {.ifr_data = command};
-    const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-    weft_format(request.ifr_name, sizeof request.ifr_name, "%s", name);
-
-    const bool answered = ioctl(fd, SIOCETHTOOL, &request) == 0;
-
-    close(fd);
-    return answered;
-}
-
-/* It is only read: the table is the host's, which other traffic depends on. */
-static void read_rss(const char *name, struct rss *rss)
-{
-    union {
-        struct ethtool_rxfh header;
-        uint8_t
-            space[sizeof(struct ethtool_rxfh) + RSS_MAX_TABLE * sizeof(uint32_t) + MAX_KEY_SIZE];
-    } reply = {.header.cmd = ETHTOOL_GRSSH};
-    const struct ethtool_rxfh *header = &reply.header;
-
-    /* The first call gives the sizes, and the second fills in that much. */
-    if (!ask_ethtool(name, &reply) || header->indir_size > RSS_MAX_TABLE ||
-        header->key_size < RSS_KEY_USED || header->key_size > MAX_KEY_SIZE ||
-        !ask_ethtool(name, &reply) || header->hfunc != TOEPLITZ)
-        return;
-    rss->table_size = header->indir_size;
-    for (unsigned i = 0; i < rss->table_size; i++)
-        rss->table[i] = (uint16_t)header->rss_config[i];
-    memcpy(rss->key, header->rss_config + header->indir_size, sizeof rss->key);
-}
-
-/* After the program is attached, since that makes some drivers change their queues. */
-static int read_queues(struct xdp_device *device, struct problem *problem)
-{
-    const struct xdp_request *request = &device->request;
-    struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
-    int queue_cpus[MAX_QUEUES];
-
-    read_rss(device->carrier, &device->packet.rss);
-    if (xdp_is_inherited(device))
-        return 0;
-    ask_ethtool(device->carrier, &channels);
-    device->packet.queue_count = MAX(channels.combined_count + channels.rx_count, 1U);
-    if (device->packet.queue_count > MAX_QUEUES)
-        return problem_set(problem, -E2BIG, "use fewer: ethtool -L DEVICE combined N",
-                           "%s has %u queues, and the limit is %d", device->carrier,
-                           device->packet.queue_count, MAX_QUEUES);
-    topology_queue_cpus("", device->carrier, queue_cpus, device->packet.queue_count);
-    assign_queues(device->packet.reactor_of_queue, queue_cpus, device->packet.queue_count,
-                  request->reactor_cpus, request->reactor_count);
-    memcpy(device->succession.group_of_queue, device->packet.reactor_of_queue,
-           sizeof device->packet.reactor_of_queue);
-    return 0;
-}
+enum { LINK_POLL_US = 20000 };
 
 static void close_device(struct packet_device *packet)
 {
     struct xdp_device *device = container_of(packet, struct xdp_device, packet);
 
+    supervisor_stop(device);
     handover_destroy(device);
     follower_stop(device);
+    program_detach(device);
     program_unload(device);
     if (device->promiscuity >= 0)
         close(device->promiscuity);
@@ -82,81 +23,98 @@ static void close_device(struct packet_device *packet)
     free(device);
 }
 
-/* XDP does not see a tag that the device has taken off. */
-static bool strips_tags(const char *name)
+static int check_mtu(const struct link *link, struct problem *problem)
 {
-    struct ethtool_value flags = {.cmd = ETHTOOL_GFLAGS};
-
-    return ask_ethtool(name, &flags) && flags.data & ETH_FLAG_RXVLAN;
-}
-
-/* A VLAN interface has only generic XDP and no queues of its own, so its parent is the better. */
-static void choose_carrier(struct xdp_device *device, const struct link_report *link)
-{
-    const char *name = device->request.interface;
-
-    if (link->vlan && if_indextoname((unsigned)link->parent, device->carrier)) {
-        if (!strips_tags(device->carrier)) {
-            device->carrier_index = link->parent;
-            device->vlan = link->vlan;
-            return;
-        }
-        weft_log(WEFT_WARNING, WEFT_TEXT("%s strips VLAN tags", device->carrier), "effect",
-                 WEFT_TEXT("the XDP program runs on %s, in generic mode", name), "fix",
-                 WEFT_TEXT("ethtool -K %s rxvlan off", device->carrier));
-    }
-    device->carrier_index = device->ifindex;
-    weft_format(device->carrier, sizeof device->carrier, "%s", name);
-}
-
-static int size_frames(struct xdp_device *device, uint16_t mtu, struct problem *problem)
-{
-    const char *name = device->request.interface;
-
-    if (mtu > XDP_PLAIN_MTU && !xdp_has_multi_buffer())
+    if (link->mtu > XDP_PLAIN_MTU && !xdp_has_multi_buffer())
         return problem_set(problem, -EMSGSIZE,
                            "use Linux 6.6 or later, or lower it: ip link set DEVICE mtu 1500",
                            "%s has an MTU of %u, and the limit is %d without multi-buffer AF_XDP",
-                           name, mtu, XDP_PLAIN_MTU);
-    if (mtu > MAX_MTU)
+                           link->name, link->mtu, XDP_PLAIN_MTU);
+    if (link->mtu > MAX_MTU)
         return problem_set(problem, -EMSGSIZE, "lower it: ip link set DEVICE mtu 9000",
-                           "%s has an MTU of %u, and the limit is %d", name, mtu, MAX_MTU);
-    device->max_mtu = MAX(mtu, XDP_PLAIN_MTU);
-    device->packet.frame_capacity = device->max_mtu + FRAME_OVERHEAD;
-    device->packet.spare_frames = xdp_is_jumbo(device) ? SPARE_JUMBO_FRAMES : SPARE_FRAMES;
+                           "%s has an MTU of %u, and the limit is %d", link->name, link->mtu,
+                           MAX_MTU);
     return 0;
 }
 
-/* What is settled at the start, and not followed. */
-static int read_link(struct xdp_device *device, struct problem *problem)
+/* What is settled at the start, and not followed. `link` is the interface that the user named. */
+static int read_link(struct xdp_device *device, struct link *link, struct problem *problem)
 {
-    struct mnl_socket *socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-    struct link_report link = {0};
-    struct link_report carrier = {0};
-    int error = socket ? netlink_read_link(socket, device->ifindex, &link) : -errno;
+    int error = link_read(device->ifindex, link);
 
-    if (!error) {
-        choose_carrier(device, &link);
-        error = netlink_read_link(socket, device->carrier_index, &carrier);
-    }
-    if (socket)
-        mnl_socket_close(socket);
+    if (!error)
+        error = link->is_ethernet ? carrier_choose(link, &device->carrier) : -EMEDIUMTYPE;
     if (error)
         return cannot_follow(device->request.interface, error, problem);
-    memcpy(device->packet.mac, link.mac, MAC_SIZE);
-    device->packet.mtu = link.mtu;
-    device->carrier_is_jumbo = carrier.mtu > XDP_PLAIN_MTU;
-    return size_frames(device, link.mtu, problem);
+    memcpy(device->packet.mac, link->mac, MAC_SIZE);
+    device->packet.mtu = link->mtu;
+    device->vlan = device->carrier.vlan;
+    device->max_mtu = MAX(link->mtu, XDP_PLAIN_MTU);
+    return check_mtu(link, problem);
+}
+
+/* The master has the addresses, and its other members may get the frames. */
+static int check_master(const struct link *link, struct problem *problem)
+{
+    char master[IF_NAMESIZE];
+
+    if (!link->master || !if_indextoname((unsigned)link->master, master))
+        return 0;
+    return problem_set(problem, -EINVAL, "give --device the name of that master",
+                       "%s is a member of %s, which receives its frames", link->name, master);
+}
+
+static int share_queues_out(struct xdp_device *device, struct problem *problem)
+{
+    const struct xdp_request *request = &device->request;
+    uint16_t *groups = device->succession.group_of_queue;
+
+    if (device->layout.queue_count == 0)
+        return problem_set(problem, -ENODEV, "add one: ip link set DEVICE master BOND",
+                           "%s has no members", device->carrier.name);
+    if (!xdp_is_inherited(device)) {
+        xdp_size_frames(device);
+        layout_assign_queues(&device->layout, request->reactor_cpus, request->reactor_count,
+                             groups);
+    }
+    device->awaited_queues = device->packet.queue_count = device->layout.queue_count;
+    for (unsigned queue = 0; queue < device->layout.queue_count; queue++)
+        device->packet.reactor_of_queue[queue] = (uint16_t)(groups[queue] % request->reactor_count);
+    layout_read_rss(&device->layout, &device->packet.rss);
+    return 0;
 }
 
 int xdp_survey(struct xdp_device *device, struct problem *problem)
 {
-    if (device->ifindex == 0)
-        return size_frames(device, XDP_PLAIN_MTU, problem);
+    const unsigned reactors = MIN(device->request.reactor_count, MAX_QUEUES);
+    struct link link;
+    int error = 0;
 
-    const int error = read_link(device, problem);
+    device->max_mtu = XDP_PLAIN_MTU;
+    device->layout = (struct xdp_layout){.mode = XDP_MODE_COPY,
+                                         .member_count = 1,
+                                         .queue_count = reactors,
+                                         .members[0].queue_count = reactors};
+    if (device->ifindex != 0 && !(error = read_link(device, &link, problem)) &&
+        !(error = check_master(&link, problem)))
+        error = xdp_predict_mode(device, problem);
+    return error ? error : share_queues_out(device, problem);
+}
 
-    return error ? error : read_queues(device, problem);
+/* So that the ready line means that clients are answered. */
+static void await_link(struct xdp_device *device)
+{
+    const weft_time deadline = weft_after(LINK_PATIENCE);
+    struct xdp_layout now;
+    struct problem ignored;
+
+    while (!layout_sender(&device->layout) && weft_now() < deadline) {
+        usleep(LINK_POLL_US);
+        if (!layout_for_mode(&device->carrier, device->layout.mode, xdp_is_jumbo(device), &now,
+                             &ignored))
+            device->layout = now;
+        xdp_publish_members(device);
+    }
 }
 
 static void warn_if_unaddressed(const char *name, const struct ip_config *ip)
@@ -171,18 +129,20 @@ static void warn_if_unaddressed(const char *name, const struct ip_config *ip)
 
 static int attach_or_borrow(struct xdp_device *device, bool may_borrow, struct problem *problem)
 {
-    const int error = program_attach(device, problem);
+    const int error = xdp_attach(device, device->request.mode, problem);
 
     if (error != -EBUSY || !may_borrow)
         return error;
 
     const int refusal = handover_borrow(device, problem);
 
+    if (!refusal)
+        xdp_publish_members(device);
     return refusal == -ENOENT ? error : refusal;
 }
 
-/* With `ip`, it follows the interface's addresses. */
-static int open_device(const struct xdp_request *request, struct ip_config *ip,
+/* With `config` it has a stack, and follows the interface's addresses. */
+static int open_device(const struct xdp_request *request, struct bypass_config *config,
                        struct packet_device **out, struct problem *problem)
 {
     const unsigned ifindex = if_nametoindex(request->interface);
@@ -207,26 +167,37 @@ static int open_device(const struct xdp_request *request, struct ip_config *ip,
                    .on_hugepages = true},
         .request = *request,
         .ifindex = (int)ifindex,
-        .link = -1,
+        .config = config,
         .promiscuity = -1,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .link = -1,
+        .sockets_wanted = true,
     };
-
+    memset(device->merger_links, -1, sizeof device->merger_links);
+    list_init(&device->groups);
     handover_init(device);
 
-    int error = read_link(device, problem);
+    struct link link;
+    int error = read_link(device, &link, problem);
 
+    if (!error && config)
+        error = check_master(&link, problem);
     if (!error)
         error = program_load(device, problem);
     if (!error)
         error = claims_init(device, problem);
     if (!error)
-        error = attach_or_borrow(device, ip, problem);
-    if (!error && ip)
-        error = follower_start(device, ip, problem);
+        error = attach_or_borrow(device, config != NULL, problem);
+    if (!error && link.has_carrier && !xdp_is_inherited(device))
+        await_link(device);
+    if (!error && config)
+        error = follower_start(device, &config->ip, problem);
     if (!error && request->promiscuous)
         error = xdp_become_promiscuous(device, problem);
     if (!error)
-        error = read_queues(device, problem);
+        error = share_queues_out(device, problem);
+    if (!error)
+        error = supervisor_start(device, problem);
     if (error) {
         close_device(&device->packet);
         return error;
@@ -239,7 +210,7 @@ int xdp_open(const struct xdp_request *request, struct bypass_config *config,
              struct problem *problem)
 {
     struct packet_device *packet = NULL;
-    const int error = open_device(request, &config->ip, &packet, problem);
+    const int error = open_device(request, config, &packet, problem);
 
     if (error)
         return error;

@@ -1,16 +1,15 @@
-/* What the parts of the AF_XDP driver share. Once the device is open, only its claims change. */
+/* What the parts of the AF_XDP driver share. The claims, and what `lock` guards, change while it
+ * runs. */
 #pragma once
 
 #include <net/if.h>
 
 #include "bypass/succession.h"
 #include "claim_abi.h"
-#include "xdp/xdp.h"
+#include "xdp/layout.h"
 
 #define XDP_CAPABILITY_FIX                                                                         \
     "run with CAP_NET_ADMIN, CAP_NET_RAW and CAP_BPF, and allow the bpf system call"
-
-enum { XDP_PLAIN_MTU = 1522 }; /* the most that every NIC's driver keeps in one buffer */
 
 struct xdp_device {
     struct packet_device packet;
@@ -18,20 +17,31 @@ struct xdp_device {
     struct xdp_request request;
     int ifindex; /* of the interface that has the addresses */
     uint16_t max_mtu;
-
-    /* Where the program and the sockets are: that interface, or its parent if `vlan` is not 0. */
-    int carrier_index;
-    char carrier[IF_NAMESIZE];
-    bool carrier_is_jumbo;
+    uint32_t chunk_size;
+    struct xdp_carrier carrier;
     uint16_t vlan;
 
     struct claim_bpf *program;
-    int link; /* the program's attachment, which ends when this closes; or -1 */
-    bool native;
     struct follower *follower;
-    int promiscuity;                    /* the socket that keeps it so, or -1 */
-    _Atomic int socket_fds[MAX_QUEUES]; /* each set by its reactor, as that opens */
-    int memory_fds[MAX_QUEUES];         /* of their UMEMs, likewise */
+    struct supervisor *supervisor;
+    struct bypass_config *config; /* NULL for a second device */
+    int promiscuity;              /* the socket that keeps it so, or -1 */
+    _Atomic uint64_t unsent_frames;
+    struct problem mode_reason;
+
+    /* The supervisor holds this briefly, and a reactor while it binds or closes its sockets. */
+    pthread_mutex_t lock;
+    int link; /* the program's attachment, which ends when this closes; or -1 */
+    int merger_links[CLAIM_MAX_MEMBERS]; /* likewise, for each of the layout's mergers */
+    struct xdp_layout layout;
+    struct list groups; /* that are in charge of their rings */
+    bool sockets_wanted;
+    bool rebinding;
+    bool closing;
+    bool bind_failed;
+    struct problem bind_failure;
+    weft_claim raw_claims[CPU_SETSIZE]; /* by reactor */
+    _Atomic unsigned version;           /* grows when the groups have something to act on */
 
     struct claims *claims;     /* the program's, which a successor writes too */
     struct claims *own_claims; /* only this process's ports and flows */
@@ -55,16 +65,42 @@ static inline bool xdp_is_jumbo(const struct xdp_device *device)
 
 /* device.c */
 
-/* Returns whether the interface answered. */
-bool ask_ethtool(const char *name, void *command);
-
-/* Reads the link and its queues, and changes nothing. An ifindex of 0 gets only plain frames. */
+/* Reads the interface, and predicts its mode. An ifindex of 0 gets a queue for each reactor. */
 int xdp_survey(struct xdp_device *device, struct problem *problem);
+
+/* modes.c */
+
+/*
+ * Attaches the program in `mode`, or with --xdp-mode auto in the first safer one that works, and
+ * sets the layout. The sockets must be closed. -EBUSY means that there is another program.
+ */
+int xdp_attach(struct xdp_device *device, enum xdp_mode mode, struct problem *problem);
+
+/* Sets the layout that xdp_attach is likely to, and attaches nothing. */
+int xdp_predict_mode(struct xdp_device *device, struct problem *problem);
+
+/* Records the mode, and for the ready line the reason that it is no faster. `reason` may be NULL.
+ */
+void xdp_note_mode(struct xdp_device *device, enum xdp_mode mode, const struct problem *reason);
+
+/* Adds the fix to the reason why a mode that was asked for by name cannot be had. */
+int xdp_refuse_named_mode(struct problem *problem);
+
+/* Tells the program of the layout's members. */
+void xdp_publish_members(struct xdp_device *device);
+
+/* supervisor.c */
+
+/* Starts the thread that follows the device's links, and recovers from its faults. */
+int supervisor_start(struct xdp_device *device, struct problem *problem);
+void supervisor_stop(struct xdp_device *device);
 
 /* program.c */
 
 int program_load(struct xdp_device *device, struct problem *problem);
-int program_attach(struct xdp_device *device, struct problem *problem);
+int program_attach(struct xdp_device *device, const struct xdp_layout *layout,
+                   struct problem *problem);
+void program_detach(struct xdp_device *device);
 /* Puts this process's program on a predecessor's link. */
 int program_replace(const struct xdp_device *device);
 void program_unload(struct xdp_device *device);
@@ -79,8 +115,8 @@ void handover_init(struct xdp_device *device);
 /* Returns as offer_borrow does. Sets the link, the sizes of frames, and the queues' reactors. */
 int handover_borrow(struct xdp_device *device, struct problem *problem);
 
-/* A group's frames come first, by way of any of its queues. */
-int handover_map_frames(struct xdp_device *device, unsigned queue, struct pages *out);
+int handover_map_frames(struct xdp_device *device, unsigned group, struct pages *out,
+                        struct problem *problem);
 int handover_take_socket(struct xdp_device *device, unsigned queue);
 void handover_destroy(struct xdp_device *device);
 
@@ -117,6 +153,8 @@ int cannot_follow(const char *name, int error, struct problem *problem);
 /* raw.c */
 
 void xdp_claim_frames(struct packet_device *packet, unsigned reactor, weft_claim claim);
+/* After the queues have changed reactors. The caller holds the lock. */
+void xdp_publish_raw_claims(struct xdp_device *device);
 int xdp_become_promiscuous(struct xdp_device *device, struct problem *problem);
 int xdp_read_state(struct packet_device *packet, weft_device *out);
 
@@ -124,7 +162,15 @@ int xdp_read_state(struct packet_device *packet, weft_device *out);
 
 bool xdp_has_multi_buffer(void);
 
-/* The memory that a reactor with this many queues locks. */
-size_t xdp_memory_size(const struct xdp_device *device, unsigned socket_count);
+/* umem.c */
+
+/* Settles the sizes of frames and chunks, from the largest MTU and the mode. */
+void xdp_size_frames(struct xdp_device *device);
+
+/* The memory that a group locks. */
+size_t xdp_memory_size(const struct xdp_device *device, unsigned group);
+
+/* queue.c */
+
 int xdp_open_queue(struct packet_device *packet, unsigned reactor, struct packet_queue **out,
                    struct problem *problem);

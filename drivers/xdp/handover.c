@@ -4,22 +4,24 @@
 
 #include "xdp/queue.h"
 
-/* A loan's descriptors. After these come a socket and its UMEM for each queue, and the crossing. */
+/*
+ * A loan's descriptors. After these come a socket and its UMEM for each queue, the links of the
+ * mergers that have one, and the crossing.
+ */
 enum { LOAN_LINK, LOAN_CLAIMS, LOAN_QUEUES };
 
-enum { REBIND_TRIES = 100, REBIND_PAUSE_US = 10000 };
-
-/* What the first process settled, and all after it keep to. */
+/* What the predecessor has settled, and its successor keeps to. */
 struct terms {
     uint64_t claims_size;
     uint32_t spare_frames;
+    uint32_t chunk_size;
     uint32_t ring_size;
     uint16_t max_mtu;
     uint16_t lane_count;
-    uint16_t queue_count;
-    bool native;
+    uint16_t merger_link_count;
     bool busy_poll;
     bool on_hugepages;
+    struct xdp_layout layout;
     uint16_t group_of_queue[MAX_QUEUES];
 };
 
@@ -30,39 +32,72 @@ static struct xdp_device *device_of(struct offer *offer)
     return container_of(offer, struct xdp_device, succession.offer);
 }
 
-static void lend(struct offer *offer, struct loan *loan)
+static void add_queues(const struct xdp_device *device, struct loan *loan)
 {
-    struct xdp_device *device = device_of(offer);
+    int sockets[MAX_QUEUES];
+    int memories[MAX_QUEUES];
 
-    /* Only the process that drives the queues can relay. */
-    if (predecessor_lives() || device->awaited_queues > 0) {
-        loan->error = -EAGAIN;
-        return;
+    memset(sockets, -1, sizeof sockets);
+    memset(memories, -1, sizeof memories);
+    list_for_each (node, &device->groups) {
+        const struct xdp_queue *group = container_of(node, struct xdp_queue, link);
+
+        for (unsigned i = 0; i < group->count; i++) {
+            sockets[group->sockets[i].number] = group->sockets[i].fd;
+            memories[group->sockets[i].number] = group->memory.file;
+        }
     }
+    for (unsigned queue = 0; queue < device->layout.queue_count; queue++) {
+        loan_add(loan, sockets[queue]);
+        loan_add(loan, memories[queue]);
+    }
+}
 
+static void fill_loan(struct xdp_device *device, struct loan *loan)
+{
     struct terms terms = {
         .claims_size = sizeof(struct claims),
         .spare_frames = device->packet.spare_frames,
+        .chunk_size = device->chunk_size,
         .ring_size = device->request.ring_size,
         .max_mtu = device->max_mtu,
         .lane_count = (uint16_t)device->request.reactor_count,
-        .queue_count = (uint16_t)device->packet.queue_count,
-        .native = device->native,
         .busy_poll = device->request.busy_poll,
         .on_hugepages = device->packet.on_hugepages,
+        .layout = device->layout,
     };
 
     loan_add(loan, device->link);
     loan_add(loan, program_claims_map(device));
-    for (unsigned queue = 0; queue < terms.queue_count; queue++) {
+    add_queues(device, loan);
+    for (unsigned i = 0; i < CLAIM_MAX_MEMBERS; i++) {
+        if (device->merger_links[i] >= 0) {
+            loan_add(loan, device->merger_links[i]);
+            terms.merger_link_count++;
+        }
+    }
+    for (unsigned queue = 0; queue < terms.layout.queue_count; queue++) {
         terms.group_of_queue[queue] = device->succession.group_of_queue[queue];
         terms.lane_count = MAX(terms.lane_count, terms.group_of_queue[queue] + 1);
-        loan_add(loan, device->socket_fds[queue]);
-        loan_add(loan, device->memory_fds[queue]);
     }
     memcpy(loan->terms, &terms, sizeof terms);
     succession_set(&device->succession, HOST,
                    crossing_lend(terms.lane_count, device->packet.frame_capacity, loan));
+}
+
+static void lend(struct offer *offer, struct loan *loan)
+{
+    struct xdp_device *device = device_of(offer);
+    const bool has_predecessor = predecessor_lives();
+
+    pthread_mutex_lock(&device->lock);
+    /* Only the process that drives the queues can relay. */
+    if (has_predecessor || device->awaited_queues > 0 || device->rebinding || device->bind_failed ||
+        device->layout.queue_count == 0)
+        loan->error = -EAGAIN;
+    else
+        fill_loan(device, loan);
+    pthread_mutex_unlock(&device->lock);
 }
 
 static void change(struct offer *offer, enum offer_state next)
@@ -107,44 +142,6 @@ static int open_group(struct succession *succession, unsigned group, struct pack
     return xdp_open_group(device_of(&succession->offer), group, true, out, problem);
 }
 
-/* The kernel unlocks the old frames some time after their sockets have closed. */
-static struct packet_queue *bind_afresh(struct xdp_queue *inherited)
-{
-    struct xdp_device *device = inherited->device;
-    const unsigned group = inherited->group;
-    struct packet_queue *fresh = NULL;
-    struct problem problem;
-
-    xdp_free_group(inherited);
-    for (unsigned tries = 1;
-         xdp_open_group(device, group, false, &fresh, &problem) == -ENOBUFS && tries < REBIND_TRIES;
-         tries++)
-        usleep(REBIND_PAUSE_US);
-    if (!fresh) {
-        weft_log(WEFT_ERROR, problem.cause, "effect", "connections stall on the device", "fix",
-                 problem.fix);
-        return NULL;
-    }
-    weft_log(WEFT_INFO, "could not go on with the old process's AF_XDP rings, and made new ones");
-    __atomic_store_n(&device->claims->stray_queue, 0, __ATOMIC_SEQ_CST);
-    return fresh;
-}
-
-static struct packet_queue *take_charge(struct packet_queue *group)
-{
-    struct xdp_queue *queue = container_of(group, struct xdp_queue, packet);
-    struct xdp_device *device = queue->device;
-
-    if (xdp_resume(queue))
-        weft_log(WEFT_DEBUG, "went on with the old process's AF_XDP rings", "frames_in_use",
-                 WEFT_TEXT("%zu", queue->frame_count - queue->free_count));
-    else
-        group = bind_afresh(queue);
-    if (group)
-        device->awaited_queues -= group->wake_fd_count;
-    return group;
-}
-
 static void keep_to(struct xdp_device *device, const struct terms *terms)
 {
     struct xdp_request *request = &device->request;
@@ -156,18 +153,25 @@ static void keep_to(struct xdp_device *device, const struct terms *terms)
     request->ring_size = terms->ring_size;
     request->busy_poll = terms->busy_poll;
     request->hugepages = terms->on_hugepages ? HUGEPAGES_AUTO : HUGEPAGES_OFF;
-    device->awaited_queues = terms->queue_count;
     device->max_mtu = terms->max_mtu;
-    device->native = terms->native;
+    device->chunk_size = terms->chunk_size;
+    device->layout = terms->layout;
     device->packet.frame_capacity = terms->max_mtu + FRAME_OVERHEAD;
     device->packet.spare_frames = terms->spare_frames;
     device->packet.on_hugepages = terms->on_hugepages;
-    device->packet.queue_count = terms->queue_count;
-    for (unsigned queue = 0; queue < terms->queue_count; queue++) {
-        device->succession.group_of_queue[queue] = terms->group_of_queue[queue];
-        device->packet.reactor_of_queue[queue] =
-            (uint16_t)(terms->group_of_queue[queue] % request->reactor_count);
-    }
+    memcpy(device->succession.group_of_queue, terms->group_of_queue, sizeof terms->group_of_queue);
+
+    struct problem reason;
+
+    problem_set(&reason, 0, NULL, "the old process had this mode");
+    xdp_note_mode(device, terms->layout.mode,
+                  terms->layout.mode > MAX(request->mode, XDP_MODE_ZERO_COPY) ? &reason : NULL);
+}
+
+static int cannot_map(int error, struct problem *problem)
+{
+    return problem_set(problem, error, "raise the memory limit",
+                       "cannot map the old process's memory: %s", strerror(-error));
 }
 
 int handover_borrow(struct xdp_device *device, struct problem *problem)
@@ -182,12 +186,20 @@ int handover_borrow(struct xdp_device *device, struct problem *problem)
     if (terms.claims_size != sizeof(struct claims))
         return problem_set(problem, -EPROTO, "stop it first",
                            "the process on %s has another version of the XDP program",
-                           device->carrier);
+                           device->carrier.name);
+    if (device->request.mode != XDP_MODE_AUTO && device->request.mode != terms.layout.mode)
+        return problem_set(problem, -EPROTO, "stop it first, or leave --xdp-mode out",
+                           "the process on %s has another --xdp-mode", device->carrier.name);
     keep_to(device, &terms);
     device->link = loan_take(&device->loan, LOAN_LINK);
+
+    unsigned next = LOAN_QUEUES + 2 * terms.layout.queue_count;
+
+    for (unsigned i = 0; i < terms.merger_link_count; i++)
+        device->merger_links[i] = loan_take(&device->loan, next++);
     succession->offer.outlive = outlive;
     succession->open_group = open_group;
-    succession->take_charge = take_charge;
+    succession->take_charge = xdp_take_charge;
 
     void *claims = mmap(NULL, sizeof(struct claims), PROT_READ | PROT_WRITE, MAP_SHARED,
                         device->loan.fds[LOAN_CLAIMS], 0);
@@ -195,13 +207,9 @@ int handover_borrow(struct xdp_device *device, struct problem *problem)
     if (claims != MAP_FAILED) {
         device->old_claims = device->old_claims_mapping = claims;
         succession->as[GUEST] =
-            crossing_borrow(terms.lane_count, device->packet.frame_capacity, &device->loan,
-                            LOAN_QUEUES + 2U * terms.queue_count);
+            crossing_borrow(terms.lane_count, device->packet.frame_capacity, &device->loan, next);
     }
-    if (succession->as[GUEST])
-        return 0;
-    return problem_set(problem, -errno, "raise the memory limit",
-                       "cannot map the old process's memory: %s", strerror(errno));
+    return succession->as[GUEST] ? 0 : cannot_map(-errno, problem);
 }
 
 int handover_take_socket(struct xdp_device *device, unsigned queue)
@@ -213,13 +221,20 @@ int handover_take_socket(struct xdp_device *device, unsigned queue)
     return loan_take(&device->loan, LOAN_QUEUES + 2 * queue);
 }
 
-int handover_map_frames(struct xdp_device *device, unsigned queue, struct pages *out)
+/* By way of the group's first queue. */
+int handover_map_frames(struct xdp_device *device, unsigned group, struct pages *out,
+                        struct problem *problem)
 {
+    unsigned queue = 0;
+
+    while (device->succession.group_of_queue[queue] != group)
+        queue++;
+
     const int error = loan_map(&device->loan, LOAN_QUEUES + 2 * queue + 1, out);
 
     /* So that advice on hugepages holds for a full restart. */
     pages_demand += roundup(out->size, HUGEPAGE_SIZE);
-    return error;
+    return error ? cannot_map(error, problem) : 0;
 }
 
 void handover_destroy(struct xdp_device *device)

@@ -1,23 +1,34 @@
 /* What raw frames need of the interface: their claims, promiscuous mode, the link and the drops. */
-#include <linux/ethtool.h>
 #include <linux/if_packet.h>
 #include <linux/if_xdp.h>
 #include <unistd.h>
 
-#include "xdp/device.h"
-#include "xdp/netlink.h"
+#include "xdp/ethtool.h"
+#include "xdp/queue.h"
 
-void xdp_claim_frames(struct packet_device *packet, unsigned reactor, weft_claim claim)
+void xdp_publish_raw_claims(struct xdp_device *device)
 {
     static const __u32 kinds[] = {[WEFT_CLAIM_ALL] = CLAIM_RAW_ALL,
                                   [WEFT_CLAIM_ETHER_TYPE] = CLAIM_RAW_ETHER_TYPE,
                                   [WEFT_CLAIM_UDP_PORT] = CLAIM_RAW_UDP_PORT};
-    struct claims *claims = container_of(packet, struct xdp_device, packet)->claims;
-    const __u32 word = claim.kind == WEFT_CLAIM_NONE ? 0 : kinds[claim.kind] | claim.value;
 
-    for (unsigned queue = 0; queue < packet->queue_count; queue++)
-        if (packet->reactor_of_queue[queue] == reactor)
-            __atomic_store_n(&claims->raw[queue], word, __ATOMIC_SEQ_CST);
+    for (unsigned queue = 0; queue < MAX_QUEUES; queue++) {
+        const weft_claim claim = device->raw_claims[device->packet.reactor_of_queue[queue]];
+        const bool claimed = queue < device->packet.queue_count && claim.kind != WEFT_CLAIM_NONE;
+
+        __atomic_store_n(&device->claims->raw[queue], claimed ? kinds[claim.kind] | claim.value : 0,
+                         __ATOMIC_SEQ_CST);
+    }
+}
+
+void xdp_claim_frames(struct packet_device *packet, unsigned reactor, weft_claim claim)
+{
+    struct xdp_device *device = container_of(packet, struct xdp_device, packet);
+
+    pthread_mutex_lock(&device->lock);
+    device->raw_claims[reactor] = claim;
+    xdp_publish_raw_claims(device);
+    pthread_mutex_unlock(&device->lock);
 }
 
 /* Unlike the interface's flag, a socket's membership ends with the process, however that ends. */
@@ -35,43 +46,36 @@ int xdp_become_promiscuous(struct xdp_device *device, struct problem *problem)
                        device->request.interface, strerror(errno));
 }
 
-static uint32_t speed_of(const char *name)
-{
-    struct ethtool_cmd settings = {.cmd = ETHTOOL_GSET};
-
-    if (!ask_ethtool(name, &settings) || ethtool_cmd_speed(&settings) == (__u32)SPEED_UNKNOWN)
-        return 0;
-    return ethtool_cmd_speed(&settings);
-}
-
-static void add_socket_drops(int fd, unsigned queue, weft_drops *drops)
+static void add_socket_drops(const struct xdp_device *device, const struct xdp_socket *socket,
+                             weft_drops *drops)
 {
     struct xdp_statistics counts = {0};
 
-    getsockopt(fd, SOL_XDP, XDP_STATISTICS, &counts, &(socklen_t){sizeof counts});
-    drops->by_queue[queue] = counts.rx_dropped + counts.rx_ring_full;
+    getsockopt(socket->fd, SOL_XDP, XDP_STATISTICS, &counts, &(socklen_t){sizeof counts});
+    drops->by_queue[socket->number] = counts.rx_dropped + counts.rx_ring_full +
+                                      device->claims->queues.each[socket->number].over_limit;
     drops->no_buffer += counts.rx_fill_ring_empty_descs;
     drops->send_errors += counts.tx_invalid_descs;
 }
 
 int xdp_read_state(struct packet_device *packet, weft_device *out)
 {
-    const struct xdp_device *device = container_of(packet, struct xdp_device, packet);
-    struct mnl_socket *socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-    struct link_report link = {0};
+    struct xdp_device *device = container_of(packet, struct xdp_device, packet);
+    struct link link;
+    const int error = link_read(device->carrier.ifindex, &link);
 
-    if (!socket)
-        return -errno;
-
-    const int error = netlink_read_link(socket, device->carrier_index, &link);
-
-    mnl_socket_close(socket);
-    out->link_up = link.up;
-    out->megabits = speed_of(device->carrier);
+    out->link_up = link.has_carrier;
+    out->megabits = ethtool_megabits(device->carrier.name);
     out->drops.missed = link.counts.rx_missed_errors;
     out->drops.receive_errors = link.counts.rx_errors;
-    out->drops.send_errors = link.counts.tx_errors + link.counts.tx_dropped;
-    for (unsigned queue = 0; queue < packet->queue_count; queue++)
-        add_socket_drops(device->socket_fds[queue], queue, &out->drops);
+    out->drops.send_errors = link.counts.tx_errors + link.counts.tx_dropped + device->unsent_frames;
+    pthread_mutex_lock(&device->lock);
+    list_for_each (node, &device->groups) {
+        const struct xdp_queue *group = container_of(node, struct xdp_queue, link);
+
+        for (unsigned i = 0; i < group->count; i++)
+            add_socket_drops(device, &group->sockets[i], &out->drops);
+    }
+    pthread_mutex_unlock(&device->lock);
     return error;
 }

@@ -1,8 +1,12 @@
 /* Moving frames through the four rings. `jumbo` is always a constant, and costs nothing. */
+#include <poll.h>
+
 #include "base/raw_call.h"
+#include "stack/wire.h"
 #include "xdp/queue.h"
 
-enum { REFILL_BATCH = 32 };
+/* A driver's poll hands over so many frames before the receive ring shows any of them. */
+enum { REFILL_BATCH = 32, NAPI_BUDGET = 64 };
 
 static struct xdp_queue *queue_of(struct packet_queue *packet)
 {
@@ -11,77 +15,93 @@ static struct xdp_queue *queue_of(struct packet_queue *packet)
 
 static inline size_t index_at(const struct xdp_queue *queue, uint64_t address, bool jumbo)
 {
-    return address / (jumbo ? queue->frame_size : CHUNK_SIZE);
+    return jumbo ? address / queue->frame_size : address >> queue->chunk_shift;
 }
 
-static inline void reclaim(struct xdp_queue *queue, bool jumbo)
+static inline void reclaim(struct xdp_queue *queue, struct xdp_socket *socket, bool jumbo)
 {
-    struct xsk_ring_cons *ring = &queue->sockets[0].completions;
+    struct xsk_ring_cons *ring = &socket->completions;
     uint32_t first = 0;
     const uint32_t count = xsk_ring_cons__peek(ring, queue->transmit_ring, &first);
 
     for (uint32_t i = 0; i < count; i++) {
         const size_t index = index_at(queue, *xsk_ring_cons__comp_addr(ring, first + i), jumbo);
 
-        if (!jumbo || --queue->parts_sending[index] == 0)
+        if (--queue->with_kernel[index] == 0)
             queue->free[queue->free_count++] = &queue->frames[index];
     }
     if (count > 0)
         xsk_ring_cons__release(ring, count);
 }
 
-static uint32_t unsent(struct xdp_queue *queue)
+static uint32_t unsent(struct xdp_socket *socket)
 {
-    return queue->transmit_ring -
-           xsk_prod_nb_free(&queue->sockets[0].transmit, queue->transmit_ring);
+    return socket->transmit.size - xsk_prod_nb_free(&socket->transmit, socket->transmit.size);
+}
+
+/*
+ * With busy polling, a send only runs the driver's poll for the receive queue. Where sending has an
+ * interrupt vector of its own, as on igb, poll() is the one call that still wakes that.
+ */
+SLOW_PATH static void wake_sending(const struct xdp_socket *socket)
+{
+    poll(&(struct pollfd){socket->fd, POLLOUT}, 1, 0);
 }
 
 /* In copy mode the call itself sends, but only a few dozen frames, and says EAGAIN if more wait. */
-static inline void kick(struct xdp_queue *queue, bool jumbo)
+static inline void kick(struct xdp_queue *queue, struct xdp_socket *socket, bool jumbo)
 {
-    const struct xdp_socket *socket = &queue->sockets[0];
+    uint32_t left;
 
-    for (uint32_t before = UINT32_MAX, left; (left = unsent(queue)) > 0 && left < before;
+    for (uint32_t before = UINT32_MAX; (left = unsent(socket)) > 0 && left < before;
          before = left) {
         if (!xsk_ring_prod__needs_wakeup(&socket->transmit) && !queue->busy_poll)
-            break;
+            return;
         raw_send(socket->fd, NULL, 0, MSG_DONTWAIT);
-        reclaim(queue, jumbo);
+        reclaim(queue, socket, jumbo);
     }
+    if (unlikely(left > 0 && queue->busy_poll))
+        wake_sending(socket);
 }
 
 static size_t transmit(struct packet_queue *packet, struct frame **frames, size_t count)
 {
     struct xdp_queue *queue = queue_of(packet);
-    struct xsk_ring_prod *ring = &queue->sockets[0].transmit;
+
+    if (unlikely(!queue->sender))
+        return xdp_send_without_socket(queue, frames, count);
+
+    struct xsk_ring_prod *ring = &queue->sender->transmit;
     const uint32_t room = xsk_prod_nb_free(ring, (uint32_t)count);
     uint32_t first = 0;
     const uint32_t taken = xsk_ring_prod__reserve(ring, (uint32_t)MIN(count, room), &first);
 
-    for (uint32_t i = 0; i < taken; i++)
-        *xsk_ring_prod__tx_desc(ring, first + i) = (struct xdp_desc){
-            .addr = (uint64_t)(frames[i]->buffer.data - queue->memory.base),
-            .len = frames[i]->buffer.size,
-        };
+    for (uint32_t i = 0; i < taken; i++) {
+        const uint64_t address = (uint64_t)(frames[i]->buffer.data - queue->memory.base);
+
+        *xsk_ring_prod__tx_desc(ring, first + i) =
+            (struct xdp_desc){.addr = address, .len = frames[i]->buffer.size};
+        queue->with_kernel[index_at(queue, address, false)] = 1;
+    }
     xsk_ring_prod__submit(ring, taken);
-    kick(queue, false);
+    kick(queue, queue->sender, false);
     return taken;
 }
 
 /* Gives the ring a descriptor for each chunk of the frame, or none if they do not all fit. */
 static bool describe_parts(struct xdp_queue *queue, const struct frame *frame)
 {
-    struct xsk_ring_prod *ring = &queue->sockets[0].transmit;
+    struct xsk_ring_prod *ring = &queue->sender->transmit;
     uint64_t at = (uint64_t)(frame->buffer.data - queue->memory.base);
     const uint64_t end = at + frame->buffer.size;
-    const uint32_t parts = (uint32_t)(howmany(end, JUMBO_CHUNK_SIZE) - at / JUMBO_CHUNK_SIZE);
+    const uint32_t parts = (uint32_t)(howmany(end, LARGE_CHUNK_SIZE) - at / LARGE_CHUNK_SIZE);
     uint32_t slot = 0;
 
     if (xsk_ring_prod__reserve(ring, parts, &slot) == 0)
         return false;
-    queue->parts_sending[frame - queue->frames] = (uint8_t)parts;
+    queue->with_kernel[frame - queue->frames] = (uint8_t)parts;
     while (at < end) {
-        const uint64_t next = MIN(roundup(at + 1, JUMBO_CHUNK_SIZE), end);
+        const uint64_t next = MIN(roundup(at + 1, LARGE_CHUNK_SIZE), end);
 
         *xsk_ring_prod__tx_desc(ring, slot++) =
             (struct xdp_desc){at, (uint32_t)(next - at), next < end ? XDP_PKT_CONTD : 0};
@@ -93,11 +113,14 @@ static bool describe_parts(struct xdp_queue *queue, const struct frame *frame)
 
 static size_t transmit_jumbo(struct packet_queue *packet, struct frame **frames, size_t count)
 {
+    struct xdp_queue *queue = queue_of(packet);
     size_t taken = 0;
 
-    while (taken < count && describe_parts(queue_of(packet), frames[taken]))
+    if (unlikely(!queue->sender))
+        return xdp_send_without_socket(queue, frames, count);
+    while (taken < count && describe_parts(queue, frames[taken]))
         taken++;
-    kick(queue_of(packet), true);
+    kick(queue, queue->sender, true);
     return taken;
 }
 
@@ -111,10 +134,44 @@ void xdp_refill(struct xdp_queue *queue, struct xdp_socket *socket)
 
     if (room < REFILL_BATCH || xsk_ring_prod__reserve(&socket->fill, count, &first) == 0)
         return;
-    for (uint32_t i = 0; i < count; i++)
-        *xsk_ring_prod__fill_addr(&socket->fill, first + i) =
-            (uint64_t)(queue->free[--queue->free_count] - queue->frames) * queue->frame_size;
+    for (uint32_t i = 0; i < count; i++) {
+        const size_t index = (size_t)(queue->free[--queue->free_count] - queue->frames);
+
+        *xsk_ring_prod__fill_addr(&socket->fill, first + i) = index * queue->frame_size;
+        queue->with_kernel[index] = 1;
+    }
     xsk_ring_prod__submit(&socket->fill, count);
+}
+
+void xdp_publish_room(const struct xdp_socket *socket)
+{
+    const struct xsk_ring_cons *ring = &socket->receive;
+    /* Acquire: read first, so that a frame which arrives in between is counted against the room. */
+    const uint32_t redirected = __atomic_load_n(&socket->limit->redirected, __ATOMIC_ACQUIRE);
+    const uint32_t waiting = __atomic_load_n(ring->producer, __ATOMIC_RELAXED) - *ring->consumer;
+    const uint32_t unseen = MIN(NAPI_BUDGET, ring->size / 2);
+
+    __atomic_store_n(&socket->limit->redirect_limit, redirected + ring->size - unseen - waiting,
+                     __ATOMIC_RELAXED);
+}
+
+/*
+ * A NIC whose buffers are too small ends a frame at a whole KiB. Routers drop what is shorter than
+ * its IP header says, so no distant host can make it seem so.
+ */
+SLOW_PATH static void check_for_cut(struct xdp_queue *queue, const struct buffer *buffer)
+{
+    const bool tagged = queue->device->carrier.vlan != 0;
+    const size_t offset = sizeof(struct ether_header) + (tagged ? sizeof(struct vlan_tag) : 0);
+    const struct ipv4_header *v4 = (const struct ipv4_header *)(buffer->data + offset);
+    const struct ipv6_header *v6 = (const struct ipv6_header *)v4;
+    const uint16_t type = ((const uint16_t *)v4)[-1];
+    const size_t size = type == htons(ETHER_TYPE_IPV4)   ? ntohs(v4->total_size)
+                        : type == htons(ETHER_TYPE_IPV6) ? sizeof *v6 + ntohs(v6->payload_size)
+                                                         : 0;
+
+    if (offset + size > buffer->size && offset + size <= queue->frame_capacity)
+        queue->cut_frames++;
 }
 
 /*
@@ -135,6 +192,8 @@ static struct frame *join_part(struct xdp_queue *queue, struct xdp_socket *socke
 
         memcpy(end, part->buffer.data, size);
         buffer->size += size;
+        if (size < part->buffer.size)
+            queue->overlong_frames++;
         queue->free[queue->free_count++] = part;
     }
     socket->unfinished = more ? whole : NULL;
@@ -150,20 +209,27 @@ static inline size_t receive_from(struct xdp_queue *queue, struct xdp_socket *so
 
     for (uint32_t i = 0; i < parts; i++) {
         const struct xdp_desc *descriptor = xsk_ring_cons__rx_desc(&socket->receive, first + i);
-        struct frame *frame = &queue->frames[index_at(queue, descriptor->addr, jumbo)];
+        const size_t index = index_at(queue, descriptor->addr, jumbo);
+        struct frame *frame = &queue->frames[index];
 
+        queue->with_kernel[index] = 0;
         frame->buffer.data = queue->memory.base + descriptor->addr;
         frame->buffer.size = descriptor->len;
         frame->flags = 0;
         /* Another core or a NIC has written it, so each line would miss. */
         prefetch_range(frame->buffer.data, (size_t)3 * CACHE_LINE);
-        if (!jumbo ||
-            (frame = join_part(queue, socket, frame, descriptor->options & XDP_PKT_CONTD)))
-            frames[received++] = frame;
+        if (jumbo &&
+            !(frame = join_part(queue, socket, frame, descriptor->options & XDP_PKT_CONTD)))
+            continue;
+        if (unlikely(frame->buffer.size % KIB == 0))
+            check_for_cut(queue, &frame->buffer);
+        frames[received++] = frame;
     }
     if (parts > 0)
         xsk_ring_cons__release(&socket->receive, parts);
     xdp_refill(queue, socket);
+    if (parts > 0 && socket->limit)
+        xdp_publish_room(socket);
     /* Runs the driver's poll on this core, or restarts one that stopped for want of frames. */
     if (parts == 0 && (queue->busy_poll || xsk_ring_prod__needs_wakeup(&socket->fill)))
         raw_recv(socket->fd, NULL, 0, MSG_DONTWAIT);
@@ -175,8 +241,12 @@ static inline size_t receive_from_all(struct xdp_queue *queue, struct frame **fr
 {
     size_t received = 0;
 
-    kick(queue, jumbo);
-    reclaim(queue, jumbo);
+    if (unlikely(queue->version != queue->device->version))
+        xdp_follow_device(queue);
+    if (likely(queue->sender))
+        kick(queue, queue->sender, jumbo);
+    for (unsigned i = 0; i < queue->sender_count; i++)
+        reclaim(queue, queue->senders[i], jumbo);
     for (unsigned tried = 0; tried < queue->count && received < count; tried++)
         received += receive_from(queue, &queue->sockets[(queue->next + tried) % queue->count],
                                  frames + received, count - received, jumbo);
@@ -220,7 +290,7 @@ static enum doze doze(struct packet_queue *packet)
     for (unsigned i = 0; i < queue->count; i++)
         if (xsk_cons_nb_avail(&queue->sockets[i].receive, 1) > 0)
             return DOZE_NOT_YET;
-    return unsent(queue) > 0 ? DOZE_BLIND : DOZE_UNTIL_WOKEN;
+    return queue->sender && unsent(queue->sender) > 0 ? DOZE_BLIND : DOZE_UNTIL_WOKEN;
 }
 
 const struct packet_ops xdp_queue_ops = {receive,     transmit, allocate,

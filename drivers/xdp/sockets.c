@@ -1,14 +1,26 @@
-/* Making a reactor's UMEM and sockets. This runs on its thread, so the memory is on its node. */
+/* Making, binding and closing a group's sockets. libxdp cannot map the rings of inherited ones. */
 #include <bpf/bpf.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "xdp/queue.h"
 
-enum { RECEIVE_RING = 2048, TRANSMIT_RING = 1024 };
-enum { BUSY_POLL_US = 20, BUSY_POLL_BUDGET = 64, BUSY_TRIES = 100, BUSY_PAUSE_US = 10000 };
+enum { BUSY_POLL_US = 20, BUSY_POLL_BUDGET = 64, RETRY_PAUSE_US = 10000 };
 
-_Static_assert(XDP_PACKET_HEADROOM + XDP_PLAIN_MTU + FRAME_OVERHEAD <= CHUNK_SIZE,
-               "a frame fits its chunk");
+/* libxdp's two kinds of ring have the same fields. */
+#define POINT_INTO(view, base, offsets, count)                                                     \
+    ((view) = (typeof(view)){.mask = (count)-1,                                                    \
+                             .size = (count),                                                      \
+                             .producer = (void *)((base) + (offsets).producer),                    \
+                             .consumer = (void *)((base) + (offsets).consumer),                    \
+                             .ring = (base) + (offsets).desc,                                      \
+                             .flags = (void *)((base) + (offsets).flags)})
+
+struct socket_option {
+    int level;
+    int name;
+    uint32_t value;
+};
 
 /* The kernel checks the flags before it looks for the interface. */
 bool xdp_has_multi_buffer(void)
@@ -27,251 +39,266 @@ bool xdp_has_multi_buffer(void)
     return !refuses;
 }
 
-static int refused(const struct xdp_device *device, const struct xdp_queue *queue, int error,
+static const struct xdp_member *member_of(const struct xdp_queue *queue,
+                                          const struct xdp_socket *socket)
+{
+    return &queue->device->layout.members[socket->member];
+}
+
+static int refused(const struct xdp_queue *queue, const struct xdp_socket *socket, int error,
                    struct problem *problem)
 {
+    const struct xdp_member *member = member_of(queue, socket);
+
     if (error == -ENOBUFS)
         return problem_set(
             problem, error, "raise the locked-memory limit (ulimit -l), or run with CAP_IPC_LOCK",
             "cannot lock %zu MiB of frames for each reactor", queue->memory.size / MIB);
+    if (error == -EBUSY)
+        return problem_set(problem, error, "stop the program that has it (ss --xdp -p shows which)",
+                           "queue %u of %s already has an AF_XDP socket",
+                           socket->number - member->first_queue, member->name);
     return problem_set(problem, error, XDP_CAPABILITY_FIX, "cannot open an AF_XDP socket on %s: %s",
-                       device->carrier, strerror(-error));
+                       member->name, strerror(-error));
 }
 
-static uint32_t ring_size(const struct xdp_device *device, uint32_t usual)
+static int set_options(int fd, const struct socket_option *options, size_t count)
 {
-    return device->request.ring_size ? device->request.ring_size : usual;
-}
-
-/* The completion ring holds sent frames too, until they are reclaimed. */
-static size_t frame_count(const struct xdp_device *device, unsigned socket_count)
-{
-    return device->packet.spare_frames + 2 * (size_t)ring_size(device, TRANSMIT_RING) +
-           (size_t)socket_count * ring_size(device, RECEIVE_RING);
-}
-
-static uint32_t chunk_size(const struct xdp_device *device)
-{
-    return xdp_is_jumbo(device) ? JUMBO_CHUNK_SIZE : CHUNK_SIZE;
-}
-
-static size_t frame_size(const struct xdp_device *device)
-{
-    return roundup(XDP_PACKET_HEADROOM + device->packet.frame_capacity, chunk_size(device));
-}
-
-size_t xdp_memory_size(const struct xdp_device *device, unsigned socket_count)
-{
-    return frame_count(device, socket_count) * frame_size(device);
-}
-
-static int map_frames(struct xdp_device *device, struct xdp_queue *queue, unsigned first_queue,
-                      unsigned socket_count, struct problem *problem)
-{
-    const size_t count = frame_count(device, socket_count);
-    int error;
-
-    queue->frame_capacity = device->packet.frame_capacity;
-    queue->frame_size = frame_size(device);
-    queue->frame_count = count - howmany(sizeof *queue->bequest + count, queue->frame_size);
-    queue->frames = calloc(count, sizeof *queue->frames);
-    queue->parts_sending = calloc(count, sizeof *queue->parts_sending);
-    queue->free = calloc(count, sizeof(struct frame *));
-    if (!queue->frames || !queue->parts_sending || !queue->free)
-        return problem_no_memory(problem);
-    if (queue->in_charge)
-        error = pages_map_file(&queue->memory, count * queue->frame_size, device->request.hugepages,
-                               problem);
-    else if ((error = handover_map_frames(device, first_queue, &queue->memory)))
-        refused(device, queue, error, problem);
-    if (error)
-        return error;
-    for (size_t i = 0; i < queue->frame_count; i++)
-        queue->frames[i].start = queue->memory.base + i * queue->frame_size + XDP_PACKET_HEADROOM;
-    queue->bequest = (void *)(queue->memory.base + queue->frame_count * queue->frame_size);
-    return 0;
-}
-
-static int make_umem(struct xdp_device *device, struct xdp_queue *queue, struct problem *problem)
-{
-    const struct xsk_umem_config config = {
-        .fill_size = queue->receive_ring,
-        .comp_size = queue->transmit_ring,
-        .frame_size = chunk_size(device),
-    };
-    const int error =
-        xsk_umem__create(&queue->umem, queue->memory.base, queue->memory.size,
-                         &queue->sockets[0].fill, &queue->sockets[0].completions, &config);
-
-    if (!queue->memory.huge)
-        device->packet.on_hugepages = false;
-    for (size_t i = 0; i < queue->frame_count; i++)
-        queue->free[queue->free_count++] = &queue->frames[i];
-    return error ? refused(device, queue, error, problem) : 0;
-}
-
-static int bind_socket(const struct xdp_device *device, struct xdp_queue *queue,
-                       struct xdp_socket *socket, unsigned index)
-{
-    /* With neither copy flag, the kernel takes zero-copy where the driver has it. */
-    const struct xsk_socket_config config = {
-        .rx_size = queue->receive_ring,
-        .tx_size = queue->transmit_ring,
-        .libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
-        .bind_flags = XDP_USE_NEED_WAKEUP | (device->native ? 0 : XDP_COPY) |
-                      (xdp_is_jumbo(device) ? XDP_USE_SG : 0),
-    };
-    int error = -EBUSY;
-
-    /* The kernel frees a queue some time after its last user has gone, as in a restart. */
-    for (unsigned tries = 0; tries < BUSY_TRIES && error == -EBUSY; tries++) {
-        usleep(tries > 0 ? BUSY_PAUSE_US : 0);
-        error = xsk_socket__create_shared(&socket->socket, device->carrier, index, queue->umem,
-                                          &socket->receive, &socket->transmit, &socket->fill,
-                                          &socket->completions, &config);
-    }
-    return error;
-}
-
-static int prefer_busy_polling(int fd)
-{
-    const int values[][2] = {{SO_PREFER_BUSY_POLL, 1},
-                             {SO_BUSY_POLL, BUSY_POLL_US},
-                             {SO_BUSY_POLL_BUDGET, BUSY_POLL_BUDGET}};
-
-    for (size_t i = 0; i < COUNT_OF(values); i++)
-        if (setsockopt(fd, SOL_SOCKET, values[i][0], &values[i][1], sizeof(int)) < 0)
+    for (size_t i = 0; i < count; i++)
+        if (setsockopt(fd, options[i].level, options[i].name, &options[i].value,
+                       sizeof options[i].value) < 0)
             return -errno;
     return 0;
 }
 
-static const char *mode_of(const struct xdp_device *device, int fd)
+/* Each is told that it knows of no entry and no room, so that its next call reads the kernel's. */
+static void start_rings(struct xdp_socket *socket)
 {
-    struct xdp_options options = {0};
-
-    getsockopt(fd, SOL_XDP, XDP_OPTIONS, &options, &(socklen_t){sizeof options});
-    if (options.flags & XDP_OPTIONS_ZEROCOPY)
-        return "native,zero-copy";
-    return device->native ? "native,copy" : "generic,copy";
+    socket->receive.cached_prod = socket->receive.cached_cons = *socket->receive.consumer;
+    socket->completions.cached_prod = socket->completions.cached_cons =
+        *socket->completions.consumer;
+    socket->transmit.cached_prod = socket->transmit.cached_cons = *socket->transmit.producer;
+    socket->fill.cached_prod = socket->fill.cached_cons = *socket->fill.producer;
 }
 
-static int make_socket(struct xdp_device *device, struct xdp_queue *queue, unsigned index,
-                       struct problem *problem)
+static int map_rings(const struct xdp_queue *queue, struct xdp_socket *socket)
 {
-    struct xdp_socket *socket = &queue->sockets[queue->count];
-    const int error = bind_socket(device, queue, socket, index);
+    static const off_t places[RING_KINDS] = {XDP_PGOFF_RX_RING, XDP_PGOFF_TX_RING,
+                                             XDP_UMEM_PGOFF_FILL_RING,
+                                             XDP_UMEM_PGOFF_COMPLETION_RING};
+    const uint32_t in = queue->state->receive_ring;
+    const uint32_t out = queue->transmit_ring;
+    struct xdp_mmap_offsets at;
 
-    if (error == -EBUSY)
-        return problem_set(problem, error, "stop the program that has it (ss --xdp -p shows which)",
-                           "queue %u of %s already has an AF_XDP socket", index, device->carrier);
-    if (error)
-        return refused(device, queue, error, problem);
-    queue->fds[queue->count++] = socket->fd = xsk_socket__fd(socket->socket);
-    xdp_refill(queue, socket);
+    if (getsockopt(socket->fd, SOL_XDP, XDP_MMAP_OFFSETS, &at, &(socklen_t){sizeof at}) < 0)
+        return -errno;
+
+    const size_t sizes[RING_KINDS] = {
+        at.rx.desc + in * sizeof(struct xdp_desc), at.tx.desc + out * sizeof(struct xdp_desc),
+        at.fr.desc + in * sizeof(uint64_t), at.cr.desc + out * sizeof(uint64_t)};
+
+    for (unsigned i = 0; i < RING_KINDS; i++) {
+        void *base = mmap(NULL, sizes[i], PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+                          socket->fd, places[i]);
+
+        if (base == MAP_FAILED)
+            return -errno;
+        socket->mappings[i] = (struct pages){.base = base, .size = sizes[i]};
+        /* Or a child that is forked would keep the queue bound. */
+        madvise(base, sizes[i], MADV_DONTFORK);
+    }
+    POINT_INTO(socket->receive, socket->mappings[0].base, at.rx, in);
+    POINT_INTO(socket->transmit, socket->mappings[1].base, at.tx, out);
+    POINT_INTO(socket->fill, socket->mappings[2].base, at.fr, in);
+    POINT_INTO(socket->completions, socket->mappings[3].base, at.cr, out);
     return 0;
 }
 
-static int inherit_socket(struct xdp_device *device, struct xdp_queue *queue, unsigned index,
-                          struct problem *problem)
+/* The kernel frees a queue, and unlocks its frames, some time after their last user has gone. */
+static bool is_worth_retrying(int error, int passing, weft_time deadline)
 {
-    struct xdp_socket *socket = &queue->sockets[queue->count];
-
-    queue->fds[queue->count++] = socket->fd = handover_take_socket(device, index);
-
-    const int error = xdp_map_rings(queue, socket);
-
-    return error ? refused(device, queue, error, problem) : 0;
+    if (error != passing || weft_now() >= deadline)
+        return false;
+    usleep(RETRY_PAUSE_US);
+    return true;
 }
 
-static int add_socket(struct xdp_device *device, struct xdp_queue *queue, unsigned index,
-                      struct problem *problem)
+/* The rings are filled first, so that a driver in zero-copy mode has frames from the start. */
+static int prepare(struct xdp_queue *queue, struct xdp_socket *own, weft_time deadline)
 {
-    int error = (queue->in_charge ? make_socket : inherit_socket)(device, queue, index, problem);
+    const struct socket_option rings[] = {
+        {SOL_XDP, XDP_RX_RING, queue->state->receive_ring},
+        {SOL_XDP, XDP_UMEM_FILL_RING, queue->state->receive_ring},
+        {SOL_XDP, XDP_TX_RING, queue->transmit_ring},
+        {SOL_XDP, XDP_UMEM_COMPLETION_RING, queue->transmit_ring},
+    };
+    int error = (own->fd = socket(AF_XDP, SOCK_RAW | SOCK_CLOEXEC, 0)) < 0 ? -errno : 0;
 
+    if (!error && own == &queue->sockets[0])
+        while (is_worth_retrying(error = umem_register(queue, own->fd), -ENOBUFS, deadline)) {
+        }
+    if (!error)
+        error = set_options(own->fd, rings, COUNT_OF(rings));
+    if (!error)
+        error = map_rings(queue, own);
     if (error)
         return error;
-
-    const int fd = queue->fds[queue->count - 1];
-
-    device->socket_fds[index] = fd;
-    device->memory_fds[index] = queue->memory.file;
-    device->packet.mode = mode_of(device, fd);
-    error = queue->busy_poll ? prefer_busy_polling(fd) : 0;
-    if (!error)
-        error = bpf_map_update_elem(program_socket_map(device), &index, &fd, BPF_ANY);
-    return error ? refused(device, queue, error, problem) : 0;
+    start_rings(own);
+    xdp_refill(queue, own);
+    return 0;
 }
 
-void xdp_free_group(struct xdp_queue *queue)
+static int bind_socket(const struct xdp_queue *queue, const struct xdp_socket *socket)
 {
+    const struct xdp_device *device = queue->device;
+    const struct xdp_member *member = member_of(queue, socket);
+    const uint16_t flags = XDP_USE_NEED_WAKEUP | (xdp_is_jumbo(device) ? XDP_USE_SG : 0) |
+                           (device->layout.mode == XDP_MODE_ZERO_COPY ? XDP_ZEROCOPY : XDP_COPY);
+    const struct sockaddr_xdp address = {
+        .sxdp_family = AF_XDP,
+        .sxdp_flags = socket == &queue->sockets[0] ? flags : XDP_SHARED_UMEM,
+        .sxdp_ifindex = (uint32_t)member->ifindex,
+        .sxdp_queue_id = socket->number - member->first_queue,
+        .sxdp_shared_umem_fd = (uint32_t)queue->sockets[0].fd,
+    };
+
+    return bind(socket->fd, (const struct sockaddr *)&address, sizeof address) < 0 ? -errno : 0;
+}
+
+/* Has the program send the queue's frames to the socket. */
+static int enlist(struct xdp_queue *queue, struct xdp_socket *socket)
+{
+    static const struct socket_option busy_polling[] = {
+        {SOL_SOCKET, SO_PREFER_BUSY_POLL, 1},
+        {SOL_SOCKET, SO_BUSY_POLL, BUSY_POLL_US},
+        {SOL_SOCKET, SO_BUSY_POLL_BUDGET, BUSY_POLL_BUDGET},
+    };
+    struct claim_queues *program = &queue->device->claims->queues;
+    const int error =
+        queue->busy_poll ? set_options(socket->fd, busy_polling, COUNT_OF(busy_polling)) : 0;
+
+    if (program->limits_redirects)
+        socket->limit = &program->each[socket->number];
+    return error ? error
+                 : bpf_map_update_elem(program_socket_map(queue->device), &socket->number,
+                                       &socket->fd, BPF_ANY);
+}
+
+/* Lists the group's queues in `sockets`, with no descriptors yet. */
+static void list_queues(struct xdp_queue *queue)
+{
+    const struct xdp_device *device = queue->device;
+
+    for (unsigned i = 0; i < device->layout.member_count; i++) {
+        const struct xdp_member *member = &device->layout.members[i];
+        const unsigned first = queue->count;
+
+        for (unsigned number = member->first_queue;
+             number < member->first_queue + member->queue_count; number++)
+            if (device->succession.group_of_queue[number] == queue->group)
+                queue->sockets[queue->count++] =
+                    (struct xdp_socket){.fd = -1, .number = number, .member = i};
+        if (queue->count > first)
+            queue->senders[queue->sender_count++] = &queue->sockets[first];
+    }
+}
+
+static void start_receiving(struct xdp_queue *queue)
+{
+    for (unsigned i = 0; i < queue->count; i++) {
+        xdp_refill(queue, &queue->sockets[i]);
+        if (queue->sockets[i].limit)
+            xdp_publish_room(&queue->sockets[i]);
+    }
+}
+
+/* What a driver says when it has no zero-copy mode for this queue, or for these frames. */
+static bool is_refusal_of_zero_copy(const struct xdp_queue *queue, int error)
+{
+    return queue->device->layout.mode == XDP_MODE_ZERO_COPY && error != -EBUSY;
+}
+
+static int open_socket(struct xdp_queue *queue, struct xdp_socket *socket, weft_time patience,
+                       struct problem *problem)
+{
+    const weft_time deadline = weft_after(patience);
+    int error = prepare(queue, socket, deadline);
+
+    if (error)
+        return refused(queue, socket, error, problem);
+    while (is_worth_retrying(error = bind_socket(queue, socket), -EBUSY, deadline)) {
+    }
+    if (error && is_refusal_of_zero_copy(queue, error))
+        return problem_set(problem, -EOPNOTSUPP, NULL,
+                           "the driver of %s refuses zero-copy mode: %s",
+                           member_of(queue, socket)->name, strerror(-error));
+    if (!error)
+        error = enlist(queue, socket);
+    return error ? refused(queue, socket, error, problem) : 0;
+}
+
+int sockets_bind(struct xdp_queue *queue, weft_time patience, struct problem *problem)
+{
+    int error = 0;
+
+    list_queues(queue);
+    queue->state->receive_ring = umem_receive_ring(queue);
+    for (unsigned i = 0; i < queue->count && !error; i++)
+        error = open_socket(queue, &queue->sockets[i], patience, problem);
+    if (error) {
+        sockets_close(queue);
+        umem_orphan_frames(queue);
+        return error;
+    }
+    umem_recover_frames(queue);
+    start_receiving(queue);
+    return 0;
+}
+
+int sockets_inherit(struct xdp_queue *queue, struct problem *problem)
+{
+    list_queues(queue);
+    for (unsigned i = 0; i < queue->count; i++) {
+        struct xdp_socket *socket = &queue->sockets[i];
+
+        socket->fd = handover_take_socket(queue->device, socket->number);
+
+        int error = map_rings(queue, socket);
+
+        /* Linux 6.1 maps no rings of a bound socket. */
+        if (!error || error == -EBUSY)
+            error = enlist(queue, socket);
+        if (error)
+            return refused(queue, socket, error, problem);
+    }
+    return 0;
+}
+
+bool sockets_resume(struct xdp_queue *queue)
+{
+    if (!atomic_exchange(&queue->state->left_in_order, false))
+        return false;
+    for (unsigned i = 0; i < queue->count; i++)
+        if (!queue->sockets[i].receive.ring)
+            return false;
+    for (unsigned i = 0; i < queue->count; i++)
+        start_rings(&queue->sockets[i]);
+    start_receiving(queue);
+    return true;
+}
+
+void sockets_close(struct xdp_queue *queue)
+{
+    queue->sender = NULL;
+    queue->sender_count = 0;
     while (queue->count > 0) {
         struct xdp_socket *socket = &queue->sockets[--queue->count];
 
-        xdp_unmap_rings(socket);
-        if (socket->socket)
-            xsk_socket__delete(socket->socket);
-        else
+        if (socket->unfinished)
+            queue->free[queue->free_count++] = socket->unfinished;
+        for (unsigned i = 0; i < RING_KINDS; i++)
+            pages_unmap(&socket->mappings[i]);
+        if (socket->fd >= 0)
             close(socket->fd);
     }
-    xsk_umem__delete(queue->umem);
-    pages_unmap(&queue->memory);
-    free(queue->frames);
-    free(queue->parts_sending);
-    free(queue->free);
-    free(queue);
-}
-
-void xdp_close_queue(struct packet_queue *packet)
-{
-    struct xdp_queue *queue = container_of(packet, struct xdp_queue, packet);
-
-    /* Or its descriptors could be lent after they have closed. */
-    offer_withdraw(&queue->device->succession.offer);
-    if (queue->in_charge)
-        xdp_bequeath(queue);
-    xdp_free_group(queue);
-}
-
-int xdp_open_group(struct xdp_device *device, unsigned group, bool inherited,
-                   struct packet_queue **out, struct problem *problem)
-{
-    unsigned members[MAX_QUEUES] = {0};
-    unsigned count = 0;
-
-    for (unsigned index = 0; index < device->packet.queue_count; index++)
-        if (device->succession.group_of_queue[index] == group)
-            members[count++] = index;
-
-    struct xdp_queue *queue = calloc(1, sizeof *queue + count * sizeof *queue->sockets);
-
-    if (!queue)
-        return problem_no_memory(problem);
-    queue->packet = (struct packet_queue){
-        xdp_is_jumbo(device) ? &xdp_jumbo_queue_ops : &xdp_queue_ops, queue->fds, count};
-    queue->device = device;
-    queue->group = group;
-    queue->in_charge = !inherited;
-    queue->busy_poll = device->request.busy_poll;
-    queue->receive_ring = ring_size(device, RECEIVE_RING);
-    queue->transmit_ring = ring_size(device, TRANSMIT_RING);
-
-    int error = map_frames(device, queue, members[0], count, problem);
-
-    if (!error && !inherited)
-        error = make_umem(device, queue, problem);
-    for (unsigned i = 0; i < count && !error; i++)
-        error = add_socket(device, queue, members[i], problem);
-    if (error)
-        xdp_free_group(queue);
-    else
-        *out = &queue->packet;
-    return error;
-}
-
-/* In the first process, each reactor's queues are one group. */
-int xdp_open_queue(struct packet_device *packet, unsigned reactor, struct packet_queue **out,
-                   struct problem *problem)
-{
-    return xdp_open_group(container_of(packet, struct xdp_device, packet), reactor, false, out,
-                          problem);
 }

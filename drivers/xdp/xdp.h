@@ -4,10 +4,16 @@
 #include "base/pages.h"
 #include "bypass/bypass.h"
 
+#define NETLINK_FIX "allow netlink sockets, and check the limits on files and threads"
+
+/* From the fastest to the safest. */
+enum xdp_mode { XDP_MODE_AUTO, XDP_MODE_ZERO_COPY, XDP_MODE_COPY, XDP_MODE_GENERIC };
+
 struct xdp_request {
     const char *interface;
     unsigned reactor_count;
     const int *reactor_cpus; /* -1 where one is not pinned */
+    enum xdp_mode mode;
     enum hugepages hugepages;
     unsigned ring_size; /* 0 for the defaults */
     bool busy_poll;

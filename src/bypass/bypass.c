@@ -94,13 +94,21 @@ void bypass_transmit(struct bypass_driver *driver)
         memmove(output->frames, output->frames + taken, output->count * sizeof(struct frame *));
 }
 
+static void abort_connection(struct flow_entry *entry)
+{
+    tcp_abort(container_of(entry, struct tcp, entry));
+}
+
 SLOW_PATH static void follow_link_change(struct bypass_driver *driver)
 {
     const struct packet_device *device = driver->config->device;
 
     driver->link_changes = device->link_changes;
     driver->stack.config.offload_segments &= device->segments_tcp;
-    if (driver->stream.net->reactor->id == 0)
+    /* Nothing will arrive for them, so neither end is left to time out. */
+    if (driver->config->host)
+        flow_table_for_each(&driver->stack.connections, abort_connection);
+    else if (driver->stream.net->reactor->id == 0)
         announce_addresses(&driver->announcer, &driver->stack);
 }
 

@@ -71,8 +71,7 @@ static inline struct port_entry entry_for(struct binding *binding)
 
 /* How the process uses a port. */
 enum {
-    PORT_PIN = 0x3fff,         /* 1 more than the reactor that gets all of its flows, or 0 */
-    PORT_EVER_PINNED = 0x4000, /* TCP only, and its last pin stays after the binding has gone */
+    PORT_PIN = 0x7fff, /* 1 more than the reactor that gets all of its flows, or 0 */
     PORT_BOUND = 0x8000,
 };
 

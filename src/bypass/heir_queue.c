@@ -16,7 +16,7 @@ struct heir_queue {
     unsigned next;              /* group to receive from */
     unsigned count;
     struct packet_queue *groups[MAX_QUEUES];
-    int wake_fds[MAX_QUEUES];
+    int wake_fds[2 * MAX_QUEUES]; /* a group has one more than it has queues */
 };
 
 static struct heir_queue *heir_of(struct packet_queue *packet)
@@ -62,6 +62,7 @@ SLOW_PATH static struct packet_queue *step_aside(struct heir_queue *heir)
 {
     struct bypass_driver *driver = heir->driver;
 
+    heir->first->wake_fds_changed = true;
     driver->queue = driver->stack.config.queue = driver->stack.frames.queue = heir->first;
     if (driver->raw[WEFT_MAIN_DEVICE])
         driver->raw[WEFT_MAIN_DEVICE]->queue = driver->queue;
@@ -143,7 +144,7 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
 
     if (heir->first)
         return heir->first->ops->transmit(heir->first, frames, replace_loose(heir, frames, count));
-    /* With no ferry either, it has lost all of its groups. */
+    /* It has no ferry if its start failed. */
     while (taken < count && (!ferry || ferry_send(ferry, frames[taken])))
         taken++;
     free_frames(packet, frames, taken);
@@ -152,13 +153,19 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
 
 static enum doze doze(struct packet_queue *packet)
 {
-    const struct heir_queue *heir = heir_of(packet);
+    struct heir_queue *heir = heir_of(packet);
     enum doze lightest = DOZE_UNTIL_WOKEN;
 
+    packet->wake_fd_count = 0;
     for (unsigned i = 0; heir->first && i < heir->count; i++) {
-        const enum doze own = heir->groups[i]->ops->doze(heir->groups[i]);
+        struct packet_queue *group = heir->groups[i];
+        const enum doze own = group->ops->doze(group);
 
         lightest = MAX(lightest, own);
+        for (unsigned fd = 0; fd < group->wake_fd_count; fd++)
+            heir->wake_fds[packet->wake_fd_count++] = group->wake_fds[fd];
+        packet->wake_fds_changed |= group->wake_fds_changed;
+        group->wake_fds_changed = false;
     }
     return lightest;
 }
@@ -214,19 +221,9 @@ void heir_queue_take_charge(struct packet_queue *queue)
 {
     struct heir_queue *heir = heir_of(queue);
     struct frame_pool *pool = &heir->driver->stack.frames;
-    const unsigned awaited = heir->count;
 
     frame_pool_shed(pool, pool->count);
-    heir->count = 0;
-    for (unsigned i = 0; i < awaited; i++) {
-        struct packet_queue *group = heir->driver->config->succession->take_charge(heir->groups[i]);
-
-        if (!group)
-            continue;
-        heir->groups[heir->count++] = group;
-        heir->first = heir->groups[0];
-        for (unsigned fd = 0; fd < group->wake_fd_count; fd++)
-            heir->wake_fds[queue->wake_fd_count++] = group->wake_fds[fd];
-    }
-    heir->driver->armed = false; /* for these descriptors */
+    for (unsigned i = 0; i < heir->count; i++)
+        heir->driver->config->succession->take_charge(heir->groups[i]);
+    heir->first = heir->groups[0];
 }

@@ -20,8 +20,8 @@ struct succession {
     /* Opens a predecessor's group. It may only be closed until `take_charge`. */
     int (*open_group)(struct succession *succession, unsigned group, struct packet_queue **out,
                       struct problem *problem);
-    /* Once the predecessor has left it. Returns it or its replacement, or logs and gives NULL. */
-    struct packet_queue *(*take_charge)(struct packet_queue *group);
+    /* Once the predecessor has left it. */
+    void (*take_charge)(struct packet_queue *group);
 
     pthread_mutex_t lock;   /* of the two pointers */
     struct crossing *as[2]; /* by this process's side; NULL where there is no other process */

@@ -88,6 +88,7 @@ static int open_xdp(struct drivers *drivers, const struct settings *settings,
         .interface = settings->device,
         .reactor_count = placement->count,
         .reactor_cpus = placement->cpus,
+        .mode = settings->xdp_mode,
         .hugepages = settings->hugepages,
         .ring_size = (unsigned)settings->ring_size,
         .busy_poll = settings->busy_poll,
@@ -194,9 +195,6 @@ void drivers_log_ready(const struct drivers *drivers, const struct placement *pl
     const char *kernel = driver_names[drivers->kernel_is_uring ? DRIVER_URING : DRIVER_EPOLL];
     char address[WEFT_ADDRESS_TEXT_SIZE];
 
-    if (drivers->bypass.host)
-        weft_log(WEFT_INFO,
-                 "packets to Weft's ports on the device do not pass through nftables or iptables");
     /* clang-format off */
     log_vital(WEFT_INFO, "ready",
               "driver", driver_names[drivers->chosen],
@@ -205,6 +203,7 @@ void drivers_log_ready(const struct drivers *drivers, const struct placement *pl
               "pinned", placement->pinned ? "yes" : "no",
               "hugepages", drivers->hugepages.outcome,
               "mode", device ? device->mode : NULL,
+              "mode_reason", device ? device->mode_reason : NULL,
               "queues", device ? WEFT_TEXT("%u", device->queue_count) : NULL,
               "rss", !device ? NULL : drivers->bypass.owners.follows_rss ? "yes" : "no",
               "kernel", device ? kernel : NULL,

@@ -127,6 +127,15 @@ static const char *parse_bond(const char *text, void *target)
     return choice < 0 ? "active-backup or lacp" : NULL;
 }
 
+static const char *parse_xdp_mode(const char *text, void *target)
+{
+    static const char *const names[] = {"auto", "zero-copy", "copy", "generic", NULL};
+    const int choice = option_choose(text, names);
+
+    *(enum xdp_mode *)target = (enum xdp_mode)MAX(choice, 0);
+    return choice < 0 ? "auto, zero-copy, copy or generic" : NULL;
+}
+
 static const char *parse_budget(const char *text, void *target)
 {
     return !weft_parse_size(text, target) && *(uint64_t *)target >= MIB ? NULL
@@ -182,6 +191,7 @@ static const char *misplaced_option(const struct settings *settings)
         {"--second-device", settings->second_device && !xdp && !dpdk},
         {"--promiscuous", settings->promiscuous && !xdp && !dpdk},
         {"--ring-size", settings->ring_size && !xdp && !dpdk},
+        {"--xdp-mode", settings->xdp_mode != XDP_MODE_AUTO && !xdp},
         {"--busy-poll", settings->busy_poll && !xdp},
         {"--ip", settings->ip.range_count > 0 && !dpdk},
         {"--gateway", settings->gateways.count > 0 && !dpdk},
@@ -330,6 +340,9 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
          "xdp, dpdk: frames in each queue's rings. By default 1024, and 2048\n"
          "for receiving on xdp",
          parse_ring_size, &settings->ring_size},
+        {"xdp-mode", "MODE", "auto",
+         "xdp: zero-copy, copy, generic, or auto: the fastest that works",
+         parse_xdp_mode, &settings->xdp_mode},
         {"busy-poll", NULL, NULL,
          "xdp: run the NIC driver's poll from the reactors",
          weft_parse_switch, &settings->busy_poll},

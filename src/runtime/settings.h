@@ -12,6 +12,7 @@
 #include "runtime/options.h"
 #include "stack/congestion.h"
 #include "steering_abi.h"
+#include "xdp/xdp.h"
 
 enum driver { DRIVER_AUTO, DRIVER_URING, DRIVER_EPOLL, DRIVER_XDP, DRIVER_DPDK };
 
@@ -40,6 +41,7 @@ struct settings {
     uint64_t buffers;
 
     const char *device;
+    enum xdp_mode xdp_mode;
     bool busy_poll;
     bool firewall;
     bool promiscuous;

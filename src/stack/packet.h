@@ -136,6 +136,7 @@ struct packet_device {
     /*
      * Grows when a device that is Weft's alone starts to carry traffic, or carries it another way.
      * The host then announces its addresses, and each reactor reads `segments_tcp` again.
+     * On a shared host, it grows when the driver has given all traffic back to the kernel.
      */
     _Atomic unsigned link_changes;
 

@@ -5,12 +5,12 @@ import json
 import mmap
 import socket
 import struct
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
 from support import (BUILD, HTTPD, TESTS, check_echo, check_one_message, get, is_served_by_bypass,
-                     need, port_of, read_reply, receive, rig_fixture, rig_for, run)
+                     need, port_of, receive, rig_fixture, rig_for, run)
 from tools import rigs
 from tools.program import wait_for
 from watched import weft
@@ -30,7 +30,6 @@ def test_the_kernel_keeps_its_traffic_while_weft_serves_and_after_it_is_killed(r
         server = rig.start(HTTPD, "--listen", ":8080")
         ready = server.line(msg="ready")
         assert (ready["steering"], ready["mode"], ready["queues"]) == ("xdp", "native,copy", "4")
-        assert "do not pass through nftables" in server.log()
         assert is_served_by_bypass(rig, (rig.ip, 8080))
         rig.check_kernel_traffic()
         server.process.kill()
@@ -183,21 +182,6 @@ def test_a_predecessors_connections_stay_with_the_kernel(rig):
     assert is_served_by_bypass(rig, (rig.ip, 8080))
 
 
-def test_a_queue_added_later_is_reported_and_resets_nothing(rig):
-    rig.link.peer.run("ethtool -L peer0 tx 1")
-    rig.link.weft.run("ethtool -L weft0 rx 1")
-    server, address = rig.serve(HTTPD)
-    with ExitStack() as stack:
-        clients = [stack.enter_context(rig.connect(address)) for _ in range(20)]
-        rig.link.weft.run("ethtool -L weft0 rx 4")
-        rig.link.peer.run("ethtool -L peer0 tx 4")
-        for client in clients:
-            client.sendall(b"GET /json HTTP/1.1\r\nHost: a\r\n\r\n")
-        assert "ethtool -L" in server.line(level="error")["fix"]
-        rig.link.peer.run("ethtool -L peer0 tx 1")
-        assert all(b"Hello" in read_reply(client)[1] for client in clients)
-
-
 def test_connects_keep_to_the_hosts_sources_and_ports(rig):
     rig.link.weft.run("ip address add 198.18.0.7/16 dev weft0",
                       f"ip route add {rig.peer_ip} dev weft0 src 198.18.0.7",
@@ -251,7 +235,7 @@ def test_bursts_go_out_with_nothing_coming_in_and_their_frames_come_back(shape):
         assert numbers == list(range(20 * 1000 + 1))
 
 
-@pytest.mark.parametrize("name", ["claim", "refill"])
+@pytest.mark.parametrize("name", ["claim", "refill", "health"])
 def test_part(name):
     need("xdp")
     done = run(TESTS / f"test_{name}")

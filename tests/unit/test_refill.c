@@ -9,6 +9,7 @@ TEST(receiving_never_takes_the_frames_that_are_kept_to_answer_with)
     static struct frame frames[FRAMES];
     static struct frame *unused[FRAMES];
     static uint64_t addresses[RING];
+    static uint8_t with_kernel[FRAMES];
 
     for (size_t i = 0; i < FRAMES; i++)
         unused[i] = &frames[i];
@@ -20,7 +21,8 @@ TEST(receiving_never_takes_the_frames_that_are_kept_to_answer_with)
                                              .producer = &filled,
                                              .consumer = &taken,
                                              .ring = addresses}};
-        struct xdp_queue queue = {.frame_size = CHUNK_SIZE,
+        struct xdp_queue queue = {.with_kernel = with_kernel,
+                                  .frame_size = CHUNK_SIZE,
                                   .frames = frames,
                                   .free = unused,
                                   .free_count = count,

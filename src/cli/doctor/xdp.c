@@ -4,26 +4,32 @@
 #include <sys/syscall.h>
 
 #include "cli/doctor/doctor.h"
-#include "xdp/netlink.h"
 #include "xdp/queue.h"
 
 static void check_link(struct exam *exam, const struct xdp_device *device)
 {
     const char *name = device->request.interface;
-    struct mnl_socket *socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-    struct link_report link;
-    char parent[IF_NAMESIZE];
 
-    if (!socket || netlink_read_link(socket, device->ifindex, &link))
-        return;
-    if (!link.up) {
+    if (!layout_sender(&device->layout)) {
         report(exam, WARNING, "%s is down, or has no carrier", name);
         suggest(exam, AS_ROOT, "ip link set dev %s up", QUOTED(name));
     }
-    if (link.vlan && !device->vlan && if_indextoname((unsigned)link.parent, parent)) {
-        report(exam, WARNING, "%s strips VLAN tags, so XDP is in the slower generic mode", parent);
-        suggest(exam, AS_ROOT, "ethtool -K %s rxvlan off", QUOTED(parent));
-    }
+}
+
+static void report_mode(struct exam *exam, const struct xdp_device *device)
+{
+    const struct problem *reason = device->packet.mode_reason ? &device->mode_reason : NULL;
+    const bool is_slow = reason && device->layout.mode == XDP_MODE_GENERIC;
+    const bool is_sure =
+        device->layout.mode == XDP_MODE_GENERIC || link_xdp_features(device->carrier.ifindex).known;
+
+    report(exam, is_slow ? WARNING : NOTE, "the mode will be %s%s%s%s", device->packet.mode,
+           is_sure ? "" : " at best (Linux 6.3 and later can tell)", reason ? ", since " : "",
+           reason ? reason->cause : "");
+    if (device->carrier.stripper[0] && reason)
+        suggest(exam, AS_ROOT, "ethtool -K %s rxvlan off", QUOTED(device->carrier.stripper));
+    else if (reason && reason->fix)
+        suggest(exam, ADVICE, "%s", reason->fix);
 }
 
 /* Returns whether there is one. */
@@ -31,19 +37,19 @@ static bool check_for_program(struct exam *exam, const struct xdp_device *device
 {
     struct bpf_xdp_query_opts attached = {.sz = sizeof attached};
 
-    if (bpf_xdp_query(device->carrier_index, 0, &attached) ||
+    if (bpf_xdp_query(device->carrier.ifindex, 0, &attached) ||
         !(attached.drv_prog_id || attached.skb_prog_id))
         return false;
     if (exam->settings->takeover) {
         report(exam, NOTE, "%s has an XDP program, which must be Weft's for --takeover",
-               device->carrier);
+               device->carrier.name);
         return true;
     }
-    report(exam, PROBLEM, "%s already has an XDP program, with id %u", device->carrier,
+    report(exam, PROBLEM, "%s already has an XDP program, with id %u", device->carrier.name,
            MAX(attached.drv_prog_id, attached.skb_prog_id));
     suggest(exam, ADVICE,
             "stop what attached it, or pass --takeover if that is Weft; failing both:");
-    suggest(exam, AS_ROOT, "ip link set dev %s %s off", QUOTED(device->carrier),
+    suggest(exam, AS_ROOT, "ip link set dev %s %s off", QUOTED(device->carrier.name),
             attached.drv_prog_id ? "xdpdrv" : "xdpgeneric");
     return true;
 }
@@ -56,9 +62,6 @@ static bool survey(struct exam *exam, struct xdp_device *device)
 
     if (!name) {
         report(exam, NOTE, "no interface was examined: name one with --device");
-        device->packet.queue_count = device->request.reactor_count;
-        for (unsigned queue = 0; queue < MIN(device->packet.queue_count, MAX_QUEUES); queue++)
-            device->packet.reactor_of_queue[queue] = (uint16_t)queue;
     } else if (!(device->ifindex = (int)if_nametoindex(name))) {
         report(exam, PROBLEM, "there is no interface named %s", name);
         suggest(exam, ADVICE, "choose one that ip link lists");
@@ -75,6 +78,7 @@ static bool survey(struct exam *exam, struct xdp_device *device)
         report_problem(exam, PROBLEM, &problem);
     } else if (name) {
         check_link(exam, device);
+        report_mode(exam, device);
         check_queues(exam, device, check_for_program(exam, device));
     }
     return !error;
@@ -122,14 +126,11 @@ static bool can_lock(int fd, size_t bytes)
 
 static void check_memory(struct exam *exam, const struct xdp_device *device, int fd)
 {
-    unsigned sockets[CPU_SETSIZE] = {0};
     size_t bytes = 0;
     size_t huge_bytes = 0;
 
-    for (unsigned queue = 0; queue < MIN(device->packet.queue_count, MAX_QUEUES); queue++)
-        sockets[device->packet.reactor_of_queue[queue]]++;
     for (unsigned id = 0; id < device->request.reactor_count; id++) {
-        const size_t size = sockets[id] ? xdp_memory_size(device, sockets[id]) : 0;
+        const size_t size = xdp_memory_size(device, id);
 
         bytes += size;
         huge_bytes += roundup(size, HUGEPAGE_SIZE);
@@ -150,6 +151,7 @@ void examine_xdp(struct exam *exam)
         .interface = exam->settings->device,
         .reactor_count = exam->placement->count,
         .reactor_cpus = exam->placement->cpus,
+        .mode = exam->settings->xdp_mode,
         .ring_size = (unsigned)exam->settings->ring_size,
     };
 

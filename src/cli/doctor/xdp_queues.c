@@ -7,7 +7,8 @@
 #include "base/topology.h"
 #include "cli/doctor/doctor.h"
 #include "xdp/device.h"
-#include "xdp/netlink.h"
+#include "xdp/ethtool.h"
+#include "xdp/netlink_message.h"
 
 struct search {
     int ifindex;
@@ -29,7 +30,7 @@ static int on_socket(const struct nlmsghdr *message, void *argument)
     return MNL_CB_OK;
 }
 
-static void check_for_sockets(struct exam *exam, const struct xdp_device *device)
+static void check_for_sockets(struct exam *exam, const struct xdp_member *member)
 {
     const struct {
         struct nlmsghdr header;
@@ -39,7 +40,7 @@ static void check_for_sockets(struct exam *exam, const struct xdp_device *device
         {.sdiag_family = AF_XDP, .xdiag_show = XDP_SHOW_INFO},
     };
     struct mnl_socket *socket = mnl_socket_open2(NETLINK_SOCK_DIAG, SOCK_CLOEXEC);
-    struct search search = {device->carrier_index, -1};
+    struct search search = {member->ifindex, -1};
     alignas(struct nlmsghdr) char reply[32 * KIB];
     int result = socket && mnl_socket_sendto(socket, &request, sizeof request) > 0 ? MNL_CB_OK
                                                                                    : MNL_CB_ERROR;
@@ -58,48 +59,51 @@ static void check_for_sockets(struct exam *exam, const struct xdp_device *device
         report(exam, NOTE, "this kernel does not say whether a queue has another AF_XDP socket");
     } else if (search.taken_queue >= 0) {
         report(exam, PROBLEM, "queue %ld of %s has another AF_XDP socket", search.taken_queue,
-               device->carrier);
+               member->name);
         suggest(exam, ADVICE, "stop the program that has it (ss --xdp -p shows which)");
     }
 }
 
-static void check_count(struct exam *exam, const struct xdp_device *device)
+static void check_count(struct exam *exam, const struct xdp_member *member)
 {
-    const unsigned queues = device->packet.queue_count;
-    const unsigned reactors = device->request.reactor_count;
+    const unsigned queues = member->queue_count;
+    const unsigned reactors = exam->placement->count;
     struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
 
     if (queues >= reactors)
         return;
-    ask_ethtool(device->carrier, &channels);
+    ethtool_ask(member->name, &channels);
     report(exam, WARNING, "%s has %u %s for %u reactors, so frames are copied between cores",
-           device->carrier, queues, queues == 1 ? "queue" : "queues", reactors);
+           member->name, queues, queues == 1 ? "queue" : "queues", reactors);
 
     const bool combined = channels.max_combined >= channels.max_rx;
     const unsigned most = MAX(MAX(channels.max_combined, channels.max_rx), queues);
 
     if (most > queues)
-        suggest(exam, AS_ROOT, "ethtool -L %s %s %u", QUOTED(device->carrier),
+        suggest(exam, AS_ROOT, "ethtool -L %s %s %u", QUOTED(member->name),
                 combined ? "combined" : "rx", MIN(MIN(most, reactors), MAX_QUEUES));
     if (most < reactors)
         suggest(exam, ADVICE, "it can have no more than %u, so name that many CPUs with --cpus",
                 most);
 }
 
-static void check_interrupts(struct exam *exam, const struct xdp_device *device)
+static void check_interrupts(struct exam *exam, const struct xdp_device *device,
+                             const struct xdp_member *member)
 {
     struct queue_interrupt interrupts[MAX_QUEUES];
     bool reported = false;
 
-    topology_queue_interrupts("", device->carrier, interrupts, device->packet.queue_count);
-    for (unsigned queue = 0; queue < device->packet.queue_count; queue++) {
-        const int cpu = device->request.reactor_cpus[device->packet.reactor_of_queue[queue]];
+    topology_queue_interrupts("", member->name, interrupts, member->queue_count);
+    for (unsigned queue = 0; queue < member->queue_count; queue++) {
+        const int cpu =
+            device->request
+                .reactor_cpus[device->packet.reactor_of_queue[member->first_queue + queue]];
 
         if (cpu < 0 || interrupts[queue].cpu < 0 || interrupts[queue].cpu == cpu)
             continue;
         if (!reported) {
             report(exam, WARNING, "queues of %s interrupt other CPUs than their reactors'",
-                   device->carrier);
+                   member->name);
             suggest(exam, ADVICE, "stop irqbalance if it runs, or it moves them again; then:");
         }
         reported = true;
@@ -110,8 +114,12 @@ static void check_interrupts(struct exam *exam, const struct xdp_device *device)
 
 void check_queues(struct exam *exam, const struct xdp_device *device, bool has_program)
 {
-    if (!has_program)
-        check_for_sockets(exam, device);
-    check_count(exam, device);
-    check_interrupts(exam, device);
+    for (unsigned i = 0; i < device->layout.member_count; i++) {
+        const struct xdp_member *member = &device->layout.members[i];
+
+        if (!has_program)
+            check_for_sockets(exam, member);
+        check_count(exam, member);
+        check_interrupts(exam, device, member);
+    }
 }
