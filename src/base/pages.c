@@ -110,10 +110,12 @@ void *pages_map_block(size_t size, bool filled)
 
     if (block)
         return block;
+    block = map_aligned(size);
+    if (!block) /* then what has run out is memory, and not hugepages */
+        return NULL;
     if (on_shortage)
         on_shortage();
-    block = map_aligned(size);
-    if (block && filled)
+    if (filled)
         madvise(block, size, MADV_HUGEPAGE);
     return block;
 }

@@ -13,6 +13,7 @@ import pytest
 from support import (BUILD, HTTPD, KERNEL_DRIVERS, check_echo, check_http_echo,
                      check_no_spinning, echo_request, endpoint, get, need, read_reply, receive,
                      reset, rig_for)
+from tools import rigs
 from tools.program import wait_for
 
 DRIVERS = [*KERNEL_DRIVERS, "xdp-1q-1r", "dpdk-1q-1r"]
@@ -103,6 +104,16 @@ def test_memory(driver):
         assert server.stop()["out_of_memory"] > 0
 
 
+@pytest.mark.alone
+def test_a_lack_of_memory_is_not_blamed_on_hugepages():
+    need("root")
+    with rig_for("epoll") as rig, rigs.free_hugepages(64):
+        server, address = rig.serve(HTTPD, "--hugepages", "on")
+        with with_room_for(server, 0), suppress(ConnectionResetError), rig.connect(address):
+            assert "lack of memory" in server.line(level="warning")["msg"]
+        assert "hugepage_shortages" not in server.stop()
+
+
 def test_room_for_bodies():
     body = random.Random(2).randbytes(1 << 20)
     with rig_for("epoll") as rig:
@@ -124,11 +135,11 @@ def test_room_for_bodies():
 @pytest.mark.parametrize("driver, options, counters", [
     ("io_uring", ["--buffers", "4"], ["buffer_shortages"]),
     ("xdp-1q-1r", ["--ring-size", "64"], ["frame_shortages", "tcp_out_of_order"]),
-    ("dpdk-1q-1r", ["--device", "net_af_packet0,iface=weft0,framecnt=32"],
-     ["frame_shortages", "tcp_out_of_order"])])
+    ("dpdk-1q-1r", [], ["frame_shortages", "tcp_out_of_order"])])
 def test_frames_and_ring_entries(driver, options, counters):
     with rig_for(driver) as rig:
-        rig.options += options
+        rig.options = [re.sub("^net_af_packet.*", "net_af_packet0,iface=weft0,framecnt=32", word)
+                       for word in rig.options] + options
         server, address = rig.serve(BUILD / "weft-echo")
         clients = [rig.connect(address) for _ in range(24)]
         with ThreadPoolExecutor(len(clients)) as pool:
