@@ -85,21 +85,36 @@ static __always_inline __u64 digest_of_ends(enum claim_protocol protocol, struct
     return tuple_digest(protocol, ends.local, ends.local_port, ends.remote, ends.remote_port);
 }
 
+/*
+ * The tuple is written in whole words: without CAP_PERFMON, Linux 6.1 refuses a narrow store where
+ * the stack has held a wide one.
+ */
 static __always_inline struct bpf_sock *find_socket(struct xdp_md *frame, struct ends ends)
 {
-    /* Not zeroed: without CAP_PERFMON, Linux 6.1 refuses a narrow store over a wide one. */
-    struct bpf_sock_tuple tuple;
+    const union {
+        __be16 each[4];
+        __u64 word;
+    } ports = {{ends.remote_port, ends.local_port}};
+    const union {
+        __be32 each[2];
+        __u64 word;
+    } v4 = {{ends.remote->words[3], ends.local->words[3]}};
+    union {
+        struct bpf_sock_tuple tuple;
+        __u64 words[5];
+    } key;
 
     if (!ends.is_v6) {
-        tuple.ipv4 = (typeof(tuple.ipv4)){ends.remote->words[3], ends.local->words[3],
-                                          ends.remote_port, ends.local_port};
-        return bpf_skc_lookup_tcp(frame, &tuple, sizeof tuple.ipv4, BPF_F_CURRENT_NETNS, 0);
+        key.words[0] = v4.word;
+        key.words[1] = ports.word;
+        return bpf_skc_lookup_tcp(frame, &key.tuple, sizeof key.tuple.ipv4, BPF_F_CURRENT_NETNS, 0);
     }
-    __builtin_memcpy(tuple.ipv6.saddr, ends.remote, sizeof *ends.remote);
-    __builtin_memcpy(tuple.ipv6.daddr, ends.local, sizeof *ends.local);
-    tuple.ipv6.sport = ends.remote_port;
-    tuple.ipv6.dport = ends.local_port;
-    return bpf_skc_lookup_tcp(frame, &tuple, sizeof tuple.ipv6, BPF_F_CURRENT_NETNS, 0);
+    key.words[0] = ends.remote->halves[0];
+    key.words[1] = ends.remote->halves[1];
+    key.words[2] = ends.local->halves[0];
+    key.words[3] = ends.local->halves[1];
+    key.words[4] = ports.word;
+    return bpf_skc_lookup_tcp(frame, &key.tuple, sizeof key.tuple.ipv6, BPF_F_CURRENT_NETNS, 0);
 }
 
 /* A draining predecessor's, or one that Weft's kernel listener has accepted. */
@@ -259,9 +274,9 @@ static __always_inline __u32 raw_claim_of(__u32 queue)
 {
     __u64 index = queue;
 
-    /* Linux 6.1 sees the bound only if it is checked on the very register that indexes. */
+    /* Without CAP_PERFMON, Linux 6.1 wants the bound to hold even if the test is mispredicted. */
     barrier_var(index);
-    return index < CLAIM_MAX_QUEUES ? claims.raw[index] : 0;
+    return queue < CLAIM_MAX_QUEUES ? claims.raw[index % CLAIM_MAX_QUEUES] : 0;
 }
 
 SEC("xdp")

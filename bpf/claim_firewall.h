@@ -58,7 +58,8 @@ static __always_inline int is_admitted_udp_flow(__u64 digest)
     return claims.firewall.udp[digest % CLAIM_SLOTS] == digest + claims.firewall.epoch;
 }
 
-static __always_inline void note_passed(__u64 digest, __u32 queue)
+/* Not static, so that the verifier does not see a queue that is a constant on some paths only. */
+__noinline int note_passed(__u64 digest, __u32 queue)
 {
     struct claim_firewall *firewall = &claims.firewall;
     const struct claim_note note = {
@@ -69,6 +70,7 @@ static __always_inline void note_passed(__u64 digest, __u32 queue)
 
     claim_note_at(firewall, digest, 0)->word = note.word;
     claim_note_at(firewall, digest, 1)->word = note.word;
+    return 0;
 }
 
 static __always_inline int reactor_in_note(__u64 digest, int which)
@@ -127,18 +129,20 @@ int weft_pick_sink(struct bpf_sk_lookup *lookup)
 static __always_inline int copy_if_within(__u32 capacity, void *ring, struct __sk_buff *packet,
                                           const struct claim_admitted *head)
 {
-    __u64 size = packet->len;
+    /* Linux 6.1 must see that the size is not 0, which it does not learn from a comparison. */
+    __u64 last = (__u64)packet->len - 1;
 
-    barrier_var(size);
-    if (size == 0 || size > capacity)
+    barrier_var(last);
+    if (last >= capacity)
         return 0;
+    barrier_var(last);
 
     struct claim_admitted *record = bpf_ringbuf_reserve(ring, sizeof *record + capacity, 0);
 
     if (!record)
         return 1;
     *record = *head;
-    if (bpf_skb_load_bytes(packet, 0, record + 1, size) == 0)
+    if (bpf_skb_load_bytes(packet, 0, record + 1, last + 1) == 0)
         bpf_ringbuf_submit(record, 0);
     else
         bpf_ringbuf_discard(record, 0);
