@@ -15,7 +15,7 @@ member = static_library('member', 'unit/member.c', 'unit/querier.c', dependencie
 
 foreach group : [
   [[], ['timer', 'queue', 'text', 'http_parser', 'owner', 'sim', 'sim_multicast', 'sim_memory', 'scheduling', 'congestion', 'scoreboard']],
-  [on_host, ['ip', 'ipv6', 'fragments', 'tcp_transfer']],
+  [on_host, ['ip', 'ipv6', 'neighbor', 'fragments', 'tcp_transfer']],
   [[on_host, member], ['multicast', 'reporter']],
   [[on_host, scripted], ['tcp', 'tcp_receive', 'tcp_send', 'tcp_loss', 'tcp_reordering', 'tcp_defence']],
   [in_runtime, ['fiber', 'reactor', 'chan', 'sync', 'continuation', 'colour', 'conn', 'server', 'udp', 'cancel']],
@@ -25,6 +25,7 @@ foreach group : [
   endforeach
 endforeach
 executable('test_histogram', 'unit/test_histogram.c', '../bench/histogram.c', dependencies: unit)
+executable('test_lacp', 'unit/test_lacp.c', '../drivers/dpdk/lacp.c', dependencies: unit)
 subdir('unit/tls')
 
 if have_xdp
@@ -40,6 +41,9 @@ endforeach
 static_library('fuzz', 'fuzz/frames.c', include_directories: private_includes, build_by_default: false)
 executable('failing_start', 'programs/failing_start.c', dependencies: [weft_dep, seccomp, dependency('threads')])
 shared_module('many_cpus', 'programs/many_cpus.c')
+if dpdk.found()
+  shared_module('faulty_queue', 'programs/faulty_queue.c', dependencies: dpdk)
+endif
 executable('deny', 'programs/deny.c', include_directories: private_includes, dependencies: seccomp)
 
 metered = ['malloc', 'calloc', 'aligned_alloc', 'realloc', 'reallocarray', 'free', 'mmap64', 'munmap']
