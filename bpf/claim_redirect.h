@@ -17,23 +17,36 @@ struct {
     __type(value, __u32);
 } sockets SEC(".maps");
 
+/*
+ * Not static, so that it is verified only once. Each member is read whole before it is tested, or
+ * the compiler would index them by a variable, which Linux 6.1 refuses without CAP_PERFMON.
+ */
+__noinline __u32 queue_number_on_member(const struct claim_queues *queues, __u32 ifindex,
+                                        __u32 own_number)
+{
+    if (!queues)
+        return QUEUE_UNKNOWN;
+#pragma unroll
+    for (int i = 0; i < CLAIM_MAX_MEMBERS; i++) {
+        const volatile struct claim_member *shared = &queues->members[i];
+        const struct claim_member member = {shared->ifindex, shared->first_queue,
+                                            shared->queue_count, shared->standby};
+
+        if (member.ifindex != ifindex)
+            continue;
+        if (member.standby)
+            return QUEUE_ON_STANDBY;
+        return own_number < member.queue_count ? member.first_queue + own_number : QUEUE_UNKNOWN;
+    }
+    return QUEUE_UNKNOWN;
+}
+
 /* The number in the device's series of an interface's queue, or one of the two values above. */
 static __always_inline __u32 queue_number(const struct claim_queues *queues, __u32 ifindex,
                                           __u32 own_number)
 {
-    if (!queues->members[0].ifindex)
-        return own_number;
-#pragma unroll
-    for (int i = 0; i < CLAIM_MAX_MEMBERS; i++) {
-        const volatile struct claim_member *member = &queues->members[i];
-
-        if (member->ifindex != ifindex)
-            continue;
-        if (member->standby)
-            return QUEUE_ON_STANDBY;
-        return own_number < member->queue_count ? member->first_queue + own_number : QUEUE_UNKNOWN;
-    }
-    return QUEUE_UNKNOWN;
+    return queues->members[0].ifindex ? queue_number_on_member(queues, ifindex, own_number)
+                                      : own_number;
 }
 
 /* Returns XDP_REDIRECT, XDP_DROP, or XDP_ABORTED if the queue has no socket. */
@@ -41,12 +54,12 @@ static __always_inline int redirect_to_socket(struct claim_queues *queues, __u32
 {
     __u64 index = number;
 
-    /* Linux 6.1 sees the bound only if it is checked on the very register that indexes. */
+    if (number >= CLAIM_MAX_QUEUES)
+        return number == QUEUE_ON_STANDBY ? XDP_DROP : XDP_ABORTED;
+    /* Without CAP_PERFMON, Linux 6.1 wants the bound to hold even if that test is mispredicted. */
     barrier_var(index);
-    if (index >= CLAIM_MAX_QUEUES)
-        return index == QUEUE_ON_STANDBY ? XDP_DROP : XDP_ABORTED;
 
-    struct claim_queue *queue = &queues->each[index];
+    struct claim_queue *queue = &queues->each[index % CLAIM_MAX_QUEUES];
 
     /*
      * In zero-copy mode a driver stops a queue whose socket is full, and with it the host's own
