@@ -12,7 +12,13 @@
 #include "request.h"
 
 /* Replies are passed on when there are this many bytes, unless that would split a command. */
-enum { REPLIES_DUE = 256 << 10 };
+enum { REPLIES_DUE = 256 << 10, REPLIES_DUE_WHEN_FULL = 8 << 10 };
+
+/* Once --all-buffers is full, a pipeline is answered less far ahead. */
+static inline size_t replies_due(void)
+{
+    return buffers_have_room(0) ? REPLIES_DUE : REPLIES_DUE_WHEN_FULL;
+}
 
 struct lane {
     alignas(64) struct bytes steps; /* of struct step */

@@ -44,7 +44,7 @@ static void run_lane(const struct batch *batch, struct lane *lane, struct shard 
                      struct replies *out)
 {
     const bool is_due_next = batch->in_transaction || batch->is_atomic || lane == batch->starved;
-    const size_t enough = is_due_next ? 0 : REPLIES_DUE;
+    const size_t enough = is_due_next ? 0 : replies_due();
     const struct text *words = parser_words(&batch->parser);
     struct step *const steps = steps_of(lane);
     const size_t end = step_count(lane);

@@ -112,7 +112,7 @@ static int keep_within_limits(struct client *client)
     int error = write_unsent(client);
 
     while (!error &&
-           unsent_size(client) > (buffers_are_full() ? SMALL_BUFFER : cache.client_buffer))
+           unsent_size(client) > (buffers_are_full() ? replies_due() : cache.client_buffer))
         error = output_await_reader(client, false);
     return error;
 }

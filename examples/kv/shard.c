@@ -1,6 +1,7 @@
 /* A shard's life, and its upkeep between requests. */
 #include "shard.h"
 
+#include <malloc.h>
 #include <sys/param.h>
 #include <time.h>
 
@@ -8,6 +9,10 @@
 
 /* A sweep goes on while one entry in 16 has expired, and for 16,384 entries beyond that. */
 enum { SWEEP_CREDIT = 16384, CREDIT_FOR_EXPIRED = 16, COST_OF_SEGMENT = 16 };
+
+/* While buffers take this much, malloc is trimmed at that interval. */
+enum { MANY_BUFFERS = 8 << 20 };
+#define TRIM_INTERVAL (500 * WEFT_MILLISECOND)
 
 struct cache cache;
 
@@ -78,6 +83,26 @@ static bool make_huge_pages(struct shard *shard)
     return true;
 }
 
+static int trim_malloc(void *unused)
+{
+    malloc_trim(0);
+    return 0;
+}
+
+/* malloc keeps the pages of freed buffers that lie among others, unless it is asked not to. */
+static void return_buffer_memory(void)
+{
+    static size_t peak;
+    static weft_time next_trim;
+
+    peak = MAX(peak, bytes_in_use);
+    if (peak < MANY_BUFFERS || weft_now() < next_trim)
+        return;
+    peak = bytes_in_use;
+    weft_offload(trim_malloc, NULL, NULL, WEFT_FOREVER);
+    next_trim = weft_after(TRIM_INTERVAL);
+}
+
 static int keep_up(void *argument)
 {
     struct shard *shard = argument;
@@ -87,6 +112,8 @@ static int keep_up(void *argument)
         read_wall_clock(shard);
         if (!sweep_expired(shard) || !return_spare_memory(shard) || !make_huge_pages(shard))
             break;
+        if (shard->id == 0)
+            return_buffer_memory();
     }
     return 0;
 }

@@ -85,6 +85,22 @@ def test_clients_that_do_not_read_give_way_to_one_that_does():
 
 
 @BOTH
+def test_many_pipelines_of_small_replies_keep_to_the_bound_and_give_it_back(reactors):
+    with serving(reactors, "--all-buffers", "32M") as (server, connect), connect() as client:
+        assert client.ask("mset", *(word for i in range(4) for word in (i, bytes(10_000)))) == OK
+        before = server.memory_bytes()
+        with ExitStack() as stack:
+            for _ in range(150):
+                deaf = stack.enter_context(connect())
+                deaf.send(b"".join(encode("get", i % 4) for i in range(1500)))
+            wait_for(lambda: client.info("mem_clients_normal") > 24 * MIB, "the buffers to fill")
+            for _ in range(10):
+                assert client.info("mem_clients_normal") < 36 * MIB
+                time.sleep(0.05)
+        wait_for(lambda: server.memory_bytes() < before + 24 * MIB, "the memory to be returned")
+
+
+@BOTH
 def test_an_mget_that_can_never_fit_gets_one_error(reactors):
     with serving(reactors, "--client-buffer", "1M") as (_, connect), connect() as client:
         assert client.ask_all([["set", i, bytes(200_000)] for i in range(40)]) == [OK] * 40
