@@ -3,8 +3,12 @@
  * from another aborts the process, so go through weft_call_on.
  *
  * Calls that wait return -ETIMEDOUT at the deadline and -ECANCELED in a cancelled fiber, and then
- * have lost no input. They return -EBADF when another fiber closes the connection. Once it breaks
+ * have lost no input. A cancelled fiber's reads fail even with input at hand, and its writes only
+ * when they would wait. Calls return -EBADF when another fiber closes the connection. Once it
+ * breaks
  * (-ECONNRESET, -EPIPE), reads return what had arrived, and then every call returns that error.
+ *
+ * A connection that is stalled when --memory runs out breaks with -ENOBUFS.
  *
  * Unix sockets have no reset: where TCP would send one, the peer sees an end of stream.
  */
@@ -58,9 +62,9 @@ void weft_consume(weft_conn *conn, size_t size);
 
 /*
  * Takes the bytes, which are sent by the end of the reactor's turn, and returns `size`.
- * Waits only while 256 KiB are unsent. Writes of different fibers never interleave. A write of up
- * to 256 KiB is queued whole or not at all, so it can be retried after a timeout. A larger one that
- * fails part-way resets the connection.
+ * Waits only while 256 KiB are unsent, or 16 KiB when --memory is short. Writes of different fibers
+ * never interleave. A write of up to 256 KiB is queued whole or not at all, so it can be retried
+ * after a timeout. A larger one that fails part-way resets the connection.
  */
 ssize_t weft_write(weft_conn *conn, const void *buf, size_t size, weft_time deadline);
 ssize_t weft_writev(weft_conn *conn, const struct iovec *parts, size_t count, weft_time deadline);

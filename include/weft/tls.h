@@ -82,8 +82,9 @@ int weft_tls_connection(weft_conn *conn, void *service);
  * server's certificate must have, with no port.
  *
  * They return 0, -EKEYREJECTED for a certificate that fails its checks, -EPROTO, -ETIMEDOUT,
- * -EINVAL or the connection's error. After a failure the connection is closed, and the handle freed
- * as by weft_close; *why, if `why` is not NULL, is then static text that gives the cause.
+ * -EINVAL, -EBUSY if the server sheds it for --shed-after or --memory, or the connection's error.
+ * After a failure the connection is closed, and the handle freed as by weft_close; *why, if `why`
+ * is not NULL, is then static text that gives the cause.
  */
 int weft_tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time deadline);
 int weft_tls_start(weft_conn *conn, weft_tls *tls, const char *host, const char **why,
