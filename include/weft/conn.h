@@ -5,8 +5,8 @@
  * Calls that wait return -ETIMEDOUT at the deadline and -ECANCELED in a cancelled fiber, and then
  * have lost no input. A cancelled fiber's reads fail even with input at hand, and its writes only
  * when they would wait. Calls return -EBADF when another fiber closes the connection. Once it
- * breaks
- * (-ECONNRESET, -EPIPE), reads return what had arrived, and then every call returns that error.
+ * breaks (-ECONNRESET, -EPIPE), reads return what had arrived, and then every call returns that
+ * error.
  *
  * A connection that is stalled when --memory runs out breaks with -ENOBUFS.
  *

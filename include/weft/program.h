@@ -7,8 +7,9 @@ WEFT_BEGIN_API
 
 /*
  * Reads the options, starts the reactors and runs start(arg) as a fiber on reactor 0. Shuts down
- * when start returns, or on SIGINT or SIGTERM. Returns the exit status: 2 for wrong usage, 1 if
- * start-up failed or start returned a negative errno, and otherwise what start returned.
+ * when start returns, or on SIGINT or SIGTERM; SIGHUP reloads TLS files. Returns the exit status: 2
+ * for wrong usage, 1 if start-up failed or start returned a negative errno, and otherwise what
+ * start returned.
  */
 int weft_main(int argc, char **argv, int (*start)(void *), void *arg);
 

@@ -2,6 +2,7 @@
 #include "runtime/process.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdalign.h>
@@ -28,7 +29,7 @@ static bool attributes_changed;
 __attribute__((constructor)) void process_fill_standard_descriptors(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0)
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF)
             open("/dev/null", O_RDWR); /* NOLINT(android-cloexec-open): children need it too */
 }
 

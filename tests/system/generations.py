@@ -27,7 +27,8 @@ class Line:
         self.address = (rig.ip, PORT)
 
     def launch(self, *options, reactors=2, prefix=(), takeover=True):
-        command = [*prefix, GENERATION, "--listen", endpoint(*self.address), *self.rig.options,
+        listen = [] if "--listen" in options else ["--listen", endpoint(*self.address)]
+        command = [*prefix, GENERATION, *listen, *self.rig.options,
                    "--cpus", ",".join(map(str, CPUS[:reactors])), *map(str, options),
                    *(["--takeover"] if takeover else [])]
         with self.rig.on_weft():

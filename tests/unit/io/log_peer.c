@@ -71,7 +71,7 @@ static int start(void *argument)
     if (ends_by("abort"))
         abort();
     if (ends_by("signals") && raise(SIGTERM) == 0)
-        raise(SIGTERM);
+        raise(SIGINT);
     if (ends_by("stuck"))
         return weft_spawn(NULL, block, NULL);
     return ends_by("overflow") ? recurse(0) : ends_by("fork") ? log_in_child() : 0;
