@@ -15,17 +15,18 @@ import socket
 import struct
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tools.guest_image import OLDEST_KERNEL, ROOT, UNPACKED, Kernel, make_initramfs, qemu
-from tools.program import PATIENCE_SECONDS, Program, wait_for
+from tools.program import PATIENCE_SECONDS, Program
 from tools.rigs import PEER_IP, Namespace
 
 CONTROL_IP, CONTROL_PEER_IP, SHELL_PORT = "198.19.0.1", "198.19.0.2", 23
-BOOT_SECONDS, COMMAND_SECONDS = 300, 180
+BOOT_SECONDS, BOOT_TRIES, COMMAND_SECONDS = 120, 3, 180
 # At fixed addresses, QEMU can use its translation of a library again in the next process.
 KERNEL_OPTIONS = ("console=ttyS0 quiet panic=-1 intel_iommu=on norandmaps mitigations=off "
                   "cryptomgr.notests no_timer_check tsc=reliable systemd.unit=shell.service")
@@ -211,35 +212,45 @@ exec /root/busybox nc -ll -p {SHELL_PORT} -e /bin/sh
     return options
 
 
+def _start(machine: Machine, stack: ExitStack) -> tuple[Guest, Program]:
+    directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    command = _machine_options(machine, directory)
+    guest = Guest({}, directory / "monitor")
+    descriptors = []
+    for nic in (CONTROL, *machine.nics):
+        taps = []
+        if nic.cable is None:
+            guest.peers[nic] = stack.enter_context(Namespace())
+            taps = _open_tap(nic, guest.peers[nic], stack)
+        command += _nic_options(nic, taps)
+        descriptors += taps
+    with guest.peers[CONTROL].entered():
+        emulator = stack.enter_context(Program(["setpriv", "--pdeathsig", "KILL", *command],
+                                               interactive=True, inherit=descriptors))
+    stack.callback(lambda: (UNPACKED / "console.log").write_text(emulator.log()))
+    return guest, emulator
+
+
+def _comes_up(guest: Guest, emulator: Program) -> bool:
+    deadline = time.monotonic() + BOOT_SECONDS
+    while time.monotonic() < deadline:
+        if emulator.process.poll() is not None:
+            raise RuntimeError(f"QEMU has ended:\n{emulator.log()}")
+        with suppress(OSError):
+            return guest.attempt("true")[0] == 0
+        time.sleep(0.2)
+    return False
+
+
 @contextmanager
 def boot(machine: Machine = DEBIAN_12) -> Iterator[Guest]:
-    with ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        command = _machine_options(machine, directory)
-        guest = Guest({}, directory / "monitor")
-        descriptors = []
-        for nic in (CONTROL, *machine.nics):
-            taps = []
-            if nic.cable is None:
-                guest.peers[nic] = stack.enter_context(Namespace())
-                taps = _open_tap(nic, guest.peers[nic], stack)
-            command += _nic_options(nic, taps)
-            descriptors += taps
-        with guest.peers[CONTROL].entered():
-            emulator = stack.enter_context(Program(["setpriv", "--pdeathsig", "KILL", *command],
-                                                   interactive=True, inherit=descriptors))
-
-        def answers() -> bool:
-            if emulator.process.poll() is not None:
-                raise RuntimeError(f"QEMU has ended:\n{emulator.log()}")
-            try:
-                return guest.attempt("true")[0] == 0
-            except OSError:
-                time.sleep(0.2)
-                return False
-
-        try:
-            wait_for(answers, "the guest to boot", BOOT_SECONDS)
-            yield guest
-        finally:
-            (UNPACKED / "console.log").write_text(emulator.log())
+    """On a busy host, a kernel now and then boots with no timer on some of its emulated CPUs, and
+    hangs. Nothing of Weft's has run by then, so it is booted again."""
+    for _ in range(BOOT_TRIES):
+        with ExitStack() as stack:
+            guest, emulator = _start(machine, stack)
+            if _comes_up(guest, emulator):
+                yield guest
+                return
+            warnings.warn(f"the guest did not boot in {BOOT_SECONDS} s:\n{emulator.log()[-2000:]}")
+    raise TimeoutError(f"the guest did not boot in {BOOT_TRIES} tries")

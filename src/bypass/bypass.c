@@ -86,7 +86,9 @@ void bypass_transmit(struct bypass_driver *driver)
 
     const size_t taken = driver->queue->ops->transmit(driver->queue, output->frames, output->count);
 
-    driver->stream.net->scheduler->counters.frames_sent += taken;
+    /* Otherwise the reactor that sends them counts them. */
+    if (likely(driver->has_queue))
+        driver->stream.net->scheduler->counters.frames_sent += taken;
     if (taken > 0)
         driver->last_frame = driver->stack.now;
     output->count -= taken;
@@ -200,9 +202,10 @@ static int open_queue(struct bypass_driver *driver, unsigned reactor, struct pro
 {
     struct packet_device *device = driver->config->device;
 
-    if (has_own_queue(device, reactor) && is_inherited(driver->config))
+    driver->has_queue = has_own_queue(device, reactor);
+    if (driver->has_queue && is_inherited(driver->config))
         return heir_queue_open(driver, problem);
-    if (has_own_queue(device, reactor))
+    if (driver->has_queue)
         return device->open_queue(device, reactor, &driver->queue, problem);
     driver->queue = relay_queue_new(driver->courier,
                                     device->reactor_of_queue[reactor % MAX(device->queue_count, 1)],
@@ -234,8 +237,7 @@ static int start_stack(struct bypass_driver *driver)
         .segments_only_ipv4 = config->device->segments_only_ipv4,
         .max_frame_parts = config->device->max_frame_parts,
         .offload_checksums = config->device->finishes_checksums,
-        .offload_segments =
-            config->device->segments_tcp && has_own_queue(config->device, net->reactor->id),
+        .offload_segments = config->device->segments_tcp && driver->has_queue,
     };
 
     driver->hooks = bypass_tcp_hooks;

@@ -18,6 +18,7 @@ struct bypass_driver {
     struct stream_driver stream;
     struct bypass_config *config;
     struct packet_queue *queue;
+    bool has_queue; /* of the device's; otherwise `queue` relays to another reactor */
     struct courier *courier;
     struct ferry *ferry;  /* during a takeover */
     weft_time last_frame; /* in or out */

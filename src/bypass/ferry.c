@@ -171,7 +171,7 @@ static void succeed_host(struct bypass_driver *driver)
     struct ferry *ferry = driver->ferry;
 
     flush(&ferry->poller);
-    if (has_own_queue(driver->config->device, driver->stream.net->reactor->id))
+    if (driver->has_queue)
         heir_queue_take_charge(driver->queue);
     for (unsigned berth = 0; berth < ferry->count; berth++) {
         unload(ferry, berth, HOST, LANE_SLOTS);

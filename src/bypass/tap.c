@@ -144,7 +144,7 @@ int tap_attach(struct reactor *reactor, void *argument)
     struct bypass_driver *driver = bypass_driver_of(reactor->net->drivers[BYPASS]);
     struct tap *tap = argument;
 
-    if (!has_own_queue(driver->config->device, reactor->id))
+    if (!driver->has_queue)
         return 0;
     tap_detach(driver);
     tap->references++;

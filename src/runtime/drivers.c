@@ -92,7 +92,7 @@ static int open_xdp(struct drivers *drivers, const struct settings *settings,
         .hugepages = settings->hugepages,
         .ring_size = (unsigned)settings->ring_size,
         .busy_poll = settings->busy_poll,
-        .firewall = settings->firewall,
+        .firewall = settings->firewall != FIREWALL_OFF,
         .promiscuous = settings->promiscuous,
     };
     const int error = xdp_open(&request, &drivers->bypass, problem);

@@ -136,6 +136,16 @@ static const char *parse_xdp_mode(const char *text, void *target)
     return choice < 0 ? "auto, zero-copy, copy or generic" : NULL;
 }
 
+static const char *parse_firewall(const char *text, void *target)
+{
+    bool on;
+
+    if (weft_parse_switch(text, &on))
+        return "on or off";
+    *(enum firewall *)target = on ? FIREWALL_ON : FIREWALL_OFF;
+    return NULL;
+}
+
 static const char *parse_budget(const char *text, void *target)
 {
     return !weft_parse_size(text, target) && *(uint64_t *)target >= MIB ? NULL
@@ -192,6 +202,7 @@ static const char *misplaced_option(const struct settings *settings)
         {"--promiscuous", settings->promiscuous && !xdp && !dpdk},
         {"--ring-size", settings->ring_size && !xdp && !dpdk},
         {"--xdp-mode", settings->xdp_mode != XDP_MODE_AUTO && !xdp},
+        {"--firewall", settings->firewall != FIREWALL_NOT_GIVEN && !xdp},
         {"--busy-poll", settings->busy_poll && !xdp},
         {"--ip", settings->ip.range_count > 0 && !dpdk},
         {"--gateway", settings->gateways.count > 0 && !dpdk},
@@ -346,9 +357,10 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
         {"busy-poll", NULL, NULL,
          "xdp: run the NIC driver's poll from the reactors",
          weft_parse_switch, &settings->busy_poll},
-        {"firewall", "MODE", "on",
-         "xdp: on or off. Whether the host's nftables and iptables rules judge new flows",
-         weft_parse_switch, &settings->firewall},
+        {"firewall", "MODE", NULL,
+         "xdp: whether the host's nftables and iptables rules judge new flows:\n"
+         "on, by default, or off",
+         parse_firewall, &settings->firewall},
         {"congestion", "NAME", NULL,
          "xdp, dpdk: cubic, by default, or newreno",
          parse_congestion, &settings->congestion},
@@ -376,7 +388,8 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
          "gives their networks",
          weft_parse_text, &settings->network_status},
         {"mtu", "BYTES", NULL,
-         "dpdk: the link's MTU, up to 9216. By default 1500",
+         "dpdk: the link's MTU, up to 9216. By default 1500, or the device's\n"
+         "limit if that is lower",
          parse_mtu, &settings->mtu},
         {"vlan", "ID", NULL,
          "dpdk: send and take only frames with this 802.1Q tag",

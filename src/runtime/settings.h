@@ -16,6 +16,8 @@
 
 enum driver { DRIVER_AUTO, DRIVER_URING, DRIVER_EPOLL, DRIVER_XDP, DRIVER_DPDK };
 
+enum firewall { FIREWALL_NOT_GIVEN, FIREWALL_ON, FIREWALL_OFF };
+
 extern const char *const driver_names[];
 
 struct settings {
@@ -43,7 +45,7 @@ struct settings {
     const char *device;
     enum xdp_mode xdp_mode;
     bool busy_poll;
-    bool firewall;
+    enum firewall firewall;
     bool promiscuous;
     /* Each of the rest is 0 or NULL if not given. */
     const struct congestion_ops *congestion;

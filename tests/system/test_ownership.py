@@ -82,6 +82,14 @@ def test_flows_keep_their_owner_when_their_packets_change_queue():
     assert counters["handoffs"] > 100 and "tcp_resets_sent" not in counters
 
 
+def test_a_frame_that_another_reactor_sends_is_counted_once():
+    with rig_for("xdp-1q-2r") as rig, ExitStack() as stack:
+        server, address = rig.serve(HTTPD)
+        connect_to_both_reactors(rig, address, stack)
+        counters = server.stop()
+    assert counters["frames_sent"] == counters["tcp_segments_sent"]
+
+
 def test_every_reactor_follows_a_neighbor_to_its_new_mac(rig):
     _, address = rig.serve(HTTPD)
     with ExitStack() as stack:
