@@ -113,7 +113,7 @@ static void await_link(struct xdp_device *device)
         if (!layout_for_mode(&device->carrier, device->layout.mode, xdp_is_jumbo(device), &now,
                              &ignored))
             device->layout = now;
-        xdp_publish_members(device);
+        xdp_publish_layout(device);
     }
 }
 
@@ -137,7 +137,7 @@ static int attach_or_borrow(struct xdp_device *device, bool may_borrow, struct p
     const int refusal = handover_borrow(device, problem);
 
     if (!refusal)
-        xdp_publish_members(device);
+        xdp_publish_layout(device);
     return refusal == -ENOENT ? error : refusal;
 }
 

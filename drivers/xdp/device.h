@@ -86,8 +86,8 @@ void xdp_note_mode(struct xdp_device *device, enum xdp_mode mode, const struct p
 /* Adds the fix to the reason why a mode that was asked for by name cannot be had. */
 int xdp_refuse_named_mode(struct problem *problem);
 
-/* Tells the program of the layout's members. */
-void xdp_publish_members(struct xdp_device *device);
+/* Tells the program of the layout. It starts to limit redirects only while there are no sockets. */
+void xdp_publish_layout(struct xdp_device *device);
 
 /* supervisor.c */
 

@@ -25,12 +25,12 @@ int xdp_refuse_named_mode(struct problem *problem)
     return -EOPNOTSUPP;
 }
 
-/* A slot's old entry stays whole until the new one is, as far as a frame or two. */
-void xdp_publish_members(struct xdp_device *device)
+void xdp_publish_layout(struct xdp_device *device)
 {
     const struct xdp_layout *layout = &device->layout;
     struct claim_queues *program = &device->claims->queues;
 
+    program->limits_redirects = layout->mode == XDP_MODE_ZERO_COPY && !device->closing;
     for (unsigned i = 0; i < CLAIM_MAX_MEMBERS; i++) {
         const struct xdp_member *member = &layout->members[i];
 
@@ -100,7 +100,7 @@ int xdp_attach(struct xdp_device *device, enum xdp_mode mode, struct problem *pr
 
     if (error)
         return error;
-    xdp_publish_members(device);
+    xdp_publish_layout(device);
     if (device->layout.mode == XDP_MODE_GENERIC && mode != XDP_MODE_GENERIC)
         weft_log(WEFT_WARNING, device->mode_reason.cause, "effect",
                  WEFT_TEXT("the XDP program runs on %s, in generic mode", device->carrier.name),

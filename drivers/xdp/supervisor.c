@@ -245,7 +245,7 @@ static void follow_senders(struct xdp_device *device, const struct xdp_layout *n
         member->standby = found.standby;
     }
     if (changed) {
-        xdp_publish_members(device);
+        xdp_publish_layout(device);
         rebind_notify_groups(device);
     }
     pthread_mutex_unlock(&device->lock);
