@@ -12,8 +12,9 @@ from http.client import HTTPConnection
 
 from tools import links, loads, servers
 from tools.benchmark import Benchmark
+from tools.builds import subject
 from tools.links import Link, MakeLink
-from tools.program import BUILD, LOAD_CPU, SERVER_CPU, Program, on_cpu
+from tools.program import LOAD_CPU, SERVER_CPU, Program, on_cpu
 from tools.rounds import Comparison, Figures
 
 ADMIN = "127.0.0.1:19090"
@@ -24,8 +25,8 @@ SCRAPES = 1000
 def on_one_core(link: Link) -> Iterator[Program]:
     """The worst case: the threads that make the page take their time from the reactor."""
     with link.server.host.entered():
-        server = Program(on_cpu(SERVER_CPU, BUILD / "weft-httpd", *servers.LISTEN, "--admin", ADMIN,
-                                *link.server.options))
+        server = Program(on_cpu(SERVER_CPU, subject("weft-httpd"), *servers.LISTEN,
+                                "--admin", ADMIN, *link.server.options))
     with server:
         server.line(msg="ready")
         yield server

@@ -7,6 +7,7 @@ from functools import partial
 
 from tools import links, loads, servers
 from tools.benchmark import Benchmark
+from tools.builds import subject
 from tools.links import Link, MakeLink
 from tools.program import BUILD, LOAD_CPU, on_cpu, parse_log
 from tools.rounds import Comparison, Contender, Figures
@@ -15,7 +16,7 @@ Command = Callable[[Link, list[str]], list[str]]
 
 
 def weft(options: list[str], link: Link, arguments: list[str]) -> list[str]:
-    return loads.weft_command(link, "bench/client/fetch-load", *arguments, *options)
+    return loads.weft_command(link, subject("bench/client/fetch-load"), *arguments, *options)
 
 
 def go(link: Link, arguments: list[str]) -> list[str]:

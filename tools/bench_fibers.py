@@ -8,11 +8,12 @@ from functools import cache, partial
 
 from tools import links, loads, servers
 from tools.benchmark import Benchmark, one
+from tools.builds import subject
 from tools.program import BUILD, CPUS
 from tools.rounds import Comparison, Contender, Figures
 
 MILLION = 1_000_000
-COSTS = BUILD / "bench/fibers/fiber-costs"
+COSTS = "bench/fibers/fiber-costs"
 
 
 def figures_of(cores: int, *command: object) -> Figures:
@@ -24,7 +25,7 @@ def figures_of(cores: int, *command: object) -> Figures:
 
 
 def weft(case: str, count: int = 1, cores: int = 1) -> Contender:
-    return lambda seconds: figures_of(cores, COSTS, case, seconds, count)
+    return lambda seconds: figures_of(cores, subject(COSTS), case, seconds, count)
 
 
 def go(case: str, count: int, cores: int, *environment: str) -> Contender:

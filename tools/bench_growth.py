@@ -12,8 +12,9 @@ from pathlib import Path
 
 from tools import bench_kv, certificates, links
 from tools.benchmark import Benchmark
+from tools.builds import subject
 from tools.links import MakeLink
-from tools.program import BUILD, SERVER_CPU, on_cpu
+from tools.program import SERVER_CPU, on_cpu
 from tools.rounds import Comparison, Contender, Figures
 
 FILES = 5000
@@ -99,7 +100,7 @@ def inputs() -> tempfile.TemporaryDirectory[str]:
 def measure(case: Case, count: int, seconds: float) -> Figures:
     with LINKS[case.driver]() as link, link.server.host.entered():
         command = on_cpu(SERVER_CPU, "env", "WEFT_ADMIN=127.0.0.1:19090",
-                         BUILD / "bench/growth/growth", case.name, seconds, count, "--spin", 0,
+                         subject("bench/growth/growth"), case.name, seconds, count, "--spin", 0,
                          "--listen", f"{link.ip}:0", *link.server.options)
         done = subprocess.run(command, cwd=inputs().name, text=True, capture_output=True,
                               timeout=600)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tools import links, loads, servers
 from tools.benchmark import Benchmark
+from tools.builds import subject
 from tools.links import Link, MakeLink
 from tools.loads import Load, weft_bench
 from tools.program import BUILD, CPUS, SERVER_CPU, Program
@@ -41,7 +42,8 @@ def read_rate(program: str, cpus: list[int], block_size: int, readers: int, mode
     """Weft has a reactor on each CPU. libuv has its four threads: fewer or more are slower."""
     count = min(DATA_BYTES // block_size, MOST_FILES)
     cpu_list = ",".join(map(str, cpus))
-    command = ["taskset", "-c", cpu_list, BUILD / "bench/io" / program,
+    path = subject(f"bench/io/{program}") if "weft" in program else BUILD / "bench/io" / program
+    command = ["taskset", "-c", cpu_list, path,
                data_for(block_size, count).name, block_size, count, readers, seconds, mode]
     env = os.environ | {"WEFT_CPUS": cpu_list}
     output = subprocess.check_output(list(map(str, command)), env=env, timeout=seconds + 60)
@@ -72,7 +74,7 @@ def serving(program: str, freelists: str, library: str, link: Link) -> Iterator[
     if preload is None:
         raise RuntimeError(f"lib{library} is not installed")
     with link.server.host.entered():
-        server = Program([BUILD / program, *servers.LISTEN, "--cpus", str(SERVER_CPU), "--spin",
+        server = Program([subject(program), *servers.LISTEN, "--cpus", str(SERVER_CPU), "--spin",
                           "0", "--hugepages", "off", "--freelists", freelists,
                           *link.server.options],
                          {"LD_PRELOAD": preload})

@@ -9,10 +9,10 @@ from functools import partial
 from tools import cost_split, links, loads, servers
 from tools.bench_fibers import figures_of
 from tools.benchmark import Benchmark
+from tools.builds import subject
 from tools.program import BUILD, SERVER_CPU, Program, on_cpu
 from tools.rounds import Comparison, Contender, Figures
 
-PROGRAMS = BUILD / "bench/pool"
 PLACES: dict[str, list[str]] = {"Weft, 1 reactor": ["--cpus", str(SERVER_CPU)],
                                 "Weft, 2 reactors": []}
 WAYS = {"a thread each": "threads", "work stealing": "stealing",
@@ -20,7 +20,8 @@ WAYS = {"a thread each": "threads", "work stealing": "stealing",
 
 
 def weft(case: str, count: int, *options: object) -> Contender:
-    return lambda seconds: figures_of(2, PROGRAMS / "pool-costs", case, seconds, count, *options)
+    return lambda seconds: figures_of(2, subject("bench/pool/pool-costs"), case, seconds, count,
+                                      *options)
 
 
 def in_each_place(case: str, count: int) -> dict[str, Contender]:
@@ -29,7 +30,7 @@ def in_each_place(case: str, count: int) -> dict[str, Contender]:
 
 def libuv(count: int, threads: int) -> Contender:
     return lambda seconds: figures_of(2, "env", f"UV_THREADPOOL_SIZE={threads}",
-                                      PROGRAMS / "libuv-work", seconds, count)
+                                      BUILD / "bench/pool/libuv-work", seconds, count)
 
 
 def offload(count: int) -> Comparison:
@@ -55,8 +56,8 @@ def long_tasks(case: str, count: int, target: str = "") -> Comparison:
 def dispatch_server(way: str, clients: int, options: list[str],
                     link: links.Link) -> Iterator[Program]:
     with link.server.host.entered():
-        server = Program(on_cpu(SERVER_CPU, PROGRAMS / "dispatch-server", way, servers.PORT,
-                                "--connections", clients, "--spin", 0, *options))
+        server = Program(on_cpu(SERVER_CPU, subject("bench/pool/dispatch-server"), way,
+                                servers.PORT, "--connections", clients, "--spin", 0, *options))
     with server:
         server.line(msg="ready")
         yield server

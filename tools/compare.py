@@ -13,7 +13,7 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from tools import benchmarks, goodput, rigs, rounds
+from tools import benchmarks, builds, goodput, rigs, rounds
 from tools.program import BUILD, CPUS, raise_file_limit
 
 HUGEPAGES = 128
@@ -31,6 +31,8 @@ def parse_options() -> argparse.Namespace:
                         help="of one round; 3 for most")
     parser.add_argument("--only", nargs="+", metavar="WORD",
                         help="the first contender, and those whose names have one of these in them")
+    parser.add_argument("--against", type=str.strip, metavar="COMMIT",
+                        help="run Weft's contenders from that commit's build too")
     parser.add_argument("--output", type=Path, default=BUILD / "bench", metavar="DIRECTORY",
                         help="for NAME.json and NAME.svg; by default build/bench")
     options = parser.parse_args()
@@ -46,6 +48,10 @@ def parse_options() -> argparse.Namespace:
     if len(CPUS) < 2:
         parser.error("it needs two CPUs, one for the server and one for the load")
     options.names = options.names or names
+    try:
+        options.earlier = builds.build_of(options.against) if options.against else None
+    except ValueError as error:
+        parser.error(str(error))
     return options
 
 
@@ -75,11 +81,11 @@ def run(name: str, options: argparse.Namespace) -> None:
     benchmark = benchmarks.by_name(options)[name]
     outcomes = []
     for comparison in benchmark.comparisons:
-        outcomes.append(rounds.compare(as_asked(comparison, options)))
+        outcomes.append(rounds.compare(as_asked(comparison, options), options.earlier))
         print(rounds.table(outcomes[-1]), flush=True)
         record = {"machine": describe_machine(), "outcomes": [asdict(each) for each in outcomes]}
         (options.output / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n")
-    if benchmark.chart:
+    if benchmark.chart and not options.earlier:
         benchmark.chart(outcomes, options.output / f"{name}.svg")
 
 

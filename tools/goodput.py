@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tools import rigs
+from tools.builds import subject
 from tools.program import BUILD, LOAD_CPU, SERVER_CPU, Program, on_cpu, parse_log, wait_for
 from tools.rounds import Comparison, Figures, within
 
@@ -38,7 +39,7 @@ def server_on(path: rigs.RoutedPath, driver: str, version: int) -> Iterator[Prog
     if driver == "linux":
         command = on_cpu(SERVER_CPU, BUILD / "stream-linux", rigs.ROUTED_WEFT[version], PORT)
     else:
-        command = [str(BUILD / "stream-weft"), endpoint(version), "--cpus", str(SERVER_CPU),
+        command = [str(subject("stream-weft")), endpoint(version), "--cpus", str(SERVER_CPU),
                    *options]
     with path.weft.entered():
         server = Program(command)

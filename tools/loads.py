@@ -7,6 +7,7 @@ import math
 import re
 import subprocess
 from collections.abc import Callable
+from pathlib import Path
 
 from tools.links import Link, MakeLink
 from tools.program import BUILD, LOAD_CPU, on_cpu, parse_log
@@ -31,7 +32,7 @@ def finish(link: Link, seconds: float, command: list[str],
     return done
 
 
-def weft_command(link: Link, program: str, *arguments: object) -> list[str]:
+def weft_command(link: Link, program: str | Path, *arguments: object) -> list[str]:
     return [*map(str, (BUILD / program, *arguments, "--cpus", LOAD_CPU)), *link.load.options]
 
 

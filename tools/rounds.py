@@ -5,8 +5,12 @@ from __future__ import annotations
 import argparse
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
+
+from tools.builds import measuring
+from tools.program import BUILD
 
 Number = TypeVar("Number", int, float)
 Figures = dict[str, float]
@@ -63,19 +67,33 @@ def ratio_of(figure: str, own: list[Figures], baseline: list[Figures]) -> Ratio:
     return Ratio(statistics.median(ratios), min(ratios), max(ratios))
 
 
-def compare(comparison: Comparison) -> Outcome:
+def result_of(comparison: Comparison, own: list[Figures], baseline: list[Figures] | None) -> Result:
+    return Result(own,
+                  {figure: statistics.median(each[figure] for each in own) for figure in own[0]},
+                  {figure: ratio_of(figure, own, baseline) for figure in comparison.figures
+                   if baseline and all(each[figure] for each in baseline)})
+
+
+def compare(comparison: Comparison, earlier: Path | None = None) -> Outcome:
+    """With `earlier`, each contender that is Weft also runs from that build. Its ratios are then
+    this build's to that one's."""
     rounds: dict[str, list[Figures]] = {name: [] for name in comparison.contenders}
+    earlier_rounds: dict[str, list[Figures]] = {}
     for _ in range(comparison.rounds):
         for name, contender in comparison.contenders.items():
-            rounds[name].append(contender(comparison.seconds))
-    baseline = next(iter(rounds.values()))
-    results = {
-        name: Result(own,
-                     {figure: statistics.median(each[figure] for each in own) for figure in own[0]},
-                     {figure: ratio_of(figure, own, baseline) for figure in comparison.figures
-                      if comparison.has_ratios and own is not baseline
-                      and all(each[figure] for each in baseline)})
-        for name, own in rounds.items()}
+            with measuring(BUILD) as measured:
+                rounds[name].append(contender(comparison.seconds))
+            if earlier and measured.was_used:
+                with measuring(earlier):
+                    earlier_rounds.setdefault(name, []).append(contender(comparison.seconds))
+    first = next(iter(rounds.values()))
+    results = {}
+    for name, own in rounds.items():
+        has_ratios = comparison.has_ratios and own is not first
+        results[name] = result_of(comparison, own, first if has_ratios else None)
+        if before := earlier_rounds.get(name):
+            results[f"{name}, earlier"] = replace(result_of(comparison, before, None),
+                                                  ratios=result_of(comparison, own, before).ratios)
     return Outcome(comparison.title, comparison.target, comparison.figures, comparison.seconds,
                    results)
 

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
+from tools.builds import subject
 from tools.links import Link
 from tools.program import BUILD, SERVER_CPU, Program, on_cpu, wait_for
 
@@ -50,7 +51,7 @@ def weft(program: str, *arguments: str) -> Server:
     @contextmanager
     def serving(link: Link) -> Iterator[Program]:
         with link.server.host.entered():
-            server = Program([BUILD / program, *arguments, "--cpus", str(SERVER_CPU),
+            server = Program([subject(program), *arguments, "--cpus", str(SERVER_CPU),
                               *link.server.options])
         with server:
             server.line(msg="ready")

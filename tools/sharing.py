@@ -11,8 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tools import servers, tracer
+from tools.builds import subject
 from tools.links import MakeLink
-from tools.program import BUILD, CPUS, PATIENCE_SECONDS, Program
+from tools.program import CPUS, PATIENCE_SECONDS, Program
 from tools.rounds import Figures
 
 CONNECTIONS = 64
@@ -69,7 +70,7 @@ def measure(make_link: MakeLink, seconds: float) -> Figures:
     with make_link() as link, ExitStack() as stack:
         with link.server.host.entered():
             server = stack.enter_context(Program(
-                [BUILD / "weft-httpd", *servers.LISTEN, "--cpus", ",".join(map(str, CPUS)),
+                [subject("weft-httpd"), *servers.LISTEN, "--cpus", ",".join(map(str, CPUS)),
                  "--spin", "forever", *link.server.options], tracer.ENVIRONMENT))
         server.line(msg="ready")
         # Stepping is slow enough for Linux to resend, and it would then pick another queue.

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support import ROOT, need, run
-from tools import charts, links, loads, rounds, servers, tracer
+from tools import builds, charts, links, loads, rounds, servers, tracer
 from tools.program import Program
 
 COMPARE = [sys.executable, "-B", "-m", "tools.compare"]
@@ -38,6 +38,18 @@ def test_contenders_alternate_and_the_ratio_is_the_median_of_the_rounds():
     assert outcome.results["epoll"].ratios["rate"] == rounds.Ratio(3, 1, 4)
     assert [" ".join(line.split()) for line in rounds.table(outcome).splitlines()[-2:]] == [
         "peer 200", "epoll 400 3.00x (1.00 to 4.00) the load was the limit"]
+
+
+def test_only_wefts_contenders_run_from_an_earlier_build_and_are_compared_with_it(tmp_path):
+    def weft(seconds):
+        return {"rate": 100 if builds.subject("weft-httpd").parent == tmp_path else 150}
+
+    results = rounds.compare(rounds.Comparison(
+        "Made up", {"peer": lambda seconds: {"rate": 50}, "epoll": weft}), tmp_path).results
+    assert list(results) == ["peer", "epoll", "epoll, earlier"]
+    assert results["epoll"].ratios["rate"].median == 3
+    assert results["epoll, earlier"].medians["rate"] == 100
+    assert results["epoll, earlier"].ratios["rate"].median == 1.5
 
 
 @pytest.mark.parametrize("chart", [charts.bars,
