@@ -1,4 +1,5 @@
 /* Telling the XDP program what is Weft's. Its memory is mapped here, and any reactor writes it. */
+#include <stdalign.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -261,6 +262,10 @@ int claims_init(struct xdp_device *device, struct problem *problem)
         .release_flow = release_flow,
     };
     read_reserved_ports(device);
-    device->own_claims = calloc(1, sizeof *device->own_claims);
-    return device->own_claims ? 0 : problem_no_memory(problem);
+    device->own_claims = aligned_alloc(alignof(struct claims), sizeof(struct claims));
+    if (!device->own_claims)
+        return problem_no_memory(problem);
+    /* The rest is not used, and so takes no memory. */
+    memset(device->own_claims, 0, offsetof(struct claims, firewall));
+    return 0;
 }

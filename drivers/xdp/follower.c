@@ -34,13 +34,21 @@ struct follower {
     struct pollfd waits[CPU_SETSIZE + EVENT_SOURCES]; /* the channels' ends, and then `events` */
 };
 
-/* Waits if a reactor is behind. Events then overflow, which ends in a full reading. */
-static void tell(const struct follower *follower, unsigned reactor, const struct host_news *news)
+static void reread_after(struct follower *follower, weft_time delay)
 {
-    send(follower->waits[reactor].fd, news, sizeof *news, MSG_NOSIGNAL);
+    follower->reread_at = MIN(follower->reread_at, MAX(follower->paused_until, weft_after(delay)));
 }
 
-static void tell_all(const struct follower *follower, const struct host_news *news)
+/* It never waits, or a stalled reactor could keep a new firewall from being noticed. */
+static void tell(struct follower *follower, unsigned reactor, const struct host_news *news)
+{
+    if (send(follower->waits[reactor].fd, news, sizeof *news, MSG_DONTWAIT | MSG_NOSIGNAL) > 0)
+        return;
+    follower->state.view.neighbor_losses += !ip_is_none(&news->neighbor);
+    reread_after(follower, RETRY_PAUSE);
+}
+
+static void tell_all(struct follower *follower, const struct host_news *news)
 {
     for (unsigned reactor = 0; reactor < follower->link_count; reactor++)
         tell(follower, reactor, news);
@@ -53,13 +61,10 @@ static void reread(struct follower *follower)
     const weft_time now = weft_now();
 
     follower->paused_until = now + MAX(LEAST_PAUSE, PAUSE_PER_READING * (now - began));
-    follower->reread_at = error ? MAX(follower->paused_until, now + RETRY_PAUSE) : WEFT_FOREVER;
+    follower->reread_at = WEFT_FOREVER;
+    if (error)
+        reread_after(follower, RETRY_PAUSE);
     tell_all(follower, &(struct host_news){0});
-}
-
-static void reread_soon(struct follower *follower)
-{
-    follower->reread_at = MIN(follower->reread_at, follower->paused_until);
 }
 
 static void on_neighbor(struct follower *follower, const struct neighbor_report *report)
@@ -67,11 +72,12 @@ static void on_neighbor(struct follower *follower, const struct neighbor_report 
     struct host_news news = {report->ip};
 
     memcpy(news.mac, report->mac, MAC_SIZE);
-    if (report->known && report->ifindex == follower->device->ifindex)
+    if (report->ifindex != follower->device->ifindex || ip_is_none(&report->ip))
+        return;
+    if (report->known)
         tell_all(follower, &news);
-    /* A multipath route may pass over a gateway that does not answer. */
-    if (!report->known && follower->state.survey.by_destination)
-        reread_soon(follower);
+    else /* the kernel may now pass over a gateway, for another next hop or another router */
+        reread_after(follower, follower->state.survey.by_destination ? 0 : WEFT_SECOND);
 }
 
 static int on_route_event(const struct nlmsghdr *message, void *data)
@@ -83,7 +89,7 @@ static int on_route_event(const struct nlmsghdr *message, void *data)
 
         on_neighbor(follower, &report);
     } else if (message->nlmsg_type != RTM_DELNEIGH && message->nlmsg_type != RTM_GETNEIGH) {
-        reread_soon(follower);
+        reread_after(follower, 0);
     }
     return MNL_CB_OK;
 }
@@ -102,7 +108,7 @@ static void take_events(struct follower *follower, enum event_source source)
         host_state_note_rule_change(&follower->state);
     follower->state.view.neighbor_losses += source == ROUTE_EVENTS;
     netlink_drain(socket);
-    reread_soon(follower);
+    reread_after(follower, 0);
 }
 
 /* Returns false once the channel has been shut. */
@@ -138,7 +144,7 @@ static void *follow(void *argument)
             if (follower->waits[reactor].revents && !answer(follower, reactor))
                 return NULL;
         if (weft_now() >= follower->state.poll_at && host_state_poll(&follower->state))
-            reread_soon(follower);
+            reread_after(follower, 0);
         if (weft_now() >= follower->reread_at)
             reread(follower);
     }

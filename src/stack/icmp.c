@@ -137,17 +137,23 @@ static void tell_tcp(struct stack *stack, const struct frame *frame, const struc
 }
 
 /* A socket has no one peer to fail, but any reactor may send on the path next. */
-static void tell_udp(struct stack *stack, const struct frame *frame, const struct report *report)
+static void tell_udp(struct stack *stack, const struct packet *packet, const struct report *report)
 {
     if (report->mtu)
-        stack_share(stack, frame);
+        stack_share(stack, packet->frame);
     if (!port_find(&stack->udp_sockets, &report->flow)) {
         COUNT(stack, frames_not_ours);
         return;
     }
     COUNT(stack, icmp_errors);
-    if (report->mtu)
-        path_lower_mtu(stack, &report->flow, report->mtu);
+    if (!report->mtu)
+        return;
+    path_lower_mtu(stack, &report->flow, report->mtu);
+    /* The host's own socket may be the one that sends on this flow. */
+    if (stack->config.hooks->send_by_host && packet->frame->hops == 0 &&
+        !path_is_preferred(stack, path_for(stack, &report->flow, IPPROTO_UDP)))
+        path_give_to_host(stack, &packet->flow, icmp_protocol(&packet->flow), packet->payload,
+                          packet->size);
 }
 
 static void take_error(struct stack *stack, const struct packet *packet)
@@ -159,7 +165,7 @@ static void take_error(struct stack *stack, const struct packet *packet)
     if (ours && report.protocol == IPPROTO_TCP)
         tell_tcp(stack, packet->frame, &report);
     else if (ours && report.protocol == IPPROTO_UDP)
-        tell_udp(stack, packet->frame, &report);
+        tell_udp(stack, packet, &report);
     else
         COUNT(stack, frames_not_ours);
 }

@@ -77,7 +77,10 @@ void path_give_to_host(struct stack *stack, const struct flow *flow, uint8_t pro
 static void output_by_host(struct stack *stack, struct destination_path *path, struct frame *frame,
                            const struct flow *whole)
 {
-    if (!path_output_off_device(stack, path, frame) || !whole || path->way.foreign ||
+    const bool accepted = path_output_off_device(stack, path, frame);
+
+    stack->config.counters->udp_send_errors += whole && !accepted;
+    if (!accepted || !whole || path->way.foreign ||
         ++path->sent_by_host % ASKED_EVERY != FIRST_ASKED ||
         stack->config.hooks->host_translates(stack, whole, IPPROTO_UDP))
         return;

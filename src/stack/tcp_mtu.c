@@ -34,13 +34,6 @@ void tcp_lower_mtu(struct tcp *tcp, uint16_t mtu)
     recovery_resend_all(tcp);
 }
 
-void tcp_fit_link_mtu(struct tcp *tcp)
-{
-    tcp->search.limit = MIN(tcp->search.limit, text_for_mtu(tcp, tcp->stack->ip.mtu));
-    tcp->search.ceiling = MIN(tcp->search.ceiling, tcp->search.limit);
-    tcp->mss = MIN(tcp->mss, tcp->search.limit);
-}
-
 void tcp_suspect_black_hole(struct tcp *tcp)
 {
     const bool tried_likely = tcp->timeouts >= 2 * TIMEOUTS_TO_SUSPECT;

@@ -96,7 +96,7 @@ void udp_input(struct stack *stack, struct packet *packet)
         return;
     }
 
-    if (unlikely(stack->policy.checks_sources) &&
+    if (unlikely(stack->policy.checks_sources) && flow_is_v4(&packet->flow) &&
         path_for(stack, &packet->flow, IPPROTO_UDP)->way.refuses_input) {
         DROP(stack, packet->frame, frames_not_ours);
         return;

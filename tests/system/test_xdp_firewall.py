@@ -93,6 +93,8 @@ def test_a_rejected_client_is_told_at_once(rig, how):
         rig.connect(serve(rig)[1])
 
 
+# With several queues, a SYN could overtake the last connection's reset, and be sent twice.
+@pytest.mark.parametrize("rig", ["xdp-1q-1r"], indirect=True)
 def test_a_rate_limit_counts_each_connection_once_though_the_port_is_the_same(rig):
     load_rules(rig, stateful(f"tcp dport {PORT} limit rate 1/day burst 3 packets accept"))
     _, address = serve(rig)
@@ -265,6 +267,21 @@ def test_multicast_is_judged_in_both_directions(tmp_path):
         feed.do("send", 0, V4.text(group, 5001), 10)
         wait_for(lambda: counted(feed.rig) == 2, "both drops")
         feed.finish()
+
+
+def test_the_reply_to_a_datagram_of_wefts_is_let_in_and_no_other(tmp_path):
+    with feed_on("xdp", tmp_path) as feed:
+        load_rules(feed.rig, stateful("counter drop", "udp dport 53 accept"))
+        wait_for(lambda: "127.0.0.1" in feed.rig.link.weft.run("ss -Hltn"), "the sinks")
+        server, _ = feed.socket(V4, V4.host(2), 53)
+        feed.do("open", 0, ":0")
+        for number in range(5):
+            feed.do("send", 0, V4.text(V4.host(2), 53), 10)
+            client = server.recvfrom(10)[1]
+            feed.socket(V4, V4.host(3))[0].sendto(b"stranger ", client)
+            server.sendto(b"reply%d " % number, client)
+            feed.program.line(msg="datagram", name=f"reply{number}")
+        assert counted(feed.rig) == 5 and "stranger" not in feed.program.log()
 
 
 def test_a_takeover_under_a_firewall_loses_nothing_and_admits_no_one_else():

@@ -126,7 +126,8 @@ class Host:
                               "uidrange 0-0", "fwmark 5", f"not to {self.pick(family.peers)}"])
         action = self.pick(["table 7", "table 7", "table 8", "table 8", "prohibit"])
         self.has_exceptions |= "fwmark" in selector
-        self.commands.append(f"ip -{family.version} rule add {selector} priority {priority} {action}")
+        self.commands.append(f"ip -{family.version} rule add {selector} priority {priority} "
+                             + action)
 
     def add_ipsec(self, family):
         self.has_exceptions = True

@@ -143,13 +143,15 @@ def test_a_bypass_listener_replies_by_another_device_too(rig):
     assert is_echoed(udp_flow(rig, FAR, address))
 
 
-def test_an_icmp_error_about_one_of_the_kernels_connections_reaches_the_kernel(rig):
+@pytest.mark.parametrize("protocol", [socket.IPPROTO_TCP, socket.IPPROTO_UDP])
+def test_an_icmp_error_about_a_flow_that_is_the_kernels_reaches_the_kernel(rig, protocol):
     add_second_link(rig)
     route(rig, f"ip route add {FAR} via 198.19.0.2")
-    client = begin_connect(rig, FAR, serve(rig)[1])
-    assert get(client, "/plaintext")
+    client = begin_connect(rig, FAR, serve(rig, ECHO)[1])
+    client.sendall(b"!")
+    assert client.recv(1) == b"!"
     quoted = datagram(rigs.WEFT_IP, FAR, PORT, client.getsockname()[1])
-    body = struct.pack("!I", 1300) + quoted[:9] + b"\x06" + quoted[10:28]
+    body = struct.pack("!I", 1300) + quoted[:9] + bytes([protocol]) + quoted[10:28]
     with rig.on_peer(), socket.socket(type=socket.SOCK_RAW, proto=socket.IPPROTO_ICMP) as router:
         router.sendto(b"\3\4" + checksum(b"\3\4" + body) + body, (rigs.WEFT_IP, 0))
     wait_for(lambda: "IcmpInDestUnreachs" in rig.link.weft.run("nstat -as"), "the error")

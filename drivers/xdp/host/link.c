@@ -167,7 +167,16 @@ static bool take_admitted(struct host_link *base, admitted_handler *handler, voi
     link->handler = handler;
     link->argument = argument;
     link->taken = 0;
-    return ring_buffer__consume(link->ring) < 0;
+
+    int count;
+
+    /*
+     * The kernel wakes a reader only for a record at the reader's position. The fence puts the
+     * store of that position before the next look, so that either side sees the other.
+     */
+    while ((count = ring_buffer__consume(link->ring)) > 0)
+        __sync_fetch_and_add(&link->taken, 0); /* a fence that ThreadSanitizer accepts */
+    return count < 0;
 }
 
 static void stop_admitting(struct host_link *base)

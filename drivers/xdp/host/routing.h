@@ -83,7 +83,7 @@ struct route_answer {
     uint16_t mss;
     uint8_t hop_limit;
     enum { ROUTED_NOWHERE, ROUTED_BY_DEVICE, ROUTED_OTHERWISE } kind;
-    bool is_exception; /* from a redirect or a path's MTU, and so for one destination alone */
+    bool is_exception; /* for one destination alone, as after an ICMP redirect */
     bool refuses_input;
 };
 

@@ -102,7 +102,12 @@ static struct route_answer ask(const struct question *question, uint32_t mark)
     if (mark)
         mnl_attr_put_u32(message, RTA_MARK, mark);
     question->counters->route_lookups++;
-    netlink_ask(cache->socket, &request, on_route, &reading);
+
+    const int error = netlink_ask(cache->socket, &request, on_route, &reading);
+
+    /* A shortage says nothing of the route, so this one flow is left to the kernel. */
+    if (error == -ENOBUFS || error == -ENOMEM)
+        return (struct route_answer){.kind = ROUTED_OTHERWISE, .is_exception = true};
     return reading.answer;
 }
 
