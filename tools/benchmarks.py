@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache, partial
 
 from tools import bench_admin, bench_client, bench_fibers, bench_io, bench_kv, bench_pool
-from tools import bench_fairness, bench_growth, bench_static, bench_tls
+from tools import bench_fairness, bench_firewall, bench_growth, bench_static, bench_tls
 from tools import charts, goodput, idle, links, loads, servers, sharing, testpmd
 from tools.benchmark import Benchmark, one
 from tools.links import MakeLink
@@ -209,5 +209,6 @@ def by_name(options: argparse.Namespace) -> dict[str, Benchmark]:
             | bench_tls.benchmarks() | bench_static.benchmarks()
             | bench_client.benchmarks() | bench_kv.benchmarks() | bench_admin.benchmarks()
             | bench_growth.benchmarks() | bench_fairness.benchmarks()
+            | bench_firewall.benchmarks()
             | {"echo": echo_benchmark(), "sharing": sharing_benchmark(),
                "goodput": Benchmark(goodput.comparisons(options))})
