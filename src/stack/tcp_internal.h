@@ -285,9 +285,6 @@ void tcp_ack_now(struct tcp *tcp);
 /* A router has dropped a segment for being larger than this (RFC 1191, RFC 8201). */
 void tcp_lower_mtu(struct tcp *tcp, uint16_t mtu);
 
-/* The device's own, which may have changed. */
-void tcp_fit_link_mtu(struct tcp *tcp);
-
 /* After a timeout. */
 void tcp_suspect_black_hole(struct tcp *tcp);
 
