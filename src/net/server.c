@@ -296,6 +296,14 @@ void servers_wake(struct net *net)
         weft_server_stop(container_of(node, weft_server, link));
 }
 
+bool listeners_are_empty(const struct net *net)
+{
+    list_for_each (node, &net->listeners)
+        if (container_of(node, weft_listener, link)->conn_count > 0)
+            return false;
+    return true;
+}
+
 void servers_free(struct net *net)
 {
     list_for_each (node, &net->servers)

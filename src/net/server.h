@@ -6,5 +6,8 @@
 /* Ends the first wait of each weft_server_wait. */
 void servers_wake(struct net *net);
 
+/* Whether no listener of this reactor has a connection, not even an idle one. */
+bool listeners_are_empty(const struct net *net);
+
 /* Frees those that the program never waited for. */
 void servers_free(struct net *net);

@@ -51,8 +51,10 @@ void reactor_turn(struct reactor *reactor)
     if (!list_empty(&reactor->mailbox.unflushed))
         mailbox_flush(reactor);
     reactor->was_busy = busy;
-    if (busy)
+    if (busy) {
         reactor->last_busy = scheduler->now;
+        reactor->last_busy_began = now;
+    }
 }
 
 static weft_time next_turn_due(struct reactor *reactor)

@@ -66,10 +66,11 @@ struct reactor {
     struct net *net;
     struct list before_flush; /* jobs that never wait, for the end of this turn */
 
-    weft_time spin;      /* the longest that it polls for nothing before it sleeps */
-    weft_time last_busy; /* when a turn last found work */
-    bool worth_spinning; /* the last pause was shorter than `spin` */
-    bool was_busy;       /* the last turn found work, and is not yet in `busy_turns` */
+    weft_time spin;            /* the longest that it polls for nothing before it sleeps */
+    weft_time last_busy;       /* when a turn last found work */
+    weft_time last_busy_began; /* the start of that turn */
+    bool worth_spinning;       /* the last pause was shorter than `spin` */
+    bool was_busy;             /* the last turn found work, and is not yet in `busy_turns` */
     bool stopping;
     bool handed_over; /* a successor serves the listeners */
     unsigned poller_count;

@@ -29,7 +29,9 @@ size_t reactor_backlog(struct reactor *reactor)
 
 static weft_time relay_wait(const struct reactor *reactor, weft_time now)
 {
-    const weft_time lateness = now - MAX(reactor->scheduler.wheel.next_due, reactor->last_busy);
+    /* The wheel may say that a timer was due before the turn that set it. */
+    const weft_time lateness =
+        now - MAX(reactor->scheduler.wheel.next_due, reactor->last_busy_began);
 
     for (unsigned i = 0; i < reactor->poller_count && lateness >= PAUSE_SIGN; i++)
         if (reactor->pollers[i]->relayed)
@@ -60,11 +62,11 @@ void reactor_fire_timers(struct reactor *reactor, weft_time now)
 {
     struct scheduler *scheduler = &reactor->scheduler;
 
+    /* A wait that nothing needed is not taken for that of a later timeout. */
+    if (!scheduler->wheel.held && now >= reactor->catch_up.not_before)
+        reactor->catch_up = (struct catch_up){0};
     scheduler->input_seen_until = catch_up(reactor, now);
     if (!reactor->catch_up.began)
         wheel_release(&scheduler->wheel);
     wheel_advance(&scheduler->wheel, now);
-    /* Otherwise this wait would be taken for that of a later timeout. */
-    if (!scheduler->wheel.held)
-        reactor->catch_up = (struct catch_up){0};
 }

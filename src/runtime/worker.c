@@ -5,6 +5,7 @@
 
 #include "base/thread.h"
 #include "fiber/slice.h"
+#include "net/server.h"
 
 static int run_program(void *argument)
 {
@@ -72,7 +73,8 @@ static bool has_settled(struct worker *worker, enum phase phase)
 {
     switch (phase) {
     case PHASE_DRAINING:
-        return worker->net.serving == 0 || scheduler_finished(&worker->reactor->scheduler);
+        return worker->net.serving == 0 || (scheduler_finished(&worker->reactor->scheduler) &&
+                                            listeners_are_empty(&worker->net));
     case PHASE_CANCELLING:
     case PHASE_FINISHING:
     case PHASE_SWEEPING:

@@ -6,6 +6,7 @@
 #include "base/rendezvous.h"
 #include "base/thread.h"
 #include "net/listener.h"
+#include "net/server.h"
 #include "takeover/predecessor.h"
 
 /*
@@ -54,14 +55,6 @@ static void ring_bell(void)
         eventfd_write(takeover.bell, 1);
 }
 
-static bool serves_nobody(const struct net *net)
-{
-    list_for_each (node, &net->listeners)
-        if (container_of(node, weft_listener, link)->conn_count > 0)
-            return false;
-    return true;
-}
-
 /* A kernel socket's are finished by the successor, which has the same socket. */
 static bool has_handshakes(const struct net *net)
 {
@@ -82,7 +75,7 @@ static void run_errand(struct message *message, struct reactor *reactor)
     errand->posted = false;
 
     const bool retiring = takeover.retiring;
-    const bool quiet = takeover.config.follow(reactor) && serves_nobody(reactor->net);
+    const bool quiet = takeover.config.follow(reactor) && listeners_are_empty(reactor->net);
 
     if (retiring) {
         reactor->stopping = reactor->handed_over = true;

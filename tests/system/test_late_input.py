@@ -1,5 +1,6 @@
 """Input that has arrived, or is on its way, is answered: after a pause, and at a stop."""
 
+import os
 import signal
 import socket
 import ssl
@@ -8,8 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from support import (HTTPD, KERNEL_DRIVERS, TESTS, endpoint, freeze, get, read_reply, receive,
-                     receive_all, rig_fixture, rig_for)
+from support import (CPUS, HTTPD, KERNEL_DRIVERS, TESTS, endpoint, freeze, get, need, read_reply,
+                     receive, receive_all, rig_fixture, rig_for)
 from test_tls import identity, trusting
 
 REQUEST = b"GET /plaintext HTTP/1.1\r\nHost: test\r\n\r\n"
@@ -183,10 +184,17 @@ def test_a_tcp_handshake_whose_last_ack_is_late_survives_a_takeover():
         assert get(client, "/plaintext") == "Hello, World!"
 
 
-def test_a_client_that_never_speaks_does_not_use_up_the_drain():
+def test_a_client_that_never_speaks_is_waited_for_but_does_not_use_up_the_drain():
+    need("two CPUs")
     with rig_for("epoll") as rig:
-        server, address = rig.serve(HTTPD, "--drain", "1h")
-        silent, other = connect_many(rig, address, 2)
-        get(other, "/plaintext")
+        server, address = rig.serve(HTTPD, "--drain", "1h", "--steering", "queue")
+        # Only the reactor with no fiber of the program's has connections.
+        cpus = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, CPUS[1:])
+        try:
+            silent, other = connect_many(rig, address, 2)
+        finally:
+            os.sched_setaffinity(0, cpus)
+        assert get(other, "/reactor") == "1\n"
         server.stop()
         assert receive_all(silent) == b""

@@ -34,6 +34,17 @@ def test_every_listen_is_served_and_all_stop_together(rig, tmp_path):
     assert not path.exists()
 
 
+def test_a_takeover_takes_every_address(rig):
+    command = [HTTPD, "--listen", "0.0.0.0:81", "--listen", "[::]:82"]
+    old = rig.start(*command)
+    rig.start(*command, "--takeover")
+    assert old.process.wait(20) == 0
+    with rig.connect((rig.ip, 81)) as client:
+        assert get(client, "/plaintext") == "Hello, World!"
+    with rig.on_weft(), socket.create_connection(("::1", 82), timeout=20) as client:
+        assert get(client, "/plaintext") == "Hello, World!"
+
+
 def test_each_echo_address_has_its_udp_twin(rig):
     server = rig.start(BUILD / "weft-echo", *(f"--listen={rig.ip}:{port}" for port in (81, 82)))
     for port in (81, 82):
