@@ -190,7 +190,7 @@ static const struct profile mlx5 = {
     .table_size = 512,
     .is_bifurcated = true, /* mlx5_flow.c: mlx5_flow_isolate; mlx5.c: mlx5_dev_ops_isolate */
     /* mlx5_tx.h: mlx5_tx_packet_multi_tso. A request has 60 slots, and the headers take some. */
-    .transmit = {.on_bad_frame = BAD_FRAME_DROPPED, .max_mbufs = 58, .max_tso_mbufs = 54},
+    .transmit = {.on_bad_frame = BAD_FRAME_DROPPED, .max_mbufs = 58, .max_tso_mbufs = 52},
     /* mlx5_rxtx_vec.c: rxq_burst_v; mlx5_rxq.c: mlx5_rxq_new */
     .receive = {.burst_multiple = 4, .chains_only_if_asked = true},
     /* mlx5_rxq.c: mlx5_rx_intr_disable advances cq_arm_sn only if it gets the event. */
