@@ -18,15 +18,15 @@ SUITES = {"22.11": "bookworm", "24.11": "trixie", "25.11": "forky"}
 OTHER_LIBDIR = os.environ.get("WEFT_TEST_DPDK_LIBDIR")
 TEST_PACKAGES = ["libcmocka-dev", "libseccomp-dev", "python3-pytest", "iproute2", "ethtool",
                  "iputils-ping", "procps"]
-TARGETS = ("weft-echo weft-httpd weft-bench libweft-dpdk-$version.so tests/conformance_peer "
-           "tests/frames_calls tests/multicast_peer tests/libmany_cpus.so "
+TARGETS = ("weft-echo weft-httpd weft-proxy weft-bench libweft-dpdk-$version.so "
+           "tests/conformance_peer tests/multicast_peer tests/libmany_cpus.so "
            "tests/unit/dpdk/libmodel_nic.so")
 BUILD_AND_TEST = f"""
 meson setup "$build" --werror -Ddpdk=enabled -Dman=disabled
 version=$(sed -n 's/.*WEFT_VERSION "\\(.*\\)"/\\1/p' "$build/config.h")
 ninja -C "$build" {TARGETS}
-CI=true WEFT_TEST_BUILD=$build /usr/bin/python3 -m pytest -k 'dpdk or nic_models' \\
-    tests/system/test_conformance.py tests/system/test_nic_models*.py
+CI=true WEFT_TEST_BUILD=$build /usr/bin/python3 -m pytest --tb=short --maxfail=5 \\
+    -k 'dpdk or nic_models' tests/system/test_conformance.py tests/system/test_nic_models*.py
 """
 
 
