@@ -21,7 +21,7 @@ enum pressure {
 
 struct budget_share {
     enum pressure pressure; /* as of the last budget_publish */
-    bool is_small; /* so that a few whole hugepages would be much of it */
+    bool is_small;          /* so that a few whole hugepages would be much of it */
     size_t used;
     size_t published;
     size_t step;
@@ -35,6 +35,12 @@ struct budget_share {
 static inline size_t budget_threshold(const struct budget *budget, enum pressure pressure)
 {
     return budget->limit / 8 * (pressure == PRESSURE_HIGH ? 6 : 7);
+}
+
+/* From here on, memory is not kept or added only for speed. */
+static inline bool budget_is_half_used(const struct budget_share *share)
+{
+    return share->total >= share->budget->limit / 2;
 }
 
 void budget_join(struct budget_share *share, struct budget *budget, unsigned share_count,

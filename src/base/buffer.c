@@ -64,7 +64,7 @@ SLOW_PATH static struct heap_class *class_with_room(struct heap *heap, struct he
 {
     const struct budget_share *share = best->slab.budget;
 
-    if (!share || share->total < share->budget->limit / 2 || best == heap->classes ||
+    if (!share || !budget_is_half_used(share) || best == heap->classes ||
         slab_has_room(&best->slab))
         return best;
     for (struct heap_class *other = heap->classes + 1; other < heap->classes + HEAP_CLASSES;

@@ -93,8 +93,12 @@ void http_collection_free(struct http_collection *collection)
 {
     struct net *net = reactor_for(__func__)->net;
     const size_t before = net->spares.bytes + collection->size;
+    const struct spare block = {collection->data, collection->capacity};
 
-    spares_give(&net->spares, (struct spare){collection->data, collection->capacity});
+    if (unlikely(budget_is_half_used(&net->memory)))
+        spare_free(block);
+    else
+        spares_give(&net->spares, block);
     memory_charge_malloc(net, (ssize_t)(net->spares.bytes - before));
 }
 

@@ -44,16 +44,15 @@ static ssize_t gather(struct exchange *exchange, weft_time deadline)
         return -ENOBUFS;
     }
 
-    if (exchange->collection.size > SHORT_BODY && memory_refuses(net))
-        return -ENOBUFS;
-
     const ssize_t held = (ssize_t)exchange->collection.size;
 
     conn_add_held(conn, held);
 
-    const ssize_t size =
-        http_reader_collect(&exchange->reader, conn, &exchange->collection, UINT64_MAX, deadline);
+    ssize_t size = held > SHORT_BODY ? memory_await_room(conn) : 0;
 
+    if (size == 0)
+        size = http_reader_collect(&exchange->reader, conn, &exchange->collection, UINT64_MAX,
+                                   deadline);
     conn_add_held(conn, -held);
     net->gathered_bytes += (uint64_t)MAX(size, 0);
     return size;

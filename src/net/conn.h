@@ -72,11 +72,12 @@ struct weft_conn {
     bool writing : 1;    /* a fiber is part-way through a write */
     bool wants_sent : 1; /* the running handler has called conn_idle_until_sent */
     bool paused : 1;     /* served, and its handler is next called when the output has been sent */
-    bool released : 1;   /* the program has no handle */
-    uint8_t read_ahead;  /* in units of CONN_SHORT_INPUT, or 0. See conn_limit_read_ahead */
-    uint16_t held_kib;   /* that TLS or HTTP hold until the peer has sent more */
-    uint16_t made_at;    /* by conn_age_clock */
-    weft_time progress_at; /* when it last moved, or began to wait for its peer, or to close */
+    bool awaits_memory : 1; /* in memory_await_room. Clearing it refuses that wait */
+    bool released : 1;      /* the program has no handle */
+    uint8_t read_ahead;     /* in units of CONN_SHORT_INPUT, or 0. See conn_limit_read_ahead */
+    uint16_t held_kib;      /* that TLS or HTTP hold until the peer has sent more */
+    uint16_t made_at;       /* by conn_age_clock */
+    weft_time progress_at;  /* when it last moved, or began to wait for its peer, or to close */
     struct list readers;
     struct list writers;
 
@@ -109,8 +110,8 @@ static inline uint16_t conn_age_clock(const struct net *net)
 }
 
 /*
- * Adds to its weight for when one has to give way, or takes the same amount off again. The memory is
- * charged by whoever holds it.
+ * Adds to its weight for when one has to give way, or takes the same amount off again. The memory
+ * is charged by whoever holds it.
  */
 static inline void conn_add_held(weft_conn *conn, ssize_t size)
 {

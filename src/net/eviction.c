@@ -120,6 +120,11 @@ static void evict(weft_conn *conn)
 {
     struct net *net = conn->net;
 
+    /* Its client can still be told why. */
+    if (conn->awaits_memory) {
+        conn->awaits_memory = false;
+        return;
+    }
     net->scheduler->counters.memory_evictions++;
     if (log_is_due(&net->next_shortage_log, net->scheduler->now))
         weft_log(WEFT_WARNING, "the memory budget is used up, so stalled connections are reset",

@@ -92,11 +92,11 @@ static void call_handler(struct job *job)
     conn->handler = self;
     conn->wants_idle = false;
     conn->input_moved = false;
-    budget_charge(&conn->net->memory, HANDLER_STACK_COST);
+    conn->net->memory.used += HANDLER_STACK_COST; /* the next budget_charge publishes it */
     if (likely(!conn->closed))
         result = conn->serve(conn, conn->serve_arg);
     fiber_end_values(self);
-    budget_charge(&conn->net->memory, -(ssize_t)HANDLER_STACK_COST);
+    conn->net->memory.used -= HANDLER_STACK_COST;
     conn->handler = NULL;
 
     const bool failed = result < 0 || self->cancelled;

@@ -11,6 +11,7 @@
 #define LARGE_SHARE_INTERVAL (100 * WEFT_MILLISECOND)
 #define HIGH_PRESSURE_INTERVAL (10 * WEFT_MILLISECOND)
 #define CRITICAL_PRESSURE_INTERVAL WEFT_MILLISECOND
+#define PATIENCE_FOR_ROOM (250 * WEFT_MILLISECOND)
 
 static void review_by(struct net *net, weft_time deadline)
 {
@@ -100,15 +101,45 @@ static void review(struct timer *timer)
     review_by(net, next_review(net));
 }
 
-bool memory_refuses_under_pressure(struct net *net)
+static bool is_exhausted(const struct net *net)
 {
-    if (net->memory.pressure == PRESSURE_HIGH && !net->nothing_to_evict)
-        return false;
+    return net->memory.pressure == PRESSURE_CRITICAL ||
+           (net->memory.pressure == PRESSURE_HIGH && net->nothing_to_evict);
+}
+
+static void note_refusal(struct net *net)
+{
     net->scheduler->counters.memory_refusals++;
     if (log_is_due(&net->next_shortage_log, net->scheduler->now))
         weft_log(WEFT_WARNING, "the memory budget is used up, so new work is refused", "fix",
                  "raise --memory");
-    return true;
+}
+
+bool memory_refuses_under_pressure(struct net *net)
+{
+    budget_publish(&net->memory); /* another reactor may have just made room */
+    if (is_exhausted(net))
+        note_refusal(net);
+    return is_exhausted(net);
+}
+
+int memory_await_room(weft_conn *conn)
+{
+    struct net *net = conn->net;
+    const weft_time give_up_at = net->scheduler->now + PATIENCE_FOR_ROOM;
+    int error = 0;
+
+    conn->awaits_memory = true;
+    while (!error && is_exhausted(net)) {
+        if (!conn->awaits_memory || net->scheduler->now >= give_up_at) {
+            note_refusal(net);
+            error = -ENOBUFS;
+        } else {
+            error = weft_sleep(CRITICAL_PRESSURE_INTERVAL) ?: conn_status(conn);
+        }
+    }
+    conn->awaits_memory = false;
+    return error;
 }
 
 void memory_start(struct net *net)

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "net/net.h"
+#include "net/conn.h"
 
 /* What a handler that waits has touched of its stack, as an estimate. */
 #define HANDLER_STACK_COST (16 * KIB)
@@ -26,11 +26,18 @@ static inline void memory_charge_malloc(struct net *net, ssize_t size)
 
 bool memory_refuses_under_pressure(struct net *net);
 
-/* Whether to refuse a new connection, a handshake or more of a long body. A refusal is counted. */
+/* Whether to refuse a new connection or a handshake. A refusal is counted. */
 static inline bool memory_refuses(struct net *net)
 {
     return unlikely(net->memory.pressure) && memory_refuses_under_pressure(net);
 }
+
+/*
+ * For a connection that needs more. Under pressure it waits a little for others to give way.
+ * Returns 0, -ENOBUFS as a counted refusal, -ECANCELED or the connection's error. The caller holds
+ * the connection, as a handler does.
+ */
+int memory_await_room(weft_conn *conn);
 
 /* eviction.c */
 

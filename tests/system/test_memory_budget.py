@@ -3,7 +3,9 @@
 import re
 import select
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
@@ -136,6 +138,39 @@ def test_bodies_that_never_end_give_way_to_one_that_does():
         stack.close()
         wait_for(lambda: server.memory_bytes() - before < 8 * MIB, "the memory to come back")
         assert server.stop()["memory_evictions"] > 0
+
+
+def test_a_body_that_can_never_fit_gets_503():
+    with rig_for("epoll") as rig, ThreadPoolExecutor(1) as thread:
+        server, address = serve(rig, HTTPD, "--memory", "8MiB")
+        with rig.connect(address) as client:
+            thread.submit(client.sendall, echo_request(bytes(12 * MIB)))
+            assert read_reply(client)[0].startswith("HTTP/1.1 503 ")
+        check_http_echo(rig.connect(address), bytes(4 * MIB))
+        assert server.stop()["memory_refusals"] == 1
+
+
+def test_long_bodies_go_on_while_stalled_ones_keep_arriving():
+    def echo_until_done(client):
+        while not done.is_set():
+            check_http_echo(client, bytes(300_000))
+
+    done = threading.Event()
+    with rig_for("epoll") as rig, ThreadPoolExecutor(2) as threads, ExitStack() as stack:
+        server, address = serve(rig, HTTPD, "--memory", "32MiB")
+        stack.callback(done.set)
+        echoes = [threads.submit(echo_until_done, rig.connect(address)) for _ in range(2)]
+        time.sleep(0.1)  # which makes them the oldest
+        for _ in range(600):
+            with suppress(OSError):
+                client = stack.enter_context(rig.connect(address))
+                client.sendall(echo_request(bytes(400_000))[:200_000])
+        done.set()
+        for echo in echoes:
+            echo.result()
+        stack.close()
+        counters = server.stop()
+        assert counters.get("memory_evictions", 0) + counters.get("memory_refusals", 0) > 300
 
 
 def test_handshakes_that_never_end_stay_within_the_budget():
