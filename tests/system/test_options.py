@@ -64,7 +64,8 @@ def test_a_list_in_the_environment_is_served():
 def test_one_address_in_use_fails_the_start():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = endpoint(*taken.getsockname())
-        done = run(HTTPD, "--listen", address, "--listen", "127.0.0.1:0", seconds=10)
+        done = run(HTTPD, "--listen", address, "--listen", "127.0.0.1:0", "--hugepages", "off",
+                   seconds=10)
     check_one_message(done, 1, f"cannot listen on {address}")
 
 

@@ -58,5 +58,5 @@ def test_clients_get_in_however_long_the_names_of_the_cas_are(rig, tmp_path):
 def test_an_issuers_key_is_refused(tmp_path, chain, key):
     (tmp_path / "chain").write_text("".join((pki() / f"{name}.pem").read_text() for name in chain))
     done = run(HTTPD, "--listen", "127.0.0.1:0", "--tls-cert", tmp_path / "chain", "--tls-key",
-               pki() / f"{key}.key", seconds=10)
+               pki() / f"{key}.key", "--hugepages", "off", seconds=10)
     check_one_message(done, 1, "but one of its issuers", "issued for")
