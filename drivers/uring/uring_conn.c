@@ -65,13 +65,14 @@ static void prepare_receive(struct operation *operation, struct io_uring_sqe *sq
     sqe->buf_group = URING_BUFFER_GROUP;
 }
 
-/* Starts or stops receiving. To cancel a receive for one large request would cost too much. */
+/* Starts or stops receiving. A cancel is dear, so a receive runs on to its limit, or a little way. */
 void uring_resume(weft_conn *base)
 {
     struct uring_conn *conn = conn_of(base);
 
     if (unlikely(!conn_may_receive(base))) {
-        if (!conn->receive.in_flight || base->input.bytes > 2 * CONN_SHORT_READ)
+        if (!conn->receive.in_flight ||
+            (!conn->receive_has_limit && base->input.bytes > 2 * CONN_SHORT_READ))
             operation_cancel(driver_of(conn), &conn->receive);
     } else if (!conn->receive.in_flight && !base->input_ended && !base->detached &&
                !base->connecting) {

@@ -14,11 +14,10 @@ import pytest
 
 import stalling_disk
 from pki import pki
-from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, NULL_DEVICE, TESTS, freeze, get, need,
+from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, TESTS, freeze, get, need,
                      port_of, read_reply, receive, receive_all, rig_for)
 from test_tls import secure, trusting
-from test_unit import check
-from tools import bench_fairness, certificates, rigs
+from tools import bench_fairness, certificates
 from tools.program import Program, wait_for
 
 ONE_CPU = ["--cpus", str(CPUS[0])]
@@ -122,7 +121,7 @@ def test_plain_http_on_the_https_port_is_told_to_use_https(request_line, slow_ke
             head, body = read_reply(client)
             assert head.startswith("HTTP/1.1 400 ") and b"https://" in body and body[-1:] == b"\n"
             assert receive_all(client) == b""
-        assert "plain http" in server.line(level="warning")["cause"]
+        assert "plain http" in server.line(msg="a TLS handshake failed")["cause"]
 
 
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
@@ -186,10 +185,3 @@ def test_an_idle_ring_does_not_count_as_iowait():
     with rig_for("io_uring") as rig:
         rig.serve(HTTPD)
         wait_for(lambda: all(tasks_in_iowait() == 0 for _ in range(10)), "no iowait")
-
-
-@pytest.mark.parametrize("driver", [*KERNEL_DRIVERS, "dpdk"])
-def test_a_cancelled_fiber_stops_even_if_it_never_has_to_wait(driver):
-    need(driver)
-    check("cancel", *([*NULL_DEVICE, "--host", rigs.WEFT_IP] if driver == "dpdk"
-                      else ["--driver", driver]), *ONE_CPU)

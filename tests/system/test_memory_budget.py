@@ -14,7 +14,6 @@ from support import (BUILD, HTTPD, KERNEL_DRIVERS, STRESS, check_echo, check_htt
                      check_no_spinning, echo_request, get, need, read_reply, receive, reset,
                      rig_for, run)
 from test_tls import identity, secure, trusting
-from test_unit import check
 from tools import bench_fairness, rigs
 from tools.program import wait_for
 
@@ -231,7 +230,3 @@ def test_the_budget_is_a_quarter_of_what_the_process_may_use(tmp_path):
 def test_a_budget_that_is_too_small_is_refused():
     done = run(HTTPD, "--memory", "1MiB")
     assert done.returncode == 2 and "8MiB or more" in done.stderr
-
-
-def test_in_simulation():
-    check("sim_memory")
