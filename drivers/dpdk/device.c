@@ -60,8 +60,9 @@ static unsigned largest_mtu(const struct rte_eth_dev_info *info)
 static int cannot_start(const struct dpdk_port *port, int error, struct problem *problem)
 {
     return eal_problem(problem, error,
-                       "check the device's arguments, that its peer is there, and that its NUMA "
-                       "node has free hugepages",
+                       port->first_fix ? port->first_fix
+                                       : "check the device's arguments, that its peer is there, "
+                                         "and that its NUMA node has free hugepages",
                        "DPDK cannot start", port->name);
 }
 

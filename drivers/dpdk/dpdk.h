@@ -74,12 +74,14 @@ struct dpdk_port {
     _Atomic unsigned events;
     sem_t first_start;
     int first_error;
+    const char *first_fix; /* for that error, or NULL */
 
     /* DPDK's control calls are not thread-safe. While the port runs, each needs this lock. */
     pthread_mutex_t lock;
     _Atomic(enum port_state) state;
     _Atomic bool link_up;
     uint32_t megabits;
+    bool logged_full_filter;
     struct rte_eth_stats counts; /* as last read. A reset may clear the device's */
     weft_drops drops;
 };
@@ -194,7 +196,7 @@ void dpdk_admit_groups(struct packet_device *packet, const struct group_port *gr
 int filter_start(const struct dpdk_port *port, const struct rte_eth_conf *config);
 
 /* Precondition: the port's lock is held. */
-void filter_apply_groups(const struct dpdk_port *port);
+void filter_apply_groups(struct dpdk_port *port);
 
 /* isolation.c */
 

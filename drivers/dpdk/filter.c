@@ -10,7 +10,7 @@ static void add_mac(struct mac_filter *filter, const uint8_t *mac)
     memcpy(filter->macs[filter->count++].addr_bytes, mac, MAC_SIZE);
 }
 
-void filter_apply_groups(const struct dpdk_port *port)
+void filter_apply_groups(struct dpdk_port *port)
 {
     struct dpdk_device *device = port->device;
 
@@ -27,10 +27,21 @@ void filter_apply_groups(const struct dpdk_port *port)
     /* A device may empty its filter before it fills it, which would cut a gap in every feed. */
     if (filter.admits_all || filter.count > 0)
         rte_eth_allmulticast_enable(port->id);
-    if (filter.admits_all || port->quirks->filter_change_cuts_link)
+    if (port->quirks->filter_change_cuts_link)
         return;
-    if (rte_eth_dev_set_mc_addr_list(port->id, filter.macs, filter.count) == 0 || filter.count == 0)
+
+    const bool fits = !filter.admits_all &&
+                      (!port->quirks->max_groups || filter.count <= port->quirks->max_groups);
+
+    if (fits && (rte_eth_dev_set_mc_addr_list(port->id, filter.macs, filter.count) == 0 ||
+                 filter.count == 0)) {
         rte_eth_allmulticast_disable(port->id);
+    } else if (port->quirks->needs_trust && !port->logged_full_filter) {
+        port->logged_full_filter = true;
+        port_log(port, WEFT_WARNING, "the groups do not fit the virtual function's filter",
+                 "effect", "some are not received, unless it is trusted", "fix",
+                 "ip link set PF vf NUMBER trust on");
+    }
 }
 
 void dpdk_admit_groups(struct packet_device *packet, const struct group_port *groups, size_t count)
@@ -63,28 +74,29 @@ void dpdk_admit_groups(struct packet_device *packet, const struct group_port *gr
     }
 }
 
-/* A bond's members share one address, and a virtual function may have a new one after a reset. */
-static int keep_mac(const struct dpdk_port *port)
-{
-    struct rte_ether_addr mac;
-    const int error = rte_eth_macaddr_get(port->id, &mac);
-
-    if (error || memcmp(mac.addr_bytes, port->device->packet.mac, MAC_SIZE) == 0)
-        return error;
-    memcpy(mac.addr_bytes, port->device->packet.mac, MAC_SIZE);
-    return rte_eth_dev_default_mac_addr_set(port->id, &mac);
-}
-
 /* A virtual device that lacks a filter's call has no such filter either. */
 static int unless_unsupported(int error)
 {
     return error == -ENOTSUP ? 0 : error;
 }
 
+/* A bond's members share one address, and a virtual function may have a new one after a reset. */
+static int keep_mac(const struct dpdk_port *port)
+{
+    struct rte_ether_addr mac;
+    int error = rte_eth_macaddr_get(port->id, &mac);
+
+    if (error || memcmp(mac.addr_bytes, port->device->packet.mac, MAC_SIZE) == 0)
+        return error;
+    memcpy(mac.addr_bytes, port->device->packet.mac, MAC_SIZE);
+    error = rte_eth_dev_default_mac_addr_set(port->id, &mac);
+    return port->quirks->peer_is_process ? unless_unsupported(error) : error;
+}
+
 int filter_start(const struct dpdk_port *port, const struct rte_eth_conf *config)
 {
     const struct dpdk_request *request = &port->device->request;
-    int error = unless_unsupported(keep_mac(port));
+    int error = keep_mac(port);
 
     if (!error && config->rxmode.offloads & RTE_ETH_RX_OFFLOAD_VLAN_FILTER)
         error = unless_unsupported(rte_eth_dev_vlan_filter(port->id, request->ip->vlan, true));

@@ -138,7 +138,13 @@ int port_start_first(struct dpdk_port *port)
     pthread_mutex_unlock(&device->lock);
     port->has_interrupts = port->wants_interrupts && watch_interrupts(port);
     error = finish_start(port, &config, &port->rss);
-    return error ? error : offloads_try(port);
+    if (!error)
+        return offloads_try(port);
+    port->first_fix = port->host_socket >= 0
+                          ? "use a NIC that the host has no address on, which needs no flow rules"
+                          : "check that the device may use the bond's MAC address, the VLAN and "
+                            "promiscuous mode; a virtual function may need to be trusted";
+    return error;
 }
 
 int port_restart(struct dpdk_port *port, bool reset)

@@ -92,6 +92,7 @@ static void restart(struct supervisor *supervisor, bool reset)
         supervisor->idle_counts = 0;
         port->device->segment_refusals = 0;
         put_in_service(port);
+        supervisor->link_was_up = port->link_up;
         return;
     }
     if (supervisor->retry_wait == 0)
@@ -177,14 +178,17 @@ static void look_at_port(struct supervisor *supervisor)
     pthread_mutex_unlock(&port->lock);
 }
 
-static void log_link(struct supervisor *supervisor)
+static void follow_link(struct supervisor *supervisor)
 {
-    const struct dpdk_port *port = supervisor->port;
+    struct dpdk_port *port = supervisor->port;
     const bool up = port->link_up;
 
-    if (up != supervisor->link_was_up && !port->quirks->peer_is_process)
-        port_log(port, up ? WEFT_INFO : WEFT_WARNING, up ? "the link is up" : "the link is down");
+    if (up == supervisor->link_was_up || port->quirks->peer_is_process)
+        return;
     supervisor->link_was_up = up;
+    port_log(port, up ? WEFT_INFO : WEFT_WARNING, up ? "the link is up" : "the link is down");
+    if (up && port->quirks->link_loss_may_be_reset)
+        restart(supervisor, true);
 }
 
 static void supervise(struct dpdk_port *port)
@@ -200,7 +204,7 @@ static void supervise(struct dpdk_port *port)
         if (port->state == PORT_RUNNING && dpdk_now() >= look_at) {
             look_at = dpdk_now() + LOOK_INTERVAL_MS * WEFT_MILLISECOND;
             look_at_port(&supervisor);
-            log_link(&supervisor);
+            follow_link(&supervisor);
         }
         service_review(port->device);
         if (poll(waits, COUNT_OF(waits), LOOK_INTERVAL_MS) <= 0)

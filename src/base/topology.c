@@ -77,7 +77,7 @@ bool topology_local_cpus(const char *root, const char *device, char *list, int s
 
     for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
         if (file_read(
-                weft_format(path, sizeof path, places[i], root, (int)strcspn(device, ","), device),
+                weft_format(path, sizeof path, places[i], root, (int)strcspn(device, ", "), device),
                 list, size)) {
             list[strcspn(list, "\n")] = '\0';
             return true;
