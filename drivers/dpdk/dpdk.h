@@ -80,6 +80,7 @@ struct dpdk_port {
     pthread_mutex_t lock;
     _Atomic(enum port_state) state;
     _Atomic bool link_up;
+    _Atomic bool seems_stuck; /* it was reset for that, and has sent nothing since */
     uint32_t megabits;
     bool logged_full_filter;
     struct rte_eth_stats counts; /* as last read. A reset may clear the device's */

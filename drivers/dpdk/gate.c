@@ -34,6 +34,15 @@ bool gate_set_roles(struct gate *gate, struct port_roles roles)
     return changes != 0;
 }
 
+uint32_t gate_bursts_offered(const struct gate *gate, unsigned member)
+{
+    uint32_t sum = 0;
+
+    for (unsigned i = 0; i < gate->lane_count; i++)
+        sum += gate->lanes[i].bursts_offered[member];
+    return sum;
+}
+
 void gate_wait(const struct gate *gate)
 {
     syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0);

@@ -25,7 +25,7 @@ _Static_assert(MAX_BOND_MEMBERS <= 8, "a bit for each");
 
 struct gate_lane {
     alignas(CACHE_LINE) _Atomic bool in_burst;
-    _Atomic uint32_t bursts_sent[MAX_BOND_MEMBERS];
+    _Atomic uint32_t bursts_offered[MAX_BOND_MEMBERS];
 };
 
 struct gate {
@@ -39,6 +39,9 @@ struct gate *gate_new(unsigned reactor_count);
 
 /* One call at a time. Returns whether they differ from the last. */
 bool gate_set_roles(struct gate *gate, struct port_roles roles);
+
+/* By all reactors to one port. It wraps round. */
+uint32_t gate_bursts_offered(const struct gate *gate, unsigned member);
 
 /* Returns once no reactor can be acting on an earlier state. */
 void gate_wait(const struct gate *gate);

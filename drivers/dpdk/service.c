@@ -10,7 +10,7 @@ enum { AWAIT_STEP_US = 10000 };
 
 static enum fault fault_of(const struct dpdk_device *device, unsigned running, unsigned links_up)
 {
-    if (!running)
+    if (!running || (!device->request.bond && links_up && device->ports[0].seems_stuck))
         return FAULT_STOPPED;
     if (device->carrying || (!device->request.bond && device->ports[0].quirks->peer_is_process))
         return FAULT_NONE;
@@ -23,7 +23,7 @@ static void log_fault(struct dpdk_device *device)
         const char *cause;
         const char *fix;
     } faults[] = {
-        [FAULT_STOPPED] = {"the device is out of service: it has not come back from a reset",
+        [FAULT_STOPPED] = {"the device is out of service: it has not worked since a reset",
                            "for a virtual function, bring its physical function up; if it has "
                            "been removed, restart the program"},
         [FAULT_NO_LINK] = {"the device is out of service: it has no link",

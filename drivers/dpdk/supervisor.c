@@ -7,11 +7,10 @@
 
 #include "dpdk/dpdk.h"
 
-enum {
-    LOOK_INTERVAL_MS = 100,
-    /* Seconds in which the port was given frames, while its count of those sent stood still. */
-    IDLE_COUNTS_WHEN_STUCK = 5,
-};
+enum { LOOK_INTERVAL_MS = 100 };
+
+/* In seconds, since the port was given a frame and its count of those sent stood still. */
+enum { SILENCE_BEFORE_PROBING = 2, SILENCE_WHEN_STUCK = 5 };
 
 #define FIRST_RETRY_WAIT (500 * WEFT_MILLISECOND)
 #define LONGEST_RETRY_WAIT (4 * WEFT_SECOND)
@@ -22,12 +21,14 @@ struct supervisor {
     weft_time retry_at;
     weft_time retry_wait; /* 0 until a reset has failed */
     bool logged_cut;
+    bool logged_reset; /* of those that are repeated while it seems stuck */
     bool link_was_up;
 
     weft_time count_at;
+    bool keeps_count; /* of the frames that it has sent, which a driver need not */
     uint64_t frames_sent;
-    uint32_t bursts_sent;
-    unsigned idle_counts;
+    uint32_t bursts_offered; /* when that last moved */
+    unsigned silent_seconds;
 };
 
 static const struct {
@@ -77,6 +78,16 @@ static void put_in_service(struct dpdk_port *port)
     service_review(port->device);
 }
 
+/* A burst is counted before the port sees it, so one that is counted later must move its count. */
+static void note_progress(struct supervisor *supervisor)
+{
+    const struct dpdk_port *port = supervisor->port;
+
+    supervisor->frames_sent = port->counts.opackets;
+    supervisor->bursts_offered = gate_bursts_offered(port->device->gate, port->member);
+    supervisor->silent_seconds = 0;
+}
+
 static void restart(struct supervisor *supervisor, bool reset)
 {
     struct dpdk_port *port = supervisor->port;
@@ -87,10 +98,15 @@ static void restart(struct supervisor *supervisor, bool reset)
     const int error = port_restart(port, reset);
 
     if (!error) {
-        port_log(port, WEFT_INFO, "the port has been reset");
+        if (!port->seems_stuck || !supervisor->logged_reset)
+            port_log(port, WEFT_INFO, "the port has been reset");
+        supervisor->logged_reset = port->seems_stuck;
         supervisor->retry_wait = 0;
-        supervisor->idle_counts = 0;
         port->device->segment_refusals = 0;
+        pthread_mutex_lock(&port->lock);
+        port_read_counts(port);
+        pthread_mutex_unlock(&port->lock);
+        note_progress(supervisor);
         put_in_service(port);
         supervisor->link_was_up = port->link_up;
         return;
@@ -119,7 +135,9 @@ static void follow_state(struct supervisor *supervisor, unsigned events)
         port_log(port, WEFT_WARNING, "the port's driver is recovering from an error");
         withdraw(port, PORT_RECOVERING);
     } else if (events & EVENT_STUCK && port->link_up) {
-        port_log(port, WEFT_WARNING, "resetting the port, which has stopped sending");
+        if (!port->seems_stuck)
+            port_log(port, WEFT_WARNING, "resetting the port, which has stopped sending");
+        port->seems_stuck = supervisor->keeps_count;
         restart(supervisor, true);
     } else if (port->state == PORT_STOPPED && dpdk_now() >= supervisor->retry_at) {
         restart(supervisor, true);
@@ -144,26 +162,31 @@ static void report_frames(struct supervisor *supervisor, unsigned events)
     }
 }
 
-/* With little to send, a ring that has stopped takes minutes to fill. Its count stops at once. */
+/*
+ * With little to send, a ring that has stopped takes minutes to fill, but the port's count stops at
+ * once. The port may be right to drop a frame, so it is first tried with the host's announcements.
+ */
 static void watch_sending(struct supervisor *supervisor)
 {
     struct dpdk_port *port = supervisor->port;
-    const struct gate *gate = port->device->gate;
-    uint32_t bursts = 0;
+    struct dpdk_device *device = port->device;
 
     supervisor->count_at = dpdk_now() + WEFT_SECOND;
     port_read_counts(port);
-    for (unsigned lane = 0; lane < gate->lane_count; lane++)
-        bursts += gate->lanes[lane].bursts_sent[port->member];
-    /* A count of 0 may be one that the driver does not keep. */
-    if (port->counts.opackets != supervisor->frames_sent || supervisor->frames_sent == 0 ||
-        !port->link_up)
-        supervisor->idle_counts = 0;
-    else if (bursts != supervisor->bursts_sent &&
-             ++supervisor->idle_counts >= IDLE_COUNTS_WHEN_STUCK)
-        supervisor_tell(port, EVENT_STUCK);
-    supervisor->frames_sent = port->counts.opackets;
-    supervisor->bursts_sent = bursts;
+    if (port->counts.opackets != supervisor->frames_sent) {
+        supervisor->keeps_count = true;
+        supervisor->logged_reset = port->seems_stuck = false;
+        note_progress(supervisor);
+    } else if (!supervisor->keeps_count || !port->link_up) {
+        note_progress(supervisor);
+    } else if (gate_bursts_offered(device->gate, port->member) != supervisor->bursts_offered) {
+        if (++supervisor->silent_seconds == SILENCE_BEFORE_PROBING) {
+            device->packet.link_changes++;
+            queues_notify(device);
+        } else if (supervisor->silent_seconds >= SILENCE_WHEN_STUCK) {
+            supervisor_tell(port, EVENT_STUCK);
+        }
+    }
 }
 
 static void look_at_port(struct supervisor *supervisor)

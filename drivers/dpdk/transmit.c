@@ -110,7 +110,7 @@ static inline uint16_t describe_burst(const struct dpdk_queue *queue, const stru
 
 static inline void count_burst(struct dpdk_queue *queue, const struct dpdk_port *port)
 {
-    _Atomic uint32_t *count = &queue->lane->bursts_sent[port->member];
+    _Atomic uint32_t *count = &queue->lane->bursts_offered[port->member];
 
     atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
                           memory_order_relaxed);
@@ -133,6 +133,8 @@ static size_t send_on(struct dpdk_queue *queue, struct dpdk_port *port, struct f
             continue;
         }
 
+        count_burst(queue, port);
+
         const uint16_t sent = rte_eth_tx_burst(port->id, queue->first_index, mbufs, burst);
 
         if (unlikely(sent == 0)) {
@@ -143,7 +145,6 @@ static size_t send_on(struct dpdk_queue *queue, struct dpdk_port *port, struct f
         }
         if (unlikely(queue->blocked_since))
             note_unblocked(queue, port);
-        count_burst(queue, port);
         /* net_bonding moves those that it has not sent to the end. */
         for (uint16_t i = sent; unlikely(i < burst); i++)
             frames[taken + i] = frame_in(mbufs[i]);

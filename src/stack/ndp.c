@@ -144,6 +144,8 @@ void ndp_input(struct stack *stack, const struct packet *packet)
     if (icmp_checksum(&packet->flow, &message->icmp, &message->icmp + 1,
                       packet->size - sizeof message->icmp) != 0) {
         COUNT(stack, frames_bad_checksum);
+    } else if (ip_is_local(&stack->ip, &packet->flow.remote_ip)) {
+        COUNT(stack, frames_not_ours); /* the switch inside a NIC may send this host's own back */
     } else if (!is_valid(stack, packet, &mac)) {
         COUNT(stack, frames_malformed);
     } else if (solicits != ip_is_local(&stack->ip, &target)) {
