@@ -231,7 +231,7 @@ struct offloads offloads_claimed(const struct dpdk_port *port, const struct rte_
 /* Takes from port->offloads what its driver turns out to refuse. Precondition: it has started. */
 int offloads_try(struct dpdk_port *port);
 
-/* port.c. Only the port's supervisor calls these, while no reactor uses the port. */
+/* port.c. Only the port's supervisor calls these, and all but the last while no reactor uses it. */
 
 int port_start_first(struct dpdk_port *port);
 
@@ -239,6 +239,9 @@ int port_start_first(struct dpdk_port *port);
 int port_restart(struct dpdk_port *port, bool reset);
 
 void port_close(struct dpdk_port *port);
+
+/* For the quirk `misses_resets`: whether the physical function still knows this virtual one. */
+bool port_is_answered(const struct dpdk_port *port);
 
 /* queue.c */
 

@@ -23,7 +23,8 @@ static struct rte_eth_conf choose_config(const struct dpdk_port *port,
         config.txmode.offloads |=
             TX_SEGMENTS | (info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_IPV4_CKSUM);
     /* A virtual function gets a VLAN's frames only if it asks. */
-    if (request->ip && request->ip->vlan && !request->promiscuous && port->host_socket < 0)
+    if ((request->ip && request->ip->vlan && !request->promiscuous && port->host_socket < 0) ||
+        port->quirks->misses_resets)
         config.rxmode.offloads |= info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
     if (rss_choose_hash(port, info, &config.rx_adv_conf.rss_conf))
         config.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
@@ -165,6 +166,12 @@ int port_restart(struct dpdk_port *port, bool reset)
     if (port->has_interrupts)
         watch_interrupts(port);
     return finish_start(port, &config, &rss);
+}
+
+/* This is the one request whose answer igb's driver reports. Letting in VLAN 0 changes nothing. */
+bool port_is_answered(const struct dpdk_port *port)
+{
+    return rte_eth_dev_vlan_filter(port->id, 0, true) == 0;
 }
 
 void port_close(struct dpdk_port *port)

@@ -14,8 +14,11 @@ static const struct quirks table[] = {
     {"net_bnxt", .max_frame_parts = 31},
     /* bond_ethdev_mode_set: LACP needs a burst each way every 100 ms. */
     {"net_bonding", .needs_empty_bursts = true},
-    /* e1000_update_mc_addr_list_vf. eth_igbvf_link_update sees a reset, and reports only the link. */
-    {"net_e1000_igb_vf", .link_loss_may_be_reset = true, .max_groups = 30},
+    /*
+     * e1000_update_mc_addr_list_vf. A reset of the physical function masks the mailbox's interrupt,
+     * and igbvf_dev_start ignores a failed handshake.
+     */
+    {"net_e1000_igb_vf", .misses_resets = true, .max_groups = 30},
     /* gve_dev_info_get reports no RSS. In 24.11 it does, but gve_dev_configure ignores the key. */
     {"net_gve", .always_spreads_flows = true, .key_is_set_apart = true},
     /*
@@ -29,8 +32,8 @@ static const struct quirks table[] = {
     {"net_ice", .shortest_frame = 17},
     /* IXGBE_MAX_RSS_INDICES in Linux: before the X550, an entry of the table has four bits. */
     {"net_ixgbe", .max_rss_queues = 16},
-    /* ixgbe_update_mc_addr_list_vf, ixgbevf_check_link. In Linux, ixgbe_update_vf_xcast_mode. */
-    {"net_ixgbe_vf", .link_loss_may_be_reset = true, .max_groups = 30, .needs_trust = true},
+    /* ixgbe_update_mc_addr_list_vf. In Linux, ixgbe_update_vf_xcast_mode. */
+    {"net_ixgbe_vf", .max_groups = 30, .needs_trust = true},
     /* mana_dev_configure, mana_rss_hash_update and mana_start_rx_queues. It has no flow rules. */
     {"net_mana", .queues_are_power_of_two = true, .key_is_set_apart = true,
      .table_is_round_robin = true, .host = HOST_LOSES_ITS_TRAFFIC},

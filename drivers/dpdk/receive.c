@@ -1,6 +1,8 @@
 /* A burst in. */
 #include "dpdk/queue.h"
 
+#define NOT_ITS_OWN (RTE_MBUF_F_EXTERNAL | RTE_MBUF_F_INDIRECT)
+
 /*
  * Brings a frame into its first mbuf's own buffer, where the stack may keep it or build another.
  * gve chains frames over 4 KiB, and mlx5 and netvsc can be set to lend buffers of their own. A
@@ -8,7 +10,8 @@
  */
 SLOW_PATH static void gather(struct dpdk_queue *queue, struct rte_mbuf *mbuf)
 {
-    const uint64_t checksum_flags = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;
+    const uint64_t flags = mbuf->ol_flags & ~NOT_ITS_OWN;
+    const uint16_t tag = mbuf->vlan_tci;
     const uint32_t size = MIN(mbuf->pkt_len, queue->device->packet.frame_capacity);
     uint8_t *start = frame_in(mbuf)->start;
     uint32_t done = 0;
@@ -22,19 +25,34 @@ SLOW_PATH static void gather(struct dpdk_queue *queue, struct rte_mbuf *mbuf)
         done += length;
     }
     rte_pktmbuf_free(mbuf->next);
-    if (!RTE_MBUF_DIRECT(mbuf))
+    if (mbuf->ol_flags & NOT_ITS_OWN)
         rte_pktmbuf_detach(mbuf);
     rte_pktmbuf_reset(mbuf);
     mbuf->data_len = (uint16_t)done;
-    mbuf->ol_flags = checksum_flags;
+    mbuf->ol_flags = flags;
+    mbuf->vlan_tci = tag;
+}
+
+/* igb's physical function has the tag stripped for a virtual one that asks for a VLAN. */
+SLOW_PATH static void restore_tag(const struct dpdk_queue *queue, struct rte_mbuf *mbuf)
+{
+    const struct ip_config *ip = queue->device->request.ip;
+    const struct ether_header *ether = rte_pktmbuf_mtod(mbuf, const struct ether_header *);
+
+    if (ip && ip->vlan && ether->type != htons(ETHER_TYPE_VLAN))
+        rte_vlan_insert(&mbuf);
 }
 
 static inline struct frame *frame_from(struct dpdk_queue *queue, struct rte_mbuf *mbuf)
 {
     struct frame *frame = frame_in(mbuf);
 
-    if (unlikely(mbuf->nb_segs > 1 || !RTE_MBUF_DIRECT(mbuf)))
-        gather(queue, mbuf);
+    if (unlikely(mbuf->nb_segs > 1 || mbuf->ol_flags & (NOT_ITS_OWN | RTE_MBUF_F_RX_VLAN_STRIPPED))) {
+        if (mbuf->nb_segs > 1 || mbuf->ol_flags & NOT_ITS_OWN)
+            gather(queue, mbuf);
+        if (mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED)
+            restore_tag(queue, mbuf);
+    }
     frame->buffer.data = rte_pktmbuf_mtod(mbuf, uint8_t *);
     frame->buffer.size = mbuf->data_len;
     /* GOOD and NONE have this bit. NONE is a virtual device's word that it is intact. */

@@ -23,6 +23,7 @@ struct supervisor {
     bool logged_cut;
     bool logged_reset; /* of those that are repeated while it seems stuck */
     bool link_was_up;
+    bool was_answered; /* ever. A physical function that has set a VLAN refuses to */
 
     weft_time count_at;
     bool keeps_count; /* of the frames that it has sent, which a driver need not */
@@ -88,6 +89,17 @@ static void note_progress(struct supervisor *supervisor)
     supervisor->silent_seconds = 0;
 }
 
+static bool is_forgotten(struct supervisor *supervisor)
+{
+    if (!supervisor->port->quirks->misses_resets)
+        return false;
+
+    const bool answered = port_is_answered(supervisor->port);
+
+    supervisor->was_answered |= answered;
+    return !answered && supervisor->was_answered;
+}
+
 static void restart(struct supervisor *supervisor, bool reset)
 {
     struct dpdk_port *port = supervisor->port;
@@ -95,8 +107,10 @@ static void restart(struct supervisor *supervisor, bool reset)
     withdraw(port, PORT_STOPPED);
     port->events &= ~(unsigned)(EVENT_RESET | EVENT_STUCK);
 
-    const int error = port_restart(port, reset);
+    int error = port_restart(port, reset);
 
+    if (!error && is_forgotten(supervisor))
+        error = -ENOLINK;
     if (!error) {
         if (!port->seems_stuck || !supervisor->logged_reset)
             port_log(port, WEFT_INFO, "the port has been reset");
@@ -127,7 +141,7 @@ static void follow_state(struct supervisor *supervisor, unsigned events)
                  "restart the program once it is back");
         withdraw(port, PORT_REMOVED);
     } else if (events & EVENT_RESET) {
-        port_log(port, WEFT_WARNING, "resetting the port, as its driver asks");
+        port_log(port, WEFT_WARNING, "resetting the port, whose device has failed or been reset");
         restart(supervisor, true);
     } else if (events & EVENT_RECOVERED) {
         restart(supervisor, false); /* the driver need not have kept the settings */
@@ -171,7 +185,6 @@ static void watch_sending(struct supervisor *supervisor)
     struct dpdk_port *port = supervisor->port;
     struct dpdk_device *device = port->device;
 
-    supervisor->count_at = dpdk_now() + WEFT_SECOND;
     port_read_counts(port);
     if (port->counts.opackets != supervisor->frames_sent) {
         supervisor->keeps_count = true;
@@ -196,8 +209,12 @@ static void look_at_port(struct supervisor *supervisor)
     pthread_mutex_lock(&port->lock);
     rte_timer_manage(); /* ENA's watchdog is a timer of the thread that started the port */
     port_read_link(port);
-    if (!port->quirks->peer_is_process && dpdk_now() >= supervisor->count_at)
+    if (!port->quirks->peer_is_process && dpdk_now() >= supervisor->count_at) {
+        supervisor->count_at = dpdk_now() + WEFT_SECOND;
         watch_sending(supervisor);
+        if (is_forgotten(supervisor))
+            supervisor_tell(port, EVENT_RESET);
+    }
     pthread_mutex_unlock(&port->lock);
 }
 
@@ -210,7 +227,7 @@ static void follow_link(struct supervisor *supervisor)
         return;
     supervisor->link_was_up = up;
     port_log(port, up ? WEFT_INFO : WEFT_WARNING, up ? "the link is up" : "the link is down");
-    if (up && port->quirks->link_loss_may_be_reset)
+    if (up && port->quirks->misses_resets)
         restart(supervisor, true);
 }
 
