@@ -99,7 +99,7 @@ int filter_start(const struct dpdk_port *port, const struct rte_eth_conf *config
     int error = keep_mac(port);
 
     if (!error && config->rxmode.offloads & RTE_ETH_RX_OFFLOAD_VLAN_FILTER && request->ip &&
- request->ip->vlan)
+        request->ip->vlan)
         error = unless_unsupported(rte_eth_dev_vlan_filter(port->id, request->ip->vlan, true));
     if (!error && request->promiscuous)
         error = unless_unsupported(rte_eth_promiscuous_enable(port->id));

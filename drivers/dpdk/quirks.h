@@ -23,7 +23,7 @@ struct quirks {
 
     /* The link and the host. */
     bool peer_is_process;         /* so a link that is down, or a full ring, is no fault */
-    bool misses_resets; /* of its physical function: see port_is_answered */
+    bool misses_resets;           /* of its physical function: see port_is_answered */
     bool filter_change_cuts_link; /* for a moment */
     uint8_t max_groups;           /* it leaves more out of its filter, and reports no error */
     bool needs_trust;             /* of its physical function, to let in every group */

@@ -47,7 +47,8 @@ static inline struct frame *frame_from(struct dpdk_queue *queue, struct rte_mbuf
 {
     struct frame *frame = frame_in(mbuf);
 
-    if (unlikely(mbuf->nb_segs > 1 || mbuf->ol_flags & (NOT_ITS_OWN | RTE_MBUF_F_RX_VLAN_STRIPPED))) {
+    if (unlikely(mbuf->nb_segs > 1 ||
+                 mbuf->ol_flags & (NOT_ITS_OWN | RTE_MBUF_F_RX_VLAN_STRIPPED))) {
         if (mbuf->nb_segs > 1 || mbuf->ol_flags & NOT_ITS_OWN)
             gather(queue, mbuf);
         if (mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED)

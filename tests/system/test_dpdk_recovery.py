@@ -44,7 +44,8 @@ def test_frames_too_long_for_the_buffers_are_logged_with_the_fix():
         rig.link.peer.run("ip link set peer0 mtu 9000")
         server, address = rig.serve(ECHO)
         client.sendto(bytes(5000), address)
-        assert "--mtu" in server.line(level="warning")["fix"]
+        warning = server.line(msg="dropping frames that are too long for the buffers")
+        assert "--mtu" in warning["fix"]
         client.sendto(b"short", address)
         assert client.recv(9000) == b"short"
         assert server.stop()["frames_malformed"] == 1
