@@ -188,7 +188,8 @@ static void watch_sending(struct supervisor *supervisor)
     port_read_counts(port);
     if (port->counts.opackets != supervisor->frames_sent) {
         supervisor->keeps_count = true;
-        supervisor->logged_reset = port->seems_stuck = false;
+        supervisor->logged_reset = false;
+        port->seems_stuck = false;
         note_progress(supervisor);
     } else if (!supervisor->keeps_count || !port->link_up) {
         note_progress(supervisor);

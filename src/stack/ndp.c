@@ -139,16 +139,16 @@ void ndp_input(struct stack *stack, const struct packet *packet)
     const union ip_address target = message->target;
     const bool solicits = message->icmp.type == ICMPV6_SOLICITATION;
     const uint32_t flags = ntohl(message->icmp.rest);
+    /* The switch inside a NIC may send this host's own messages back. */
+    const bool is_own = ip_is_local(&stack->ip, &packet->flow.remote_ip);
     const uint8_t *mac = NULL;
 
     if (icmp_checksum(&packet->flow, &message->icmp, &message->icmp + 1,
                       packet->size - sizeof message->icmp) != 0) {
         COUNT(stack, frames_bad_checksum);
-    } else if (ip_is_local(&stack->ip, &packet->flow.remote_ip)) {
-        COUNT(stack, frames_not_ours); /* the switch inside a NIC may send this host's own back */
-    } else if (!is_valid(stack, packet, &mac)) {
+    } else if (!is_own && !is_valid(stack, packet, &mac)) {
         COUNT(stack, frames_malformed);
-    } else if (solicits != ip_is_local(&stack->ip, &target)) {
+    } else if (is_own || solicits != ip_is_local(&stack->ip, &target)) {
         COUNT(stack, frames_not_ours);
     } else {
         stack_share(stack, packet->frame);
