@@ -65,7 +65,8 @@ static void prepare_receive(struct operation *operation, struct io_uring_sqe *sq
     sqe->buf_group = URING_BUFFER_GROUP;
 }
 
-/* Starts or stops receiving. A cancel is dear, so a receive runs on to its limit, or a little way. */
+/* Starts or stops receiving. A cancel is dear, so a receive runs on to its limit, or a little way.
+ */
 void uring_resume(weft_conn *base)
 {
     struct uring_conn *conn = conn_of(base);

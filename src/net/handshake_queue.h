@@ -1,7 +1,7 @@
 /*
  * Sharing a reactor between handshakes and the rest. One step of a handshake can take milliseconds,
- * so the steps take turns, in order, for about a slice. Then they wait until the other work is done,
- * or has had three times as long.
+ * so the steps take turns, in order, for about a slice. Then they wait until the other work is
+ * done, or has had three times as long.
  */
 #pragma once
 

@@ -108,7 +108,7 @@ def test_past_the_budget_stalled_clients_give_way_and_healthy_ones_go_on(driver)
             assert peak_bytes(server) - before < (80 if rig.link else 64) * MIB
         wait_for(lambda: server.memory_bytes() - before < 16 * MIB, "the memory to come back")
         assert server.stop()["memory_evictions"] > 0
-        assert "raise --memory" in server.line(level="warning")["fix"]
+        assert "budget" in server.line(level="warning", fix="raise --memory")["msg"]
 
 
 def test_thousands_that_never_read_stay_within_the_budget_on_dpdk():
