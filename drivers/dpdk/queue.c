@@ -36,7 +36,7 @@ static void take_posted_frames(struct dpdk_queue *queue)
     /* The burst that may be under way needs room too. */
     while (queue->held_count < BURST - BURST_UNIT &&
            rte_ring_dequeue(device->to_receive, (void **)&mbuf) == 0)
-        queue->held[queue->held_count++] = queue_frame_from(queue, mbuf);
+        queue_make_frames(queue, &mbuf, &queue->held[queue->held_count++], 1);
     if (!rte_ring_empty(device->to_receive))
         queue->state -= GATE_NOTICE;
 }

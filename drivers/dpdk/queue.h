@@ -78,7 +78,8 @@ static inline void queue_enter_gate(struct dpdk_queue *queue)
 /* receive.c */
 
 size_t queue_receive(struct packet_queue *packet, struct frame **frames, size_t count);
-struct frame *queue_frame_from(struct dpdk_queue *queue, struct rte_mbuf *mbuf);
+void queue_make_frames(struct dpdk_queue *queue, struct rte_mbuf **mbufs, struct frame **frames,
+                       size_t count);
 
 /* transmit.c */
 

@@ -43,27 +43,30 @@ SLOW_PATH static void restore_tag(const struct dpdk_queue *queue, struct rte_mbu
         rte_vlan_insert(&mbuf);
 }
 
-static inline struct frame *frame_from(struct dpdk_queue *queue, struct rte_mbuf *mbuf)
+SLOW_PATH static void make_plain(struct dpdk_queue *queue, struct rte_mbuf *mbuf)
 {
-    struct frame *frame = frame_in(mbuf);
-
-    if (unlikely(mbuf->nb_segs > 1 ||
-                 mbuf->ol_flags & (NOT_ITS_OWN | RTE_MBUF_F_RX_VLAN_STRIPPED))) {
-        if (mbuf->nb_segs > 1 || mbuf->ol_flags & NOT_ITS_OWN)
-            gather(queue, mbuf);
-        if (mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED)
-            restore_tag(queue, mbuf);
-    }
-    frame->buffer.data = rte_pktmbuf_mtod(mbuf, uint8_t *);
-    frame->buffer.size = mbuf->data_len;
-    /* GOOD and NONE have this bit. NONE is a virtual device's word that it is intact. */
-    frame->flags = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD ? FRAME_CHECKSUM_GOOD : 0;
-    return frame;
+    if (mbuf->nb_segs > 1 || mbuf->ol_flags & NOT_ITS_OWN)
+        gather(queue, mbuf);
+    if (mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED)
+        restore_tag(queue, mbuf);
 }
 
-struct frame *queue_frame_from(struct dpdk_queue *queue, struct rte_mbuf *mbuf)
+/* Out of line, the loop has registers enough. */
+__attribute__((noinline)) void queue_make_frames(struct dpdk_queue *queue, struct rte_mbuf **mbufs,
+                                                 struct frame **frames, size_t count)
 {
-    return frame_from(queue, mbuf);
+    for (size_t i = 0; i < count; i++) {
+        struct rte_mbuf *mbuf = mbufs[i];
+        struct frame *frame = frames[i] = frame_in(mbuf);
+        const uint64_t flags = mbuf->ol_flags;
+
+        /* GOOD and NONE have this bit. NONE is a virtual device's word that it is intact. */
+        frame->flags = flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD ? FRAME_CHECKSUM_GOOD : 0;
+        if (unlikely(mbuf->nb_segs > 1 || flags & (NOT_ITS_OWN | RTE_MBUF_F_RX_VLAN_STRIPPED)))
+            make_plain(queue, mbuf);
+        frame->buffer.data = rte_pktmbuf_mtod(mbuf, uint8_t *);
+        frame->buffer.size = mbuf->data_len;
+    }
 }
 
 static inline uint16_t poll_sources(struct dpdk_queue *queue, struct rte_mbuf **mbufs,
@@ -103,8 +106,8 @@ static size_t receive_burst(struct dpdk_queue *queue, struct frame **frames, siz
         queue_set_interrupts(queue, false);
         queue->about_to_sleep = false;
     }
-    for (uint16_t i = 0; i < received; i++)
-        frames[i] = frame_from(queue, mbufs[i]);
+    if (received > 0)
+        queue_make_frames(queue, mbufs, frames, received);
     gate_leave(queue->lane);
     return received;
 }

@@ -99,10 +99,12 @@ static inline uint16_t describe_burst(const struct dpdk_queue *queue, const stru
 
     for (uint16_t i = 0; i < count; i++) {
         struct frame *frame = frames[i];
+        const bool is_plain = frame->flags & (FRAME_FINISH_TCP | FRAME_FINISH_UDP)
+                                  ? !(frame->flags & FRAME_SEGMENT)
+                                  : frame->buffer.size >= shortest;
 
         mbufs[i] = describe(frame);
-        if (unlikely(frame->flags & FRAME_SEGMENT || frame->buffer.size < shortest) &&
-            !prepare_slowly(queue, port, frame))
+        if (unlikely(!is_plain) && !prepare_slowly(queue, port, frame))
             return i;
     }
     return count;
