@@ -183,7 +183,6 @@ static struct dpdk_queue *queue_new(struct dpdk_device *device, unsigned reactor
     for (unsigned member = 0; member < device->port_count; member++) {
         const struct dpdk_port *port = &device->ports[member];
 
-        queue->shortest_frame = MAX(queue->shortest_frame, port->quirks->shortest_frame);
         queue->needs_prodding |= port->socket_count > 0 || port->quirks->needs_empty_bursts;
     }
     queue->must_prod = queue->needs_prodding;

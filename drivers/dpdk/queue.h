@@ -24,7 +24,6 @@ struct dpdk_queue {
     const struct gate *gate;
     struct gate_lane *lane;
     uint16_t first_index; /* which is the reactor's number. Every `reactor_count`th follows */
-    uint8_t shortest_frame;
 
     bool interrupts_on;
     bool about_to_sleep;

@@ -76,18 +76,12 @@ SLOW_PATH static void note_unblocked(struct dpdk_queue *queue, struct dpdk_port 
     queue->blocked_since = 0;
 }
 
-/* Returns whether the port can send it. */
-SLOW_PATH static bool prepare_slowly(const struct dpdk_queue *queue, const struct dpdk_port *port,
-                                     struct frame *frame)
+SLOW_PATH static bool can_segment(const struct dpdk_queue *queue, const struct dpdk_port *port,
+                                  struct frame *frame)
 {
-    if (frame->flags & FRAME_SEGMENT)
-        return prepare_to_segment(port->id, queue->first_index, frame) &&
-               queue->device->packet.segments_tcp;
-
-    const uint16_t padding = (uint16_t)(queue->shortest_frame - frame->buffer.size);
-    char *end = rte_pktmbuf_append(mbuf_of(frame), padding);
-
-    return end && memset(end, 0, padding);
+    /* The mbufs are chained in any case, so that `drop` frees them all. */
+    return prepare_to_segment(port->id, queue->first_index, frame) &&
+           queue->device->packet.segments_tcp;
 }
 
 /* Returns how many it described, which is all of those before one that the port refuses. */
@@ -95,19 +89,25 @@ static inline uint16_t describe_burst(const struct dpdk_queue *queue, const stru
                                       struct frame **frames, struct rte_mbuf **mbufs,
                                       uint16_t count)
 {
-    const uint32_t shortest = queue->shortest_frame;
-
     for (uint16_t i = 0; i < count; i++) {
-        struct frame *frame = frames[i];
-        const bool is_plain = frame->flags & (FRAME_FINISH_TCP | FRAME_FINISH_UDP)
-                                  ? !(frame->flags & FRAME_SEGMENT)
-                                  : frame->buffer.size >= shortest;
-
-        mbufs[i] = describe(frame);
-        if (unlikely(!is_plain) && !prepare_slowly(queue, port, frame))
+        mbufs[i] = describe(frames[i]);
+        if (unlikely(frames[i]->flags & FRAME_SEGMENT) && !can_segment(queue, port, frames[i]))
             return i;
     }
     return count;
+}
+
+/* Only a raw frame can be so short, and its buffer has the room. */
+static void pad_short_frames(struct rte_mbuf **mbufs, uint16_t count, uint8_t shortest)
+{
+    for (uint16_t i = 0; i < count; i++) {
+        struct rte_mbuf *mbuf = mbufs[i];
+
+        if (likely(mbuf->data_len >= shortest))
+            continue;
+        memset(rte_pktmbuf_mtod_offset(mbuf, void *, mbuf->data_len), 0, shortest - mbuf->data_len);
+        mbuf->pkt_len = mbuf->data_len = shortest;
+    }
 }
 
 static inline void count_burst(struct dpdk_queue *queue, const struct dpdk_port *port)
@@ -135,6 +135,8 @@ static size_t send_on(struct dpdk_queue *queue, struct dpdk_port *port, struct f
             continue;
         }
 
+        if (port->quirks->shortest_frame)
+            pad_short_frames(mbufs, burst, port->quirks->shortest_frame);
         count_burst(queue, port);
 
         const uint16_t sent = rte_eth_tx_burst(port->id, queue->first_index, mbufs, burst);
