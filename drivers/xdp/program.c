@@ -71,8 +71,7 @@ static void stop_merging(struct xdp_device *device, const struct xdp_layout *lay
         {.code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_0, .imm = XDP_PASS},
         {.code = BPF_JMP | BPF_EXIT},
     };
-    const struct bpf_prog_load_opts options = {.sz = sizeof options,
-                                               .prog_flags = BPF_F_XDP_HAS_FRAGS};
+    struct bpf_prog_load_opts options = {.sz = sizeof options, .prog_flags = BPF_F_XDP_HAS_FRAGS};
     const int program =
         layout->merger_count == 0
             ? -1
