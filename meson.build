@@ -24,7 +24,7 @@ add_project_arguments(
   language: 'c')
 
 public_includes = include_directories('include')
-private_includes = include_directories('.', 'include', 'src', 'drivers', 'bpf')
+private_includes = include_directories('.', 'include', 'src', 'drivers', 'bpf', 'programs')
 
 liburing = dependency('liburing', version: '>= 2.3')
 libdw = dependency('libdw')
@@ -114,16 +114,25 @@ localized = custom_target('localized',
   command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'])
 static_library('weft', localized, install: true)
 
-subdir('src/cli')
-subdir('bench')
-subdir('examples/kv')
+# These are made here, so that they are at the top of the build directory.
+subdir('programs/bench')
+subdir('programs/kv')
+subdir('programs/weft')
 programs = {
-  'weft-echo': files('examples/echo.c'),
-  'weft-httpd': files('examples/httpd.c'),
+  'weft-echo': files('programs/echo/main.c'),
+  'weft-httpd': files('programs/httpd/main.c'),
   'weft-kv': kv_sources,
-  'weft-proxy': files('examples/proxy.c'),
+  'weft-proxy': files('programs/proxy/main.c'),
   'weft-bench': bench_sources,
 }
+# It takes what it needs from the internal archive, so libweft links neither ncurses nor libpcap.
+cli = executable('weft', cli_sources, doctor_sources,
+  include_directories: private_includes,
+  link_with: internal,
+  dependencies: [library_dependencies, dependency('ncursesw'), dependency('libpcap')],
+  build_rpath: '$ORIGIN', # weft doctor loads the DPDK module
+  install_rpath: program_rpath,
+  install: true)
 commands = {'weft': cli}
 foreach name, sources : programs
   commands += {name: executable(name, sources, dependencies: weft_dep, install_rpath: program_rpath, install: true)}
@@ -140,17 +149,11 @@ executable('peer-libuv', 'bench/peers/libuv.c', dependencies: dependency('libuv'
 executable('stream-linux', 'bench/stream_linux.c', 'bench/stream_transfer.c', dependencies: dependency('threads'))
 executable('stream-weft', 'bench/stream_weft.c', 'bench/stream_transfer.c', dependencies: weft_dep)
 executable('stream-delay', 'bench/stream_delay.c', 'bench/stream_transfer.c')
-executable('minimal', 'examples/minimal.c', dependencies: weft_dep)
-executable('chat-example', 'examples/chat.c', dependencies: weft_dep)
-subdir('examples/routes')
-executable('sim-example', 'examples/sim.c', dependencies: weft_dep)
-
-subdir('examples/client')
+subdir('examples')
 subdir('bench/client')
 subdir('bench/fibers')
 subdir('bench/growth')
 
 subdir('bench/io')
 subdir('bench/pool')
-subdir('examples/fetch')
 subdir('tests')

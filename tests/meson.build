@@ -24,7 +24,7 @@ foreach group : [
     executable('test_' + name, 'unit/test_' + name + '.c', link_whole: group[0], dependencies: unit)
   endforeach
 endforeach
-executable('test_histogram', 'unit/test_histogram.c', '../bench/histogram.c', dependencies: unit)
+executable('test_histogram', 'unit/test_histogram.c', '../programs/bench/histogram.c', dependencies: unit)
 executable('test_lacp', 'unit/test_lacp.c', '../drivers/dpdk/lacp.c', dependencies: unit)
 subdir('unit/tls')
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 #include <weft/weft.h>
 
-#include "../histogram.h"
 #include "compute.h"
+#include "programs/bench/histogram.h"
 
 #define LONG_TASK (100 * WEFT_MILLISECOND)
 

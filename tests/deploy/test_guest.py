@@ -87,7 +87,7 @@ def test_the_kernel_is_6_1(guest):
 
 def doctor(guest, nic, *prefix):
     status, output = guest.attempt(*prefix, "env", f"LD_LIBRARY_PATH={BUILD}",
-                                   BUILD / "src/cli/weft", "doctor", "--device", nic.address)
+                                   BUILD / "weft", "doctor", "--device", nic.address)
     print(output)
     return status
 

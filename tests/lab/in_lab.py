@@ -50,7 +50,7 @@ class LabRig(Rig):
 
     def doctor(self):
         """Its status and its output."""
-        return self.guest.attempt("env", f"LD_LIBRARY_PATH={BUILD}", BUILD / "src/cli/weft",
+        return self.guest.attempt("env", f"LD_LIBRARY_PATH={BUILD}", BUILD / "weft",
                                   "doctor", *self.options)
 
 

@@ -15,8 +15,8 @@ from support import (BUILD, CPUS, HTTPD, errors_in, need, port_of, read_reply, r
                      rig_fixture, rig_for, run)
 from tools.program import PATIENCE_SECONDS, Program, wait_for
 
-FETCH = BUILD / "examples" / "client" / "weft-fetch"
-GATEWAY = BUILD / "examples" / "client" / "weft-gateway"
+FETCH = BUILD / "examples/weft-fetch"
+GATEWAY = BUILD / "examples/weft-gateway"
 ONE_REACTOR = ["--cpus", str(CPUS[0])]
 CROWD = 20
 

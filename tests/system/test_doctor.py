@@ -15,7 +15,7 @@ from test_xdp import with_only, xdp_socket
 from tools import rigs
 from tools.program import Program
 
-WEFT = BUILD / "src/cli/weft"
+WEFT = BUILD / "weft"
 STRANGER = 54321
 AS_STRANGER = ["setpriv", f"--reuid={STRANGER}", f"--regid={STRANGER}", "--clear-groups"]
 XDP = rigs.xdp("weft0")

@@ -24,7 +24,7 @@ def kernel(request):
 
 def test_the_minimal_server_echoes_nc_and_64_mib(rig):
     need("root")  # for a network in which port 7000 is free and private
-    server = rig.start(BUILD / "minimal")
+    server = rig.start(BUILD / "examples/minimal")
     assert rig.run("nc", "-N", rig.ip, 7000, input="hello\n").stdout == "hello\n"
     check_echo(rig.connect((rig.ip, 7000)), 64 << 20)
     counters = server.stop()

@@ -18,7 +18,7 @@ from tools import bench_io
 from tools.program import Program
 
 PEER = TESTS / "unit/io/io_peer"
-CURL = BUILD / "examples/fetch/curl-example"
+CURL = BUILD / "examples/curl-example"
 
 
 @pytest.mark.parametrize("driver", DRIVERS)

@@ -195,7 +195,7 @@ def test_the_example_of_routes_and_streams(driver, tmp_path):
     text = "Quiet words.\n" * 200_000
     (tmp_path / "text").write_text(text)
     with rig_for(driver) as rig:
-        server, address = rig.serve(BUILD / "examples/routes/routes-example")
+        server, address = rig.serve(BUILD / "examples/routes-example")
         url = "http://%s:%d" % address
         done = rig.run("curl", "-sSf", f"{url}/hello/a%2Fb?greeting=Good+day")
         assert done.stdout == "Good day, a/b\n"

@@ -37,7 +37,7 @@ def peak_bytes(server):
 
 def metric(server, name):
     """The sum of its series."""
-    page = run(BUILD / "src/cli/weft", "metrics", "-p", server.process.pid).stdout
+    page = run(BUILD / "weft", "metrics", "-p", server.process.pid).stdout
     values = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", page, re.MULTILINE)
     assert values, page
     return sum(map(float, values))
@@ -202,7 +202,7 @@ def test_hugepages_are_counted_and_come_back():
         with deaf_clients(rig, address, 200):
             held = huge_bytes()
             assert held > idle + 40 * MIB and metric(server, "process_resident_memory_bytes") > held
-            top = run(BUILD / "src/cli/weft", "top", "--count", "1", "-p", server.process.pid)
+            top = run(BUILD / "weft", "top", "--count", "1", "-p", server.process.pid)
             assert float(re.search(r"memory ([\d.]+)MB", top.stdout)[1]) * 1e6 > held
         wait_for(lambda: huge_bytes() <= idle + 12 * MIB, "the hugepages to come back")
 

@@ -59,7 +59,7 @@ def test_a_good_run_says_nothing():
 def test_the_example_on_the_page_is_the_one_that_runs():
     code = re.search(r"```c\n(.*?)```", PAGE.read_text(), re.S)[1]
     assert code == (ROOT / "examples/sim.c").read_text().split("\n", 1)[1]
-    done = run(BUILD / "sim-example")
+    done = run(BUILD / "examples/sim-example")
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -48,7 +48,7 @@ def test_the_ready_line_and_the_doctor_give_the_mode_and_why(rig, asked, mode, r
 
 def refusal(rig, *options):
     with rig.on_weft():
-        doctor = run(BUILD / "src/cli/weft", "doctor", *rig.options, *options)
+        doctor = run(BUILD / "weft", "doctor", *rig.options, *options)
         done = run(HTTPD, "--listen", ":0", *rig.options, *options)
     assert doctor.returncode == 1 and parse_log(done.stderr)[0]["msg"] in doctor.stdout
     return done

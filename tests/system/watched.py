@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 from support import BUILD, ROOT, TESTS, endpoint, port_of, run
 from tools.program import Program
 
-WEFT = BUILD / "src/cli/weft"
+WEFT = BUILD / "weft"
 METERED = TESTS / "unit/admin/metered"
 
 

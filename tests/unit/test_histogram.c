@@ -1,7 +1,7 @@
 /* weft-bench's histogram, against exact percentiles. */
 #include <stdlib.h>
 
-#include "bench/histogram.h"
+#include "programs/bench/histogram.h"
 #include "support.h"
 
 static struct histogram histogram;

@@ -1,6 +1,6 @@
 /* The figures of `weft top`, from pages that are made up. */
-#include "cli/top.h"
 #include "support.h"
+#include "weft/top.h"
 
 static struct top top;
 

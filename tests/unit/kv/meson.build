@@ -1,4 +1,4 @@
-kv_includes = [private_includes, include_directories('..', '../../../examples')]
+kv_includes = [private_includes, include_directories('..', '../../../programs')]
 foreach name : ['kv_request', 'kv_store']
   executable('test_' + name, 'test_' + name + '.c',
     objects: commands['weft-kv'].extract_objects(kv_parts),

@@ -4,8 +4,8 @@
 
 #include "admin/admin.h"
 #include "base/rendezvous.h"
-#include "cli/commands.h"
-#include "cli/request.h"
+#include "commands.h"
+#include "request.h"
 
 struct search {
     const char *process;

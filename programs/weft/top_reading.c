@@ -4,7 +4,7 @@
 #include <weft/log.h>
 
 #include "base/clock.h"
-#include "cli/top.h"
+#include "top.h"
 
 /* Those that share a figure are added up. */
 static const struct source {

@@ -23,13 +23,3 @@ doctor_sources = files(
 if have_xdp
   doctor_sources += files('doctor/xdp.c', 'doctor/xdp_queues.c')
 endif
-
-# It takes what it needs from the internal archive, so libweft links neither ncurses nor libpcap.
-cli = executable('weft', cli_sources, doctor_sources,
-  include_directories: private_includes,
-  link_with: internal,
-  dependencies: [library_dependencies, dependency('ncursesw'), dependency('libpcap')],
-  # weft doctor loads the DPDK module.
-  build_rpath: meson.project_build_root(),
-  install_rpath: program_rpath,
-  install: true)

@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "cli/doctor/doctor.h"
+#include "doctor.h"
 
 /* A device's name must not start a line of its own, or steer the terminal. */
 static void format_line(char *line, size_t size, const char *format, va_list arguments)

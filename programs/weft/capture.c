@@ -9,8 +9,8 @@
 #include <weft/log.h>
 
 #include "bypass/filter.h"
-#include "cli/commands.h"
-#include "cli/request.h"
+#include "commands.h"
+#include "request.h"
 
 static const char help[] =
     "Usage: weft capture [options] [FILTER...]\n"

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/thread.h"
-#include "cli/doctor/doctor.h"
+#include "doctor.h"
 
 void trial_init(struct trial *trial, const struct exam *exam, enum driver driver)
 {

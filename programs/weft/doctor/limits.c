@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 
 #include "base/file.h"
-#include "cli/doctor/doctor.h"
+#include "doctor.h"
 
 #define HUGEPAGE_POOL "/sys/kernel/mm/hugepages/hugepages-2048kB"
 

@@ -3,7 +3,7 @@
 #include <time.h>
 #include <weft/log.h>
 
-#include "cli/top.h"
+#include "top.h"
 
 /* Three digits and a unit. */
 static const char *format_scaled(char text[CELL_SIZE], double value, const char *const *units)

@@ -9,8 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/doctor/doctor.h"
 #include "config.h"
+#include "doctor.h"
 
 /* Copies the value of `key`, as ",iface=", and returns whether the device has one. */
 static bool argument_of(const char *device, const char *key, char *value, size_t size)

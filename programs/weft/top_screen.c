@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <weft/log.h>
 
-#include "cli/top.h"
+#include "top.h"
 
 enum { CALM = 1, WARM, HOT, PLAIN_GRAPH };
 

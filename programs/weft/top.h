@@ -3,7 +3,7 @@
 
 #include <sched.h>
 
-#include "cli/request.h"
+#include "request.h"
 
 enum { HISTORY = 512, MAX_BUCKETS = 32, MAX_POOLS_SHOWN = 8, CELL_SIZE = 16 };
 

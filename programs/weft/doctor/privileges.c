@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "cli/doctor/doctor.h"
+#include "doctor.h"
 
 #define PROFILES "/usr/share/weft/seccomp"
 

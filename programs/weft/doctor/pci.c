@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "cli/doctor/doctor.h"
+#include "doctor.h"
 
 #define DEVICES "/sys/bus/pci/devices"
 #define VMBUS "/sys/bus/vmbus"

@@ -2,8 +2,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cli/doctor/doctor.h"
 #include "config.h"
+#include "doctor.h"
 
 static void check_steering(struct exam *exam, struct trial *trial)
 {

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <weft/log.h>
 
-#include "cli/commands.h"
-#include "cli/request.h"
+#include "commands.h"
+#include "request.h"
 
 static int print_page(const char *process, const char *target, weft_time patience)
 {

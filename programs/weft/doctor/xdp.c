@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "cli/doctor/doctor.h"
+#include "doctor.h"
 #include "xdp/queue.h"
 
 static void check_link(struct exam *exam, const struct xdp_device *device)

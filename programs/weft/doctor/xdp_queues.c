@@ -5,7 +5,7 @@
 #include <stdalign.h>
 
 #include "base/topology.h"
-#include "cli/doctor/doctor.h"
+#include "doctor.h"
 #include "xdp/device.h"
 #include "xdp/ethtool.h"
 #include "xdp/netlink_message.h"

@@ -1,5 +1,5 @@
 /* The control socket speaks HTTP/1.1, with one request for each connection. */
-#include "cli/request.h"
+#include "request.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

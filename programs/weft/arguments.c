@@ -5,8 +5,8 @@
 #include <weft/log.h>
 #include <weft/program.h>
 
-#include "cli/commands.h"
-#include "cli/request.h"
+#include "commands.h"
+#include "request.h"
 
 static const struct option flags[] = {
     {"help", no_argument, NULL, 'h'},

@@ -8,10 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/commands.h"
-#include "cli/doctor/doctor.h"
 #include "config.h"
+#include "doctor.h"
 #include "runtime/pod.h"
+#include "weft/commands.h"
 
 enum { HOST = DRIVER_AUTO, EXAM_COUNT = DRIVER_DPDK + 1, PATIENCE_SECONDS = 60 };
 

@@ -1,12 +1,12 @@
 /* `weft top`: a reading at each interval, shown on the terminal or printed. */
-#include "cli/top.h"
+#include "top.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 #include <weft/log.h>
 
 #include "base/clock.h"
-#include "cli/commands.h"
+#include "commands.h"
 
 /* So that the first figures come at once. */
 #define FIRST_INTERVAL (200 * WEFT_MILLISECOND)

@@ -1,1 +1,0 @@
-executable('routes-example', 'routes.c', dependencies: weft_dep)
