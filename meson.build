@@ -144,16 +144,6 @@ if not get_option('development')
   subdir_done()
 endif
 
-executable('bare-loop', 'bench/bare_loop.c', dependencies: liburing)
-executable('peer-libuv', 'bench/peers/libuv.c', dependencies: dependency('libuv', required: false, disabler: true))
-executable('stream-linux', 'bench/stream_linux.c', 'bench/stream_transfer.c', dependencies: dependency('threads'))
-executable('stream-weft', 'bench/stream_weft.c', 'bench/stream_transfer.c', dependencies: weft_dep)
-executable('stream-delay', 'bench/stream_delay.c', 'bench/stream_transfer.c')
+subdir('bench')
 subdir('examples')
-subdir('bench/client')
-subdir('bench/fibers')
-subdir('bench/growth')
-
-subdir('bench/io')
-subdir('bench/pool')
 subdir('tests')

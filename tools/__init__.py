@@ -1,1 +1,1 @@
-"""Rigs for the tests and the benchmarks."""
+"""Scripts that check, document and package the source."""

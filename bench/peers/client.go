@@ -1,4 +1,4 @@
-// A peer on Go's net/http client, which does what bench/client/fetch_load.c does.
+// A peer on Go's net/http client, which does what bench/micro/client/fetch_load.c does.
 package main
 
 import (

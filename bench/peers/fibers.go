@@ -1,4 +1,4 @@
-// What goroutines and channels cost: the twin of bench/fibers/costs.c.
+// What goroutines and channels cost: the twin of bench/micro/fibers/costs.c.
 package main
 
 import (

@@ -9,7 +9,7 @@ sys.path.append(str(Path(__file__).parents[1] / "system"))
 
 from support import ROOT, run  # noqa: E402
 from tests.system.conftest import pytest_runtest_makereport  # noqa: E402, F401
-from tools.guest import boot  # noqa: E402
+from guest.machine import boot  # noqa: E402
 
 
 @pytest.fixture(scope="session")

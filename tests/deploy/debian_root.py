@@ -1,7 +1,7 @@
 """A new, minimal Debian in a directory, and running commands inside it."""
 
 from support import run
-from tools.debian_suite import system_mirror
+from guest.debian_suite import system_mirror
 
 
 class Root:

@@ -14,9 +14,9 @@ import pytest
 
 from cluster import check, environment_of, objects_of, program
 from support import BUILD, CPUS, ROOT, get, is_served_by_bypass, need, read_reply, rig_for, run
-from tools import rigs
-from tools.debian_suite import Suite
-from tools.program import PATIENCE_SECONDS, Program, wait_for
+from harness import rigs
+from guest.debian_suite import Suite
+from harness.program import PATIENCE_SECONDS, Program, wait_for
 
 STORE = BUILD / "containers"
 BUILDAH = ["buildah", "--root", STORE / "root", "--runroot", STORE / "run"]

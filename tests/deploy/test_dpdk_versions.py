@@ -12,7 +12,7 @@ import pytest
 
 from debian_root import bootstrap
 from support import ROOT, need, run
-from tools.debian_suite import Suite
+from guest.debian_suite import Suite
 
 SUITES = {"22.11": "bookworm", "24.11": "trixie", "25.11": "forky"}
 OTHER_LIBDIR = os.environ.get("WEFT_TEST_DPDK_LIBDIR")

@@ -1,4 +1,4 @@
-"""Weft on PCI devices, Linux 6.1 and real cgroups, in the emulated machine of tools/guest.py."""
+"""Weft on PCI devices, Linux 6.1 and real cgroups, in the emulated machine of tests/support/guest/machine.py."""
 
 import re
 from contextlib import contextmanager
@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pytest
 
 from support import BUILD, HTTPD, PEER_IP6, ROOT, WEFT_IP6, Rig, check_datagrams, check_echo
-from tools.guest import CONTROL, INTEL_NIC, VIRTIO_NIC, VMWARE_NIC
-from tools.program import parse_log
-from tools.rigs import WEFT_IP
+from guest.machine import CONTROL, INTEL_NIC, VIRTIO_NIC, VMWARE_NIC
+from harness.program import parse_log
+from harness.rigs import WEFT_IP
 
 SETUP = ROOT / "deploy/host-setup"
 ECHO = BUILD / "weft-echo"

@@ -6,8 +6,8 @@ import pytest
 
 from generations import GENERATION, PORT, Line, identity
 from support import Rig, get
-from tools.guest import VIRTIO_NIC
-from tools.rigs import WEFT_IP
+from guest.machine import VIRTIO_NIC
+from harness.rigs import WEFT_IP
 
 
 @pytest.mark.parametrize("driver", ["io_uring", "xdp"])

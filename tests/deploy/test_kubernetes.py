@@ -8,8 +8,8 @@ import pytest
 
 from cluster import MANIFESTS, PATHS, check, environment_of, objects_of, program
 from support import need, run
-from tools import rigs
-from tools.program import Program, wait_for
+from harness import rigs
+from harness.program import Program, wait_for
 
 # Multus would define it.
 ATTACHMENT_KIND = """

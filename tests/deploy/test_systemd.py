@@ -8,10 +8,10 @@ from threading import Event
 import pytest
 
 from support import TESTS, get, need
-from tools import guest as guests
-from tools.guest import INTEL_NIC, VIRTIO_NIC
-from tools.program import parse_log, wait_for
-from tools.rigs import WEFT_IP
+from harness import guest as guests
+from guest.machine import INTEL_NIC, VIRTIO_NIC
+from harness.program import parse_log, wait_for
+from harness.rigs import WEFT_IP
 
 CAPABILITIES = {"DAC_OVERRIDE": 1, "NET_BIND_SERVICE": 10, "NET_ADMIN": 12, "NET_RAW": 13,
                 "IPC_LOCK": 14, "SYS_ADMIN": 21, "BPF": 39}

@@ -9,7 +9,7 @@ sys.path.append(str(Path(__file__).parents[1] / "system"))
 
 from support import need  # noqa: E402
 from tests.system.conftest import pytest_runtest_makereport  # noqa: E402, F401
-from tools.lab import boot_lab  # noqa: E402
+from guest.lab import boot_lab  # noqa: E402
 
 
 @pytest.fixture(scope="module")

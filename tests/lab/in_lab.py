@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import test_conformance as conformance
 from support import (BUILD, HTTPD, PEER_IP6, TESTS, WEFT_IP6, Rig, check_datagrams, check_echo,
                      check_http_echo, get)
-from tools.guest import Guest
-from tools.program import wait_for
-from tools.rigs import PEER_IP, WEFT_IP
+from guest.machine import Guest
+from harness.program import wait_for
+from harness.rigs import PEER_IP, WEFT_IP
 
 ECHO = BUILD / "weft-echo"
 PORT = 8080

@@ -8,9 +8,9 @@ import pytest
 from dpdk_lab import ADMIN, await_readyz, dpdk_rig, on_vfio
 from in_lab import PORT, check_conformance, check_echo_server, check_httpd
 from support import HTTPD, WEFT_IP6, check_http_echo
-from tools.lab import MEMBERS, UPLINK, pull_cable, switch
-from tools.program import wait_for
-from tools.rigs import WEFT_IP
+from guest.lab import MEMBERS, UPLINK, pull_cable, switch
+from harness.program import wait_for
+from harness.rigs import WEFT_IP
 
 MODES = ["active-backup", "lacp"]
 

@@ -8,8 +8,8 @@ import pytest
 from dpdk_lab import ADMIN, await_readyz, bind, dpdk_rig, on_vfio
 from in_lab import PORT, check_conformance, check_echo_server, check_httpd, reactors_that_answer
 from support import HTTPD, check_http_echo, get
-from tools.lab import IGB
-from tools.program import parse_log
+from guest.lab import IGB
+from harness.program import parse_log
 
 RECOVERY_SECONDS = 15
 

@@ -8,8 +8,8 @@ import pytest
 
 from in_lab import ECHO, PORT, check_echo_server, check_httpd, reactors_that_answer
 from support import BUILD, HTTPD, check_echo, check_http_echo, get, receive
-from tools import lab
-from tools.program import parse_log, wait_for
+from guest import lab
+from harness.program import parse_log, wait_for
 from xdp_shapes import on_shape
 
 PROXY = BUILD / "weft-proxy"

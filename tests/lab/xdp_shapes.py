@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from in_lab import lab_rig
 from support import WEFT_IP6
-from tools import lab
-from tools.rigs import WEFT_IP, xdp
+from guest import lab
+from harness.rigs import WEFT_IP, xdp
 
 VLAN = 100
 

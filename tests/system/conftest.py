@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 from support import BUILD, IS_ROOT
-from tools import rigs
-from tools.program import raise_file_limit
+from harness import rigs
+from harness.program import raise_file_limit
 
 
 def pytest_configure():

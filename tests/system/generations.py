@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from support import CPUS, TESTS, endpoint, get, read_reply, rig_for
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 
 GENERATION = TESTS / "unit/takeover/generation"
 PORT = 8080

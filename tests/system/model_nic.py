@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from support import BUILD, CPUS, ROOT, TESTS, WEFT_IP6, Rig, add_ipv6, get, need
-from tools import rigs
-from tools.program import parse_log, wait_for
+from harness import rigs
+from harness.program import parse_log, wait_for
 
 # The variable is for testing a build that has no model of its own, such as an older release's.
 MODEL = ROOT / os.environ.get("WEFT_TEST_MODEL", TESTS / "unit/dpdk/libmodel_nic.so")

@@ -6,8 +6,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from tools import rigs
-from tools.certificates import ED25519, RSA, issue
+from harness import rigs
+from harness.certificates import ED25519, RSA, issue
 
 HOSTS = f"DNS:localhost, IP:127.0.0.1, IP:::1, IP:{rigs.WEFT_IP}, IP:{rigs.PEER_IP}, IP:10.0.0.1"
 

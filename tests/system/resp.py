@@ -4,7 +4,7 @@ import socket
 from contextlib import contextmanager
 
 from support import BUILD, CPUS, need, port_of
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 
 KV = BUILD / "weft-kv"
 OK = ("+", b"OK")

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from tools import rigs
-from tools.program import Program, parse_log, wait_for
+from harness import rigs
+from harness.program import Program, parse_log, wait_for
 
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / os.environ.get("WEFT_TEST_BUILD", "build")

@@ -15,7 +15,7 @@ import pytest
 
 from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_one_message, endpoint, get,
                      need, read_reply, receive_all, rig_fixture, rig_for, run)
-from tools.program import wait_for
+from harness.program import wait_for
 from watched import METERED, WEFT, Watched, weft
 
 

@@ -19,8 +19,8 @@ import pytest
 from resp import KV, Client
 from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, check_one_message, errors_in, freeze, need,
                      port_of, receive, run)
-from tools import rigs
-from tools.program import Program, wait_for
+from harness import rigs
+from harness.program import Program, wait_for
 
 BENCH = BUILD / "weft-bench"
 ECHO = BUILD / "weft-echo"

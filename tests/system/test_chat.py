@@ -8,7 +8,7 @@ import pytest
 
 from support import BUILD, receive, receive_all, rig_for
 from test_tls import identity, secure
-from tools.program import parse_log
+from harness.program import parse_log
 
 
 @pytest.fixture(params=["io_uring", "xdp-4q-2r"])

@@ -13,7 +13,7 @@ import pytest
 from pki import pki
 from support import (BUILD, CPUS, HTTPD, errors_in, need, port_of, read_reply, receive_all, reset,
                      rig_fixture, rig_for, run)
-from tools.program import PATIENCE_SECONDS, Program, wait_for
+from harness.program import PATIENCE_SECONDS, Program, wait_for
 
 FETCH = BUILD / "examples/weft-fetch"
 GATEWAY = BUILD / "examples/weft-gateway"

@@ -13,7 +13,7 @@ import pytest
 from generations import check_clean_exit, line_on
 from support import (BUILD, BYPASS_DRIVERS, CPUS, HTTPD, check_echo, freeze, get, need, rig_fixture,
                      rig_for, run)
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 from watched import METERED, WEFT, Metrics, Watched, check_refusal, weft
 
 ECHO = BUILD / "weft-echo"

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import pytest
 
 from support import ROOT, need, run
-from tools import builds, charts, links, loads, rounds, servers, tracer
-from tools.program import Program
+from harness import builds, charts, links, loads, rounds, servers, tracer
+from harness.program import Program
 
 COMPARE = [sys.executable, "-B", "-m", "tools.compare"]
 

@@ -13,7 +13,7 @@ import pytest
 from pki import pki
 from support import CPUS, HTTPD, TESTS, get, need, port_of, read_reply, rig_fixture, rig_for
 from test_tls import identity, secure
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 
 APPLICATION = TESTS / "application"
 rig = rig_fixture("io_uring")

@@ -12,8 +12,8 @@ import pytest
 
 from support import BUILD, CPUS, HTTPD, TESTS, WITHOUT_PRIVILEGES, need, run
 from test_xdp import with_only, xdp_socket
-from tools import rigs
-from tools.program import Program
+from harness import rigs
+from harness.program import Program
 
 WEFT = BUILD / "weft"
 STRANGER = 54321

@@ -8,8 +8,8 @@ import pytest
 
 from support import (BUILD, CPUS, HTTPD, NULL_DEVICE, PEER_IP6, WEFT_IP6, Rig, check_datagrams,
                      check_echo, need, rig_for, run)
-from tools import rigs
-from tools.program import Program
+from harness import rigs
+from harness.program import Program
 
 SO_RCVBUFFORCE = 33
 

@@ -5,8 +5,8 @@ import pytest
 from support import (BUILD, HTTPD, NULL_DEVICE, PEER_IP6, WEFT_IP6, check_echo, check_one_message,
                      need, rig_for, run)
 from test_unit import check
-from tools.program import wait_for
-from tools.rigs import PEER_IP, WEFT_IP
+from harness.program import wait_for
+from harness.rigs import PEER_IP, WEFT_IP
 
 ECHO = BUILD / "weft-echo"
 PORT = 7000

@@ -7,8 +7,8 @@ import pytest
 
 from support import BUILD, CPUS, HTTPD, Rig, check_echo, check_one_message, need, run
 from test_unit import check
-from tools import rigs
-from tools.program import Program, wait_for
+from harness import rigs
+from harness.program import Program, wait_for
 
 
 def test_lacp_between_two_ends():

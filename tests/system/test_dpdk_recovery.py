@@ -7,7 +7,7 @@ import pytest
 
 from model_nic import ECHO, model_rig
 from support import HTTPD, TESTS, check_echo, check_http_echo, rig_for
-from tools.program import Program
+from harness.program import Program
 
 
 def give_fault(rig, fault):

@@ -8,7 +8,7 @@ import pytest
 
 from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, check_echo, endpoint, get, need,
                      port_of, read_reply, receive, reset, rig_fixture, rig_for)
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 
 ECHO = BUILD / "weft-echo"
 

@@ -13,8 +13,8 @@ import pytest
 from support import (BUILD, HTTPD, KERNEL_DRIVERS, check_echo, check_http_echo,
                      check_no_spinning, echo_request, endpoint, get, need, read_reply, receive,
                      reset, rig_for)
-from tools import rigs
-from tools.program import wait_for
+from harness import rigs
+from harness.program import wait_for
 
 DRIVERS = [*KERNEL_DRIVERS, "xdp-1q-1r", "dpdk-1q-1r"]
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from support import STRESS, TESTS, rig_for, run
-from tools.program import parse_log
+from harness.program import parse_log
 
 # Without `./dev stress`, a seeded sample of those after the first refusal.
 SHARE = 1 if STRESS else 0.1

@@ -17,8 +17,8 @@ from pki import pki
 from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, TESTS, freeze, get, need,
                      port_of, read_reply, receive, receive_all, rig_for)
 from test_tls import secure, trusting
-from tools import bench_fairness, certificates
-from tools.program import Program, wait_for
+from harness.suites import bench_fairness, certificates
+from harness.program import Program, wait_for
 
 ONE_CPU = ["--cpus", str(CPUS[0])]
 REQUEST = b"GET /plaintext HTTP/1.1\r\nHost: test\r\n\r\n"

@@ -14,8 +14,8 @@ import pytest
 import stalling_disk
 from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, TESTS, errors_in, get, need,
                      port_of, receive_all, rig_for, run)
-from tools import bench_io
-from tools.program import Program
+from harness.suites import bench_io
+from harness.program import Program
 
 PEER = TESTS / "unit/io/io_peer"
 CURL = BUILD / "examples/curl-example"

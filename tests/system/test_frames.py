@@ -9,7 +9,7 @@ import pytest
 
 from support import (BUILD, HTTPD, WEFT_IP6, check_datagrams, check_echo, check_one_message, need,
                      rig_for, run)
-from tools import rigs
+from harness import rigs
 from vhost import virtio_rig
 
 ECHO = BUILD / "weft-echo"

@@ -6,8 +6,8 @@ import struct
 import pytest
 
 from support import BUILD, need, run
-from tools import goodput, rigs
-from tools.program import Program
+from harness import goodput, rigs
+from harness.program import Program
 
 STREAMS = 4
 
@@ -71,9 +71,9 @@ def test_the_rig_delays_and_runs_cubic(ip):
 
 
 def test_bytes_that_are_not_the_pattern_are_noticed():
-    with Program([BUILD / "stream-weft", "127.0.0.1:0"]) as server:
+    with Program([BUILD / "bench/stream-weft", "127.0.0.1:0"]) as server:
         ip, port = server.line(msg="ready")["listen"].split(":")
-        assert run(BUILD / "stream-linux", ip, port, "send", 1, 1000, 20).returncode == 0
+        assert run(BUILD / "bench/stream-linux", ip, port, "send", 1, 1000, 20).returncode == 0
         assert server.line(msg="received")["bytes"] == "1000"
         with socket.create_connection((ip, int(port)), 20) as client:
             client.sendall(struct.pack("4Q", False, 1000, 10**9, 0) + bytes(1000))

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from support import ROOT, need, run
-from tools import rigs
+from harness import rigs
 
 SCRIPT = ROOT / "deploy/host-setup"
 POLLING = "cat /sys/class/net/weft0/napi_defer_hard_irqs /sys/class/net/weft0/gro_flush_timeout"

@@ -13,7 +13,7 @@ import pytest
 
 from support import (BUILD, DRIVERS, HTTPD, TESTS, get, port_of, read_reply, receive, receive_all,
                      rig_for, run)
-from tools.program import Program, parse_log
+from harness.program import Program, parse_log
 
 POST = b"POST /echo HTTP/1.1\r\nHost: a\r\n"
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"

@@ -15,7 +15,7 @@ import pytest
 
 from support import (HTTPD, WITHOUT_PRIVILEGES, port_of, read_reply, receive, receive_all,
                      reset, rig_for, run)
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 
 SIZES = [0, 1, 1024, 16384, 16385, 70_000, 10 << 20]
 MODIFIED = 784111777

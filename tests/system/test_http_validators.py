@@ -8,7 +8,7 @@ import time
 import pytest
 
 from support import HTTPD, port_of
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 
 BUILD_TIME = 1  # as a reproducible build stamps its files
 

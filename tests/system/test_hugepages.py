@@ -7,8 +7,8 @@ import pytest
 
 from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, check_echo, check_one_message, get, need,
                      rig_for, run)
-from tools import rigs
-from tools.program import Program
+from harness import rigs
+from harness.program import Program
 
 pytestmark = pytest.mark.alone
 

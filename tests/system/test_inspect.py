@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support import CPUS, ROOT, TESTS, errors_in, need, run
-from tools.program import parse_log
+from harness.program import parse_log
 
 INSPECTED = TESTS / "inspected"
 # It hands a signal on late, with registers that no longer fit the stack.

@@ -10,7 +10,7 @@ import pytest
 import consumers
 from support import CPUS, NULL_DEVICE, ROOT, check_echo, need, receive_all, rig_for, run
 from tools import api_reference
-from tools.program import Program
+from harness.program import Program
 
 DECLARED = re.compile(r"^(?!typedef|static|#| |/)[\w *]+\b(weft_\w+)[(;]", re.M)
 NO_HINTS = {"LD_LIBRARY_PATH": ""}

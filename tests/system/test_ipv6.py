@@ -9,8 +9,8 @@ import pytest
 from support import (BUILD, HTTPD, OVER_IPV6, PEER_IP6, TESTS, WEFT_IP6, check_datagrams,
                      check_echo, check_unreachable, endpoint, get, is_served_by_bypass, receive,
                      rig_fixture, rig_for)
-from tools import rigs
-from tools.program import wait_for
+from harness import rigs
+from harness.program import wait_for
 
 ECHO = BUILD / "weft-echo"
 BOTH = [rigs.WEFT_IP, WEFT_IP6]

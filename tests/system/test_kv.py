@@ -7,7 +7,7 @@ import redis
 
 from resp import KV, encode
 from support import BUILD, CPUS, need, rig_for
-from tools.program import Program
+from harness.program import Program
 
 SHAPES = [("io_uring", 1), ("io_uring", 2), ("epoll", 2), ("xdp-1q-1r", 1), ("xdp-4q-2r", 2),
           ("dpdk-1q-1r", 1), ("dpdk-2q-2r", 2)]

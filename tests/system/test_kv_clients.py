@@ -7,7 +7,7 @@ import redis
 
 from resp import OK, encode, redis_serving, serving
 from support import port_of, reset, run
-from tools.program import wait_for
+from harness.program import wait_for
 
 
 def fields_of(line):

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from resp import OK, encode, serving
-from tools.program import wait_for
+from harness.program import wait_for
 
 
 # All but 8 MiB of requests are refused. Those who want replies wait their turn to be evicted.

@@ -10,7 +10,7 @@ import pytest
 
 from resp import KV, OK, Client, encode, serving
 from support import need, port_of, receive
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 
 BOTH = pytest.mark.parametrize("reactors", [1, 2])  # not "threads": a sanitizer would add memory
 MIB = 1 << 20

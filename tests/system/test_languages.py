@@ -3,7 +3,7 @@
 import pytest
 
 from support import BUILD, ROOT, run
-from tools.program import parse_log
+from harness.program import parse_log
 
 INCLUDE = BUILD.parent / "include"
 SHARED = ["-L", BUILD, "-lweft"]

@@ -14,8 +14,8 @@ from support import (BUILD, HTTPD, KERNEL_DRIVERS, STRESS, check_echo, check_htt
                      check_no_spinning, echo_request, get, need, read_reply, receive, reset,
                      rig_for, run)
 from test_tls import identity, secure, trusting
-from tools import bench_fairness, rigs
-from tools.program import wait_for
+from harness.suites import bench_fairness, rigs
+from harness.program import wait_for
 
 MIB = 1 << 20
 REQUEST = b"GET /plaintext HTTP/1.1\r\nHost: test\r\n\r\n"

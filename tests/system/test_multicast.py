@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import pytest
 
 from support import KERNEL_DRIVERS, TESTS, Rig, need, run
-from tools import rigs
-from tools.program import parse_log, wait_for
+from harness import rigs
+from harness.program import parse_log, wait_for
 
 PORT = 5000
 IP_RECVTTL = 12

@@ -8,7 +8,7 @@ import pytest
 from name_server import SERVER_FAILURE, Zone, name_server, with_own_names
 from support import (BUILD, DRIVERS, KERNEL_DRIVERS, TESTS, check_echo, check_one_message,
                      family_of, need, port_of, rig_for, run)
-from tools.program import Program, parse_log
+from harness.program import Program, parse_log
 
 PEER = TESTS / "unit/io/io_peer"
 MANY_V4 = [f"127.1.{i // 250}.{i % 250 + 1}" for i in range(2000)]

@@ -14,7 +14,7 @@ from support import (HTTPD, WEFT_IP6, check_datagrams, check_echo, check_http_ec
                      check_no_spinning, get)
 from test_multicast import PORT, V4, V6, Feed
 from test_packets import LOCAL_TYPE, PACKETS, raw_socket
-from tools.program import parse_log, wait_for
+from harness.program import parse_log, wait_for
 from watched import Watched
 
 RECOVERY_SECONDS = 15

@@ -9,7 +9,7 @@ import pytest
 
 from support import (BUILD, CPUS, HTTPD, check_datagrams, check_echo, check_one_message, endpoint,
                      get, port_of, receive_all, rig_fixture, run)
-from tools.program import Program, parse_log
+from harness.program import Program, parse_log
 
 PROXY = BUILD / "weft-proxy"
 rig = rig_fixture("io_uring", "xdp-4q-2r")

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from support import BUILD, CPUS, DRIVERS, HTTPD, get, port_of, read_reply, rig_for
-from tools.program import Program
+from harness.program import Program
 
 REQUEST = b"GET %s HTTP/1.1\r\nHost: a\r\n\r\n"
 
@@ -15,7 +15,7 @@ def status_of(client):
 
 
 def test_http_answers_503_to_what_waited_too_long_and_keeps_the_connection():
-    with Program([BUILD / "bench/fibers/busy-server", "--listen", "127.0.0.1:0", "--work", "200ms",
+    with Program([BUILD / "bench/busy-server", "--listen", "127.0.0.1:0", "--work", "200ms",
                   "--shed-after", "100ms", "--cpus", str(CPUS[0])]) as server:
         address = ("127.0.0.1", port_of(server))
         with socket.create_connection(address, 20) as client:

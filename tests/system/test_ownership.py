@@ -10,8 +10,8 @@ import pytest
 from support import (BUILD, EVERY_SHAPE, HTTPD, KERNEL_DRIVERS, TESTS, check_echo,
                      check_unreachable, get, need, port_of, receive, receive_all, reset,
                      rig_fixture, rig_for)
-from tools import rigs
-from tools.program import Program
+from harness import rigs
+from harness.program import Program
 
 PROXY = BUILD / "weft-proxy"
 TWO_REACTORS = [shape for shape in EVERY_SHAPE if shape.endswith("2r")]

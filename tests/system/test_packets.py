@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from support import BUILD, CPUS, NULL_DEVICE, TESTS, errors_in, freeze, need, rig_for, run
-from tools import rigs
-from tools.program import Program, wait_for
+from harness import rigs
+from harness.program import Program, wait_for
 
 PACKETS = [BUILD / "weft-bench", "packets", "--json"]
 SHAPES = ["xdp-1q-1r", "xdp-4q-2r", "dpdk-1q-1r", "dpdk-2q-2r"]

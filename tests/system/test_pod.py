@@ -5,8 +5,8 @@ import json
 import pytest
 
 from support import HTTPD, WEFT_IP6, check_one_message, get, need, port_of, rig_for, run
-from tools import rigs
-from tools.program import Program
+from harness import rigs
+from harness.program import Program
 
 ABSENT = "ffff:ff:1f.7"
 SHARED = "203.0.113.10"

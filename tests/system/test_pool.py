@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import need, run
-from tools import bench_pool, cost_split, links, loads
+from harness.suites import bench_pool, cost_split, links, loads
 
 COSTS = bench_pool.PROGRAMS / "pool-costs"
 

@@ -13,7 +13,7 @@ import pytest
 
 from support import (BUILD, KERNEL_DRIVERS, endpoint, freeze, need, receive, receive_all, reset,
                      rig_fixture, rig_for)
-from tools.program import wait_for
+from harness.program import wait_for
 
 PROXY = BUILD / "weft-proxy"
 # On a link with several queues a reset can overtake the reply, which no receiver could then save.

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from support import BUILD, HTTPD, TESTS, get, port_of
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 
 RELOAD = BUILD / "deploy/weft-reload"
 

@@ -10,7 +10,7 @@ import pytest
 
 from support import (CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, TESTS, errors_in, get, need, port_of,
                      read_reply, receive_all, rig_for, run)
-from tools.program import Program, parse_log, wait_for
+from harness.program import Program, parse_log, wait_for
 
 SCENARIO = TESTS / "scenario"
 GUARDS = {"regions": [], "mappings": [TESTS / "deny", "guard_regions", str(errno.EINVAL)]}

@@ -12,8 +12,8 @@ import pytest
 
 from support import (HTTPD, STRESS, Rig, check_http_echo, echo_request, need, read_reply, reset,
                      rig_for)
-from tools import rigs
-from tools.program import wait_for
+from harness import rigs
+from harness.program import wait_for
 
 SECONDS = 600 if STRESS else 2.4
 HEAD_TIMEOUT = 10 if STRESS else 1

@@ -8,8 +8,8 @@ import pytest
 
 from support import (BUILD, CPUS, HTTPD, NULL_DEVICE, ROOT, TESTS, WITHOUT_PRIVILEGES,
                      check_one_message, get, need, port_of, run)
-from tools import rigs
-from tools.program import Program
+from harness import rigs
+from harness.program import Program
 
 ANY_PORT = ["--listen", "127.0.0.1:0"]
 DPDK = ["--driver", "dpdk", "--ip", "198.18.0.1/16", "--cpus", CPUS[0]]

@@ -11,7 +11,7 @@ import pytest
 
 from support import (CPUS, HTTPD, KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, errors_in, freeze, get,
                      need, port_of, run)
-from tools.program import Program
+from harness.program import Program
 
 MODES = {
     "ebpf": [],

@@ -15,7 +15,7 @@ import generations
 from generations import PORT, Line, ask_on, check_clean_exit, identity, line_on
 from support import (KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, freeze, get, need, read_reply,
                      receive_all, rig_for)
-from tools.program import wait_for
+from harness.program import wait_for
 
 DRIVERS = KERNEL_DRIVERS + ["xdp-4q-2r"]
 LONE_PORT = 8081

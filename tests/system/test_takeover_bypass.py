@@ -14,7 +14,7 @@ import pytest
 from generations import check_clean_exit, identity, line_on
 from support import (HTTPD, NULL_DEVICE, check_one_message, get, need, read_reply, receive, reset,
                      rig_for, run)
-from tools.program import Program, wait_for
+from harness.program import Program, wait_for
 from watched import WEFT, Watched
 
 NEW_RINGS = "made new ones"

@@ -15,8 +15,8 @@ from pki import pki
 from support import (BUILD, HTTPD, TESTS, check_one_message, endpoint, get, receive_all,
                      rig_fixture, rig_for, run)
 from test_unit_tls import check
-from tools.certificates import openssl
-from tools.program import Program, wait_for
+from harness.certificates import openssl
+from harness.program import Program, wait_for
 
 VERSIONS = {"TLSv1.2": "-tls1_2", "TLSv1.3": "-tls1_3"}
 RIGS = ["io_uring", "epoll", "xdp-4q-2r", "dpdk-2q-2r"]

@@ -8,7 +8,7 @@ import pytest
 from pki import pki
 from support import HTTPD, TESTS, check_one_message, get, rig_fixture, run
 from test_tls import VERSIONS, curl, identity, secure, trusting, url
-from tools.certificates import openssl
+from harness.certificates import openssl
 
 rig = rig_fixture("io_uring")
 

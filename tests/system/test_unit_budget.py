@@ -4,7 +4,7 @@ import pytest
 
 from support import CPUS, KERNEL_DRIVERS, NULL_DEVICE, need
 from test_unit import check
-from tools import rigs
+from harness import rigs
 
 
 def test_the_memory_budget_in_simulation():

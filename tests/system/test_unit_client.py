@@ -3,7 +3,7 @@
 import pytest
 
 from support import KERNEL_DRIVERS, NULL_DEVICE, TESTS, need, run
-from tools import rigs
+from harness import rigs
 
 IN_RUNTIME = ["upstream", "client"]
 

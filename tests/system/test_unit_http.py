@@ -4,7 +4,7 @@ import pytest
 
 from support import KERNEL_DRIVERS, NULL_DEVICE, need
 from test_unit import check
-from tools import rigs
+from harness import rigs
 
 
 @pytest.mark.parametrize("name", ["http_router", "http_selection"])

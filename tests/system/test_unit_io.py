@@ -3,7 +3,7 @@
 import pytest
 
 from support import BUILD, KERNEL_DRIVERS, NULL_DEVICE, TESTS, need, run
-from tools import rigs
+from harness import rigs
 
 
 def check(name, *options, prefix=()):

@@ -8,7 +8,7 @@ import pytest
 
 from resp import KV, OK, encode, serving
 from support import TESTS, check_one_message, reset, run
-from tools.program import wait_for
+from harness.program import wait_for
 
 BOTH = pytest.mark.parametrize("reactors", [1, 2], ids=["one", "threads"])
 MIB = 1 << 20

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 from support import CPUS, TESTS, run
-from tools.program import Program, parse_log
+from harness.program import Program, parse_log
 
 PEER = TESTS / "unit/io/log_peer"
 FLOOD = 40_000  # lines from each reactor, which are more than the queue holds

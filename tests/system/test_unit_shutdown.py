@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 
 from support import CPUS, KERNEL_DRIVERS, TESTS, need, port_of, receive_all, run
-from tools.program import Program, parse_log, wait_for
+from harness.program import Program, parse_log, wait_for
 
 PHASES = [TESTS / "phases", "--cpus", str(CPUS[0])]
 STOPPED = ["stopped first", "stopped", "exit handler"]

@@ -4,7 +4,7 @@ import pytest
 
 from pki import pki
 from support import CPUS, KERNEL_DRIVERS, NULL_DEVICE, TESTS, need, run
-from tools import rigs
+from harness import rigs
 
 
 def check(name, *options):

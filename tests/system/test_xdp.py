@@ -11,8 +11,8 @@ import pytest
 
 from support import (BUILD, HTTPD, TESTS, check_echo, check_one_message, get, is_served_by_bypass,
                      need, port_of, receive, rig_fixture, rig_for, run)
-from tools import rigs
-from tools.program import wait_for
+from harness import rigs
+from harness.program import wait_for
 from watched import weft
 
 ECHO = BUILD / "weft-echo"

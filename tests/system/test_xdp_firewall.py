@@ -12,7 +12,7 @@ from host_policy import (ECHO, PORT, SILENCE, accept_dialed, begin_connect, coun
 from support import (HTTPD, TESTS, check_datagrams, check_echo, get, reset, rig_fixture,
                      rig_for)
 from test_multicast import V4, feed_on
-from tools.program import wait_for
+from harness.program import wait_for
 from wire import Wire, syn
 
 rig = rig_fixture("xdp-4q-2r")

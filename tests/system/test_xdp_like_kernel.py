@@ -9,8 +9,8 @@ import pytest
 
 from host_policy import ECHO, PORT
 from support import CPUS, STRESS, TESTS, Rig, endpoint, need
-from tools import rigs
-from tools.program import wait_for
+from harness import rigs
+from harness.program import wait_for
 from wire import RST, Wire, datagram, syn
 
 SEEDS = [int(os.environ["WEFT_TEST_SEED"])] if "WEFT_TEST_SEED" in os.environ else range(

@@ -15,7 +15,7 @@ import pytest
 
 from support import (BUILD, HTTPD, check_echo, check_one_message, get, is_served_by_bypass,
                      read_reply, rig_fixture, run)
-from tools.program import parse_log, wait_for
+from harness.program import parse_log, wait_for
 from watched import weft
 
 ADMIN = "127.0.0.1:9100"

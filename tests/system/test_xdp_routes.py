@@ -8,8 +8,8 @@ import pytest
 from host_policy import (ECHO, PORT, SILENCE, accept_dialed, begin_connect, dial, is_echoed,
                          is_silent, kernel_has, load_rules, path_of, udp_flow, upstream)
 from support import HTTPD, TESTS, check_echo, get, rig_fixture, rig_for, run
-from tools import rigs
-from tools.program import wait_for
+from harness import rigs
+from harness.program import wait_for
 from wire import Wire, checksum, datagram
 
 FAR, FAR6 = "192.0.2.9", "2001:db8::9"

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from support import WEFT_IP6, rig_for
-from tools import rigs
+from harness import rigs
 
 GET_FEATURES, SET_MEMORY, SET_SIZE, SET_ADDRESSES, STOP, SET_KICK, SET_CALL = 1, 5, 8, 9, 11, 12, 13
 FEATURES = 1 << 0 | 1 << 11 | 1 << 12 | 1 << 32  # checksums, TSO for both families, version 1

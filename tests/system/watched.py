@@ -7,7 +7,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 from support import BUILD, ROOT, TESTS, endpoint, port_of, run
-from tools.program import Program
+from harness.program import Program
 
 WEFT = BUILD / "weft"
 METERED = TESTS / "unit/admin/metered"

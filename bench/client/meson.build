@@ -1,1 +1,0 @@
-executable('fetch-load', 'fetch_load.c', dependencies: weft_dep)

@@ -1,1 +1,0 @@
-executable('growth', 'main.c', 'connections.c', 'datagrams.c', 'http.c', 'inspection.c', 'work.c', dependencies: weft_dep)

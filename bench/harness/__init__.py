@@ -1,0 +1,1 @@
+"""Runs the benchmarks, and builds the virtual networks that they and the tests use."""

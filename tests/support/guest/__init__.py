@@ -1,0 +1,1 @@
+"""An emulated machine with real NIC drivers, for tests/lab and tests/deploy."""
