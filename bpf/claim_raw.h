@@ -4,7 +4,7 @@
 #include "claim_abi.h"
 #include "claim_parse.h"
 
-/* src/bypass/frames_input.c judges in the same way. */
+/* src/bypass/raw/input.c judges in the same way. */
 static __always_inline int has_udp_port(struct cursor *cursor, __be16 type, __be16 port)
 {
     const int is_v6 = type == bpf_htons(ETH_P_IPV6);

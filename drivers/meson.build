@@ -1,7 +1,7 @@
 subdir('dpdk')
 subdir('epoll')
 subdir('kernel')
-subdir('sim')
+subdir('simulated')
 subdir('uring')
 if have_xdp
   subdir('xdp')

@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <weft/log.h>
 
+#include "stack/ip/route.h"
 #include "stack/packet.h"
-#include "stack/route.h"
 
 enum { DPDK_RING_SIZE = 1024, MAX_BOND_MEMBERS = 8, DPDK_DEVICE_SIZE = 1024 };
 

@@ -1,7 +1,7 @@
 /* A burst out, and what to do when a port will not take it. */
-#include "base/raw_call.h"
 #include "dpdk/describe.h"
 #include "dpdk/queue.h"
+#include "os/raw_call.h"
 
 /* After this many, the device is not asked to segment again. */
 enum { MAX_SEGMENT_REFUSALS = 4 };

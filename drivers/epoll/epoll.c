@@ -4,8 +4,8 @@
  */
 #include <poll.h>
 
-#include "base/raw_call.h"
 #include "kernel/kernel.h"
+#include "os/raw_call.h"
 
 enum {
     EVENT_BATCH = 256,

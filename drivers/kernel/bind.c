@@ -4,8 +4,8 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-#include "base/rendezvous.h"
 #include "kernel/kernel.h"
+#include "os/runtime_dir.h"
 
 int kernel_socket(int family, int type)
 {

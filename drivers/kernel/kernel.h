@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "base/pages.h"
 #include "kernel/steering.h"
 #include "net/stream.h"
+#include "os/pages.h"
 #include "takeover/offer.h"
 
 /* One for the process. */

@@ -6,8 +6,8 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-#include "base/raw_call.h"
 #include "kernel/kernel.h"
+#include "os/raw_call.h"
 
 int socket_set(int fd, int level, int option, int value)
 {

@@ -6,8 +6,8 @@
 #include <stdalign.h>
 #include <unistd.h>
 
-#include "base/raw_call.h"
 #include "kernel/kernel.h"
+#include "os/raw_call.h"
 
 enum { BATCH = WEFT_UDP_BATCH, MAX_V4_PAYLOAD = 65507, MAX_V6_PAYLOAD = 65527 };
 

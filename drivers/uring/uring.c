@@ -3,8 +3,8 @@
 
 #include <poll.h>
 
-#include "base/kernel_compat.h"
-#include "base/thread.h"
+#include "os/kernel_compat.h"
+#include "os/thread.h"
 
 enum {
     SUBMISSION_ENTRIES = 512,

@@ -4,7 +4,7 @@
  */
 #include <poll.h>
 
-#include "base/raw_call.h"
+#include "os/raw_call.h"
 #include "uring/uring.h"
 
 struct uring_conn {

@@ -2,7 +2,7 @@
 #include <stdalign.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "os/file.h"
 #include "xdp/device.h"
 
 /* Keeps a port's word in `claims` in step with that in `own_claims`. */

@@ -4,7 +4,7 @@
 
 #include <net/if.h>
 
-#include "bypass/succession.h"
+#include "bypass/takeover/device_takeover.h"
 #include "claim_abi.h"
 #include "xdp/layout.h"
 

@@ -1,7 +1,7 @@
 /* Reading how an interface is stacked, and which modes it allows. Nothing here changes it. */
 #include "xdp/layout.h"
 
-#include "base/topology.h"
+#include "os/topology.h"
 #include "xdp/ethtool.h"
 #include "xdp/quirks.h"
 

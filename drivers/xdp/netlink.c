@@ -5,7 +5,7 @@
 #include <linux/rtnetlink.h>
 #include <net/if_arp.h>
 
-#include "base/raw_call.h"
+#include "os/raw_call.h"
 
 /* So that neither family crowds the other out. */
 enum { MAX_ADDRESSES_OF_A_FAMILY = MAX_ADDRESS_RANGES * 3 / 4 };

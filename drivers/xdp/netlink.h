@@ -3,7 +3,7 @@
 
 #include <linux/if_link.h>
 
-#include "stack/route.h"
+#include "stack/ip/route.h"
 #include "xdp/netlink_message.h"
 
 void netlink_put_ip(struct netlink_request *request, uint16_t type, const union ip_address *ip);

@@ -7,7 +7,7 @@
 
 #include <xdp/xsk.h>
 
-#include "base/kernel_compat.h"
+#include "os/kernel_compat.h"
 #include "xdp/device.h"
 
 /*

@@ -1,7 +1,7 @@
 /* Moving frames through the four rings. `jumbo` is always a constant, and costs nothing. */
 #include <poll.h>
 
-#include "base/raw_call.h"
+#include "os/raw_call.h"
 #include "stack/wire.h"
 #include "xdp/queue.h"
 

@@ -8,8 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/log.h"
-#include "base/thread.h"
+#include "os/log.h"
+#include "os/thread.h"
 #include "xdp/health.h"
 #include "xdp/netlink_message.h"
 #include "xdp/queue.h"

@@ -1,8 +1,8 @@
 /* The AF_XDP packet driver: Weft's ports on an interface that stays the kernel's. */
 #pragma once
 
-#include "base/pages.h"
 #include "bypass/bypass.h"
+#include "os/pages.h"
 
 #define NETLINK_FIX "allow netlink sockets, and check the limits on files and threads"
 

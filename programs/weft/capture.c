@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <weft/log.h>
 
-#include "bypass/filter.h"
+#include "bypass/capture/filter.h"
 #include "commands.h"
 #include "request.h"
 

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "admin/admin.h"
-#include "base/rendezvous.h"
 #include "commands.h"
+#include "os/runtime_dir.h"
 #include "request.h"
 
 struct search {

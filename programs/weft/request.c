@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <weft/log.h>
 
-#include "base/rendezvous.h"
+#include "os/runtime_dir.h"
 
 static void set_message(struct reply *reply, const char *text)
 {

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <weft/time.h>
 
-#include "http/parser.h"
+#include "http/http1/parser.h"
 
 struct arguments {
     const char *process; /* an id or a program's name, or NULL for the only one */

@@ -5,8 +5,8 @@
 #include <unistd.h>
 #include <weft/log.h>
 
-#include "base/clock.h"
 #include "commands.h"
+#include "os/clock.h"
 
 /* So that the first figures come at once. */
 #define FIRST_INTERVAL (200 * WEFT_MILLISECOND)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <weft/log.h>
 
-#include "base/clock.h"
+#include "os/clock.h"
 #include "top.h"
 
 /* Those that share a figure are added up. */

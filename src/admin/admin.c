@@ -7,10 +7,10 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "admin/guest.h"
+#include "admin/request.h"
 #include "admin/reserve.h"
-#include "base/rendezvous.h"
-#include "base/thread.h"
+#include "os/runtime_dir.h"
+#include "os/thread.h"
 
 /* The second is for each page on each listener, so that /fibers cannot crowd /metrics out. */
 enum { MAX_GUESTS = 64, MAX_SERVED_ASIDE = 8 };

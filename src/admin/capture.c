@@ -1,8 +1,8 @@
 /* A capture: the reactors' taps, merged by time into one pcap stream (draft-ietf-opsawg-pcap). */
 #include <inttypes.h>
 
-#include "admin/guest.h"
-#include "bypass/tap.h"
+#include "admin/request.h"
+#include "bypass/capture/tap.h"
 #include "inspect/visit.h"
 
 #define IDLE_WAIT (2 * WEFT_MILLISECOND)

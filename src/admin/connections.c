@@ -4,11 +4,11 @@
  */
 #include <inttypes.h>
 
-#include "admin/guest.h"
+#include "admin/request.h"
 #include "bypass/driver.h"
 #include "inspect/visit.h"
-#include "stack/tcp_internal.h"
-#include "stack/tcp_window.h"
+#include "stack/tcp/internal.h"
+#include "stack/tcp/window.h"
 
 enum { CONNECTIONS_A_VISIT = 128, STEPS_A_VISIT = 8192 };
 

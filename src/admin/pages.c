@@ -2,7 +2,7 @@
 #include <weft/phase.h>
 
 #include "admin/exposition.h"
-#include "admin/guest.h"
+#include "admin/request.h"
 #include "inspect/dump.h"
 #include "inspect/stall.h"
 

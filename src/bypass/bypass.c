@@ -1,6 +1,6 @@
 /* The bypass driver's turn: frames from the device into the stack, and from the stack back. */
-#include "bypass/ferry.h"
-#include "bypass/tap.h"
+#include "bypass/capture/tap.h"
+#include "bypass/takeover/relay.h"
 
 enum { RECEIVE_BATCH = 32, MOST_WAITING_FRAMES = 16384 };
 

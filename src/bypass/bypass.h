@@ -7,7 +7,7 @@
 #include "bypass/owner.h"
 #include "net/stream.h"
 #include "stack/flow_filter.h"
-#include "stack/neighbor.h"
+#include "stack/link/neighbor.h"
 
 /* One for the process. The caller zeroes it and sets all before `owners`. */
 struct bypass_config {

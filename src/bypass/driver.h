@@ -2,10 +2,10 @@
 #pragma once
 
 #include "bypass/bypass.h"
-#include "bypass/courier.h"
-#include "stack/announce.h"
-#include "stack/tcp.h"
-#include "stack/udp.h"
+#include "bypass/handoff.h"
+#include "stack/link/announce.h"
+#include "stack/tcp/tcp.h"
+#include "stack/udp/udp.h"
 #include "takeover/offer.h"
 
 /* A warning that is given when a counter moves, but not too often. */
@@ -90,7 +90,7 @@ bool bypass_poll(struct poller *poller);
 /* Hands the stack's output to the device, as far as that takes it. */
 void bypass_transmit(struct bypass_driver *driver);
 
-/* bypass_bind.c */
+/* bind.c */
 
 bool bypass_owns(struct stream_driver *stream, const weft_address *address);
 bool bypass_reaches(struct stream_driver *stream, const weft_address *address);
@@ -111,7 +111,7 @@ static inline void release_port(const struct bypass_driver *driver, int type, in
         driver->config->host->release(driver->config->host, type, port);
 }
 
-/* bypass_steer.c */
+/* steer.c */
 
 bool bypass_divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
                    uint8_t protocol, bool opens);
@@ -119,7 +119,7 @@ void bypass_share(struct stack *stack, const struct frame *frame);
 courier_recipient bypass_take_enclosure;
 void bypass_take_frame(struct bypass_driver *driver, const struct enclosure *enclosure);
 
-/* bypass_multicast.c */
+/* multicast.c */
 
 int bypass_groups_catch_up(struct stream_driver *stream);
 void bypass_groups_leave(struct port *port, struct membership *membership);
@@ -136,12 +136,12 @@ unsigned bypass_group_owner(struct bypass_driver *driver, const struct flow *flo
 /* Closes the handles that are left, and the second device's queue. */
 void bypass_close_frames(struct bypass_driver *driver);
 
-/* relay_queue.c */
+/* handoff_queue.c */
 
 /* NULL without memory. */
 struct packet_queue *relay_queue_new(struct courier *courier, unsigned via, size_t frame_capacity);
 
-/* bypass_wake.c */
+/* wake.c */
 
 int bypass_watch(struct bypass_driver *driver);
 void bypass_unwatch(struct bypass_driver *driver);
@@ -150,7 +150,7 @@ weft_time bypass_doze(struct poller *poller);
 weft_time bypass_next_guess(const struct bypass_driver *driver);
 void bypass_resolve(struct stack *stack, const union ip_address *ip);
 
-/* bypass_tcp.c */
+/* tcp.c */
 
 extern const size_t bypass_conn_size;
 extern const struct stack_hooks bypass_tcp_hooks;
@@ -166,7 +166,7 @@ int bypass_keep_alive(weft_conn *conn, struct keep_alive setting);
 int bypass_user_timeout(weft_conn *conn, uint32_t timeout_ms);
 int bypass_address(weft_conn *conn, bool peer, weft_address *out);
 
-/* bypass_udp.c */
+/* udp.c */
 
 int bypass_udp_open(struct stream_driver *stream, struct binding *binding, weft_udp *udp,
                     struct port **out);

@@ -11,14 +11,14 @@
 #include <weft/fiber.h>
 #include <weft/overload.h>
 
-#include "base/clock.h"
-#include "base/counters.h"
 #include "base/durations.h"
 #include "base/list.h"
-#include "base/log.h"
 #include "base/timer.h"
 #include "fiber/context.h"
 #include "fiber/stack_pool.h"
+#include "os/clock.h"
+#include "os/counters.h"
+#include "os/log.h"
 
 enum { MAX_GROUPS = 16 };
 

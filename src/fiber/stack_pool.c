@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
-#include "base/kernel_compat.h"
+#include "os/file.h"
+#include "os/kernel_compat.h"
 
 enum {
     TRIM_BATCH = 256,     /* bounds the pause that a trim makes */

@@ -11,11 +11,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
-#include "base/monitor.h"
-#include "base/thread.h"
 #include "fiber/slice.h"
 #include "inspect/unwinder.h"
+#include "os/file.h"
+#include "os/monitor.h"
+#include "os/thread.h"
 
 #define BUSY_PERIOD (10 * WEFT_MILLISECOND)
 #define IDLE_PERIOD (50 * WEFT_MILLISECOND)

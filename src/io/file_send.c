@@ -3,11 +3,11 @@
  * is empty. All else is read into chunks that join the queue, and so is a scrap whenever the socket
  * fills: the driver says when it has sent that, so nothing else need watch for room.
  */
-#include "base/kernel_compat.h"
 #include "fiber/slice.h"
 #include "fiber/wait.h"
 #include "io/file.h"
 #include "net/stream.h"
+#include "os/kernel_compat.h"
 
 #define CHUNK (64 * KIB - sizeof(struct buffer))
 #define SCRAP (4 * KIB - sizeof(struct buffer))

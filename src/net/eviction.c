@@ -1,7 +1,7 @@
 /* Choosing the connections that give way when the memory budget runs out. */
-#include "base/log.h"
 #include "net/listener.h"
 #include "net/memory.h"
+#include "os/log.h"
 
 enum { SAMPLE_SIZE = 1024 }; /* bounds the pause that one look makes */
 

@@ -3,8 +3,8 @@
 
 #include <malloc.h>
 
-#include "base/log.h"
 #include "net/stream.h"
+#include "os/log.h"
 
 #define TRIM_INTERVAL WEFT_SECOND
 /* A reactor that holds much must notice when the others have used up the rest. */

@@ -3,10 +3,10 @@
 
 #include <weft/address.h>
 
-#include "base/buffer.h"
-#include "base/date.h"
-#include "base/spares.h"
+#include "memory/buffer.h"
+#include "memory/spares.h"
 #include "net/handshake_queue.h"
+#include "os/date.h"
 #include "reactor/reactor.h"
 
 enum { KERNEL, BYPASS, DRIVER_KINDS };

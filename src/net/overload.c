@@ -2,9 +2,9 @@
 #include <unistd.h>
 #include <weft/overload.h>
 
-#include "base/cgroup.h"
-#include "base/log.h"
 #include "net/conn.h"
+#include "os/cgroup.h"
+#include "os/log.h"
 
 weft_limits weft_get_limits(void)
 {

@@ -1,7 +1,7 @@
 /* Calls into a reactor from other threads. Each is a booking on that reactor's agenda. */
 #include <weft/foreign.h>
 
-#include "base/thread.h"
+#include "os/thread.h"
 #include "pool/pools.h"
 
 /* On the caller's stack. */

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <weft/log.h>
 
-#include "base/thread.h"
+#include "os/thread.h"
 
 enum { LEAST_FIXED_THREADS = 4, SPARE_THREADS = 256, QUEUE_LIMIT = 4096 };
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <weft/log.h>
 
-#include "base/clock.h"
-#include "base/thread.h"
+#include "os/clock.h"
+#include "os/thread.h"
 #include "pool/pools.h"
 
 __thread struct pool_thread *current_pool_thread;

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/thread.h"
+#include "os/thread.h"
 
 enum { MAX_POOLS = 256, SETTLE_POLL_US = 500 };
 

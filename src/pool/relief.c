@@ -1,5 +1,5 @@
 /* The monitor's round of a work-stealing pool: it gives a stuck thread's run queue to a spare. */
-#include "base/thread.h"
+#include "os/thread.h"
 #include "pool/stealing.h"
 
 /* Rounds are close together while they find stuck threads, since more are then likely. */

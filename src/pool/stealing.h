@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/monitor.h"
+#include "os/monitor.h"
 #include "pool/pool.h"
 
 struct task_run_queue {

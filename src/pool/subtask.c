@@ -4,7 +4,7 @@
  */
 #include <assert.h>
 
-#include "base/thread.h"
+#include "os/thread.h"
 #include "pool/stealing.h"
 
 enum { MAX_SUBTASKS = 1024 };

@@ -6,8 +6,8 @@
 
 #include <weft/reactor.h>
 
-#include "base/budget.h"
 #include "fiber/scheduler.h"
+#include "memory/budget.h"
 #include "reactor/mailbox.h"
 
 enum { MAX_POLLERS = 3, MAX_LOCALS = 64, COLOUR_BUCKETS = 4096 };

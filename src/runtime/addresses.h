@@ -3,7 +3,7 @@
 
 #include <weft/program.h>
 
-#include "stack/route.h"
+#include "stack/ip/route.h"
 
 enum { MAX_GIVEN_RANGES = 32, MAX_GIVEN_ROUTES = 64 };
 

@@ -7,10 +7,10 @@
 #include <string.h>
 #include <weft/log.h>
 
-#include "base/cgroup.h"
 #include "base/compiler.h"
-#include "base/file.h"
-#include "base/topology.h"
+#include "os/cgroup.h"
+#include "os/file.h"
+#include "os/topology.h"
 
 static bool take_cpu(const char **text, unsigned long *cpu)
 {

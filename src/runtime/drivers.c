@@ -3,8 +3,8 @@
 
 #include <dlfcn.h>
 
-#include "base/thread.h"
 #include "config.h"
+#include "os/thread.h"
 #include "runtime/runtime.h"
 #include "xdp/xdp.h"
 

@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "base/log.h"
-#include "base/monitor.h"
+#include "os/log.h"
+#include "os/monitor.h"
 #include "runtime/exit.h"
 
 enum { MAX_HOOKS = 64 };

@@ -3,9 +3,9 @@
 
 #include <stdatomic.h>
 
-#include "base/file.h"
-#include "base/log.h"
 #include "fiber/scheduler.h"
+#include "os/file.h"
+#include "os/log.h"
 
 static _Atomic bool has_run_out;
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/pages.h"
+#include "os/pages.h"
 
 /* What each reactor must have left at start: for connections, their table, and small buffers. */
 #define HUGEPAGE_ROOM (4 * HUGEPAGE_SIZE)

@@ -3,10 +3,10 @@
 #include <weft/foreign.h>
 
 #include "admin/admin.h"
-#include "base/log_output.h"
-#include "base/monitor.h"
-#include "base/thread.h"
 #include "inspect/stall.h"
+#include "os/log_output.h"
+#include "os/monitor.h"
+#include "os/thread.h"
 #include "pool/pools.h"
 #include "runtime/exit.h"
 #include "runtime/hooks.h"

@@ -6,8 +6,8 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "base/monitor.h"
 #include "inspect/stall.h"
+#include "os/monitor.h"
 
 enum { FEEDS_IN_A_TIMEOUT = 4 };
 

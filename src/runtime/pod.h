@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/problem.h"
-#include "stack/route.h"
+#include "stack/ip/route.h"
 
 /* The one device in the SR-IOV plugin's PCIDEVICE_* variables, which own the text, or NULL. */
 int pod_find_device(const char **device, struct problem *problem);

@@ -5,12 +5,12 @@
 #include <weft/overload.h>
 #include <weft/pool.h>
 
-#include "base/log.h"
-#include "base/pages.h"
 #include "dpdk/module.h"
+#include "os/log.h"
+#include "os/pages.h"
 #include "runtime/addresses.h"
 #include "runtime/options.h"
-#include "stack/congestion.h"
+#include "stack/tcp/congestion/congestion.h"
 #include "steering_abi.h"
 #include "xdp/xdp.h"
 

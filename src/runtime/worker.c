@@ -3,9 +3,9 @@
 
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "fiber/slice.h"
 #include "net/server.h"
+#include "os/thread.h"
 
 static int run_program(void *argument)
 {

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "base/pages.h"
+#include "os/pages.h"
 
 enum { INITIAL_BUCKETS = 1024 };
 

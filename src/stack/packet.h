@@ -6,8 +6,8 @@
 
 #include <weft/frames.h>
 
-#include "base/buffer.h"
 #include "base/problem.h"
+#include "memory/buffer.h"
 #include "stack/address.h"
 
 enum {

@@ -1,8 +1,8 @@
 /* The stack's life, and Ethernet. */
-#include "stack/multicast.h"
-#include "stack/neighbor.h"
-#include "stack/path.h"
-#include "stack/tcp_internal.h"
+#include "stack/ip/path.h"
+#include "stack/link/neighbor.h"
+#include "stack/multicast/subscriptions.h"
+#include "stack/tcp/internal.h"
 
 int stack_init(struct stack *stack, const struct stack_config *config, const struct ip_config *ip,
                weft_time now)

@@ -7,13 +7,13 @@
  */
 #pragma once
 
-#include "base/counters.h"
 #include "base/list.h"
 #include "base/timer.h"
+#include "os/counters.h"
 #include "stack/flow_table.h"
 #include "stack/frame_pool.h"
+#include "stack/ip/route.h"
 #include "stack/port_table.h"
-#include "stack/route.h"
 
 struct destination_path;
 struct stack;

@@ -3,7 +3,7 @@
 
 #include <weft/time.h>
 
-#include "base/pages.h"
+#include "os/pages.h"
 
 #define RENDEZVOUS_SUFFIX ".takeover"
 

@@ -1,1 +1,6 @@
-library_sources += files('loan.c', 'offer.c', 'predecessor.c', 'successor.c')
+library_sources += files(
+  'loan.c',
+  'offer.c',
+  'predecessor.c',
+  'successor.c',
+)

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/rendezvous.h"
+#include "os/clock.h"
+#include "os/runtime_dir.h"
 
 /* How long a process that is draining may outlast --drain. */
 #define LATENESS (30 * WEFT_SECOND)

@@ -3,10 +3,10 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "base/rendezvous.h"
-#include "base/thread.h"
 #include "net/listener.h"
 #include "net/server.h"
+#include "os/runtime_dir.h"
+#include "os/thread.h"
 #include "takeover/predecessor.h"
 
 /*

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/log.h"
+#include "os/log.h"
 #include "tls/context.h"
 
 /* A pipe or a device might never end, and could not be read again. */

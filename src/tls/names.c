@@ -2,7 +2,7 @@
 #include <openssl/x509v3.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "os/log.h"
 #include "tls/context.h"
 
 struct served_name {

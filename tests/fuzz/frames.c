@@ -3,7 +3,7 @@
  * numbers are relative to a connection's, or almost nothing would get past the first checks.
  */
 #include "../unit/script.h"
-#include "stack/tcp_internal.h"
+#include "stack/tcp/internal.h"
 
 enum { CONNECTIONS = 4, FIRST_PORT = 7000, UDP_PORT = 53 };
 

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/kernel_compat.h"
+#include "os/kernel_compat.h"
 
 int main(int argc, char **argv)
 {

@@ -12,7 +12,7 @@
 #include <weft/weft.h>
 
 #include "../unit/heap_meter.h"
-#include "sim/headers.h"
+#include "simulated/headers.h"
 
 enum { MAX_CLIENTS = 2, MAX_TALKS = 24, LARGEST_PIECE = 300 * 1024, LARGEST_DATAGRAM = 20000 };
 

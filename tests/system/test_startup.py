@@ -162,6 +162,6 @@ def test_only_the_dpdk_module_links_dpdk():
 
 
 def test_every_counter_is_in_the_docs():
-    counters = re.findall(r"^ +X\((\w+)\)", (ROOT / "src/base/counters.h").read_text(), re.M)
+    counters = re.findall(r"^ +X\((\w+)\)", (ROOT / "src/os/counters.h").read_text(), re.M)
     page = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
     assert counters and [name for name in counters if f"`{name}`" not in page] == []

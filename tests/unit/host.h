@@ -1,9 +1,9 @@
 /* A stack on a bench: frames from malloc, a clock that the test moves, a user that takes notes. */
 #pragma once
 
-#include "stack/tcp.h"
-#include "stack/udp.h"
-#include "stack/udp_output.h"
+#include "stack/tcp/tcp.h"
+#include "stack/udp/output.h"
+#include "stack/udp/udp.h"
 #include "support.h"
 
 enum { HOST_PORT = 80, HOST_SPARE_FRAMES = 1024, FRAME_CAPACITY = 1536 };

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "host.h"
-#include "stack/multicast.h"
+#include "stack/multicast/subscriptions.h"
 
 enum { PORT = 5000, MAX_JOINS = 400 };
 

@@ -1,7 +1,7 @@
 /* The peer of the segment-level tests. It reads and writes them with none of the stack's code. */
 #include "script.h"
 
-#include "stack/neighbor.h"
+#include "stack/link/neighbor.h"
 
 struct peer peer;
 struct host *host;

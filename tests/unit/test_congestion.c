@@ -1,7 +1,7 @@
 /* The congestion algorithms alone, against the formulas of their RFCs. */
 #include <math.h>
 
-#include "stack/congestion.h"
+#include "stack/tcp/congestion/congestion.h"
 #include "support.h"
 
 enum { MSS = 1000 };

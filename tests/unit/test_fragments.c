@@ -1,6 +1,6 @@
 /* Datagrams between two stacks, in both families: fragments, the path's MTU, and ICMP. */
 #include "host.h"
-#include "stack/neighbor.h"
+#include "stack/link/neighbor.h"
 
 enum { PORT = 53, MAX_FRAGMENTS = 64 };
 

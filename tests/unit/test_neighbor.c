@@ -1,7 +1,7 @@
 /* How often a host's stacks ask for a neighbour, and how it announces its own addresses. */
 #include "host.h"
-#include "stack/announce.h"
-#include "stack/neighbor.h"
+#include "stack/link/announce.h"
+#include "stack/link/neighbor.h"
 
 enum { STACKS = 3 };
 

@@ -1,5 +1,5 @@
 /* Byte queues, fed from a driver's pool and from the heap, against a counter of positions. */
-#include "base/buffer.h"
+#include "memory/buffer.h"
 #include "support.h"
 
 enum { LENDABLE = 4, MAX_PIECE = 100000 };

@@ -1,5 +1,5 @@
 /* The scoreboard, against a model that keeps marks for each byte. */
-#include "stack/scoreboard.h"
+#include "stack/tcp/scoreboard.h"
 #include "support.h"
 
 enum { MODEL_SIZE = 1 << 12 };

@@ -2,8 +2,8 @@
 #include <weft/http.h>
 
 #include "net/conn.h"
-#include "runtime/sim.h"
-#include "sim/headers.h"
+#include "sim/sim.h"
+#include "simulated/headers.h"
 
 #include "in_sim.h"
 

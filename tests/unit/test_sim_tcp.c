@@ -1,8 +1,8 @@
 /* What TCP does over long times, long paths and under a flood, as only a simulation can show. */
-#include "runtime/sim.h"
-#include "sim/headers.h"
+#include "sim/sim.h"
+#include "simulated/headers.h"
 #include "stack/checksum.h"
-#include "stack/tcp_internal.h"
+#include "stack/tcp/internal.h"
 
 #include "heap_meter.h"
 #include "in_sim.h"

@@ -5,8 +5,8 @@
 
 #include <time.h>
 
-#include "base/date.h"
-#include "base/topology.h"
+#include "os/date.h"
+#include "os/topology.h"
 #include "runtime/cpus.h"
 #include "support.h"
 

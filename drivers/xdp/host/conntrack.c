@@ -5,7 +5,7 @@
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_conntrack.h>
 
-#include "base/raw_call.h"
+#include "os/raw_call.h"
 
 /* An entry is found by the tuple of either of its directions. */
 static void describe(struct netlink_request *request, uint16_t type, const struct flow *flow,

@@ -5,7 +5,7 @@
 #include <bpf/libbpf.h>
 #include <unistd.h>
 
-#include "base/raw_call.h"
+#include "os/raw_call.h"
 #include "xdp/host/conntrack.h"
 
 enum { ADMITTED_BATCH = 64 };

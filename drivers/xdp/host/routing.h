@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/counters.h"
+#include "os/counters.h"
 #include "xdp/netlink.h"
 
 enum { MAX_BOUNDARIES = 8192, MAX_MARKS = 8, MAX_IPSEC_SELECTORS = 256, ANSWER_SLOTS = 1024 };

@@ -2,7 +2,7 @@
 #include <linux/in_route.h>
 #include <linux/rtnetlink.h>
 
-#include "stack/path.h"
+#include "stack/ip/path.h"
 #include "xdp/host/routing.h"
 
 struct question {

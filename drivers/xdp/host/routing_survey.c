@@ -5,7 +5,7 @@
 #include <linux/xfrm.h>
 #include <weft/log.h>
 
-#include "base/file.h"
+#include "os/file.h"
 #include "xdp/host/routing.h"
 
 static void read_sysctl(const char *name, unsigned *value)

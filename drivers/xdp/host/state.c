@@ -1,7 +1,7 @@
 /* Keeping the reactors' view of the host, and the XDP program's, up to date. */
 #include "xdp/host/state.h"
 
-#include "stack/path.h"
+#include "stack/ip/path.h"
 #include "xdp/host/conntrack.h"
 
 /* iptables-legacy announces no change, so this is how long its first rule can go unnoticed. */

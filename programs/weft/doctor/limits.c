@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "base/file.h"
 #include "doctor.h"
+#include "os/file.h"
 
 #define HUGEPAGE_POOL "/sys/kernel/mm/hugepages/hugepages-2048kB"
 

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "doctor.h"
+#include "os/file.h"
 
 #define DEVICES "/sys/bus/pci/devices"
 #define VMBUS "/sys/bus/vmbus"

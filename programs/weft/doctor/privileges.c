@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "doctor.h"
+#include "os/file.h"
 
 #define PROFILES "/usr/share/weft/seccomp"
 

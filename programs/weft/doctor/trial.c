@@ -1,8 +1,8 @@
 /* Starting a driver by the runtime's own steps, so that the verdict is the runtime's. */
 #include <stdlib.h>
 
-#include "base/thread.h"
 #include "doctor.h"
+#include "os/thread.h"
 
 void trial_init(struct trial *trial, const struct exam *exam, enum driver driver)
 {

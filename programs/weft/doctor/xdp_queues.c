@@ -4,8 +4,8 @@
 #include <linux/xdp_diag.h>
 #include <stdalign.h>
 
-#include "base/topology.h"
 #include "doctor.h"
+#include "os/topology.h"
 #include "xdp/device.h"
 #include "xdp/ethtool.h"
 #include "xdp/netlink_message.h"

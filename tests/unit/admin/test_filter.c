@@ -1,7 +1,7 @@
 /* The filter machine, against libpcap's own. */
 #include <pcap/pcap.h>
 
-#include "bypass/filter.h"
+#include "bypass/capture/filter.h"
 #include "support.h"
 
 static struct filter filter;

@@ -1,5 +1,5 @@
 /* The HTTP client, against a server that says exactly what each test needs. */
-#include "http/parser.h"
+#include "http/http1/parser.h"
 #include "mock.h"
 
 #define OK "HTTP/1.1 200 OK\r\n"

@@ -1,7 +1,7 @@
 /* Gives one message to Weft's parser and to llhttp, for the differential test and the fuzzer. */
 #pragma once
 
-#include "http/parser.h"
+#include "http/http1/parser.h"
 
 enum agreement {
     BOTH_TAKE,     /* and found the same parts, body and end */

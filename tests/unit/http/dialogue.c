@@ -1,6 +1,6 @@
 #include "dialogue.h"
 
-#include "base/date.h"
+#include "os/date.h"
 
 weft_conn *dial(weft_http_config *config)
 {

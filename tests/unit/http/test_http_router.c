@@ -1,6 +1,6 @@
 /* Routes, and the decoding of paths and queries. */
 #include "dialogue.h"
-#include "http/target.h"
+#include "http/core/target.h"
 
 /* Replies with the route's `arg`, and its parameters. */
 static int describe(weft_request *request, void *label)

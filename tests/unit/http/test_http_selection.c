@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "dialogue.h"
-#include "http/selection.h"
+#include "http/files/selection.h"
 
 #define BEFORE "Sun, 06 Nov 1994 08:49:36 GMT"
 #define MODIFIED "Sun, 06 Nov 1994 08:49:37 GMT"

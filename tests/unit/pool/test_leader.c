@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "in_pool.h"
+#include "os/thread.h"
 #include "pool/pool.h"
 
 #define LEADERS(...) POOL(.dispatch = WEFT_LEADER_FOLLOWERS, __VA_ARGS__)

@@ -1,0 +1,181 @@
+/* Which addresses are the bypass driver's, and reserving its ports for the whole process. */
+#include <unistd.h>
+
+#include "bypass/takeover/relay.h"
+#include "stack/ip/path.h"
+
+enum { FIRST_CHOSEN_PORT = 32768, CHOSEN_PORT_COUNT = 28232 }; /* Linux's default range */
+
+/* A link-local address may be another link's. */
+static bool may_be_on_link(const struct stack *stack, const weft_address *address)
+{
+    if (address->any.sa_family != AF_INET6)
+        return address->any.sa_family == AF_INET;
+    return address->v6.sin6_scope_id == 0 || address->v6.sin6_scope_id == stack->ip.scope;
+}
+
+bool bypass_owns(struct stream_driver *stream, const weft_address *address)
+{
+    const struct stack *stack = &bypass_driver_of(stream)->stack;
+    const union ip_address ip = ip_of(address);
+
+    return may_be_on_link(stack, address) && ip_is_local(&stack->ip, &ip);
+}
+
+bool bypass_reaches(struct stream_driver *stream, const weft_address *address)
+{
+    struct bypass_driver *driver = bypass_driver_of(stream);
+    const union ip_address ip = ip_of(address);
+
+    if (!may_be_on_link(&driver->stack, address) || driver->config->device->out_of_service)
+        return false;
+    /* A host's route may depend on all of the flow, so connect and send pass on what is not theirs.
+     */
+    return driver->host_link ? ip_is_unicast(&ip) : path_to(&driver->stack, &ip)->way.preferred;
+}
+
+int hold_address(int type, struct port_entry *entry, uint32_t scope)
+{
+    weft_address address = address_of(&entry->ip, entry->port, scope);
+    const int fd = socket(address.any.sa_family, type | SOCK_CLOEXEC, 0);
+
+    if (address.any.sa_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){entry->only_v6}, sizeof(int));
+    if (fd >= 0 && bind(fd, &address.any, address_size(&address.any)) == 0) {
+        getsockname(fd, &address.any, &(socklen_t){sizeof address});
+        entry->port = address.v4.sin_port;
+        return fd;
+    }
+
+    const int error = -errno;
+
+    if (fd >= 0)
+        close(fd);
+    return error;
+}
+
+static bool take_port(struct bypass_driver *driver, const struct bind_request *request,
+                      in_port_t port)
+{
+    _Atomic uint16_t *use = port_use(driver, request->type, port);
+    const unsigned pin = request->every_reactor ? 0 : driver->stream.net->reactor->id + 1;
+    uint16_t before = *use;
+
+    return !(before & PORT_BOUND) &&
+           atomic_compare_exchange_strong(use, &before, (uint16_t)(PORT_BOUND | pin));
+}
+
+static void lend_holder(struct offer *offer, struct loan *loan)
+{
+    loan_add(loan, container_of(offer, struct bypass_binding, offer)->holder);
+}
+
+/* Not a kernel listener's name, since a holder does not listen. */
+static void name_holder(struct bypass_binding *binding, struct endpoint endpoint)
+{
+    char *name = binding->offer.name;
+
+    address_set_port(&endpoint.ip, ntohs(binding->entry.port));
+    offer_name_address(&binding->offer, &endpoint, binding->binding.type);
+    weft_format(name + strlen(name), OFFER_NAME_SIZE - strlen(name), " by bypass");
+}
+
+static int hold(struct bypass_driver *driver, const struct bind_request *request,
+                struct bypass_binding *binding, struct problem *problem)
+{
+    const int holder = hold_address(request->type, &binding->entry, driver->stack.ip.scope);
+    struct loan loan;
+
+    name_holder(binding, request->endpoint);
+    if (holder < 0)
+        bind_failed(request, holder, problem);
+    if (holder != -EADDRINUSE) {
+        binding->holder = holder;
+        return MIN(holder, 0);
+    }
+
+    const int error = offer_borrow(&binding->offer, &loan, problem);
+
+    if (error)
+        return error == -ENOENT ? holder : error;
+    binding->holder = loan_take(&loan, 0);
+    loan_close(&loan);
+    return 0;
+}
+
+static int reserve(struct bypass_driver *driver, const struct bind_request *request,
+                   struct port_entry *entry)
+{
+    if (entry->port != 0)
+        return take_port(driver, request, entry->port) ? 0 : -EADDRINUSE;
+
+    const uint32_t offset = stack_random(&driver->stack) % CHOSEN_PORT_COUNT;
+
+    for (uint32_t i = 0; i < CHOSEN_PORT_COUNT; i++) {
+        entry->port = htons(FIRST_CHOSEN_PORT + (offset + i) % CHOSEN_PORT_COUNT);
+        if (take_port(driver, request, entry->port))
+            return 0;
+    }
+    return -EADDRINUSE;
+}
+
+static void binding_free(struct bypass_binding *binding)
+{
+    offer_withdraw(&binding->offer);
+    if (binding->holder >= 0)
+        close(binding->holder);
+    free(binding);
+}
+
+int bypass_bind(struct stream_driver *stream, const struct bind_request *request,
+                struct binding **out, struct problem *problem)
+{
+    const weft_address *address = &request->endpoint.ip;
+
+    if (!address_is_wildcard(address) && !bypass_owns(stream, address))
+        return bind_failed(request, -EADDRNOTAVAIL, problem);
+
+    struct bypass_binding *binding = malloc(sizeof *binding);
+
+    if (!binding)
+        return problem_no_memory(problem);
+    *binding = (struct bypass_binding){
+        .binding = {*address, request->type},
+        .entry = {.ip = request->endpoint.wildcard ? ip_from_halves(0, 0) : ip_of(address),
+                  .only_v6 = address->any.sa_family == AF_INET6,
+                  .port = address->v4.sin_port},
+        .holder = -1,
+        .offer.lend = lend_holder,
+    };
+
+    struct bypass_driver *driver = bypass_driver_of(stream);
+    /* Without the prefix, the kernel driver has bound the same address. */
+    const bool needs_holder = driver->config->host && request->endpoint.path == PATH_BYPASS;
+    int error = needs_holder ? hold(driver, request, binding, problem) : 0;
+
+    if (!error && (error = reserve(driver, request, &binding->entry)))
+        bind_failed(request, error, problem);
+    if (error) {
+        binding_free(binding);
+        return error;
+    }
+    if (needs_holder)
+        offer_publish(&binding->offer);
+    if (request->type == SOCK_DGRAM)
+        ferry_note_udp_port(driver, binding->entry.port, true);
+    address_set_port(&binding->binding.address, ntohs(binding->entry.port));
+
+    *out = &binding->binding;
+    return 0;
+}
+
+void bypass_unbind(struct stream_driver *stream, struct binding *binding)
+{
+    _Atomic uint16_t *use =
+        port_use(bypass_driver_of(stream), binding->type, binding->address.v4.sin_port);
+
+    if (binding->type == SOCK_DGRAM)
+        ferry_note_udp_port(bypass_driver_of(stream), binding->address.v4.sin_port, false);
+    *use = 0;
+    binding_free(container_of(binding, struct bypass_binding, binding));
+}

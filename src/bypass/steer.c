@@ -1,0 +1,157 @@
+/* Getting each frame to the reactor that owns its flow, on any packet driver. */
+#include "bypass/driver.h"
+#include "stack/multicast/subscriptions.h"
+
+enum { HANDOFFS_A_SAMPLE = 10000, TOLERATED_HANDOFF_PERCENT = 10 };
+
+/* Warns once for the process, since the cause is the device's set-up and does not pass. */
+SLOW_PATH static void judge_handoffs(struct bypass_driver *driver)
+{
+    const uint64_t received = driver->stack.config.counters->frames_received;
+    const uint64_t sample = MAX(received - driver->received_at_last_sample, HANDOFFS_A_SAMPLE);
+    const uint64_t percent = HANDOFFS_A_SAMPLE * UINT64_C(100) / sample;
+
+    driver->received_at_last_sample = received;
+    if (percent <= TOLERATED_HANDOFF_PERCENT ||
+        atomic_exchange(&driver->config->warned_of_handoffs, true))
+        return;
+    weft_log(WEFT_WARNING,
+             WEFT_TEXT("%u%% of the frames that reactor %u receives are copied to another reactor",
+                       (unsigned)percent, driver->stream.net->reactor->id),
+             "fix",
+             driver->config->owners.follows_rss
+                 ? "reconnect, if the device's RSS has changed; serve with weft_serve, not "
+                   "weft_listen; for outgoing connections, use a device whose RSS key can be read"
+                 : "give the device RSS and a queue for each reactor, or run fewer reactors");
+}
+
+static void hand_off(struct bypass_driver *driver, unsigned to, const struct frame *frame,
+                     unsigned hops)
+{
+    if (!courier_send(driver->courier, to, ERRAND_INPUT, frame, (uint16_t)hops))
+        COUNT(&driver->stack, handoff_overflows);
+    else if (unlikely(++driver->stack.config.counters->handoffs % HANDOFFS_A_SAMPLE == 0))
+        judge_handoffs(driver);
+}
+
+/* It is handed on once at most, since the reactors may for a moment disagree about a group. */
+SLOW_PATH static bool divert_for_group(struct bypass_driver *driver, const struct frame *frame,
+                                       const struct flow *flow, uint8_t protocol)
+{
+    const unsigned owner = bypass_group_owner(driver, flow, protocol);
+
+    if (owner == driver->stream.net->reactor->id || frame->hops > 0)
+        return false;
+    hand_off(driver, owner, frame, 1);
+    return true;
+}
+
+/* The reactor that a flow's frames are offered to first. */
+static unsigned home_of(const struct bypass_driver *driver, const struct frame *frame,
+                        const struct flow *flow, uint8_t protocol)
+{
+    const struct owner_map *map = &driver->config->owners;
+    const unsigned use =
+        *port_use(driver, protocol == IPPROTO_TCP ? SOCK_STREAM : SOCK_DGRAM, flow->local_port);
+    /* RSS chose no queue for a looped frame, and saw no ports in a reassembled one. */
+    const bool placed_by_rss = map->follows_rss && !(frame->flags & (FRAME_LOOPED | FRAME_ON_HEAP));
+
+    if (use & PORT_PIN)
+        return (use & PORT_PIN) - 1;
+    return placed_by_rss && use & PORT_BOUND ? driver->stream.net->reactor->id
+                                             : owner_of(map, flow);
+}
+
+/*
+ * A connection keeps its reactor when the device's hash, a bond's member or its port's binding
+ * changes. So a segment that its home does not know goes round the reactors that may have it, and
+ * if none does it comes home, to be refused or taken as a cookie's answer there. `hops` is 1 more
+ * than how far round it has gone.
+ */
+static bool search_on(struct bypass_driver *driver, const struct frame *frame,
+                      const struct flow *flow)
+{
+    const struct reactor *reactor = driver->stream.net->reactor;
+    const unsigned count = reactor->group->count;
+    const unsigned gone = MAX(frame->hops, 1U) - 1;
+    unsigned step = 1;
+
+    for (; gone + step < count; step++) {
+        const struct flow_filter *filter = driver->config->filters[(reactor->id + step) % count];
+
+        if (filter && flow_filter_may_have(filter, flow))
+            break;
+    }
+    if (gone == count || step == count)
+        return false;
+    hand_off(driver, (reactor->id + step) % count, frame, 1 + gone + step);
+    return true;
+}
+
+bool bypass_divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
+                   uint8_t protocol, bool opens)
+{
+    struct bypass_driver *driver = bypass_driver_around(stack);
+    const struct reactor *reactor = driver->stream.net->reactor;
+
+    if (unlikely(protocol == IPPROTO_IGMP || is_to_group(stack, flow)))
+        return divert_for_group(driver, frame, flow, protocol);
+    if (reactor->group->count == 1)
+        return false;
+
+    const unsigned home = frame->hops == 0 ? home_of(driver, frame, flow, protocol) : reactor->id;
+
+    if (home != reactor->id) {
+        hand_off(driver, home, frame, 1);
+        return true;
+    }
+    return protocol == IPPROTO_TCP && !opens && search_on(driver, frame, flow);
+}
+
+void bypass_share(struct stack *stack, const struct frame *frame)
+{
+    struct bypass_driver *driver = bypass_driver_around(stack);
+    const struct reactor *reactor = driver->stream.net->reactor;
+
+    for (unsigned id = 0; id < reactor->group->count; id++)
+        if (id != reactor->id)
+            hand_off(driver, id, frame, 1);
+}
+
+void bypass_take_enclosure(struct reactor *reactor, const struct enclosure *enclosure)
+{
+    struct stream_driver *stream = reactor->net->drivers[BYPASS];
+
+    /* No frame has made so few hops. It is word that the memberships have changed. */
+    if (unlikely(enclosure->errand == ERRAND_INPUT && enclosure->hops == 0))
+        bypass_groups_catch_up(stream);
+    else
+        bypass_take_frame(bypass_driver_of(stream), enclosure);
+}
+
+void bypass_take_frame(struct bypass_driver *driver, const struct enclosure *enclosure)
+{
+    struct stack *stack = &driver->stack;
+    const bool outgoing = enclosure->errand == ERRAND_TRANSMIT;
+
+    if (outgoing && stack_room(stack) == 0)
+        bypass_transmit(driver);
+
+    struct frame *frame = outgoing ? stack_new_frame(stack)
+                          : enclosure->size > stack->config.frame_capacity
+                              ? frame_alloc_on_heap(enclosure->size)
+                              : frame_alloc(&stack->frames);
+
+    if (!frame) {
+        COUNT(stack, handoff_overflows);
+        return;
+    }
+    memcpy(frame->buffer.data, enclosure + 1, enclosure->size);
+    frame->buffer.size = enclosure->size;
+    frame->flags |= enclosure->flags;
+    frame->hops = enclosure->hops;
+    if (outgoing)
+        stack->output.frames[stack->output.count++] = frame;
+    else
+        stack_input(stack, &frame, 1);
+}

@@ -1,0 +1,34 @@
+/*
+ * Passing a shared device from one process to the next. A queue can be bound once and its rings
+ * have one user, so the old process drives them all until it ends. Meanwhile it relays what it does
+ * not know to the new one, and sends that one's frames.
+ *
+ * Queues come in groups that share their frames. Group i belongs to reactor i % count, as lane i
+ * does.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "bypass/takeover/shared_rings.h"
+#include "takeover/offer.h"
+
+/* One for the process. The packet driver owns it, zeroes it, and sets all before `lock`. */
+struct succession {
+    struct offer offer;
+    uint16_t group_of_queue[MAX_QUEUES];
+    /* Opens a predecessor's group. It may only be closed until `take_charge`. */
+    int (*open_group)(struct succession *succession, unsigned group, struct packet_queue **out,
+                      struct problem *problem);
+    /* Once the predecessor has left it. */
+    void (*take_charge)(struct packet_queue *group);
+
+    pthread_mutex_t lock;   /* of the two pointers */
+    struct crossing *as[2]; /* by this process's side; NULL where there is no other process */
+};
+
+/* Takes over the reference, and drops the last one's. `crossing` may be NULL. */
+void succession_set(struct succession *succession, enum side side, struct crossing *crossing);
+
+/* A new reference, or NULL. */
+struct crossing *succession_get(struct succession *succession, enum side side);

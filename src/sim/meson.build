@@ -1,0 +1,6 @@
+library_sources += files(
+  'host.c',
+  'machine.c',
+  'seed.c',
+  'sim.c',
+)

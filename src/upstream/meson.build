@@ -1,0 +1,5 @@
+library_sources += files(
+  'backends.c',
+  'conn_pool.c',
+  'upstream.c',
+)
