@@ -174,7 +174,8 @@ def _delayed(router: Namespace, port: str, round_trip_ms: int) -> Iterator[str]:
                "ip link set near txqueuelen 30000 up master bridge0",
                "ip link set far txqueuelen 30000 up")
     with router.entered():
-        line = Program(on_cpu(LOAD_CPU, BUILD / "bench/stream-delay", "near", "far", round_trip_ms * 500))
+        line = Program(on_cpu(LOAD_CPU, BUILD / "bench/stream-delay", "near", "far",
+                              round_trip_ms * 500))
     with line:
         line.line(msg="ready")
         yield "far"

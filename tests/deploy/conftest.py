@@ -1,15 +1,10 @@
 """The slow checks of deployment. They share the system tests' support, and their rule on skips."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
-sys.path.append(str(Path(__file__).parents[1] / "system"))
-
-from support import ROOT, run  # noqa: E402
-from tests.system.conftest import pytest_runtest_makereport  # noqa: E402, F401
-from guest.machine import boot  # noqa: E402
+from support import ROOT, run
+from tests.system.conftest import pytest_runtest_makereport  # noqa: F401
+from guest.machine import boot
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +12,7 @@ def packages():
     """The Debian packages by name. They are built again if any source is newer."""
     directory = ROOT / "build-debian"
     sources = [ROOT / name for name in run("git", "ls-files", cwd=ROOT).stdout.splitlines()
-               if not name.startswith(("tests/", "tools/"))]
+               if not name.startswith(("tests/", "tools/", "bench/"))]
     built = max((path.stat().st_mtime for path in directory.glob("*.changes")), default=0)
     if not sources or any(not path.exists() or path.stat().st_mtime > built for path in sources):
         done = run(ROOT / "tools/package.sh", directory, seconds=1200)

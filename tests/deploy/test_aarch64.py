@@ -52,12 +52,13 @@ def cross_build():
         check("meson", "setup", BUILD, ROOT, "--werror", "--auto-features=disabled",
               "-Dtests=enabled", "--cross-file", constants,
               "--cross-file", Path(__file__).with_name("aarch64.ini"))
-    check("ninja", "-C", BUILD, *(f"tests/test_{name}" for name in ALONE + ACROSS_REACTORS),
+    check("ninja", "-C", BUILD, *(f"tests/unit/test_{name}" for name in ALONE + ACROSS_REACTORS),
           seconds=900)
 
 
 def check_passes(name, *options):
-    done = check("qemu-aarch64", "-L", SYSROOT, BUILD / f"tests/test_{name}", *options, seconds=300)
+    done = check("qemu-aarch64", "-L", SYSROOT, BUILD / f"tests/unit/test_{name}", *options,
+                 seconds=300)
     assert "PASSED" in done.stderr and "SKIPPED" not in done.stderr
 
 

@@ -19,8 +19,8 @@ OTHER_LIBDIR = os.environ.get("WEFT_TEST_DPDK_LIBDIR")
 TEST_PACKAGES = ["libcmocka-dev", "libseccomp-dev", "python3-pytest", "iproute2", "ethtool",
                  "iputils-ping", "procps"]
 TARGETS = ("weft-echo weft-httpd weft-proxy weft-bench libweft-dpdk-$version.so "
-           "tests/conformance_peer tests/multicast_peer tests/libmany_cpus.so "
-           "tests/unit/dpdk/libmodel_nic.so")
+           "tests/support/conformance_peer tests/support/multicast_peer "
+           "tests/support/libmany_cpus.so tests/support/libmodel_nic.so")
 BUILD_AND_TEST = f"""
 meson setup "$build" --werror -Ddpdk=enabled -Dman=disabled
 version=$(sed -n 's/.*WEFT_VERSION "\\(.*\\)"/\\1/p' "$build/config.h")

@@ -1,4 +1,4 @@
-"""Weft on PCI devices, Linux 6.1 and real cgroups, in the emulated machine of tests/support/guest/machine.py."""
+"""Weft on PCI devices, Linux 6.1 and real cgroups, in an emulated machine."""
 
 import re
 from contextlib import contextmanager

@@ -7,7 +7,7 @@ from threading import Event
 
 import pytest
 
-from support import TESTS, get, need
+from support import PROGRAMS, get, need
 from harness import guest as guests
 from guest.machine import INTEL_NIC, VIRTIO_NIC
 from harness.program import parse_log, wait_for
@@ -142,7 +142,7 @@ def test_a_reload_that_fails_says_so_and_changes_nothing(service, mistake):
 
 def test_the_watchdog_is_fed_after_a_reload_and_restarts_a_stuck_reactor(service):
     drop_ins = "/run/systemd/system/weft@httpd.service.d"
-    service.guest.run(f"install -D {TESTS}/phases /opt/phases; mkdir {drop_ins}; "
+    service.guest.run(f"install -D {PROGRAMS}/phases /opt/phases; mkdir {drop_ins}; "
                       f"printf '[Service]\\nWatchdogSec=5s' >{drop_ins}/quick.conf; "
                       "systemctl daemon-reload")
     service.start("weft")

@@ -2,8 +2,8 @@
  * libFuzzer's target: any frames, for a host that has connections open. Checksums are mended and
  * numbers are relative to a connection's, or almost nothing would get past the first checks.
  */
-#include "../unit/script.h"
 #include "stack/tcp/internal.h"
+#include "unit/stack/tcp/script.h"
 
 enum { CONNECTIONS = 4, FIRST_PORT = 7000, UDP_PORT = 53 };
 

@@ -1,5 +1,5 @@
 /* Fuzzes HTTP's heads and body framing, beside llhttp. The first byte says how to read the rest. */
-#include "../unit/client/two_parsers.h"
+#include "unit/http/http1/two_parsers.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

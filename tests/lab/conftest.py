@@ -1,15 +1,10 @@
 """The checks on real NIC drivers. They share the system tests' support, and their rule on skips."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
-sys.path.append(str(Path(__file__).parents[1] / "system"))
-
-from support import need  # noqa: E402
-from tests.system.conftest import pytest_runtest_makereport  # noqa: E402, F401
-from guest.lab import boot_lab  # noqa: E402
+from support import need
+from tests.system.conftest import pytest_runtest_makereport  # noqa: F401
+from guest.lab import boot_lab
 
 
 @pytest.fixture(scope="module")

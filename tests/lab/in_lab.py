@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import test_conformance as conformance
-from support import (BUILD, HTTPD, PEER_IP6, TESTS, WEFT_IP6, Rig, check_datagrams, check_echo,
+from support import (BUILD, HTTPD, PEER_IP6, PROGRAMS, WEFT_IP6, Rig, check_datagrams, check_echo,
                      check_http_echo, get)
 from guest.machine import Guest
 from harness.program import wait_for
@@ -66,7 +66,7 @@ def lab_rig(guest, nic, options):
 
 def check_conformance(rig, *options):
     """All of the conformance suite, on one server."""
-    server, address = rig.serve(TESTS / "conformance_peer", *options)
+    server, address = rig.serve(PROGRAMS / "conformance_peer", *options)
     for case in itertools.product(["accepted", "connected"], conformance.SIZES,
                                   conformance.RESULTS):
         print(*case)

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support import BUILD, BYPASS_DRIVERS, HTTPD, TESTS, check_echo, get, receive, rig_fixture
+from support import BUILD, BYPASS_DRIVERS, HTTPD, PROGRAMS, check_echo, get, receive, rig_fixture
 
 ECHO = BUILD / "weft-echo"
 
@@ -68,7 +68,7 @@ def test_malformed_frames_are_counted_and_service_goes_on(rig):
 
 
 def test_a_connect_to_an_absent_neighbor_fails_as_unreachable(rig):
-    server, address = rig.serve(TESTS / "conformance_peer")
+    server, address = rig.serve(PROGRAMS / "conformance_peer")
     with rig.connect(address) as control:
         control.sendall(b"dial 198.18.9.9:80\n")
         assert server.line(msg="cannot dial")["result"] == "EHOSTUNREACH"

@@ -15,7 +15,8 @@ from harness.program import parse_log
 def chat(request):
     """The server, and a function that makes a client. Shutdown must not need the drain."""
     with rig_for(request.param) as rig:
-        server, address = rig.serve(BUILD / "examples/chat-example", *identity("localhost"), "--drain", "1h")
+        server, address = rig.serve(BUILD / "examples/chat-example", *identity("localhost"),
+                                    "--drain", "1h")
         yield server, lambda: rig.programs.enter_context(secure(rig, address))
         rig.check_path(server.counters())
         assert [line for line in parse_log(server.log()) if line["level"] == "error"] == []

@@ -13,7 +13,7 @@ from support import ROOT, need, run
 from harness import builds, charts, links, loads, rounds, servers, tracer
 from harness.program import Program
 
-COMPARE = [sys.executable, "-B", "-m", "tools.compare"]
+COMPARE = [sys.executable, "-B", "-m", "harness.compare"]
 
 
 def scripted(name, rates, calls):
@@ -79,7 +79,8 @@ def test_a_wrong_reply_is_a_failure_and_not_a_figure():
 
 def test_a_name_picks_one_benchmark_which_leaves_a_table_and_json(tmp_path):
     need("root", "two CPUs", "io_uring")
-    done = run(*COMPARE, "CPU", "--rounds", 2, "--seconds", 0.2, "--output", tmp_path, cwd=ROOT)
+    done = run(*COMPARE, "CPU", "--rounds", 2, "--seconds", 0.2, "--output", tmp_path,
+               cwd=ROOT / "bench")
     assert done.returncode == 0 and done.stdout.count("Target: ") == 2, done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["cpu.json"]
     result = json.loads((tmp_path / "cpu.json").read_text())["outcomes"][1]["results"]["epoll"]
@@ -93,7 +94,7 @@ def test_a_name_picks_one_benchmark_which_leaves_a_table_and_json(tmp_path):
                                           (["--seconds", "301s"], "expected from"),
                                           (["goodput", "--loss", "100"], "--loss")])
 def test_wrong_usage_is_named(words, cause):
-    done = run(*COMPARE, *words, cwd=ROOT)
+    done = run(*COMPARE, *words, cwd=ROOT / "bench")
     assert done.returncode == 2 and cause in done.stderr.splitlines()[-1]
 
 

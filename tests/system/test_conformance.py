@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import (EVERY_SHAPE, KERNEL_DRIVERS, OVER_IPV6, TESTS, endpoint, receive, receive_all,
-                     reset, rig_for)
+from support import (EVERY_SHAPE, KERNEL_DRIVERS, OVER_IPV6, PROGRAMS, endpoint, receive,
+                     receive_all, reset, rig_for)
 
 SIZES = {"small": 50 * 20, "bulk": 4 << 20, "pipelined": 50 * 4000, "slow": 1 << 20}
 RESULTS = {"close": "0", "half-close": "0", "shutdown": "4", "reset": "ECONNRESET",
@@ -20,7 +20,7 @@ tags = itertools.count()
 @pytest.fixture(scope="module", params=EVERY_SHAPE + OVER_IPV6)
 def peer(request):
     with rig_for(request.param) as rig:
-        server, address = rig.serve(TESTS / "conformance_peer")
+        server, address = rig.serve(PROGRAMS / "conformance_peer")
         yield rig, server, address
         rig.check_path(server.stop())
 
@@ -101,7 +101,7 @@ def test_a_unix_connect_waits_for_room_in_the_backlog(driver, tmp_path):
         listener.bind(str(tmp_path / "s"))
         listener.listen(0)  # which has room for one
         listener.settimeout(20)
-        server, address = rig.serve(TESTS / "conformance_peer")
+        server, address = rig.serve(PROGRAMS / "conformance_peer")
         for _ in range(5):
             control = rig.programs.enter_context(rig.connect(address))
             control.sendall(f"dial unix:{tmp_path}/s\n".encode())

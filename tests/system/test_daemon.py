@@ -11,11 +11,11 @@ from contextlib import contextmanager
 import pytest
 
 from pki import pki
-from support import CPUS, HTTPD, TESTS, get, need, port_of, read_reply, rig_fixture, rig_for
+from support import CPUS, HTTPD, PROGRAMS, get, need, port_of, read_reply, rig_fixture, rig_for
 from test_tls import identity, secure
 from harness.program import Program, wait_for
 
-APPLICATION = TESTS / "application"
+APPLICATION = PROGRAMS / "application"
 rig = rig_fixture("io_uring")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, CPUS, HTTPD, TESTS, WITHOUT_PRIVILEGES, need, run
+from support import BUILD, CPUS, HTTPD, PROGRAMS, WITHOUT_PRIVILEGES, need, run
 from test_xdp import with_only, xdp_socket
 from harness import rigs
 from harness.program import Program
@@ -123,19 +123,19 @@ def test_without_privileges_the_kernel_drivers_remain():
 @pytest.mark.parametrize("answer", [EPERM, ENOSYS, "kill"])
 def test_seccomp_against_io_uring(call, answer):
     need("io_uring")
-    prefix = ["prlimit", "--core=0", TESTS / "deny", call, answer]
+    prefix = ["prlimit", "--core=0", PROGRAMS / "deny", call, answer]
     done = agree(False, "--driver", "io_uring", prefix=prefix)
     assert call in fixes(done, "a seccomp filter forbids", "systemd")[0]
     agree(True, "--driver", "epoll", prefix=prefix)
 
 
 def test_a_filter_that_kills_for_another_call():
-    prefix = ["prlimit", "--core=0", TESTS / "deny", "epoll_create1", "kill"]
+    prefix = ["prlimit", "--core=0", PROGRAMS / "deny", "epoll_create1", "kill"]
     assert "seccomp filter kills" in agree(False, "--driver", "epoll", prefix=prefix).stdout
 
 
 def test_seccomp_against_bpf(veth):
-    prefix = [TESTS / "deny", "bpf", EPERM]
+    prefix = [PROGRAMS / "deny", "bpf", EPERM]
     assert "problem: a seccomp filter forbids bpf" in agree(False, *XDP, prefix=prefix).stdout
     done = agree(True, "--driver", "epoll", prefix=prefix)
     assert "warning: a seccomp filter forbids bpf" in done.stdout
@@ -198,7 +198,7 @@ def test_a_user_namespace_gives_no_bpf():
 def test_locked_memory_for_io_uring():
     """Only some kernels count rings as locked, so a filter gives their answer."""
     need("io_uring")
-    prefix = ["prlimit", "--memlock=4096", *WITHOUT_PRIVILEGES, TESTS / "deny", "io_uring_setup",
+    prefix = ["prlimit", "--memlock=4096", *WITHOUT_PRIVILEGES, PROGRAMS / "deny", "io_uring_setup",
               ENOMEM]
     done = agree(False, "--driver", "io_uring", prefix=prefix)
     assert fixes(done, "locked memory") == [f"prlimit --memlock={2**20} COMMAND"]

@@ -6,13 +6,13 @@ import socket
 import pytest
 
 from model_nic import ECHO, model_rig
-from support import HTTPD, TESTS, check_echo, check_http_echo, rig_for
+from support import HTTPD, PROGRAMS, check_echo, check_http_echo, rig_for
 from harness.program import Program
 
 
 def give_fault(rig, fault):
     rig.environment["QUEUE_FAULT"] = fault
-    rig.environment["LD_PRELOAD"] = f"{TESTS}/libfaulty_queue.so:{rig.environment['LD_PRELOAD']}"
+    rig.environment["LD_PRELOAD"] = f"{PROGRAMS}/libfaulty_queue.so:{rig.environment['LD_PRELOAD']}"
 
 
 def test_a_device_that_keeps_refusing_chains_is_no_longer_asked_to_segment():

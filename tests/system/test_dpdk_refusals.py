@@ -1,10 +1,10 @@
 """A DPDK device that will not take some frames."""
 
-from support import BUILD, TESTS, check_echo, need, run
+from support import BUILD, PROGRAMS, check_echo, need, run
 from vhost import virtio_rig
 from watched import WEFT
 
-REFUSING_DEVICE = TESTS / "unit" / "dpdk" / "librefusing_device.so"
+REFUSING_DEVICE = PROGRAMS / "librefusing_device.so"
 
 
 def test_frames_that_the_device_will_not_segment_are_counted_and_sent_again(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from support import STRESS, TESTS, rig_for, run
+from support import STRESS, PROGRAMS, rig_for, run
 from harness.program import parse_log
 
 # Without `./dev stress`, a seeded sample of those after the first refusal.
@@ -17,7 +17,7 @@ IN_LIBRARIES = ("cannot load the XDP program", "cannot open an AF_XDP socket")
 
 def attempt(rig, kind, nth):
     with rig.on_weft():
-        done = run(TESTS / "failing_start", kind, nth, *rig.options, seconds=20)
+        done = run(PROGRAMS / "failing_start", kind, nth, *rig.options, seconds=20)
     assert done.returncode == 0, f"{kind} {nth}: exit {done.returncode}\n{done.stderr}"
     facts = dict(field.split("=") for field in done.stdout.split())
     return facts.pop("failed"), facts.pop("first"), facts, done.stderr

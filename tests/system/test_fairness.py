@@ -14,7 +14,7 @@ import pytest
 
 import stalling_disk
 from pki import pki
-from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, TESTS, freeze, get, need,
+from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, PROGRAMS, freeze, get, need,
                      port_of, read_reply, receive, receive_all, rig_for)
 from test_tls import secure, trusting
 from harness.suites import bench_fairness, certificates
@@ -153,7 +153,7 @@ def test_many_opens_that_hang_hold_up_no_other_file(driver):
         return client
 
     def check_beneath(root):
-        command = [TESTS / "unit/io/io_peer", "serve", root, "--driver", driver, *ONE_CPU]
+        command = [PROGRAMS / "io_peer", "serve", root, "--driver", driver, *ONE_CPU]
         with stalling_disk.stalling_disk(root / "dead") as disk, ExitStack() as stack:
             # An open that crosses a mount always goes to another thread.
             subprocess.run(["mount", "-t", "tmpfs", "none", root / "live"], check=True)

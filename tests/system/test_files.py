@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 
 import stalling_disk
-from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, TESTS, errors_in, get, need,
+from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, PROGRAMS, errors_in, get, need,
                      port_of, receive_all, rig_for, run)
 from harness.suites import bench_io
 from harness.program import Program
 
-PEER = TESTS / "unit/io/io_peer"
+PEER = PROGRAMS / "io_peer"
 CURL = BUILD / "examples/curl-example"
 
 

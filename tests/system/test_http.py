@@ -11,8 +11,8 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 
-from support import (BUILD, DRIVERS, HTTPD, TESTS, get, port_of, read_reply, receive, receive_all,
-                     rig_for, run)
+from support import (BUILD, DRIVERS, HTTPD, PROGRAMS, get, port_of, read_reply, receive,
+                     receive_all, rig_for, run)
 from harness.program import Program, parse_log
 
 POST = b"POST /echo HTTP/1.1\r\nHost: a\r\n"
@@ -139,7 +139,7 @@ def test_a_sleeping_handler_holds_nobody_up(site, client):
 
 
 def test_a_handler_cannot_split_a_reply_or_a_log_line():
-    with Program([TESTS / "scenario", "careless"]) as server:
+    with Program([PROGRAMS / "scenario", "careless"]) as server:
         with socket.create_connection(("127.0.0.1", port_of(server)), 20) as client:
             assert get(client, "/") == "-22 -22 -22"
             client.sendall(b"GET /silent HTTP/1.1\r\nHost: a\r\n\r\n")

@@ -5,12 +5,12 @@ import signal
 
 import pytest
 
-from support import CPUS, ROOT, TESTS, errors_in, need, run
+from support import BUILD, CPUS, PROGRAMS, ROOT, errors_in, need, run
 from harness.program import parse_log
 
-INSPECTED = TESTS / "inspected"
+INSPECTED = PROGRAMS / "inspected"
 # It hands a signal on late, with registers that no longer fit the stack.
-UNDER_TSAN = "tsan" in TESTS.parent.name
+UNDER_TSAN = "tsan" in BUILD.name
 IN_CALLBACK = "outside a fiber, in a continuation"
 MISUSES = {
     "sleep-in-continuation": f"weft_sleep was called {IN_CALLBACK}",
@@ -38,7 +38,7 @@ MISUSES = {
 @pytest.mark.parametrize("mistake", MISUSES)
 def test_misuse_aborts_and_says_what_was_done(mistake):
     need("two CPUs")
-    done = run(TESTS / "misuse", mistake)
+    done = run(PROGRAMS / "misuse", mistake)
     assert done.returncode == -signal.SIGABRT
     assert MISUSES[mistake] in errors_in(done)[0]["msg"]
 
@@ -116,7 +116,7 @@ def test_gdb_gives_the_same_dump_from_a_core_file(tmp_path):
     """gdb writes the core, since where the kernel would put one is the machine's affair."""
     need("two CPUs")
     gdb = ["gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off"]
-    run(*gdb, "-ex", "run", "-ex", f"gcore {tmp_path}/core", "--args", TESTS / "deny",
+    run(*gdb, "-ex", "run", "-ex", f"gcore {tmp_path}/core", "--args", PROGRAMS / "deny",
         "guard_regions", "22", INSPECTED, "crash", "--driver", "epoll")
     done = run(*gdb, "-x", ROOT / "tools/weft_gdb.py", "-ex", "weft-fibers", INSPECTED,
                tmp_path / "core")

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from support import (BUILD, HTTPD, OVER_IPV6, PEER_IP6, TESTS, WEFT_IP6, check_datagrams,
+from support import (BUILD, HTTPD, OVER_IPV6, PEER_IP6, PROGRAMS, WEFT_IP6, check_datagrams,
                      check_echo, check_unreachable, endpoint, get, is_served_by_bypass, receive,
                      rig_fixture, rig_for)
 from harness import rigs
@@ -79,7 +79,7 @@ def test_a_link_local_address_serves_and_connects(rig):
     # Another link's route to fe80::/64 comes first.
     rig.link.weft.run("ip link add other0 up type bridge",
                       "ip route add fe80::/64 dev other0 metric 1")
-    server = rig.start(TESTS / "conformance_peer", "--listen", ":7000")
+    server = rig.start(PROGRAMS / "conformance_peer", "--listen", ":7000")
     scope = scope_of(rig.link.peer, "peer0")
     own = link_local_of(rig)
     with rig.socket() as listener, rig.connect((own, 7000, 0, scope)) as control:
@@ -171,7 +171,7 @@ def test_each_reactor_connects_with_no_retry_when_discovery_comes_to_one_queue(s
     with rig_for(shape) as rig, rig.socket(to=upstream) as listener:
         listener.bind((upstream, 9))
         listener.listen(2000)
-        program = rig.start("env", f"PEER={endpoint(upstream, 9)}", TESTS / "scenario",
+        program = rig.start("env", f"PEER={endpoint(upstream, 9)}", PROGRAMS / "scenario",
                             "connect-many")
         program.line(msg="done")
         assert program.log().count("msg=connected timeouts=0\n") == 2
@@ -213,7 +213,7 @@ def test_an_address_is_used_only_once_it_has_proved_unique(xdp):
     wait_for(lambda: "dadfailed" in xdp.link.weft.run("ip address"), "the duplicate")
     xdp.link.weft.run("echo 100 >/proc/sys/net/ipv6/conf/weft0/dad_transmits",
                       "ip address add fd00::7/64 dev weft0")
-    xdp.start(TESTS / "conformance_peer", "--listen", ":7000")
+    xdp.start(PROGRAMS / "conformance_peer", "--listen", ":7000")
 
     def source():
         with xdp.socket() as listener, xdp.connect((WEFT_IP6, 7000)) as control:

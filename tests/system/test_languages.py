@@ -12,7 +12,7 @@ SHARED = ["-L", BUILD, "-lweft"]
 @pytest.mark.parametrize("compiler", ["g++", "clang++", "g++ -static-libstdc++"])
 def test_each_fiber_has_its_own_exceptions(compiler, tmp_path):
     built = run(*compiler.split(), "-std=c++17", "-Wall", "-Werror", "-I", INCLUDE,
-                ROOT / "tests/programs/exceptions.cc", *SHARED, "-o", tmp_path / "program")
+                ROOT / "tests/support/programs/exceptions.cc", *SHARED, "-o", tmp_path / "program")
     assert built.returncode == 0, built.stderr
     for options in ([], ["--simulate"]):
         done = run(tmp_path / "program", *options)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from support import (CPUS, HTTPD, KERNEL_DRIVERS, TESTS, endpoint, freeze, get, need, read_reply,
+from support import (CPUS, HTTPD, KERNEL_DRIVERS, PROGRAMS, endpoint, freeze, get, need, read_reply,
                      receive, receive_all, rig_fixture, rig_for)
 from test_tls import identity, trusting
 
@@ -57,7 +57,7 @@ def test_no_timeout_beats_requests_that_arrived_in_a_pause(rig):
 
 def test_wefts_tcp_does_not_give_up_on_a_peer_whose_ack_arrived_in_a_pause():
     with rig_for("xdp-1q-1r") as rig:
-        server, address = rig.serve(TESTS / "application")
+        server, address = rig.serve(PROGRAMS / "application")
         with rig.connect(address) as client:
             get(client, "/thread")
             with bare_acks_dropped(rig):
@@ -156,7 +156,7 @@ def test_a_late_handshake_and_a_late_first_request_are_answered(name, how):
 @pytest.mark.parametrize("name, how", STOPS)
 def test_an_upgraded_connection_says_goodbye_and_a_new_one_is_answered(name, how):
     with rig_for(name) as rig:
-        stop = Stop(rig, how, TESTS / "application")
+        stop = Stop(rig, how, PROGRAMS / "application")
         server = stop.start()
         silent, upgraded = connect_many(rig, stop.address, 2)
         upgraded.sendall(b"GET /upgrade HTTP/1.1\r\nHost: test\r\n"

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from resp import KV, Client, encode
-from support import (BUILD, HTTPD, KERNEL_DRIVERS, TESTS, check_no_spinning, endpoint, get, receive,
-                     rig_for)
+from support import (BUILD, HTTPD, KERNEL_DRIVERS, PROGRAMS, check_no_spinning, endpoint, get,
+                     receive, rig_for)
 
 pytestmark = pytest.mark.alone
 
@@ -23,7 +23,7 @@ def crowded(driver, count):
     def serve(program, *options):
         rig.options[-1] = f"0-{count - 1}"
         with pytest.MonkeyPatch.context() as patch:
-            patch.setitem(os.environ, "LD_PRELOAD", str(TESTS / "libmany_cpus.so"))
+            patch.setitem(os.environ, "LD_PRELOAD", str(PROGRAMS / "libmany_cpus.so"))
             patch.setitem(os.environ, "TEST_CPUS", str(count))
             server, address = rig.serve(program, "--hugepages", "off", "--stall", "0", *options)
         assert server.line(msg="ready")["reactors"] == str(count)

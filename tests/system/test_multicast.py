@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from support import KERNEL_DRIVERS, TESTS, Rig, need, run
+from support import KERNEL_DRIVERS, PROGRAMS, Rig, need, run
 from harness import rigs
 from harness.program import parse_log, wait_for
 
@@ -49,7 +49,7 @@ class Feed:
 
     def __init__(self, rig, device, path, stack):
         self.rig, self.device, self.stack = rig, device, stack
-        self.program = rig.start(TESTS / "multicast_peer", "--control", f"unix:{path}")
+        self.program = rig.start(PROGRAMS / "multicast_peer", "--control", f"unix:{path}")
         control = stack.enter_context(socket.socket(socket.AF_UNIX))
         control.settimeout(20)
         control.connect(str(path))
@@ -310,7 +310,7 @@ def test_a_device_with_a_filter_does_not_take_all_multicast():
     need("dpdk", "root")
     rig = Rig(["--driver", "dpdk", "--device", "net_tap0,iface=tap0", "--ip", f"{V4.host(1)}/16"])
     with rig.programs:
-        rig.start(TESTS / "multicast_peer", "--control", "bypass::0")
+        rig.start(PROGRAMS / "multicast_peer", "--control", "bypass::0")
         assert "ALLMULTI" not in run("ip", "link", "show", "tap0", check=True).stdout
 
 

@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 
 from name_server import SERVER_FAILURE, Zone, name_server, with_own_names
-from support import (BUILD, DRIVERS, KERNEL_DRIVERS, TESTS, check_echo, check_one_message,
+from support import (BUILD, DRIVERS, KERNEL_DRIVERS, PROGRAMS, check_echo, check_one_message,
                      family_of, need, port_of, rig_for, run)
 from harness.program import Program, parse_log
 
-PEER = TESTS / "unit/io/io_peer"
+PEER = PROGRAMS / "io_peer"
 MANY_V4 = [f"127.1.{i // 250}.{i % 250 + 1}" for i in range(2000)]
 MANY_V6 = [f"fd00::{i + 1:x}" for i in range(2000)]
 NAMES = {"both.test": ["127.0.0.1", "::1"], "six.test": ["::1"], "empty.test": [],

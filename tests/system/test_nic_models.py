@@ -5,7 +5,7 @@ import random
 import pytest
 
 from model_nic import BOTH_FAMILIES, ECHO, PROFILES, check_few_handoffs, model_rig
-from support import HTTPD, TESTS, check_datagrams, check_echo, check_http_echo, get
+from support import HTTPD, PROGRAMS, check_datagrams, check_echo, check_http_echo, get
 from test_conformance import test_conformance  # noqa: F401
 from test_ownership import PROXY, start_on_peer
 
@@ -17,7 +17,7 @@ SEGMENTS = {"ena": [True, False], "ena-old": [False, False], "mana": [False, Fal
 def peer(request):
     """For test_conformance. Every other profile has it over IPv6."""
     with model_rig(request.param, ipv6=PROFILES.index(request.param) % 2 == 1) as rig:
-        server, address = rig.serve(TESTS / "conformance_peer")
+        server, address = rig.serve(PROGRAMS / "conformance_peer")
         yield rig, server, address
         rig.check_frames()
         rig.check_path(server.stop())

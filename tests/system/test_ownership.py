@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from support import (BUILD, EVERY_SHAPE, HTTPD, KERNEL_DRIVERS, TESTS, check_echo,
+from support import (BUILD, EVERY_SHAPE, HTTPD, KERNEL_DRIVERS, PROGRAMS, check_echo,
                      check_unreachable, get, need, port_of, receive, receive_all, reset,
                      rig_fixture, rig_for)
 from harness import rigs
@@ -100,7 +100,7 @@ def test_every_reactor_follows_a_neighbor_to_its_new_mac(rig):
 
 def test_each_reactor_connects_with_empty_caches_and_no_retry(rig):
     with rig.on_peer(), socket.create_server((rig.peer_ip, 9), backlog=2000) as listener:
-        program = rig.start(TESTS / "scenario", "connect-many")
+        program = rig.start(PROGRAMS / "scenario", "connect-many")
         program.line(msg="done")
         assert len({listener.accept()[1] for _ in range(2000)}) == 2000
     assert program.log().count("msg=connected timeouts=0\n") == 2

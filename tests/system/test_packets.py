@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from support import BUILD, CPUS, NULL_DEVICE, TESTS, errors_in, freeze, need, rig_for, run
+from support import BUILD, CPUS, NULL_DEVICE, PROGRAMS, errors_in, freeze, need, rig_for, run
 from harness import rigs
 from harness.program import Program, wait_for
 
@@ -130,7 +130,7 @@ def test_the_calls(shape):
     need("xdp")
     with rig_for(shape) as rig, running("--mode", "reflect", "--claim", "ether:88b5", *PEER_XDP,
                                         place=rig.on_peer), rig.on_weft():
-        done = run(TESTS / "frames_calls", *rig.options)
+        done = run(PROGRAMS / "frames_calls", *rig.options)
     assert done.returncode == 0, done.stderr
 
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from support import need, run
+from support import BUILD, need, run
 from harness.suites import bench_pool, cost_split, links, loads
 
-COSTS = bench_pool.PROGRAMS / "pool-costs"
+COSTS = BUILD / "bench/pool-costs"
 
 
 def test_the_default_pool_keeps_to_its_options():

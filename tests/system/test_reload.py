@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support import BUILD, HTTPD, TESTS, get, port_of
+from support import BUILD, HTTPD, PROGRAMS, get, port_of
 from harness.program import Program, wait_for
 
 RELOAD = BUILD / "deploy/weft-reload"
@@ -66,7 +66,7 @@ def test_the_successor_becomes_the_main_process_and_feeds_the_watchdog(service):
 @pytest.mark.parametrize("command, cause", [
     ([HTTPD, "--drain", "soon"], "--drain: expected"),
     ([HTTPD, "--root", "/no/such/directory"], "/no/such/directory"),
-    ([TESTS / "phases", "--fail", "ready"], "is=ready"),
+    ([PROGRAMS / "phases", "--fail", "ready"], "is=ready"),
     (["no-such-program"], "no-such-program: not found")])
 def test_a_successor_that_fails_leaves_the_service_running(service, command, cause):
     status, log = service.reload(*command)
@@ -99,7 +99,7 @@ def test_wrong_use_is_named(service, variable, value, cause):
 
 def test_a_program_that_only_inherits_the_variable_leaves_its_own_file_alone(tmp_path):
     script = 'exec "$0" 3>"$1"'
-    with Program(["sh", "-c", script, TESTS / "phases", tmp_path / "file"],
+    with Program(["sh", "-c", script, PROGRAMS / "phases", tmp_path / "file"],
                  {"WEFT_READY_FD": "3"}) as child:
         child.line(**{"is": "ready too"})
         time.sleep(0.1)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from support import (CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, TESTS, errors_in, get, need, port_of,
+from support import (CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, PROGRAMS, errors_in, get, need, port_of,
                      read_reply, receive_all, rig_for, run)
 from harness.program import Program, parse_log, wait_for
 
-SCENARIO = TESTS / "scenario"
-GUARDS = {"regions": [], "mappings": [TESTS / "deny", "guard_regions", str(errno.EINVAL)]}
+SCENARIO = PROGRAMS / "scenario"
+GUARDS = {"regions": [], "mappings": [PROGRAMS / "deny", "guard_regions", str(errno.EINVAL)]}
 
 
 def begin_sleep(rig, address, milliseconds):

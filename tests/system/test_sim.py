@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from support import BUILD, ROOT, TESTS, check_one_message, errors_in, run
+from support import BUILD, ROOT, PROGRAMS, check_one_message, errors_in, run
 
-SEEDS = TESTS / "sim_seeds"
+SEEDS = PROGRAMS / "sim_seeds"
 PAGE = ROOT / "docs/sim.md"
 
 
@@ -41,18 +41,18 @@ def test_a_bad_seed_is_refused(text):
     ("deadlock", 1, "deadlock"),
     ("error", 1, "Input/output error")])
 def test_a_failure_prints_the_seed(how, status, cause):
-    done = run(TESTS / "sim_death", how)
+    done = run(PROGRAMS / "sim_death", how)
     assert done.returncode == status if status else done.returncode != 0
     assert cause in done.stderr and "WEFT_SIM_SEED=42" in done.stderr
 
 
 def test_a_deadlock_names_the_host_and_its_fibers():
-    [error] = errors_in(run(TESTS / "sim_death", "deadlock", env={"WEFT_SIM_SEED": "7"}))
+    [error] = errors_in(run(PROGRAMS / "sim_death", "deadlock", env={"WEFT_SIM_SEED": "7"}))
     assert (error["host"], error["fibers"], error["seed"]) == ("10.0.0.1", "start", "7")
 
 
 def test_a_good_run_says_nothing():
-    done = run(TESTS / "sim_death", "none")
+    done = run(PROGRAMS / "sim_death", "none")
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from support import (BUILD, CPUS, HTTPD, NULL_DEVICE, ROOT, TESTS, WITHOUT_PRIVILEGES,
+from support import (BUILD, CPUS, HTTPD, NULL_DEVICE, ROOT, PROGRAMS, WITHOUT_PRIVILEGES,
                      check_one_message, get, need, port_of, run)
 from harness import rigs
 from harness.program import Program
@@ -111,7 +111,7 @@ def test_a_forbidden_cpu():
 @pytest.mark.parametrize("call", ["io_uring_setup", "io_uring_enter", "io_uring_register"])
 @pytest.mark.parametrize("error", [errno.EPERM, errno.ENOSYS])
 def test_where_io_uring_is_blocked(call, error):
-    blocked = [TESTS / "deny", call, str(error), HTTPD, *ANY_PORT]
+    blocked = [PROGRAMS / "deny", call, str(error), HTTPD, *ANY_PORT]
     check_one_message(run(*blocked, "--driver", "io_uring"), 1, "cannot use io_uring", "seccomp")
     with Program(blocked) as server:
         assert server.line(msg="ready")["driver"] == "epoll"
@@ -152,7 +152,7 @@ def test_a_dpdk_device_without_the_privilege_for_it():
 
 def test_dpdk_leaves_the_callers_affinity_alone():
     need("dpdk", "two CPUs")
-    with Program([TESTS / "scenario", "order", *NULL_DEVICE, "--cpus", str(CPUS[0])]) as program:
+    with Program([PROGRAMS / "scenario", "order", *NULL_DEVICE, "--cpus", str(CPUS[0])]) as program:
         program.line(msg="ready")
         program.stop()  # its exit status says whether the affinity changed
 

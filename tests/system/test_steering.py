@@ -9,14 +9,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from support import (CPUS, HTTPD, KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, errors_in, freeze, get,
-                     need, port_of, run)
+from support import (CPUS, HTTPD, KERNEL_DRIVERS, PROGRAMS, WITHOUT_PRIVILEGES, errors_in, freeze,
+                     get, need, port_of, run)
 from harness.program import Program
 
 MODES = {
     "ebpf": [],
     "cbpf": WITHOUT_PRIVILEGES,
-    "kernel": [*WITHOUT_PRIVILEGES, TESTS / "deny", "classic_bpf", str(errno.EPERM)],
+    "kernel": [*WITHOUT_PRIVILEGES, PROGRAMS / "deny", "classic_bpf", str(errno.EPERM)],
 }
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import generations
 from generations import PORT, Line, ask_on, check_clean_exit, identity, line_on
-from support import (KERNEL_DRIVERS, TESTS, WITHOUT_PRIVILEGES, freeze, get, need, read_reply,
+from support import (KERNEL_DRIVERS, PROGRAMS, WITHOUT_PRIVILEGES, freeze, get, need, read_reply,
                      receive_all, rig_for)
 from harness.program import wait_for
 
@@ -230,7 +230,7 @@ def test_a_stopped_process_is_named_and_nonsense_is_shrugged_off(line):
 
 def test_a_failure_to_load_the_new_steering_leaves_the_old(line):
     old = line.start("--steering", "queue")
-    denied = [TESTS / "deny", "bpf", str(errno.EPERM)]
+    denied = [PROGRAMS / "deny", "bpf", str(errno.EPERM)]
     assert "eBPF" in line.refusal("--require-ebpf", prefix=denied)["msg"]
     assert placements(line) == [{(old.process.pid, 0)}, {(old.process.pid, 1)}]
 

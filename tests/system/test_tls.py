@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import pytest
 
 from pki import pki
-from support import (BUILD, HTTPD, TESTS, check_one_message, endpoint, get, receive_all,
+from support import (BUILD, HTTPD, PROGRAMS, check_one_message, endpoint, get, receive_all,
                      rig_fixture, rig_for, run)
 from test_unit_tls import check
 from harness.certificates import openssl
@@ -186,7 +186,7 @@ def test_the_client_against_s_server(name, version):
     with rig_for(name) as rig:
         address = s_server_on_peer(rig, version)
         with rig.on_weft():
-            done = run(TESTS / "unit" / "tls" / "tls_peer", address, "--cert", pki() / "shop.pem",
+            done = run(PROGRAMS / "tls_peer", address, "--cert", pki() / "shop.pem",
                        "--key", pki() / "shop.key", *rig.options,
                        env={"SSL_CERT_FILE": str(pki() / "root.pem")})
         assert done.stdout == f"{version} new clean hello\n{version} resumed clean hello\n"
@@ -194,7 +194,7 @@ def test_the_client_against_s_server(name, version):
 
 
 def test_the_client_trusts_only_the_systems_list_by_default(rig):
-    done = rig.run(TESTS / "unit" / "tls" / "tls_peer", s_server_on_peer(rig, "TLSv1.3"),
+    done = rig.run(PROGRAMS / "tls_peer", s_server_on_peer(rig, "TLSv1.3"),
                    env={"SSL_CERT_FILE": ""})
     assert done.stdout == "refused: self-signed certificate in certificate chain\n"
 

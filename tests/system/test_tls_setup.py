@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pki import pki
-from support import HTTPD, TESTS, check_one_message, get, rig_fixture, run
+from support import HTTPD, PROGRAMS, check_one_message, get, rig_fixture, run
 from test_tls import VERSIONS, curl, identity, secure, trusting, url
 from harness.certificates import openssl
 
@@ -14,7 +14,7 @@ rig = rig_fixture("io_uring")
 
 
 def test_the_http_server_offers_only_what_it_speaks(rig):
-    _, address = rig.serve(TESTS / "application", *identity("localhost"))
+    _, address = rig.serve(PROGRAMS / "application", *identity("localhost"))
     done = curl(rig, "--http2", "-w", " %{http_version}", url(address, "/impatient"))
     assert done.stdout == "hurry 1.1", done.stderr
 
@@ -23,7 +23,7 @@ def test_the_http_client_offers_only_what_it_speaks(rig):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*identity("localhost")[1::2])
     context.set_alpn_protocols(["h2", "http/1.1"])
-    _, address = rig.serve(TESTS / "application")
+    _, address = rig.serve(PROGRAMS / "application")
     with rig.socket() as origin, rig.connect(address) as client, ThreadPoolExecutor() as pool:
         origin.bind(("127.0.0.1", 0))
         origin.listen()

@@ -2,16 +2,14 @@
 
 import pytest
 
-from support import CPUS, KERNEL_DRIVERS, NULL_DEVICE, TESTS, need, run
+from support import BUILD, CPUS, KERNEL_DRIVERS, NULL_DEVICE, PROGRAMS, UNIT, need, run
 from harness import rigs
 
 IN_RUNTIME = ["conn", "server", "udp"]
 
 
 def check(name, *options, prefix=()):
-    """pool/offload stands for unit/pool/test_offload."""
-    part, _, own = name.rpartition("/")
-    done = run(*prefix, (TESTS / "unit" / part if part else TESTS) / f"test_{own}", *options)
+    done = run(*prefix, UNIT / f"test_{name}", *options)
     assert done.returncode == 0 and "PASSED" in done.stderr, done.stdout + done.stderr
     return done.stderr
 
@@ -19,7 +17,7 @@ def check(name, *options, prefix=()):
 @pytest.mark.parametrize("name", ["timer", "queue", "text", "http_parser", "owner", "ip", "ipv6",
                                   "fragments", "scoreboard", "congestion", "tcp", "tcp_receive",
                                   "tcp_send", "tcp_loss", "tcp_reordering", "tcp_defence",
-                                  "tcp_transfer", "multicast", "reporter", "fiber", "histogram"])
+                                  "tcp_transfer", "multicast", "igmp_mld", "fiber", "histogram"])
 def test_part(name):
     check(name)
 
@@ -30,14 +28,14 @@ def test_in_simulation(name):
 
 
 def test_every_simulated_seed_delivers_and_gives_everything_back():
-    done = run(TESTS / "sim_seeds", 1, 400)
+    done = run(PROGRAMS / "sim_seeds", 1, 400)
     assert done.returncode == 0 and done.stdout.count(" ok\n") == 400, done.stdout + done.stderr
     totals = dict(field.split("=") for field in done.stdout.splitlines()[-1].split())
     assert [name for name, total in totals.items() if int(total) <= 0] == ["failures"]
 
 
 def test_fibers_on_a_kernel_without_guard_regions():
-    check("fiber", prefix=[TESTS / "deny", "guard_regions", "22"])
+    check("fiber", prefix=[PROGRAMS / "deny", "guard_regions", "22"])
 
 
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
@@ -81,7 +79,7 @@ def test_on_wefts_own_stack(name, reactors):
 
 
 def test_asan_sees_into_fibers_exactly_when_it_is_built_in():
-    sanitized = "libasan" in run("ldd", TESTS / "scenario").stdout
+    sanitized = "libasan" in run("ldd", PROGRAMS / "scenario").stdout
     if sanitized:
-        assert "stack-buffer-overflow" in run(TESTS / "scenario", "overrun").stderr
-    assert sanitized == ("sanitize" in TESTS.parent.name)
+        assert "stack-buffer-overflow" in run(PROGRAMS / "scenario", "overrun").stderr
+    assert sanitized == ("sanitize" in BUILD.name)

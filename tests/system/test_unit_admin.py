@@ -7,8 +7,8 @@ from test_unit import check
 
 @pytest.mark.parametrize("name", ["filter", "flow_walk", "top"])
 def test_part(name):
-    check(f"admin/{name}")
+    check(name)
 
 
 def test_metrics_from_other_threads():
-    check("admin/metric")
+    check("metric")

@@ -2,14 +2,14 @@
 
 import pytest
 
-from support import KERNEL_DRIVERS, NULL_DEVICE, TESTS, need, run
+from support import KERNEL_DRIVERS, NULL_DEVICE, UNIT, need, run
 from harness import rigs
 
 IN_RUNTIME = ["upstream", "client"]
 
 
 def check(name, *options):
-    done = run(TESTS / "unit" / "client" / f"test_{name}", *options)
+    done = run(UNIT / f"test_{name}", *options)
     assert done.returncode == 0 and "PASSED" in done.stderr, done.stdout + done.stderr
     return done.stderr
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from support import BUILD, KERNEL_DRIVERS, NULL_DEVICE, TESTS, need, run
+from support import BUILD, KERNEL_DRIVERS, NULL_DEVICE, PROGRAMS, UNIT, need, run
 from harness import rigs
 
 
 def check(name, *options, prefix=()):
-    done = run(*prefix, TESTS / "unit/io" / f"test_{name}", *options, cwd=BUILD)
+    done = run(*prefix, UNIT / f"test_{name}", *options, cwd=BUILD)
     assert done.returncode == 0 and "PASSED" in done.stderr, done.stdout + done.stderr
 
 
@@ -25,4 +25,4 @@ def test_on_wefts_own_stack(name):
 
 
 def test_sending_on_a_kernel_without_cachestat():
-    check("file_send", prefix=[TESTS / "deny", "cachestat", "38"])
+    check("file_send", prefix=[PROGRAMS / "deny", "cachestat", "38"])

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from resp import KV, OK, encode, serving
-from support import TESTS, check_one_message, reset, run
+from support import UNIT, check_one_message, reset, run
 from harness.program import wait_for
 
 BOTH = pytest.mark.parametrize("reactors", [1, 2], ids=["one", "threads"])
@@ -22,7 +22,7 @@ def fill(client, count, *rest):
 
 @pytest.mark.parametrize("name", ["kv_request", "kv_store"])
 def test_part(name):
-    assert "PASSED" in run(TESTS / "unit/kv" / f"test_{name}", check=True).stderr
+    assert "PASSED" in run(UNIT / f"test_{name}", check=True).stderr
 
 
 @BOTH

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from support import CPUS, TESTS, run
+from support import CPUS, PROGRAMS, run
 from harness.program import Program, parse_log
 
-PEER = TESTS / "unit/io/log_peer"
+PEER = PROGRAMS / "log_peer"
 FLOOD = 40_000  # lines from each reactor, which are more than the queue holds
 
 

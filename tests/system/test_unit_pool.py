@@ -14,16 +14,16 @@ def on_reactors(count):
 @pytest.mark.parametrize("reactors", [1, 2])
 @pytest.mark.parametrize("name", ["offload", "stealing", "leader", "stress"])
 def test_threads_of_pools(name, reactors):
-    check(f"pool/{name}", *on_reactors(reactors))
+    check(name, *on_reactors(reactors))
 
 
 def test_threads_with_affinity():
-    check("pool/affinity", *on_reactors(2))
+    check("affinity", *on_reactors(2))
 
 
 def test_threads_at_shutdown():
-    check("pool/shutdown")
+    check("shutdown")
 
 
 def test_a_simulation_offloads_in_place():
-    check("pool/pool_sim")
+    check("pool_sim")

@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from support import CPUS, KERNEL_DRIVERS, TESTS, need, port_of, receive_all, run
+from support import CPUS, KERNEL_DRIVERS, PROGRAMS, need, port_of, receive_all, run
 from harness.program import Program, parse_log, wait_for
 
-PHASES = [TESTS / "phases", "--cpus", str(CPUS[0])]
+PHASES = [PROGRAMS / "phases", "--cpus", str(CPUS[0])]
 STOPPED = ["stopped first", "stopped", "exit handler"]
 
 

@@ -3,12 +3,12 @@
 import pytest
 
 from pki import pki
-from support import CPUS, KERNEL_DRIVERS, NULL_DEVICE, TESTS, need, run
+from support import CPUS, KERNEL_DRIVERS, NULL_DEVICE, UNIT, need, run
 from harness import rigs
 
 
 def check(name, *options):
-    done = run(TESTS / "unit" / "tls" / f"test_tls_{name}", *options, cwd=pki())
+    done = run(UNIT / f"test_tls_{name}", *options, cwd=pki())
     assert done.returncode == 0 and "PASSED" in done.stderr, done.stdout + done.stderr
     return done.stderr
 

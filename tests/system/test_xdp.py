@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from support import (BUILD, HTTPD, TESTS, check_echo, check_one_message, get, is_served_by_bypass,
-                     need, port_of, receive, rig_fixture, rig_for, run)
+from support import (BUILD, HTTPD, PROGRAMS, UNIT, check_echo, check_one_message, get,
+                     is_served_by_bypass, need, port_of, receive, rig_fixture, rig_for, run)
 from harness import rigs
 from harness.program import wait_for
 from watched import weft
@@ -81,7 +81,7 @@ def cross_fins(rig, connection):
 
 @pytest.mark.parametrize("simultaneous", [False, True])
 def test_a_connect_holds_its_port_until_it_ends(rig, simultaneous):
-    server, address = rig.serve(TESTS / "conformance_peer")
+    server, address = rig.serve(PROGRAMS / "conformance_peer")
     with rig.on_peer(), socket.create_server((rig.peer_ip, 80)) as listener:
         with rig.connect(address) as control:
             control.sendall(f"dial {rig.peer_ip}:80\n".encode())
@@ -189,7 +189,7 @@ def test_connects_keep_to_the_hosts_sources_and_ports(rig):
                       "echo 40000,40010-40019 >/proc/sys/net/ipv4/ip_local_reserved_ports")
     with rig.on_peer(), socket.create_server((rig.peer_ip, 9), backlog=200) as listener:
         listener.settimeout(20)
-        rig.start(TESTS / "scenario", "connect-many", "--drain", "0").process.wait(20)
+        rig.start(PROGRAMS / "scenario", "connect-many", "--drain", "0").process.wait(20)
         sources = [listener.accept()[1] for _ in range(30)]
     assert {ip for ip, _ in sources} == {"198.18.0.7"}
     assert {port for _, port in sources} <= {*range(40001, 40010), *range(40020, 40100)}
@@ -230,7 +230,7 @@ def test_bursts_go_out_with_nothing_coming_in_and_their_frames_come_back(shape):
     with rig_for(shape) as rig, rig.socket(socket.SOCK_DGRAM) as receiver:
         receiver.setsockopt(socket.SOL_SOCKET, 33, 64 << 20)  # SO_RCVBUFFORCE
         receiver.bind((rig.peer_ip, 9))
-        rig.start(TESTS / "scenario", "burst")
+        rig.start(PROGRAMS / "scenario", "burst")
         numbers = [struct.unpack("I", receiver.recv(4))[0] for _ in range(20 * 1000 + 1)]
         assert numbers == list(range(20 * 1000 + 1))
 
@@ -238,7 +238,7 @@ def test_bursts_go_out_with_nothing_coming_in_and_their_frames_come_back(shape):
 @pytest.mark.parametrize("name", ["claim", "refill", "health"])
 def test_part(name):
     need("xdp")
-    done = run(TESTS / f"test_{name}")
+    done = run(UNIT / f"test_{name}")
     assert done.returncode == 0 and "PASSED" in done.stderr, done.stdout + done.stderr
 
 

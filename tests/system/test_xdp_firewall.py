@@ -9,7 +9,7 @@ from generations import check_clean_exit, line_on
 from host_policy import (ECHO, PORT, SILENCE, accept_dialed, begin_connect, counted, dial,
                          is_echoed, is_silent, kernel_has, load_rules, path_of, stranger_of,
                          udp_flow, upstream)
-from support import (HTTPD, TESTS, check_datagrams, check_echo, get, reset, rig_fixture,
+from support import (HTTPD, PROGRAMS, check_datagrams, check_echo, get, reset, rig_fixture,
                      rig_for)
 from test_multicast import V4, feed_on
 from harness.program import wait_for
@@ -175,7 +175,7 @@ def test_a_udp_flow_is_judged_again_when_the_rules_change(rig, hook, field):
 def test_outgoing_connections_are_judged_and_their_replies_let_in(rig):
     load_rules(rig, stateful(outward="tcp dport 80 accept; tcp dport 81 reject with tcp reset"))
     load_rules(rig, chain("postrouting", "tcp dport 80 counter"))
-    server, address = serve(rig, TESTS / "conformance_peer")
+    server, address = serve(rig, PROGRAMS / "conformance_peer")
     with upstream(rig, rig.peer_ip) as allowed, upstream(rig, rig.peer_ip, 81) as forbidden:
         dial(rig, address, rig.peer_ip, 81)
         assert server.line(msg="cannot dial")["result"] == "ECONNREFUSED"
@@ -187,7 +187,7 @@ def test_outgoing_connections_are_judged_and_their_replies_let_in(rig):
 
 def test_a_dropped_peer_cannot_be_connected_to_either(rig):
     load_rules(rig, chain("input", f"ip saddr {rig.peer_ip} counter drop"))
-    _, address = serve(rig, TESTS / "conformance_peer")
+    _, address = serve(rig, PROGRAMS / "conformance_peer")
     with upstream(rig, rig.peer_ip) as listener:
         dial(rig, address, rig.peer_ip)
         wait_for(lambda: counted(rig), "the SYN-ACK")
@@ -199,7 +199,7 @@ def test_a_dropped_peer_cannot_be_connected_to_either(rig):
 def test_source_nat_is_the_kernels_unless_it_changes_nothing(rig, rule, source, path):
     rig.link.weft.run("ip address add 198.18.0.7/16 dev weft0")
     load_rules(rig, chain("postrouting", f"oif weft0 {rule}", "nat"))
-    _, address = serve(rig, TESTS / "conformance_peer")
+    _, address = serve(rig, PROGRAMS / "conformance_peer")
     with upstream(rig, rig.peer_ip) as listener:
         for _ in range(3):
             dial(rig, address, rig.peer_ip)
@@ -211,7 +211,7 @@ def test_every_datagram_of_a_translated_flow_is_translated(rig):
     load_rules(rig, chain("postrouting", "udp dport 9 snat ip to 198.18.0.7", "nat"))
     with rig.socket(socket.SOCK_DGRAM) as receiver:
         receiver.bind((rig.peer_ip, 9))
-        rig.start(TESTS / "scenario", "burst")
+        rig.start(PROGRAMS / "scenario", "burst")
         assert {receiver.recvfrom(4)[1][0] for _ in range(100)} == {"198.18.0.7"}
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from host_policy import ECHO, PORT
-from support import CPUS, STRESS, TESTS, Rig, endpoint, need
+from support import CPUS, STRESS, PROGRAMS, Rig, endpoint, need
 from harness import rigs
 from harness.program import wait_for
 from wire import RST, Wire, datagram, syn
@@ -188,7 +188,7 @@ def connects(rig, wire, driver, expected, host):
         unpredictable = {"next_mac": "", "device": "", "source": "", "hop_limit": 0, "mss": 0}
         return sent._replace(source_port=0, **unpredictable if host.hashes_ports else {})
 
-    server = rig.start(TESTS / "conformance_peer", "--listen", "unix:" + control_path(), *driver)
+    server = rig.start(PROGRAMS / "conformance_peer", "--listen", "unix:" + control_path(), *driver)
     with ExitStack() as stack:
         for peer in (*V4.peers, *V6.peers, WITNESS):
             control = stack.enter_context(socket.socket(socket.AF_UNIX))

@@ -7,7 +7,7 @@ import pytest
 
 from host_policy import (ECHO, PORT, SILENCE, accept_dialed, begin_connect, dial, is_echoed,
                          is_silent, kernel_has, load_rules, path_of, udp_flow, upstream)
-from support import HTTPD, TESTS, check_echo, get, rig_fixture, rig_for, run
+from support import HTTPD, PROGRAMS, check_echo, get, rig_fixture, rig_for, run
 from harness import rigs
 from harness.program import wait_for
 from wire import Wire, checksum, datagram
@@ -129,7 +129,7 @@ def test_flows_that_leave_by_another_device_are_the_kernels(rig, rules):
     server, address = serve(rig)
     assert path_of(rig, FAR, address) == "kernel" and path_of(rig, GATEWAY, address) == "bypass"
     assert server.stop()["left_to_kernel"] == 1
-    server, address = serve(rig, TESTS / "conformance_peer")
+    server, address = serve(rig, PROGRAMS / "conformance_peer")
     with upstream(rig, FAR) as listener:
         dial(rig, address, FAR)
         assert accept_dialed(rig, listener) == ("198.19.0.1", "kernel")

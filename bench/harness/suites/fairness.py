@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from harness.suites import bench_tls, links, loads, servers
+from harness import links, loads, servers
+from harness.suites import tls as tls_suite
 from harness.benchmark import Benchmark, one
 from harness.links import Link
 from harness.program import LOAD_CPU, raise_file_limit
@@ -67,7 +68,7 @@ def waits_during(disturb: Callable[[], object], quiet: socket.socket, request: b
 
 def handshake_burst(link: Link, seconds: float) -> Figures:
     """It lasts until each client has the server's signature, which is the cost of a handshake."""
-    context = ssl.create_default_context(cafile=f"{bench_tls.site(RSA_4096)}.pem")
+    context = ssl.create_default_context(cafile=f"{tls_suite.site(RSA_4096)}.pem")
     hello = client_hello(context)
 
     def burst() -> None:
@@ -95,7 +96,7 @@ def streams(link: Link, seconds: float) -> Figures:
 
 
 def benchmarks() -> dict[str, Benchmark]:
-    nginx, httpd = (partial(server, key=RSA_4096) for server in (bench_tls.nginx, bench_tls.httpd))
+    nginx, httpd = (partial(server, key=RSA_4096) for server in (tls_suite.nginx, tls_suite.httpd))
     return {
         "handshake-burst": one(Comparison(
             f"An open HTTPS connection, while {HANDSHAKES:,} handshakes arrive for an RSA-4096 key",

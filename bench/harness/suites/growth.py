@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from harness.suites import bench_kv, certificates, links
+from harness import certificates, links
+from harness.suites import kv as kv_suite
 from harness.benchmark import Benchmark
 from harness.builds import subject
 from harness.links import MakeLink
@@ -111,9 +112,9 @@ def measure(case: Case, count: int, seconds: float) -> Figures:
 
 
 def cache_keys(count: int, seconds: float) -> Figures:
-    with links.loopback() as link, bench_kv.weft_kv(link) as server:
+    with links.loopback() as link, kv_suite.weft_kv(link) as server:
         cpu_before, bytes_before = server.cpu_seconds(), server.memory_bytes()
-        bench_kv.run_redis_benchmark(link, "-c", 1, "-P", 250, "-r", 2 ** 31 - 1, "-n", count,
+        kv_suite.run_redis_benchmark(link, "-c", 1, "-P", 250, "-r", 2 ** 31 - 1, "-n", count,
                                      "set", "__rand_int__", "value", "ex", 3600)
         return {"ns_each": (server.cpu_seconds() - cpu_before) * 1e9 / count,
                 "bytes_each": (server.memory_bytes() - bytes_before) / count}

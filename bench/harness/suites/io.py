@@ -42,7 +42,7 @@ def read_rate(program: str, cpus: list[int], block_size: int, readers: int, mode
     """Weft has a reactor on each CPU. libuv has its four threads: fewer or more are slower."""
     count = min(DATA_BYTES // block_size, MOST_FILES)
     cpu_list = ",".join(map(str, cpus))
-    path = subject(f"{program}") if "weft" in program else BUILD / "bench" / program
+    path = subject(program) if "weft" in program else BUILD / "bench" / program
     command = ["taskset", "-c", cpu_list, path,
                data_for(block_size, count).name, block_size, count, readers, seconds, mode]
     env = os.environ | {"WEFT_CPUS": cpu_list}

@@ -4,7 +4,7 @@
 #include <weft/metrics.h>
 
 #include "admin/exposition.h"
-#include "support.h"
+#include "support/support.h"
 
 #define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})
 

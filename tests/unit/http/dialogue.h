@@ -3,7 +3,7 @@
 
 #include <weft/http.h>
 
-#include "../in_runtime.h"
+#include "support/in_runtime.h"
 
 #define FIELDS " HTTP/1.1\r\nHost: a\r\n"
 #define GET(target) "GET " target FIELDS "\r\n"

@@ -4,7 +4,7 @@
 #include <ftw.h>
 #include <unistd.h>
 
-#include "../in_runtime.h"
+#include "support/in_runtime.h"
 
 static char scratch[] = "weft-test-XXXXXX";
 

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "../in_runtime.h"
+#include "support/in_runtime.h"
 
 struct wish {
     int fd;

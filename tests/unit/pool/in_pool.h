@@ -4,7 +4,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-#include "../in_runtime.h"
+#include "support/in_runtime.h"
 
 /* Runs a test once for each way to dispatch, which MODE then gives. */
 #define IN_MODE(test, mode)                                                                        \

@@ -1,7 +1,7 @@
 /* Offloads in a simulation, which has no threads. */
 #include <unistd.h>
 
-#include "../in_sim.h"
+#include "support/in_sim.h"
 
 static int thread_id(void *argument)
 {

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <weft/tls.h>
 
-#include "../in_runtime.h"
+#include "support/in_runtime.h"
 
 #define IDENTITY(name)                                                                             \
     {                                                                                              \

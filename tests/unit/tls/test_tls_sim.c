@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <weft/tls.h>
 
-#include "../in_sim.h"
+#include "support/in_sim.h"
 
 static int serve_secure_echo(void *arg)
 {
