@@ -10,7 +10,7 @@ enum { LOOKS_BEFORE_SLEEPING = 10000 };
 
 struct gate *gate_new(unsigned reactor_count)
 {
-    const size_t size = sizeof(struct gate) + reactor_count * sizeof(struct gate_lane);
+    const size_t size = sizeof(struct gate) + reactor_count * sizeof(struct gate_slot);
 
     if (syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0) < 0)
         return NULL;
@@ -20,7 +20,7 @@ struct gate *gate_new(unsigned reactor_count)
     if (!gate)
         return NULL;
     memset(gate, 0, size);
-    gate->lane_count = reactor_count;
+    gate->slot_count = reactor_count;
     return gate;
 }
 
@@ -38,8 +38,8 @@ uint32_t gate_bursts_offered(const struct gate *gate, unsigned member)
 {
     uint32_t sum = 0;
 
-    for (unsigned i = 0; i < gate->lane_count; i++)
-        sum += gate->lanes[i].bursts_offered[member];
+    for (unsigned i = 0; i < gate->slot_count; i++)
+        sum += gate->slots[i].bursts_offered[member];
     return sum;
 }
 
@@ -47,8 +47,8 @@ void gate_wait(const struct gate *gate)
 {
     syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0);
     /* A burst takes microseconds, unless this thread has taken its CPU. */
-    for (unsigned i = 0; i < gate->lane_count; i++)
-        for (unsigned looks = 0; gate->lanes[i].in_burst; looks++)
+    for (unsigned i = 0; i < gate->slot_count; i++)
+        for (unsigned looks = 0; gate->slots[i].in_burst; looks++)
             if (looks > LOOKS_BEFORE_SLEEPING)
                 usleep(1);
 }

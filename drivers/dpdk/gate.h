@@ -23,15 +23,15 @@ _Static_assert(MAX_BOND_MEMBERS <= 8, "a bit for each");
 #define GATE_PAUSED (UINT64_C(1) << 24)
 #define GATE_NOTICE (UINT64_C(1) << 25)
 
-struct gate_lane {
+struct gate_slot {
     alignas(CACHE_LINE) _Atomic bool in_burst;
     _Atomic uint32_t bursts_offered[MAX_BOND_MEMBERS];
 };
 
 struct gate {
     _Atomic uint64_t state;
-    unsigned lane_count;
-    struct gate_lane lanes[]; /* by reactor */
+    unsigned slot_count;
+    struct gate_slot slots[]; /* by reactor */
 };
 
 /* With no port running. NULL, with errno, on failure. The caller frees it. */
@@ -54,15 +54,15 @@ static inline struct port_roles gate_roles(uint64_t state)
 }
 
 /* Returns the state, which holds until gate_leave. */
-static inline uint64_t gate_enter(const struct gate *gate, struct gate_lane *lane)
+static inline uint64_t gate_enter(const struct gate *gate, struct gate_slot *slot)
 {
-    atomic_store_explicit(&lane->in_burst, true, memory_order_relaxed);
+    atomic_store_explicit(&slot->in_burst, true, memory_order_relaxed);
     /* The other side's membarrier orders this store before the load, so no fence is paid here. */
     atomic_signal_fence(memory_order_seq_cst);
     return atomic_load_explicit(&gate->state, memory_order_acquire);
 }
 
-static inline void gate_leave(struct gate_lane *lane)
+static inline void gate_leave(struct gate_slot *slot)
 {
-    atomic_store_explicit(&lane->in_burst, false, memory_order_release);
+    atomic_store_explicit(&slot->in_burst, false, memory_order_release);
 }

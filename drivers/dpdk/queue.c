@@ -107,23 +107,23 @@ static bool can_trust_interrupts(const struct dpdk_queue *queue)
 }
 
 /* A frame that came just before the interrupt was on raises none, so one more poll is due. */
-static enum doze doze(struct packet_queue *packet)
+static enum sleep_mode prepare_sleep(struct packet_queue *packet)
 {
     struct dpdk_queue *queue = queue_of(packet);
 
     if (queue->held_count > 0)
-        return DOZE_NOT_YET;
+        return SLEEP_NOT_YET;
     if (packet->wake_fd_count == 0)
-        return DOZE_BLIND;
+        return SLEEP_BLIND;
     /* Most devices mask an interrupt once it has fired, so each sleep turns it on again. */
     if (queue->about_to_sleep) {
         queue->about_to_sleep = false;
-        return can_trust_interrupts(queue) ? DOZE_UNTIL_WOKEN : DOZE_BLIND;
+        return can_trust_interrupts(queue) ? SLEEP_UNTIL_WOKEN : SLEEP_BLIND;
     }
     queue_enter_gate(queue);
     queue->about_to_sleep = queue_set_interrupts(queue, true);
-    gate_leave(queue->lane);
-    return queue->about_to_sleep ? DOZE_NOT_YET : DOZE_BLIND;
+    gate_leave(queue->slot);
+    return queue->about_to_sleep ? SLEEP_NOT_YET : SLEEP_BLIND;
 }
 
 static size_t allocate(struct packet_queue *packet, struct frame **frames, size_t count)
@@ -163,7 +163,7 @@ static struct dpdk_queue *queue_new(struct dpdk_device *device, unsigned reactor
         .transmit = queue_transmit,
         .allocate = allocate,
         .free = free_frames,
-        .doze = doze,
+        .prepare_sleep = prepare_sleep,
         .close = close_queue,
     };
     const size_t source_count = (size_t)device->port_count *
@@ -177,7 +177,7 @@ static struct dpdk_queue *queue_new(struct dpdk_device *device, unsigned reactor
         .device = device,
         .pool = device->reactors[reactor].pool,
         .gate = device->gate,
-        .lane = &device->gate->lanes[reactor],
+        .slot = &device->gate->slots[reactor],
         .first_index = (uint16_t)reactor,
     };
     for (unsigned member = 0; member < device->port_count; member++) {

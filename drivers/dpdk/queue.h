@@ -22,7 +22,7 @@ struct dpdk_queue {
     struct dpdk_device *device;
     struct rte_mempool *pool;
     const struct gate *gate;
-    struct gate_lane *lane;
+    struct gate_slot *slot;
     uint16_t first_index; /* which is the reactor's number. Every `reactor_count`th follows */
 
     bool interrupts_on;
@@ -68,7 +68,7 @@ bool queue_set_interrupts(struct dpdk_queue *queue, bool on);
 /* The ports may be touched only between this and gate_leave. */
 static inline void queue_enter_gate(struct dpdk_queue *queue)
 {
-    const uint64_t state = gate_enter(queue->gate, queue->lane);
+    const uint64_t state = gate_enter(queue->gate, queue->slot);
 
     if (unlikely(state != queue->state))
         queue_follow_gate(queue, state);

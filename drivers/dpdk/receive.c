@@ -108,7 +108,7 @@ static size_t receive_burst(struct dpdk_queue *queue, struct frame **frames, siz
     }
     if (received > 0)
         queue_make_frames(queue, mbufs, frames, received);
-    gate_leave(queue->lane);
+    gate_leave(queue->slot);
     return received;
 }
 

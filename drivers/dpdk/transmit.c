@@ -112,7 +112,7 @@ static void pad_short_frames(struct rte_mbuf **mbufs, uint16_t count, uint8_t sh
 
 static inline void count_burst(struct dpdk_queue *queue, const struct dpdk_port *port)
 {
-    _Atomic uint32_t *count = &queue->lane->bursts_offered[port->member];
+    _Atomic uint32_t *count = &queue->slot->bursts_offered[port->member];
 
     atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + 1,
                           memory_order_relaxed);
@@ -187,7 +187,7 @@ size_t queue_transmit(struct packet_queue *packet, struct frame **frames, size_t
         taken = send_on(queue, queue->senders[0], frames, count);
     else if (queue->sender_count > 1)
         taken = spread(queue, frames, count);
-    gate_leave(queue->lane);
+    gate_leave(queue->slot);
     queue->must_prod = queue->has_just_sent = queue->needs_prodding;
     return taken;
 }

@@ -308,7 +308,7 @@ static void flush(struct poller *poller)
     kernel_udp_flush(&driver->kernel);
 }
 
-static weft_time doze(struct poller *poller)
+static weft_time prepare_sleep(struct poller *poller)
 {
     return list_empty(&driver_polled_by(poller)->unfinished) ? WEFT_FOREVER : 0;
 }
@@ -349,7 +349,8 @@ int epoll_driver_open(struct net *net, struct kernel_config *config, struct prob
     if (!driver)
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
-        .stream = {.poller = {poll_events, flush, doze, wait_for_events, backlog}, .ops = &ops},
+        .stream = {.poller = {poll_events, flush, prepare_sleep, wait_for_events, backlog},
+                   .ops = &ops},
         .accepting = &accepting,
         .pool.release = release_buffer,
     };

@@ -93,8 +93,8 @@ static void send_one(struct sim_device *device, uint8_t *bytes, size_t size, boo
     }
     if (finish && layout_read(&layout, bytes, size))
         layout_finish_checksum(&layout, bytes);
-    if (device->jack->device == device)
-        network_send(device->jack, bytes, size);
+    if (device->switch_port->device == device)
+        network_send(device->switch_port, bytes, size);
 }
 
 /* Frees the parts after the first. */
@@ -145,9 +145,9 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
     return taken;
 }
 
-static enum doze doze(struct packet_queue *packet)
+static enum sleep_mode prepare_sleep(struct packet_queue *packet)
 {
-    return DOZE_UNTIL_WOKEN;
+    return SLEEP_UNTIL_WOKEN;
 }
 
 static void close_queue(struct packet_queue *packet)
@@ -162,8 +162,8 @@ static void close_queue(struct packet_queue *packet)
 static int open_queue(struct packet_device *packet, unsigned reactor, struct packet_queue **out,
                       struct problem *problem)
 {
-    static const struct packet_ops ops = {receive,     transmit, allocate,
-                                          free_frames, doze,     close_queue};
+    static const struct packet_ops ops = {receive,     transmit,      allocate,
+                                          free_frames, prepare_sleep, close_queue};
     struct sim_device *device = container_of(packet, struct sim_device, packet);
     struct sim_queue *queue = &device->queues[reactor];
 
@@ -189,11 +189,11 @@ static bool add_to_ring(struct sim_device *device, struct transit *transit)
 
     if (transit->size > packet->mtu &&
         transit->size > link_header_size(transit->bytes) + packet->mtu) {
-        device->jack->device_too_large++;
+        device->switch_port->device_too_large++;
         return false;
     }
     if (queue->ring_count == RING_FRAMES) {
-        device->jack->device_overflows++;
+        device->switch_port->device_overflows++;
         return false;
     }
     list_append(&queue->ring, &transit->link);
@@ -207,16 +207,16 @@ void sim_device_take(struct sim_device *device, struct transit *transit)
         free(transit);
 }
 
-void sim_device_init(struct sim_device *device, struct jack *jack, const weft_sim_config *config,
-                     const struct owner_map *hasher)
+void sim_device_init(struct sim_device *device, struct switch_port *switch_port,
+                     const weft_sim_config *config, const struct owner_map *hasher)
 {
     struct packet_device *packet = &device->packet;
     /* One key for all seeds, as a NIC has. With a few, no source port would reach some queue. */
-    struct dice key_dice = dice_for(0, 0);
+    struct prng key_prng = prng_for(0, 0);
 
-    device->jack = jack;
+    device->switch_port = switch_port;
     device->hasher = hasher;
-    memcpy(packet->mac, jack->mac, MAC_SIZE);
+    memcpy(packet->mac, switch_port->mac, MAC_SIZE);
     packet->mtu = (uint16_t)config->mtu;
     packet->frame_capacity = config->mtu + FRAME_OVERHEAD;
     packet->finishes_checksums = config->offload_checksums || config->offload_segments;
@@ -228,9 +228,9 @@ void sim_device_init(struct sim_device *device, struct jack *jack, const weft_si
     for (unsigned queue = 0; queue < config->queues; queue++)
         packet->reactor_of_queue[queue] = (uint16_t)(queue % config->reactors);
     for (size_t i = 0; i < RSS_KEY_USED; i++)
-        packet->rss.key[i] = (uint8_t)dice_below(&key_dice, 0);
+        packet->rss.key[i] = (uint8_t)prng_below(&key_prng, 0);
     packet->rss.table_size = RSS_TABLE;
     for (unsigned i = 0; i < RSS_TABLE; i++)
         packet->rss.table[i] = (uint16_t)(i % config->queues);
-    jack->device = device;
+    switch_port->device = device;
 }

@@ -17,17 +17,17 @@ struct sim_queue {
 
 struct sim_device {
     struct packet_device packet;
-    struct jack *jack;
+    struct switch_port *switch_port;
     const struct owner_map *hasher;            /* only for its tables of the RSS key */
     struct sim_queue queues[MAX_SIM_REACTORS]; /* by reactor */
 };
 
 /*
- * Plugs a zeroed device in, until the jack is given another. `config` has its defaults filled in,
- * and `hasher` is made from the device before the first frame arrives.
+ * Plugs a zeroed device in, until the switch port is given another. `config` has its defaults
+ * filled in, and `hasher` is made from the device before the first frame arrives.
  */
-void sim_device_init(struct sim_device *device, struct jack *jack, const weft_sim_config *config,
-                     const struct owner_map *hasher);
+void sim_device_init(struct sim_device *device, struct switch_port *switch_port,
+                     const weft_sim_config *config, const struct owner_map *hasher);
 
 /* Takes the frame over. A NULL device is a host that is down. */
 void sim_device_take(struct sim_device *device, struct transit *transit);

@@ -13,7 +13,7 @@ enum { MAX_ARRIVALS = 1 << 20 };
 struct arrival {
     weft_time at;
     uint64_t serial; /* keeps the order of those that arrive together */
-    struct jack *receiver;
+    struct switch_port *receiver;
     struct transit *transit;
 };
 
@@ -39,7 +39,7 @@ static bool make_room(struct network *network)
 }
 
 /* Returns the copy that will arrive, or NULL if there is no room. */
-static struct transit *schedule(struct jack *receiver, const uint8_t *frame, size_t size,
+static struct transit *schedule(struct switch_port *receiver, const uint8_t *frame, size_t size,
                                 weft_time at)
 {
     struct network *network = receiver->network;
@@ -91,14 +91,14 @@ void network_deliver(struct network *network)
     }
 }
 
-bool network_inject(struct jack *receiver, const uint8_t *frame, size_t size)
+bool network_inject(struct switch_port *receiver, const uint8_t *frame, size_t size)
 {
     return schedule(receiver, frame, size, receiver->network->now);
 }
 
 static weft_time time_up_to(struct network *network, weft_time most)
 {
-    return most > 0 ? (weft_time)dice_below(&network->dice, (uint64_t)most + 1) : 0;
+    return most > 0 ? (weft_time)prng_below(&network->prng, (uint64_t)most + 1) : 0;
 }
 
 /* Puts the frame behind those that wait for the link's rate. False if that queue is full. */
@@ -141,7 +141,7 @@ static size_t corruptible_from(struct layout *layout, const uint8_t *frame, size
     return first < layout->end ? first : 0;
 }
 
-static weft_time arrival_time(struct jack *sender, struct link *link)
+static weft_time arrival_time(struct switch_port *sender, struct link *link)
 {
     struct network *network = sender->network;
     const weft_sim_link *settings = &link->settings;
@@ -149,22 +149,22 @@ static weft_time arrival_time(struct jack *sender, struct link *link)
                          time_up_to(network, settings->jitter);
 
     link->last_arrival = MAX(link->last_arrival, at);
-    if (!dice_chance(&network->dice, settings->reorder))
+    if (!prng_chance(&network->prng, settings->reorder))
         return link->last_arrival;
     sender->link_reordered++;
     return link->last_arrival + time_up_to(network, settings->delay + LEAST_REORDERING);
 }
 
-static void carry_copy(struct jack *sender, struct jack *receiver, struct link *link,
+static void carry_copy(struct switch_port *sender, struct switch_port *receiver, struct link *link,
                        const uint8_t *frame, size_t size)
 {
     struct network *network = sender->network;
     struct layout layout;
-    const bool corrupt = dice_chance(&network->dice, link->settings.corrupt);
+    const bool corrupt = prng_chance(&network->prng, link->settings.corrupt);
     const size_t first = corrupt ? corruptible_from(&layout, frame, size) : 0;
     bool congested = false;
 
-    if (dice_chance(&network->dice, link->settings.loss) || (corrupt && first == 0)) {
+    if (prng_chance(&network->prng, link->settings.loss) || (corrupt && first == 0)) {
         sender->link_lost++;
         return;
     }
@@ -178,7 +178,7 @@ static void carry_copy(struct jack *sender, struct jack *receiver, struct link *
         return;
     }
     if (corrupt) {
-        const uint64_t bit = dice_below(&network->dice, (layout.end - first) * 8);
+        const uint64_t bit = prng_below(&network->prng, (layout.end - first) * 8);
 
         transit->bytes[first + bit / 8] ^= (uint8_t)(1 << bit % 8);
         sender->link_corrupted++;
@@ -187,7 +187,8 @@ static void carry_copy(struct jack *sender, struct jack *receiver, struct link *
         sender->link_marked += layout_mark(&layout, transit->bytes);
 }
 
-static void carry(struct jack *sender, struct jack *receiver, const uint8_t *frame, size_t size)
+static void carry(struct switch_port *sender, struct switch_port *receiver, const uint8_t *frame,
+                  size_t size)
 {
     struct network *network = sender->network;
     struct link *link = &network->links[sender->index][receiver->index];
@@ -198,14 +199,14 @@ static void carry(struct jack *sender, struct jack *receiver, const uint8_t *fra
         sender->link_too_large++;
     } else {
         carry_copy(sender, receiver, link, frame, size);
-        if (dice_chance(&network->dice, link->settings.duplicate)) {
+        if (prng_chance(&network->prng, link->settings.duplicate)) {
             sender->link_duplicated++;
             carry_copy(sender, receiver, link, frame, size);
         }
     }
 }
 
-static void add_to_digest(const struct jack *sender, const uint8_t *frame, size_t size)
+static void add_to_digest(const struct switch_port *sender, const uint8_t *frame, size_t size)
 {
     struct network *network = sender->network;
     /* Not the seed's, so that digests differ only where traces do. */
@@ -223,7 +224,7 @@ static void add_to_digest(const struct jack *sender, const uint8_t *frame, size_
     network->digest = hash_quick(&key, words[0], words[1] ^ digest);
 }
 
-void network_send(struct jack *sender, const uint8_t *frame, size_t size)
+void network_send(struct switch_port *sender, const uint8_t *frame, size_t size)
 {
     struct network *network = sender->network;
     const bool to_group = frame[0] & 1;
@@ -233,8 +234,8 @@ void network_send(struct jack *sender, const uint8_t *frame, size_t size)
         sender->link_filtered++;
         return;
     }
-    for (unsigned i = 0; i < network->jack_count; i++) {
-        struct jack *receiver = network->jacks[i];
+    for (unsigned i = 0; i < network->switch_port_count; i++) {
+        struct switch_port *receiver = network->switch_ports[i];
 
         if (receiver != sender && (to_group || memcmp(frame, receiver->mac, MAC_SIZE) == 0))
             carry(sender, receiver, frame, size);
@@ -243,33 +244,33 @@ void network_send(struct jack *sender, const uint8_t *frame, size_t size)
 
 static bool names(unsigned end, unsigned index)
 {
-    return end == EVERY_JACK || end == index;
+    return end == EVERY_SWITCH_PORT || end == index;
 }
 
 void network_set_links(struct network *network, unsigned from, unsigned to,
                        const weft_sim_link *settings)
 {
-    for (unsigned i = 0; i < MAX_JACKS; i++)
-        for (unsigned j = 0; j < MAX_JACKS && names(from, i); j++)
+    for (unsigned i = 0; i < MAX_SWITCH_PORTS; i++)
+        for (unsigned j = 0; j < MAX_SWITCH_PORTS && names(from, i); j++)
             if (names(to, j))
                 network->links[i][j].settings = *settings;
 }
 
 void network_set_cut(struct network *network, unsigned from, unsigned to, bool cut)
 {
-    for (unsigned i = 0; i < MAX_JACKS; i++)
-        for (unsigned j = 0; j < MAX_JACKS && names(from, i); j++)
+    for (unsigned i = 0; i < MAX_SWITCH_PORTS; i++)
+        for (unsigned j = 0; j < MAX_SWITCH_PORTS && names(from, i); j++)
             if (names(to, j))
                 network->links[i][j].cut = cut;
 }
 
-void network_add(struct network *network, struct jack *jack)
+void network_add(struct network *network, struct switch_port *switch_port)
 {
-    jack->network = network;
-    jack->index = network->jack_count++;
-    jack->mac[0] = 0x02; /* locally administered */
-    jack->mac[MAC_SIZE - 1] = (uint8_t)network->jack_count;
-    network->jacks[jack->index] = jack;
+    switch_port->network = network;
+    switch_port->index = network->switch_port_count++;
+    switch_port->mac[0] = 0x02; /* locally administered */
+    switch_port->mac[MAC_SIZE - 1] = (uint8_t)network->switch_port_count;
+    network->switch_ports[switch_port->index] = switch_port;
 }
 
 void network_destroy(struct network *network)
@@ -279,11 +280,11 @@ void network_destroy(struct network *network)
     free(network->arrivals);
 }
 
-int64_t jack_counter(const struct jack *jack, const char *name)
+int64_t switch_port_counter(const struct switch_port *switch_port, const char *name)
 {
 #define RETURN_IF_NAMED(counter)                                                                   \
     if (strcmp(name, #counter) == 0)                                                               \
-        return (int64_t)jack->counter;
+        return (int64_t)switch_port->counter;
     FOR_EACH_LINK_COUNTER(RETURN_IF_NAMED)
 #undef RETURN_IF_NAMED
     return -ENOENT;

@@ -1,4 +1,5 @@
-/* The simulated Ethernet: a link each way between any two jacks, and the frames on their way. */
+/* The simulated Ethernet: a link each way between any two switch ports, and the frames on their
+ * way. */
 #pragma once
 
 #include <weft/sim.h>
@@ -7,7 +8,7 @@
 #include "simulated/random.h"
 #include "stack/packet.h"
 
-enum { MAX_JACKS = 64, EVERY_JACK = MAX_JACKS };
+enum { MAX_SWITCH_PORTS = 64, EVERY_SWITCH_PORT = MAX_SWITCH_PORTS };
 
 /* The first are counted at the sender, and the last two at the receiver. docs/sim.md has each. */
 #define FOR_EACH_LINK_COUNTER(X)                                                                   \
@@ -31,7 +32,7 @@ struct transit {
 };
 
 /* Where a host's device is plugged in. */
-struct jack {
+struct switch_port {
     struct network *network;
     unsigned index;
     uint8_t mac[MAC_SIZE];
@@ -51,39 +52,40 @@ struct link {
 struct network {
     weft_time now;
     weft_time clock_zero; /* the time of day when `now` was 0 */
-    struct dice dice;
+    struct prng prng;
     uint64_t digest;
     /* Returns whether to carry the frame. It may be NULL. */
-    bool (*filter)(struct jack *sender, const uint8_t *frame, size_t size);
+    bool (*filter)(struct switch_port *sender, const uint8_t *frame, size_t size);
 
     struct arrival *arrivals; /* a heap, soonest first */
     size_t arrival_count;
     size_t arrival_capacity;
     uint64_t next_serial;
 
-    unsigned jack_count;
-    struct jack *jacks[MAX_JACKS];
-    struct link links[MAX_JACKS][MAX_JACKS]; /* by sender, then receiver */
+    unsigned switch_port_count;
+    struct switch_port *switch_ports[MAX_SWITCH_PORTS];
+    struct link links[MAX_SWITCH_PORTS][MAX_SWITCH_PORTS]; /* by sender, then receiver */
 };
 
-/* The caller zeroes both, and keeps the jack. Precondition: there is room. */
-void network_add(struct network *network, struct jack *jack);
+/* The caller zeroes both, and keeps the switch port. Precondition: there is room. */
+void network_add(struct network *network, struct switch_port *switch_port);
 void network_destroy(struct network *network);
 
-/* Either end may be EVERY_JACK. */
+/* Either end may be EVERY_SWITCH_PORT. */
 void network_set_links(struct network *network, unsigned from, unsigned to,
                        const weft_sim_link *settings);
 void network_set_cut(struct network *network, unsigned from, unsigned to, bool cut);
 
-/* Copies the frame to the link of each jack that it is for. Precondition: it has a header. */
-void network_send(struct jack *sender, const uint8_t *frame, size_t size);
+/* Copies the frame to the link of each switch port that it is for. Precondition: it has a header.
+ */
+void network_send(struct switch_port *sender, const uint8_t *frame, size_t size);
 
-/* Copies it to the jack's device, past the links. Returns false if there is no room. */
-bool network_inject(struct jack *receiver, const uint8_t *frame, size_t size);
+/* Copies it to the switch port's device, past the links. Returns false if there is no room. */
+bool network_inject(struct switch_port *receiver, const uint8_t *frame, size_t size);
 
 /* Hands the frames that have arrived to their devices. */
 void network_deliver(struct network *network);
 weft_time network_next_arrival(const struct network *network);
 
 /* The counter's value, or -ENOENT. */
-int64_t jack_counter(const struct jack *jack, const char *name);
+int64_t switch_port_counter(const struct switch_port *switch_port, const char *name);

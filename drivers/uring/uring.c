@@ -168,7 +168,7 @@ static void flush(struct poller *poller)
     kernel_udp_flush(&driver->kernel);
 }
 
-static weft_time doze(struct poller *poller)
+static weft_time prepare_sleep(struct poller *poller)
 {
     const struct uring_driver *driver = driver_polled_by(poller);
 
@@ -297,7 +297,8 @@ int uring_driver_open(struct net *net, struct kernel_config *config, struct prob
     if (!driver)
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
-        .stream = {.poller = {poll_ring, flush, doze, wait_for_events, backlog}, .ops = &ops},
+        .stream = {.poller = {poll_ring, flush, prepare_sleep, wait_for_events, backlog},
+                   .ops = &ops},
         .accepting = &uring_accepting,
         .pool.release = release_buffer,
     };

@@ -67,7 +67,7 @@ static int check_master(const struct link *link, struct problem *problem)
 static int share_queues_out(struct xdp_device *device, struct problem *problem)
 {
     const struct xdp_request *request = &device->request;
-    uint16_t *groups = device->succession.group_of_queue;
+    uint16_t *groups = device->device_takeover.group_of_queue;
 
     if (device->layout.queue_count == 0)
         return problem_set(problem, -ENODEV, "add one: ip link set DEVICE master BOND",
@@ -220,8 +220,8 @@ int xdp_open(const struct xdp_request *request, struct bypass_config *config,
 
     config->device = packet;
     config->host = &device->host;
-    config->succession = &device->succession;
-    offer_publish(&device->succession.offer);
+    config->device_takeover = &device->device_takeover;
+    offer_publish(&device->device_takeover.offer);
     return 0;
 }
 

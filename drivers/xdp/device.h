@@ -48,7 +48,7 @@ struct xdp_device {
     _Atomic unsigned flow_count;
     bool reserved_ports[UINT16_MAX + 1];
 
-    struct succession succession;
+    struct device_takeover device_takeover;
     struct loan loan; /* the predecessor's; each reactor takes its own sockets from it */
     /* The predecessor's program runs until that ends, so it too is told what is Weft's. */
     _Atomic(struct claims *) old_claims;

@@ -6,7 +6,7 @@
 
 /*
  * A loan's descriptors. After these come a socket and its UMEM for each queue, the links of the
- * mergers that have one, and the crossing.
+ * mergers that have one, and the shared rings.
  */
 enum { LOAN_LINK, LOAN_CLAIMS, LOAN_QUEUES };
 
@@ -17,7 +17,7 @@ struct terms {
     uint32_t chunk_size;
     uint32_t ring_size;
     uint16_t max_mtu;
-    uint16_t lane_count;
+    uint16_t ring_pair_count;
     uint16_t merger_link_count;
     bool busy_poll;
     bool on_hugepages;
@@ -29,7 +29,7 @@ _Static_assert(sizeof(struct terms) <= LOAN_TERMS_SIZE, "the terms fit a loan");
 
 static struct xdp_device *device_of(struct offer *offer)
 {
-    return container_of(offer, struct xdp_device, succession.offer);
+    return container_of(offer, struct xdp_device, device_takeover.offer);
 }
 
 static void add_queues(const struct xdp_device *device, struct loan *loan)
@@ -61,7 +61,7 @@ static void fill_loan(struct xdp_device *device, struct loan *loan)
         .chunk_size = device->chunk_size,
         .ring_size = device->request.ring_size,
         .max_mtu = device->max_mtu,
-        .lane_count = (uint16_t)device->request.reactor_count,
+        .ring_pair_count = (uint16_t)device->request.reactor_count,
         .busy_poll = device->request.busy_poll,
         .on_hugepages = device->packet.on_hugepages,
         .layout = device->layout,
@@ -77,12 +77,13 @@ static void fill_loan(struct xdp_device *device, struct loan *loan)
         }
     }
     for (unsigned queue = 0; queue < terms.layout.queue_count; queue++) {
-        terms.group_of_queue[queue] = device->succession.group_of_queue[queue];
-        terms.lane_count = MAX(terms.lane_count, terms.group_of_queue[queue] + 1);
+        terms.group_of_queue[queue] = device->device_takeover.group_of_queue[queue];
+        terms.ring_pair_count = MAX(terms.ring_pair_count, terms.group_of_queue[queue] + 1);
     }
     memcpy(loan->terms, &terms, sizeof terms);
-    succession_set(&device->succession, HOST,
-                   crossing_lend(terms.lane_count, device->packet.frame_capacity, loan));
+    device_takeover_set(
+        &device->device_takeover, PREDECESSOR,
+        shared_rings_lend(terms.ring_pair_count, device->packet.frame_capacity, loan));
 }
 
 static void lend(struct offer *offer, struct loan *loan)
@@ -107,7 +108,7 @@ static void change(struct offer *offer, enum offer_state next)
     if (offer->state == OFFER_BORROWED) {
         claims_share_ports(device);
     } else if (next == OFFER_OWN) {
-        succession_set(&device->succession, HOST, NULL);
+        device_takeover_set(&device->device_takeover, PREDECESSOR, NULL);
         claims_take_back(device);
     }
 }
@@ -124,22 +125,22 @@ static void outlive(struct offer *offer)
                  "fix", "restart without --takeover");
     else
         device->old_claims = NULL;
-    succession_set(&device->succession, GUEST, NULL);
+    device_takeover_set(&device->device_takeover, SUCCESSOR, NULL);
 }
 
 void handover_init(struct xdp_device *device)
 {
-    struct offer *offer = &device->succession.offer;
+    struct offer *offer = &device->device_takeover.offer;
 
     *offer = (struct offer){.lend = lend, .change = change};
     weft_format(offer->name, sizeof offer->name, "%s", device->request.interface);
-    pthread_mutex_init(&device->succession.lock, NULL);
+    pthread_mutex_init(&device->device_takeover.lock, NULL);
 }
 
-static int open_group(struct succession *succession, unsigned group, struct packet_queue **out,
-                      struct problem *problem)
+static int open_group(struct device_takeover *device_takeover, unsigned group,
+                      struct packet_queue **out, struct problem *problem)
 {
-    return xdp_open_group(device_of(&succession->offer), group, true, out, problem);
+    return xdp_open_group(device_of(&device_takeover->offer), group, true, out, problem);
 }
 
 static void keep_to(struct xdp_device *device, const struct terms *terms)
@@ -159,7 +160,8 @@ static void keep_to(struct xdp_device *device, const struct terms *terms)
     device->packet.frame_capacity = terms->max_mtu + FRAME_OVERHEAD;
     device->packet.spare_frames = terms->spare_frames;
     device->packet.on_hugepages = terms->on_hugepages;
-    memcpy(device->succession.group_of_queue, terms->group_of_queue, sizeof terms->group_of_queue);
+    memcpy(device->device_takeover.group_of_queue, terms->group_of_queue,
+           sizeof terms->group_of_queue);
 
     struct problem reason;
 
@@ -176,9 +178,9 @@ static int cannot_map(int error, struct problem *problem)
 
 int handover_borrow(struct xdp_device *device, struct problem *problem)
 {
-    struct succession *succession = &device->succession;
+    struct device_takeover *device_takeover = &device->device_takeover;
     struct terms terms;
-    const int error = offer_borrow(&succession->offer, &device->loan, problem);
+    const int error = offer_borrow(&device_takeover->offer, &device->loan, problem);
 
     if (error)
         return error;
@@ -197,19 +199,19 @@ int handover_borrow(struct xdp_device *device, struct problem *problem)
 
     for (unsigned i = 0; i < terms.merger_link_count; i++)
         device->merger_links[i] = loan_take(&device->loan, next++);
-    succession->offer.outlive = outlive;
-    succession->open_group = open_group;
-    succession->take_charge = xdp_take_charge;
+    device_takeover->offer.outlive = outlive;
+    device_takeover->open_group = open_group;
+    device_takeover->take_charge = xdp_take_charge;
 
     void *claims = mmap(NULL, sizeof(struct claims), PROT_READ | PROT_WRITE, MAP_SHARED,
                         device->loan.fds[LOAN_CLAIMS], 0);
 
     if (claims != MAP_FAILED) {
         device->old_claims = device->old_claims_mapping = claims;
-        succession->as[GUEST] =
-            crossing_borrow(terms.lane_count, device->packet.frame_capacity, &device->loan, next);
+        device_takeover->as[SUCCESSOR] = shared_rings_borrow(
+            terms.ring_pair_count, device->packet.frame_capacity, &device->loan, next);
     }
-    return succession->as[GUEST] ? 0 : cannot_map(-errno, problem);
+    return device_takeover->as[SUCCESSOR] ? 0 : cannot_map(-errno, problem);
 }
 
 int handover_take_socket(struct xdp_device *device, unsigned queue)
@@ -227,7 +229,7 @@ int handover_map_frames(struct xdp_device *device, unsigned group, struct pages 
 {
     unsigned queue = 0;
 
-    while (device->succession.group_of_queue[queue] != group)
+    while (device->device_takeover.group_of_queue[queue] != group)
         queue++;
 
     const int error = loan_map(&device->loan, LOAN_QUEUES + 2 * queue + 1, out);
@@ -239,9 +241,9 @@ int handover_map_frames(struct xdp_device *device, unsigned group, struct pages 
 
 void handover_destroy(struct xdp_device *device)
 {
-    offer_withdraw(&device->succession.offer);
-    succession_set(&device->succession, HOST, NULL);
-    succession_set(&device->succession, GUEST, NULL);
+    offer_withdraw(&device->device_takeover.offer);
+    device_takeover_set(&device->device_takeover, PREDECESSOR, NULL);
+    device_takeover_set(&device->device_takeover, SUCCESSOR, NULL);
     loan_close(&device->loan);
     if (device->old_claims_mapping)
         munmap(device->old_claims_mapping, sizeof(struct claims));

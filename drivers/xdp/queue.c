@@ -79,7 +79,7 @@ static void join_device(struct xdp_queue *queue)
     list_wake_fds(queue);
     list_append(&device->groups, &queue->link);
     for (unsigned number = 0; number < device->layout.queue_count; number++)
-        device->awaited_queues -= device->succession.group_of_queue[number] == queue->group;
+        device->awaited_queues -= device->device_takeover.group_of_queue[number] == queue->group;
 }
 
 static void free_group(struct xdp_queue *queue)
@@ -194,7 +194,7 @@ void xdp_close_queue(struct packet_queue *packet)
     struct xdp_device *device = queue->device;
 
     /* Or its descriptors could be lent after they have closed. */
-    offer_withdraw(&device->succession.offer);
+    offer_withdraw(&device->device_takeover.offer);
     pthread_mutex_lock(&device->lock);
     device->closing = true;
     if (queue->in_charge) {

@@ -10,10 +10,10 @@ enum { GROUP_POLL_US = 2000 };
 
 bool rebind_is_allowed(struct xdp_device *device)
 {
-    struct crossing *successor = succession_get(&device->succession, HOST);
+    struct shared_rings *successor = device_takeover_get(&device->device_takeover, PREDECESSOR);
     const bool lent = successor != NULL;
 
-    crossing_unref(successor);
+    shared_rings_unref(successor);
     return !lent && !device->old_claims && device->awaited_queues == 0 && !device->closing;
 }
 
@@ -69,7 +69,7 @@ static void reassign_queues(struct xdp_device *device)
     if (count > 0) {
         layout_assign_queues(&device->layout, cpus, count, choices);
         for (unsigned queue = 0; queue < device->layout.queue_count; queue++) {
-            device->succession.group_of_queue[queue] = groups[choices[queue]];
+            device->device_takeover.group_of_queue[queue] = groups[choices[queue]];
             device->packet.reactor_of_queue[queue] =
                 (uint16_t)(groups[choices[queue]] % request->reactor_count);
         }

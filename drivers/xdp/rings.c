@@ -282,18 +282,18 @@ static void free_frames(struct packet_queue *packet, struct frame **frames, size
     queue->free_count += count;
 }
 
-static enum doze doze(struct packet_queue *packet)
+static enum sleep_mode prepare_sleep(struct packet_queue *packet)
 {
     struct xdp_queue *queue = queue_of(packet);
 
     /* A socket that stays readable makes no new event, and what is unsent may need another kick. */
     for (unsigned i = 0; i < queue->count; i++)
         if (xsk_cons_nb_avail(&queue->sockets[i].receive, 1) > 0)
-            return DOZE_NOT_YET;
-    return queue->sender && unsent(queue->sender) > 0 ? DOZE_BLIND : DOZE_UNTIL_WOKEN;
+            return SLEEP_NOT_YET;
+    return queue->sender && unsent(queue->sender) > 0 ? SLEEP_BLIND : SLEEP_UNTIL_WOKEN;
 }
 
-const struct packet_ops xdp_queue_ops = {receive,     transmit, allocate,
-                                         free_frames, doze,     xdp_close_queue};
+const struct packet_ops xdp_queue_ops = {receive,     transmit,      allocate,
+                                         free_frames, prepare_sleep, xdp_close_queue};
 const struct packet_ops xdp_jumbo_queue_ops = {receive_jumbo, transmit_jumbo, allocate,
-                                               free_frames,   doze,           xdp_close_queue};
+                                               free_frames,   prepare_sleep,  xdp_close_queue};

@@ -195,7 +195,7 @@ static void list_queues(struct xdp_queue *queue)
 
         for (unsigned number = member->first_queue;
              number < member->first_queue + member->queue_count; number++)
-            if (device->succession.group_of_queue[number] == queue->group)
+            if (device->device_takeover.group_of_queue[number] == queue->group)
                 queue->sockets[queue->count++] =
                     (struct xdp_socket){.fd = -1, .number = number, .member = i};
         if (queue->count > first)

@@ -35,7 +35,7 @@ static size_t frames_needed(const struct xdp_device *device, unsigned group, uin
         size_t sockets = 0;
 
         for (unsigned queue = 0; queue < member->queue_count; queue++)
-            sockets += device->succession.group_of_queue[member->first_queue + queue] == group;
+            sockets += device->device_takeover.group_of_queue[member->first_queue + queue] == group;
         if (sockets > 0)
             count += 2 * (size_t)umem_transmit_ring(device) +
                      sockets * (receive_ring + member->nic_ring);

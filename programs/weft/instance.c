@@ -37,7 +37,7 @@ static bool identify(struct instance *instance, const char *socket_name)
     *instance = (struct instance){0};
     weft_format(instance->socket_name, sizeof instance->socket_name, "%s", socket_name);
 
-    const int fd = rendezvous_connect(socket_name, &instance->id, &ignored);
+    const int fd = runtime_dir_connect(socket_name, &instance->id, &ignored);
 
     if (fd >= 0)
         close(fd);
@@ -70,11 +70,11 @@ static bool look(struct search *search)
     struct problem problem;
     char directory[PATH_MAX];
 
-    if (rendezvous_list(CONTROL_SUFFIX, consider, search, &problem) < 0)
+    if (runtime_dir_list(CONTROL_SUFFIX, consider, search, &problem) < 0)
         complain(0, "%s; %s", problem.cause, problem.fix);
     else if (search->total == 0)
         complain(0, "no instance is running in %s; run this as its user, with its WEFT_RUNTIME_DIR",
-                 rendezvous_directory(directory));
+                 runtime_dir_path(directory));
     return search->total > 0;
 }
 
@@ -99,7 +99,7 @@ static bool find_only_server(struct instance *out)
     struct search servers = {.match = out};
     struct problem ignored;
 
-    rendezvous_list(CONTROL_SUFFIX, consider_server, &servers, &ignored);
+    runtime_dir_list(CONTROL_SUFFIX, consider_server, &servers, &ignored);
     if (servers.matches == 1)
         complain(0, "chose process %d, the only server that is ready", out->id);
     return servers.matches == 1;

@@ -57,7 +57,7 @@ bool instance_ask(const struct instance *instance, const char *target, weft_time
 {
     static char request[HTTP_MAX_HEAD];
     struct problem problem;
-    const int fd = rendezvous_connect(instance->socket_name, NULL, &problem);
+    const int fd = runtime_dir_connect(instance->socket_name, NULL, &problem);
 
     *reply = (struct reply){.in = fd < 0 ? NULL : fdopen(fd, "r")};
     if (!reply->in) {

@@ -13,182 +13,184 @@
 #include "os/thread.h"
 
 /* The second is for each page on each listener, so that /fibers cannot crowd /metrics out. */
-enum { MAX_GUESTS = 64, MAX_SERVED_ASIDE = 8 };
+enum { MAX_REQUESTS = 64, MAX_SERVED_ASIDE = 8 };
 
 #define ASKING_TIME (5 * WEFT_SECOND)
 #define READING_TIME (10 * WEFT_SECOND)
 #define LEAVING_TIME WEFT_SECOND
 #define ACCEPT_PAUSE (20 * WEFT_MILLISECOND)
 
-/* The descriptors that are polled before the guests'. */
-enum { WAKE, DOOR, CONTROL, FIXED };
+/* The descriptors that are polled before the requests'. */
+enum { WAKE, LISTENER, CONTROL, FIXED };
 
 static struct admin {
     struct admin_config config;
     bool running;
     pthread_t thread;
-    struct door door;
+    struct admin_listener listener;
     int control;
     int wake;     /* an eventfd */
     int stopping; /* an eventfd that is never read */
     locale_t plain_numbers;
-    char control_name[RENDEZVOUS_NAME_SIZE];
+    char control_name[RUNTIME_DIR_NAME_SIZE];
     _Atomic bool stop_wanted;
 
     /* The thread's own. */
     weft_time paused_until;
-    struct list guests; /* oldest first */
-    size_t guest_count;
+    struct list requests; /* oldest first */
+    size_t admin_count;
     struct reserve reserve;
 } admin;
 
-static void dismiss(struct guest *guest)
+static void dismiss(struct admin_request *request)
 {
-    list_remove(&guest->link);
-    admin.guest_count--;
-    reserve_reclaim(&admin.reserve, guest->fd);
-    free(guest);
+    list_remove(&request->link);
+    admin.admin_count--;
+    reserve_reclaim(&admin.reserve, request->fd);
+    free(request);
 }
 
 /* Closing with input unread would reset the connection, and could destroy the reply. */
-static void see_out(struct guest *guest)
+static void see_out(struct admin_request *request)
 {
-    shutdown(guest->fd, SHUT_WR);
-    guest->state = GUEST_LEAVING;
-    guest->deadline = weft_after(LEAVING_TIME);
+    shutdown(request->fd, SHUT_WR);
+    request->state = ADMIN_CLOSING;
+    request->deadline = weft_after(LEAVING_TIME);
 }
 
-static void refuse(struct guest *guest, int status, const char *reason)
+static void refuse(struct admin_request *request, int status, const char *reason)
 {
-    guest->deadline = 0;
-    guest_say(guest, status, reason);
-    see_out(guest);
+    request->deadline = 0;
+    admin_say(request, status, reason);
+    see_out(request);
 }
 
 static void *serve_aside(void *argument)
 {
-    struct guest *guest = argument;
+    struct admin_request *request = argument;
 
     uselocale(admin.plain_numbers);
-    guest->page->serve(guest);
-    guest->served = true;
+    request->page->serve(request);
+    request->served = true;
     eventfd_write(admin.wake, 1);
     return NULL;
 }
 
-static void take_back(struct guest *guest)
+static void take_back(struct admin_request *request)
 {
-    pthread_join(guest->thread, NULL);
-    see_out(guest);
+    pthread_join(request->thread, NULL);
+    see_out(request);
 }
 
-static unsigned count_served_like(const struct guest *guest)
+static unsigned count_served_like(const struct admin_request *request)
 {
     unsigned count = 0;
 
-    list_for_each (node, &admin.guests) {
-        const struct guest *other = container_of(node, struct guest, link);
+    list_for_each (node, &admin.requests) {
+        const struct admin_request *other = container_of(node, struct admin_request, link);
 
-        count += other->state == GUEST_SERVED_ASIDE && other->page == guest->page &&
-                 other->is_owner == guest->is_owner;
+        count += other->state == ADMIN_ON_THREAD && other->page == request->page &&
+                 other->is_owner == request->is_owner;
     }
     return count;
 }
 
-static void answer(struct guest *guest)
+static void answer(struct admin_request *request)
 {
-    guest->deadline = 0;
-    if (!page_find(guest)) {
-        see_out(guest);
+    request->deadline = 0;
+    if (!page_find(request)) {
+        see_out(request);
         return;
     }
-    if (guest->page->is_quick) {
-        guest->page->serve(guest);
-        see_out(guest);
+    if (request->page->is_quick) {
+        request->page->serve(request);
+        see_out(request);
         return;
     }
     /* The owner may be reading in a pager. */
-    guest->deadline = guest->is_owner ? WEFT_FOREVER : weft_after(READING_TIME);
-    if (count_served_like(guest) == MAX_SERVED_ASIDE ||
-        thread_start_aside(&guest->thread, "weft-page", serve_aside, guest) < 0) {
-        refuse(guest, 503, "too many requests are being answered");
+    request->deadline = request->is_owner ? WEFT_FOREVER : weft_after(READING_TIME);
+    if (count_served_like(request) == MAX_SERVED_ASIDE ||
+        thread_start_aside(&request->thread, "weft-page", serve_aside, request) < 0) {
+        refuse(request, 503, "too many requests are being answered");
         return;
     }
-    guest->state = GUEST_SERVED_ASIDE;
+    request->state = ADMIN_ON_THREAD;
 }
 
-static void hear(struct guest *guest)
+static void hear(struct admin_request *request)
 {
-    if (guest->state == GUEST_LEAVING)
-        guest->size = 0;
+    if (request->state == ADMIN_CLOSING)
+        request->size = 0;
 
     const ssize_t size =
-        recv(guest->fd, guest->text + guest->size, sizeof guest->text - guest->size, 0);
+        recv(request->fd, request->text + request->size, sizeof request->text - request->size, 0);
 
-    if (size == 0 && guest->size > 0) {
-        refuse(guest, 400, "the request is not complete");
+    if (size == 0 && request->size > 0) {
+        refuse(request, 400, "the request is not complete");
     } else if (size == 0 || (size < 0 && errno != EAGAIN)) {
-        dismiss(guest);
-    } else if (size > 0 && guest->state == GUEST_ASKING) {
-        const int status = http_parse_head(&guest->head, guest->text, guest->size += (size_t)size);
+        dismiss(request);
+    } else if (size > 0 && request->state == ADMIN_READING) {
+        const int status =
+            http_parse_head(&request->head, request->text, request->size += (size_t)size);
 
         if (status == HTTP_COMPLETE)
-            answer(guest);
+            answer(request);
         else if (status != HTTP_INCOMPLETE)
-            refuse(guest, status, "this is not a request that HTTP/1.1 allows");
-        else if (guest->size == sizeof guest->text)
-            refuse(guest, 431, "the request is too long");
+            refuse(request, status, "this is not a request that HTTP/1.1 allows");
+        else if (request->size == sizeof request->text)
+            refuse(request, 431, "the request is too long");
     }
 }
 
 /* The oldest goes, so that those who say nothing cannot keep a health check out. */
 static void make_room(void)
 {
-    list_for_each (node, &admin.guests) {
-        struct guest *guest = container_of(node, struct guest, link);
+    list_for_each (node, &admin.requests) {
+        struct admin_request *request = container_of(node, struct admin_request, link);
 
-        if (guest->state == GUEST_SERVED_ASIDE)
+        if (request->state == ADMIN_ON_THREAD)
             continue;
-        if (guest->state == GUEST_ASKING)
-            refuse(guest, 503, "there are too many connections");
-        dismiss(guest);
+        if (request->state == ADMIN_READING)
+            refuse(request, 503, "there are too many connections");
+        dismiss(request);
         return;
     }
 }
 
-static int accept_guest(bool is_owner)
+static int accept_request(bool is_owner)
 {
-    return is_owner ? rendezvous_accept(admin.control, NULL) : door_accept(&admin.door);
+    return is_owner ? runtime_dir_accept(admin.control, NULL)
+                    : admin_listener_accept(&admin.listener);
 }
 
 static void admit(bool is_owner)
 {
-    int fd = accept_guest(is_owner);
+    int fd = accept_request(is_owner);
 
     if (fd == -EMFILE && reserve_spend(&admin.reserve))
-        fd = accept_guest(is_owner);
+        fd = accept_request(is_owner);
     reserve_fill(&admin.reserve);
     if (fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || fd == -ENOBUFS)
         admin.paused_until = weft_after(ACCEPT_PAUSE);
     if (fd < 0)
         return;
 
-    struct guest *guest = calloc(1, sizeof *guest);
+    struct admin_request *request = calloc(1, sizeof *request);
 
-    if (!guest) {
+    if (!request) {
         close(fd);
         return;
     }
-    if (admin.guest_count == MAX_GUESTS)
+    if (admin.admin_count == MAX_REQUESTS)
         make_room();
-    guest->config = &admin.config;
-    guest->door = &admin.door;
-    guest->fd = fd;
-    guest->stopping = admin.stopping;
-    guest->is_owner = is_owner;
-    guest->deadline = weft_after(ASKING_TIME);
-    list_append(&admin.guests, &guest->link);
-    admin.guest_count++;
+    request->config = &admin.config;
+    request->listener = &admin.listener;
+    request->fd = fd;
+    request->stopping = admin.stopping;
+    request->is_owner = is_owner;
+    request->deadline = weft_after(ASKING_TIME);
+    list_append(&admin.requests, &request->link);
+    admin.admin_count++;
 }
 
 /* Fills in what to wait for, and returns until when. */
@@ -198,49 +200,50 @@ static weft_time plan(struct pollfd *waits, weft_time now)
     weft_time until = paused ? admin.paused_until : WEFT_FOREVER;
 
     waits[WAKE] = (struct pollfd){admin.wake, POLLIN};
-    waits[DOOR] = (struct pollfd){paused || !admin.door.is_open ? -1 : admin.door.fd, POLLIN};
+    waits[LISTENER] =
+        (struct pollfd){paused || !admin.listener.is_open ? -1 : admin.listener.fd, POLLIN};
     waits[CONTROL] = (struct pollfd){paused ? -1 : admin.control, POLLIN};
     waits += FIXED;
-    list_for_each (node, &admin.guests) {
-        const struct guest *guest = container_of(node, struct guest, link);
-        const bool aside = guest->state == GUEST_SERVED_ASIDE;
+    list_for_each (node, &admin.requests) {
+        const struct admin_request *request = container_of(node, struct admin_request, link);
+        const bool aside = request->state == ADMIN_ON_THREAD;
 
-        *waits++ = (struct pollfd){aside ? -1 : guest->fd, POLLIN};
+        *waits++ = (struct pollfd){aside ? -1 : request->fd, POLLIN};
         if (!aside)
-            until = MIN(until, guest->deadline);
+            until = MIN(until, request->deadline);
     }
     return until;
 }
 
-static void attend(struct guest *guest, bool readable, weft_time now)
+static void attend(struct admin_request *request, bool readable, weft_time now)
 {
-    if (guest->state == GUEST_SERVED_ASIDE) {
-        if (guest->served)
-            take_back(guest);
-    } else if (now >= guest->deadline && guest->state == GUEST_LEAVING) {
-        dismiss(guest);
-    } else if (now >= guest->deadline) {
-        refuse(guest, 408, "the request took too long");
+    if (request->state == ADMIN_ON_THREAD) {
+        if (request->served)
+            take_back(request);
+    } else if (now >= request->deadline && request->state == ADMIN_CLOSING) {
+        dismiss(request);
+    } else if (now >= request->deadline) {
+        refuse(request, 408, "the request took too long");
     } else if (readable) {
-        hear(guest);
+        hear(request);
     }
 }
 
 static void take_turn(weft_time latest)
 {
-    struct pollfd waits[FIXED + MAX_GUESTS];
+    struct pollfd waits[FIXED + MAX_REQUESTS];
     weft_time now = weft_now();
     const weft_time until = plan(waits, now);
     const struct timespec timeout = time_to_timespec(MAX(MIN(until, latest) - now, 0));
     const struct pollfd *next = waits + FIXED;
 
-    ppoll(waits, FIXED + admin.guest_count, &timeout, NULL);
+    ppoll(waits, FIXED + admin.admin_count, &timeout, NULL);
     if (waits[WAKE].revents)
         eventfd_read(admin.wake, &(eventfd_t){0});
     now = weft_now();
-    list_for_each (node, &admin.guests)
-        attend(container_of(node, struct guest, link), next++->revents, now);
-    if (waits[DOOR].revents && admin.door.is_open)
+    list_for_each (node, &admin.requests)
+        attend(container_of(node, struct admin_request, link), next++->revents, now);
+    if (waits[LISTENER].revents && admin.listener.is_open)
         admit(false);
     if (waits[CONTROL].revents)
         admit(true);
@@ -248,10 +251,10 @@ static void take_turn(weft_time latest)
 
 static bool owes_a_probe(void)
 {
-    list_for_each (node, &admin.guests) {
-        const struct guest *guest = container_of(node, struct guest, link);
+    list_for_each (node, &admin.requests) {
+        const struct admin_request *request = container_of(node, struct admin_request, link);
 
-        if (!guest->is_owner && guest->state != GUEST_LEAVING)
+        if (!request->is_owner && request->state != ADMIN_CLOSING)
             return true;
     }
     return false;
@@ -265,15 +268,15 @@ static void *run(void *argument)
     /* A probe that came just before a takeover must not fail for it. */
     const weft_time last_call = weft_after(LEAVING_TIME);
 
-    while (door_is_given(&admin.door) && owes_a_probe() && weft_now() < last_call)
+    while (admin_listener_is_given(&admin.listener) && owes_a_probe() && weft_now() < last_call)
         take_turn(last_call);
     eventfd_write(admin.stopping, 1);
-    list_for_each (node, &admin.guests) {
-        struct guest *guest = container_of(node, struct guest, link);
+    list_for_each (node, &admin.requests) {
+        struct admin_request *request = container_of(node, struct admin_request, link);
 
-        if (guest->state == GUEST_SERVED_ASIDE)
-            take_back(guest);
-        dismiss(guest);
+        if (request->state == ADMIN_ON_THREAD)
+            take_back(request);
+        dismiss(request);
     }
     return NULL;
 }
@@ -283,9 +286,9 @@ static void open_control(void)
 {
     struct problem problem;
 
-    admin.control = rendezvous_listen(CONTROL_SUFFIX, admin.control_name, &problem);
+    admin.control = runtime_dir_listen(CONTROL_SUFFIX, admin.control_name, &problem);
     if (admin.control >= 0)
-        rendezvous_list(CONTROL_SUFFIX, NULL, NULL, &problem);
+        runtime_dir_list(CONTROL_SUFFIX, NULL, NULL, &problem);
     else
         weft_log(WEFT_WARNING, "the weft command will not find this process", "cause",
                  problem.cause, "fix", WEFT_TEXT("%s, or pass --control off", problem.fix));
@@ -295,10 +298,10 @@ static void release(void)
 {
     while (reserve_spend(&admin.reserve))
         continue;
-    if (admin.door.fd >= 0)
-        door_close(&admin.door);
+    if (admin.listener.fd >= 0)
+        admin_listener_close(&admin.listener);
     if (admin.control >= 0)
-        rendezvous_close(admin.control_name, admin.control);
+        runtime_dir_close(admin.control_name, admin.control);
     if (admin.wake >= 0)
         close(admin.wake);
     if (admin.stopping >= 0)
@@ -321,7 +324,9 @@ static int open_all(const struct admin_config *config, struct problem *problem)
         !(admin.plain_numbers = newlocale(LC_ALL_MASK, "C", NULL)))
         return cannot_start(problem, -errno);
 
-    int error = config->address ? door_open(&admin.door, config->address, admin.wake, problem) : 0;
+    int error = config->address
+                    ? admin_listener_open(&admin.listener, config->address, admin.wake, problem)
+                    : 0;
 
     if (error)
         return error;
@@ -337,8 +342,8 @@ int admin_start(const struct admin_config *config, struct problem *problem)
 {
     if (!config->address && !config->control)
         return 0;
-    admin = (struct admin){*config, .door.fd = -1, .control = -1, .wake = -1, .stopping = -1};
-    list_init(&admin.guests);
+    admin = (struct admin){*config, .listener.fd = -1, .control = -1, .wake = -1, .stopping = -1};
+    list_init(&admin.requests);
 
     const int error = open_all(config, problem);
 

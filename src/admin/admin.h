@@ -7,7 +7,7 @@
 #include "base/problem.h"
 #include "bypass/bypass.h"
 
-/* The control socket's name in the rendezvous directory ends in this. */
+/* The control socket's name in the runtime directory ends in this. */
 #define CONTROL_SUFFIX ".ctl"
 
 struct admin_config {

@@ -18,7 +18,7 @@ struct file_header {
 };
 
 struct capture {
-    struct guest *guest;
+    struct admin_request *request;
     uint32_t longest;
     uint64_t wanted;
     uint64_t sent;
@@ -84,7 +84,7 @@ static bool send_portion(struct capture *capture)
         tap_take(tap, &record, capture->portion + size);
         size += sizeof record + record.size;
     }
-    capture->broken = !guest_send(capture->guest, capture->portion, size);
+    capture->broken = !admin_send(capture->request, capture->portion, size);
     return size >= PORTION && !capture->broken;
 }
 
@@ -93,7 +93,7 @@ static void stop_taps(const struct capture *capture)
 {
     for (unsigned id = 0; id < capture->count; id++) {
         tap_stop(capture->taps[id]);
-        mailbox_alert(&capture->guest->config->group->reactors[id]->mailbox);
+        mailbox_alert(&capture->request->config->group->reactors[id]->mailbox);
     }
 }
 
@@ -113,14 +113,14 @@ static void stream(struct capture *capture)
 {
     const struct file_header header = {
         0xa1b23c4d /* with nanoseconds */, {2, 4}, {0}, capture->longest, LINK_ETHERNET};
-    struct guest *guest = capture->guest;
+    struct admin_request *request = capture->request;
     uint64_t drops = 0;
 
-    if (!guest_begin(guest, "application/vnd.tcpdump.pcap") ||
-        !guest_send(guest, &header, sizeof header))
+    if (!admin_begin(request, "application/vnd.tcpdump.pcap") ||
+        !admin_send(request, &header, sizeof header))
         return;
     for (bool more = false; !capture->broken && capture->sent < capture->wanted &&
-                            !guest_is_done(guest, more ? 0 : IDLE_WAIT);)
+                            !admin_is_done(request, more ? 0 : IDLE_WAIT);)
         more = send_portion(capture);
     stop_taps(capture);
     if (!capture->broken && capture->sent < capture->wanted)
@@ -129,15 +129,15 @@ static void stream(struct capture *capture)
         continue;
     for (unsigned id = 0; id < capture->count; id++)
         drops += tap_drops(capture->taps[id]);
-    guest_end(guest, false,
+    admin_end(request, false,
               WEFT_TEXT("frames captured: %" PRIu64 ", dropped: %" PRIu64, capture->sent, drops));
 }
 
 static void run_capture(struct capture *capture)
 {
-    struct guest *guest = capture->guest;
+    struct admin_request *request = capture->request;
 
-    for (unsigned id = 0; id < guest->config->group->count; id++) {
+    for (unsigned id = 0; id < request->config->group->count; id++) {
         capture->taps[id] = tap_new(&capture->filter, capture->longest);
         capture->count += capture->taps[id] != NULL;
 
@@ -145,32 +145,32 @@ static void run_capture(struct capture *capture)
             capture->taps[id] ? visit_reactor(id, tap_attach, capture->taps[id]) : -ENOMEM;
 
         if (error) {
-            guest_say(guest, 503, WEFT_TEXT("reactor %u: %s", id, visit_explain(error)));
+            admin_say(request, 503, WEFT_TEXT("reactor %u: %s", id, visit_explain(error)));
             return;
         }
     }
     stream(capture);
 }
 
-void serve_capture(struct guest *guest)
+void serve_capture(struct admin_request *request)
 {
     static atomic_flag capturing = ATOMIC_FLAG_INIT;
-    const uint64_t longest = guest_number(guest, "snapshot", 0);
+    const uint64_t longest = admin_number(request, "snapshot", 0);
     struct capture *capture =
-        calloc(1, sizeof *capture + guest->config->group->count * sizeof(struct tap *));
+        calloc(1, sizeof *capture + request->config->group->count * sizeof(struct tap *));
 
     if (!capture) {
-        guest_say(guest, 500, "out of memory");
-    } else if (!guest->config->bypass) {
-        guest_say(guest, 409, "its traffic goes through the kernel, so tcpdump sees it");
-    } else if (!read_filter(&capture->filter, guest_query(guest, "filter"))) {
-        guest_say(guest, 400, "the filter is not up to 1,024 instructions in hexadecimal");
+        admin_say(request, 500, "out of memory");
+    } else if (!request->config->bypass) {
+        admin_say(request, 409, "its traffic goes through the kernel, so tcpdump sees it");
+    } else if (!read_filter(&capture->filter, admin_query(request, "filter"))) {
+        admin_say(request, 400, "the filter is not up to 1,024 instructions in hexadecimal");
     } else if (atomic_flag_test_and_set(&capturing)) {
-        guest_say(guest, 409, "another capture is running");
+        admin_say(request, 409, "another capture is running");
     } else {
-        capture->guest = guest;
+        capture->request = request;
         capture->longest = longest ? (uint32_t)MIN(longest, TAP_LONGEST_COPY) : TAP_LONGEST_COPY;
-        capture->wanted = guest_number(guest, "count", UINT64_MAX);
+        capture->wanted = admin_number(request, "count", UINT64_MAX);
         run_capture(capture);
         stop_taps(capture);
         for (unsigned id = 0; id < capture->count; id++)

@@ -167,20 +167,20 @@ static int list_reactor(FILE *out, unsigned id, struct listing *listing)
     return 0;
 }
 
-static ssize_t send_text(void *guest, const char *text, size_t size)
+static ssize_t send_text(void *request, const char *text, size_t size)
 {
-    return guest_send(guest, text, size) ? (ssize_t)size : 0;
+    return admin_send(request, text, size) ? (ssize_t)size : 0;
 }
 
-static void send_listing(struct guest *guest, FILE *out)
+static void send_listing(struct admin_request *request, FILE *out)
 {
-    struct listing listing = {.port = htons((uint16_t)guest_number(guest, "port", 0)),
-                              .one_line = guest_number(guest, "oneline", 0)};
+    struct listing listing = {.port = htons((uint16_t)admin_number(request, "port", 0)),
+                              .one_line = admin_number(request, "oneline", 0)};
     char summary[128] = "";
 
     fprintf(out, "%-10s %7s %7s %24s %24s %7s\n", "State", "Recv-Q", "Send-Q", "Local Address:Port",
             "Peer Address:Port", "Reactor");
-    for (unsigned id = 0; id < guest->config->group->count; id++) {
+    for (unsigned id = 0; id < request->config->group->count; id++) {
         const int error = list_reactor(out, id, &listing);
 
         if (error)
@@ -189,24 +189,24 @@ static void send_listing(struct guest *guest, FILE *out)
     }
     free(listing.copies);
     fflush(out);
-    guest_end(guest, *summary,
+    admin_end(request, *summary,
               *summary ? summary : WEFT_TEXT("connections: %" PRIu64, listing.total));
 }
 
-void serve_connections(struct guest *guest)
+void serve_connections(struct admin_request *request)
 {
-    if (!guest->config->bypass) {
-        guest_say(guest, 409, "its connections are the kernel's, so ss -ti shows them");
+    if (!request->config->bypass) {
+        admin_say(request, 409, "its connections are the kernel's, so ss -ti shows them");
         return;
     }
 
-    FILE *out = fopencookie(guest, "w", (cookie_io_functions_t){.write = send_text});
+    FILE *out = fopencookie(request, "w", (cookie_io_functions_t){.write = send_text});
 
     if (!out) {
-        guest_say(guest, 500, "out of memory");
+        admin_say(request, 500, "out of memory");
         return;
     }
-    if (guest_begin(guest, PLAIN_TEXT))
-        send_listing(guest, out);
+    if (admin_begin(request, PLAIN_TEXT))
+        send_listing(request, out);
     fclose(out);
 }

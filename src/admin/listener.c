@@ -42,15 +42,15 @@ static int open_anew(const struct endpoint *endpoint)
 
 static void lend(struct offer *offer, struct loan *loan)
 {
-    loan_add(loan, container_of(offer, struct door, offer)->fd);
+    loan_add(loan, container_of(offer, struct admin_listener, offer)->fd);
 }
 
 static void change(struct offer *offer, enum offer_state next)
 {
-    struct door *door = container_of(offer, struct door, offer);
+    struct admin_listener *listener = container_of(offer, struct admin_listener, offer);
 
-    door->is_open = next == OFFER_OWN || next == OFFER_LENT;
-    eventfd_write(door->wake, 1);
+    listener->is_open = next == OFFER_OWN || next == OFFER_LENT;
+    eventfd_write(listener->wake, 1);
 }
 
 /* It has a name of its own, so that it is never confused with one of the program's listeners. */
@@ -62,21 +62,22 @@ static void name_offer(struct offer *offer, const struct endpoint *endpoint)
     weft_format(offer->name, sizeof offer->name, "--admin on %s", plain.name);
 }
 
-static int borrow(struct door *door, const struct endpoint *endpoint, struct problem *problem)
+static int borrow(struct admin_listener *listener, const struct endpoint *endpoint,
+                  struct problem *problem)
 {
     struct loan loan;
 
-    name_offer(&door->offer, endpoint);
+    name_offer(&listener->offer, endpoint);
 
-    const int error = offer_borrow(&door->offer, &loan, problem);
+    const int error = offer_borrow(&listener->offer, &loan, problem);
 
     if (error)
         return error == -ENOENT ? -EADDRINUSE : error;
 
-    const int listener = loan_take(&loan, 0);
+    const int fd = loan_take(&loan, 0);
 
     loan_close(&loan);
-    return listener;
+    return fd;
 }
 
 static struct endpoint bound_to(int listener)
@@ -87,50 +88,51 @@ static struct endpoint bound_to(int listener)
     return bound;
 }
 
-int door_open(struct door *door, const char *address, int wake, struct problem *problem)
+int admin_listener_open(struct admin_listener *listener, const char *address, int wake,
+                        struct problem *problem)
 {
     char text[WEFT_ADDRESS_TEXT_SIZE];
     struct endpoint endpoint;
 
-    *door = (struct door){-1, wake, .offer = {.lend = lend, .change = change}};
+    *listener = (struct admin_listener){-1, wake, .offer = {.lend = lend, .change = change}};
     if (endpoint_parse(&endpoint, address) || endpoint_needs_lookup(&endpoint) ||
         endpoint.path == PATH_BYPASS)
         return problem_set(problem, -EINVAL, "give it an IP address and a port, :PORT or unix:PATH",
                            "--admin takes no host name and no bypass address, but is %s", address);
-    door->fd = open_anew(&endpoint);
-    if (door->fd < 0)
-        problem_set(problem, door->fd, "give --admin a free address of this host's kernel",
-                    "cannot listen on %s for --admin: %s", address, strerror(-door->fd));
-    if (door->fd == -EADDRINUSE)
-        door->fd = borrow(door, &endpoint, problem);
-    if (door->fd < 0)
-        return door->fd;
+    listener->fd = open_anew(&endpoint);
+    if (listener->fd < 0)
+        problem_set(problem, listener->fd, "give --admin a free address of this host's kernel",
+                    "cannot listen on %s for --admin: %s", address, strerror(-listener->fd));
+    if (listener->fd == -EADDRINUSE)
+        listener->fd = borrow(listener, &endpoint, problem);
+    if (listener->fd < 0)
+        return listener->fd;
     if (endpoint.ip.any.sa_family != AF_UNIX) {
-        const struct endpoint bound = bound_to(door->fd);
+        const struct endpoint bound = bound_to(listener->fd);
 
         address_set_port(&endpoint.ip, weft_address_port(&bound.ip));
         address = weft_address_format(&bound.ip, text);
     }
     weft_log(WEFT_INFO, "admin", "address", address);
-    door->is_open = offer_is_served_here(&door->offer);
-    name_offer(&door->offer, &endpoint);
-    offer_publish(&door->offer);
+    listener->is_open = offer_is_served_here(&listener->offer);
+    name_offer(&listener->offer, &endpoint);
+    offer_publish(&listener->offer);
     return 0;
 }
 
-int door_accept(const struct door *door)
+int admin_listener_accept(const struct admin_listener *listener)
 {
-    const int fd = accept4(door->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    const int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     return fd < 0 ? -errno : fd;
 }
 
-void door_close(struct door *door)
+void admin_listener_close(struct admin_listener *listener)
 {
-    const struct endpoint bound = bound_to(door->fd);
+    const struct endpoint bound = bound_to(listener->fd);
 
-    offer_withdraw(&door->offer);
-    close(door->fd);
+    offer_withdraw(&listener->offer);
+    close(listener->fd);
     if (bound.ip.any.sa_family == AF_UNIX)
         socket_file_sweep(bound.local.sun_path);
 }

@@ -3,7 +3,7 @@
 
 #include "takeover/offer.h"
 
-struct door {
+struct admin_listener {
     int fd;               /* non-blocking */
     int wake;             /* an eventfd, which is written when `is_open` changes */
     _Atomic bool is_open; /* this process, and no other, is to accept from it */
@@ -11,16 +11,17 @@ struct door {
 };
 
 /* The caller keeps `wake`. Returns 0 or a negative errno. */
-int door_open(struct door *door, const char *address, int wake, struct problem *problem);
+int admin_listener_open(struct admin_listener *listener, const char *address, int wake,
+                        struct problem *problem);
 
 /* Returns a non-blocking connection, or a negative errno. */
-int door_accept(const struct door *door);
+int admin_listener_accept(const struct admin_listener *listener);
 
 /* Whether a successor that is ready has it. */
-static inline bool door_is_given(const struct door *door)
+static inline bool admin_listener_is_given(const struct admin_listener *listener)
 {
-    return door->offer.state == OFFER_GIVEN;
+    return listener->offer.state == OFFER_GIVEN;
 }
 
 /* Removes a Unix socket's file too, unless a successor has the socket. */
-void door_close(struct door *door);
+void admin_listener_close(struct admin_listener *listener);

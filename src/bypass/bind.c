@@ -162,7 +162,7 @@ int bypass_bind(struct stream_driver *stream, const struct bind_request *request
     if (needs_holder)
         offer_publish(&binding->offer);
     if (request->type == SOCK_DGRAM)
-        ferry_note_udp_port(driver, binding->entry.port, true);
+        relay_note_udp_port(driver, binding->entry.port, true);
     address_set_port(&binding->binding.address, ntohs(binding->entry.port));
 
     *out = &binding->binding;
@@ -175,7 +175,7 @@ void bypass_unbind(struct stream_driver *stream, struct binding *binding)
         port_use(bypass_driver_of(stream), binding->type, binding->address.v4.sin_port);
 
     if (binding->type == SOCK_DGRAM)
-        ferry_note_udp_port(bypass_driver_of(stream), binding->address.v4.sin_port, false);
+        relay_note_udp_port(bypass_driver_of(stream), binding->address.v4.sin_port, false);
     *use = 0;
     binding_free(container_of(binding, struct bypass_binding, binding));
 }

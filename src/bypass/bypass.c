@@ -132,7 +132,7 @@ static bool delivering(struct stream_driver *stream)
     const struct bypass_driver *driver = bypass_driver_of(stream);
 
     return !list_empty(&driver->stack.tcp_delivering) || !list_empty(&driver->stack.tcp_pending) ||
-           (courier_busy(driver->courier) && !ferry_keeps_courier_busy(driver->ferry));
+           (handoff_busy(driver->handoff) && !relay_keeps_handoff_busy(driver->relay));
 }
 
 static void close_port(struct port *port)
@@ -149,7 +149,7 @@ static void stop_delivering(struct stream_driver *stream)
 
     list_for_each (node, &driver->stack.tcp_delivering)
         tcp_abort(container_of(node, struct tcp, link));
-    ferry_note_emptied(driver->ferry);
+    relay_note_emptied(driver->relay);
 }
 
 static void destroy(struct stream_driver *stream)
@@ -161,7 +161,7 @@ static void destroy(struct stream_driver *stream)
     bypass_close_frames(driver);
     stack_destroy(&driver->stack);
     driver->queue->ops->close(driver->queue);
-    ferry_end(driver);
+    relay_end(driver);
     slab_destroy(&stream->conns);
     free(driver);
 }
@@ -204,12 +204,12 @@ static int open_queue(struct bypass_driver *driver, unsigned reactor, struct pro
 
     driver->has_queue = has_own_queue(device, reactor);
     if (driver->has_queue && is_inherited(driver->config))
-        return heir_queue_open(driver, problem);
+        return successor_queue_open(driver, problem);
     if (driver->has_queue)
         return device->open_queue(device, reactor, &driver->queue, problem);
-    driver->queue = relay_queue_new(driver->courier,
-                                    device->reactor_of_queue[reactor % MAX(device->queue_count, 1)],
-                                    device->frame_capacity);
+    driver->queue = handoff_queue_new(
+        driver->handoff, device->reactor_of_queue[reactor % MAX(device->queue_count, 1)],
+        device->frame_capacity);
     return driver->queue ? 0 : problem_no_memory(problem);
 }
 
@@ -266,14 +266,14 @@ static int publish_flows(struct bypass_driver *driver)
 int bypass_driver_open(struct net *net, struct bypass_config *config, struct problem *problem)
 {
     const unsigned id = net->reactor->id;
-    struct courier *courier = config->couriers[id] =
-        courier_new(net->reactor, bypass_take_enclosure);
-    struct bypass_driver *driver = courier ? calloc(1, sizeof *driver) : NULL;
+    struct handoff *handoff = config->handoffs[id] =
+        handoff_new(net->reactor, bypass_take_frame_copy);
+    struct bypass_driver *driver = handoff ? calloc(1, sizeof *driver) : NULL;
 
     if (!driver)
         return problem_no_memory(problem);
     driver->stream = (struct stream_driver){
-        .poller = {bypass_poll, flush, bypass_doze, .backlog = backlog,
+        .poller = {bypass_poll, flush, bypass_prepare_sleep, .backlog = backlog,
                    .relayed = net->reactor->group->count > 1},
         .ops = &ops,
         .net = net,
@@ -281,7 +281,7 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
         .has_own_window = true,
     };
     driver->config = config;
-    driver->courier = courier;
+    driver->handoff = handoff;
     slab_init(&driver->stream.conns, bypass_conn_size);
     list_init(&driver->udp_blocked);
 
@@ -298,7 +298,7 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
     if (!error)
         error = bypass_watch(driver);
     if (!error)
-        error = ferry_begin(driver);
+        error = relay_begin(driver);
     if (error)
         problem_set(problem, error, "raise the open-file or memory limit",
                     "cannot start the stack: %s", strerror(-error));
@@ -322,8 +322,8 @@ void bypass_prepare(struct bypass_config *config, unsigned reactor_count)
 
 void bypass_release(struct bypass_config *config)
 {
-    for (size_t id = 0; id < COUNT_OF(config->couriers); id++) {
-        courier_free(config->couriers[id]);
+    for (size_t id = 0; id < COUNT_OF(config->handoffs); id++) {
+        handoff_free(config->handoffs[id]);
         free(config->filters[id]);
     }
     if (config->second_device)

@@ -14,7 +14,7 @@ struct bypass_config {
     struct packet_device *device;
     struct packet_device *second_device;     /* for raw frames alone, or NULL */
     struct shared_host *host;                /* NULL if the device is Weft's alone */
-    struct succession *succession;           /* NULL if no other process can have it */
+    struct device_takeover *device_takeover; /* NULL if no other process can have it */
     struct ip_config ip;                     /* at start */
     struct hash_key secret;                  /* all that is unpredictable comes from it */
     const struct congestion_ops *congestion; /* NULL for the default */
@@ -24,7 +24,7 @@ struct bypass_config {
     struct probe_times probe_times;
     _Atomic bool warned_of_handoffs;
     _Atomic uint16_t port_uses[2][UINT16_MAX + 1];    /* TCP's and UDP's */
-    struct courier *couriers[CPU_SETSIZE];            /* by reactor */
+    struct handoff *handoffs[CPU_SETSIZE];            /* by reactor */
     struct flow_filter *_Atomic filters[CPU_SETSIZE]; /* likewise, if there is more than one */
 };
 

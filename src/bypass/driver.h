@@ -18,9 +18,9 @@ struct bypass_driver {
     struct stream_driver stream;
     struct bypass_config *config;
     struct packet_queue *queue;
-    bool has_queue; /* of the device's; otherwise `queue` relays to another reactor */
-    struct courier *courier;
-    struct ferry *ferry;  /* during a takeover */
+    bool has_queue; /* of the device's; otherwise `queue` hands off to another reactor */
+    struct handoff *handoff;
+    struct relay *relay;  /* during a takeover */
     weft_time last_frame; /* in or out */
     bool batch_was_full;
     struct watch arrivals;
@@ -116,8 +116,8 @@ static inline void release_port(const struct bypass_driver *driver, int type, in
 bool bypass_divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
                    uint8_t protocol, bool opens);
 void bypass_share(struct stack *stack, const struct frame *frame);
-courier_recipient bypass_take_enclosure;
-void bypass_take_frame(struct bypass_driver *driver, const struct enclosure *enclosure);
+handoff_recipient bypass_take_frame_copy;
+void bypass_take_frame(struct bypass_driver *driver, const struct frame_copy *frame_copy);
 
 /* multicast.c */
 
@@ -139,13 +139,14 @@ void bypass_close_frames(struct bypass_driver *driver);
 /* handoff_queue.c */
 
 /* NULL without memory. */
-struct packet_queue *relay_queue_new(struct courier *courier, unsigned via, size_t frame_capacity);
+struct packet_queue *handoff_queue_new(struct handoff *handoff, unsigned via,
+                                       size_t frame_capacity);
 
 /* wake.c */
 
 int bypass_watch(struct bypass_driver *driver);
 void bypass_unwatch(struct bypass_driver *driver);
-weft_time bypass_doze(struct poller *poller);
+weft_time bypass_prepare_sleep(struct poller *poller);
 /* When to look again at a device that gives no sign. 0 for the next turn. */
 weft_time bypass_next_guess(const struct bypass_driver *driver);
 void bypass_resolve(struct stack *stack, const union ip_address *ip);

@@ -1,135 +1,134 @@
-/* Parcels. One is open for more frames until the end of the turn, when the mailbox sends it. */
+/* Batches. One is open for more frames until the end of the turn, when the mailbox sends it. */
 #include "bypass/handoff.h"
 
 enum {
-    PARCELS_PER_RECIPIENT = 128,
-    PARCEL_FILL = 16 * 1024,
-    PARCEL_SPACE = 65 * 1024, /* for one reassembled datagram; untouched, it costs nothing */
+    BATCHES_PER_RECIPIENT = 128,
+    BATCH_FILL = 16 * 1024,
+    BATCH_SPACE = 65 * 1024, /* for one reassembled datagram; untouched, it costs nothing */
 };
 
-struct parcel {
+struct batch {
     struct message message;
-    courier_recipient *recipient;
+    handoff_recipient *recipient;
     _Atomic bool read; /* set by the recipient, in place of a reply that might wake the sender */
     struct list link;
     size_t used;
-    alignas(struct enclosure) uint8_t space[PARCEL_SPACE];
+    alignas(struct frame_copy) uint8_t space[BATCH_SPACE];
 };
 
 struct destination {
-    struct list parcels; /* oldest first, which is the order that they are read in */
+    struct list batches; /* oldest first, which is the order that they are read in */
     unsigned count;
 };
 
-struct courier {
+struct handoff {
     struct reactor *sender;
-    courier_recipient *recipient;
+    handoff_recipient *recipient;
     unsigned destination_count;
     struct destination destinations[];
 };
 
 static size_t space_for(size_t frame_size)
 {
-    return roundup(sizeof(struct enclosure) + frame_size, sizeof(struct enclosure));
+    return roundup(sizeof(struct frame_copy) + frame_size, sizeof(struct frame_copy));
 }
 
 static void deliver(struct message *message, struct reactor *reactor)
 {
-    struct parcel *parcel = container_of(message, struct parcel, message);
+    struct batch *batch = container_of(message, struct batch, message);
 
-    for (size_t at = 0; at < parcel->used;) {
-        const struct enclosure *enclosure = (const struct enclosure *)(parcel->space + at);
+    for (size_t at = 0; at < batch->used;) {
+        const struct frame_copy *frame_copy = (const struct frame_copy *)(batch->space + at);
 
-        parcel->recipient(reactor, enclosure);
-        at += space_for(enclosure->size);
+        batch->recipient(reactor, frame_copy);
+        at += space_for(frame_copy->size);
     }
     /* Release: its bytes have been read before the sender writes them again. */
-    atomic_store_explicit(&parcel->read, true, memory_order_release);
+    atomic_store_explicit(&batch->read, true, memory_order_release);
 }
 
-struct courier *courier_new(struct reactor *sender, courier_recipient *recipient)
+struct handoff *handoff_new(struct reactor *sender, handoff_recipient *recipient)
 {
     const unsigned count = sender->group->count;
-    struct courier *courier = calloc(1, sizeof *courier + count * sizeof(struct destination));
+    struct handoff *handoff = calloc(1, sizeof *handoff + count * sizeof(struct destination));
 
-    if (!courier)
+    if (!handoff)
         return NULL;
-    *courier = (struct courier){sender, recipient, count};
+    *handoff = (struct handoff){sender, recipient, count};
     for (unsigned i = 0; i < count; i++)
-        list_init(&courier->destinations[i].parcels);
-    return courier;
+        list_init(&handoff->destinations[i].batches);
+    return handoff;
 }
 
-void courier_free(struct courier *courier)
+void handoff_free(struct handoff *handoff)
 {
-    for (unsigned i = 0; courier && i < courier->destination_count; i++)
-        list_for_each (node, &courier->destinations[i].parcels)
-            free(container_of(node, struct parcel, link));
-    free(courier);
+    for (unsigned i = 0; handoff && i < handoff->destination_count; i++)
+        list_for_each (node, &handoff->destinations[i].batches)
+            free(container_of(node, struct batch, link));
+    free(handoff);
 }
 
-static struct parcel *newest(const struct destination *destination)
+static struct batch *newest(const struct destination *destination)
 {
-    return destination->count > 0 ? container_of(destination->parcels.prev, struct parcel, link)
+    return destination->count > 0 ? container_of(destination->batches.prev, struct batch, link)
                                   : NULL;
 }
 
-static struct parcel *empty_parcel(struct destination *destination)
+static struct batch *empty_batch(struct destination *destination)
 {
-    if (destination->count > 0 && list_first(&destination->parcels, struct parcel, link)->read)
-        return list_pop(&destination->parcels, struct parcel, link);
+    if (destination->count > 0 && list_first(&destination->batches, struct batch, link)->read)
+        return list_pop(&destination->batches, struct batch, link);
 
-    struct parcel *parcel =
-        destination->count < PARCELS_PER_RECIPIENT ? malloc(sizeof *parcel) : NULL;
+    struct batch *batch = destination->count < BATCHES_PER_RECIPIENT ? malloc(sizeof *batch) : NULL;
 
-    destination->count += parcel != NULL;
-    return parcel;
+    destination->count += batch != NULL;
+    return batch;
 }
 
-static struct parcel *parcel_with_room(struct courier *courier, unsigned to, size_t space)
+static struct batch *batch_with_room(struct handoff *handoff, unsigned to, size_t space)
 {
-    struct destination *destination = &courier->destinations[to];
-    struct parcel *parcel = newest(destination);
+    struct destination *destination = &handoff->destinations[to];
+    struct batch *batch = newest(destination);
 
-    if (parcel && list_linked(&parcel->message.link) && parcel->used + space <= PARCEL_FILL)
-        return parcel;
-    parcel = empty_parcel(destination);
-    if (!parcel)
+    if (batch && list_linked(&batch->message.link) && batch->used + space <= BATCH_FILL)
+        return batch;
+    batch = empty_batch(destination);
+    if (!batch)
         return NULL;
-    parcel->message.deliver = deliver;
-    parcel->recipient = courier->recipient;
-    parcel->used = 0;
-    atomic_store_explicit(&parcel->read, false, memory_order_relaxed);
-    list_append(&destination->parcels, &parcel->link);
-    mailbox_send(courier->sender, to, &parcel->message);
-    return parcel;
+    batch->message.deliver = deliver;
+    batch->recipient = handoff->recipient;
+    batch->used = 0;
+    atomic_store_explicit(&batch->read, false, memory_order_relaxed);
+    list_append(&destination->batches, &batch->link);
+    mailbox_send(handoff->sender, to, &batch->message);
+    return batch;
 }
 
-bool courier_send(struct courier *courier, unsigned to, enum errand errand,
+bool handoff_send(struct handoff *handoff, unsigned to, enum action action,
                   const struct frame *frame, uint16_t hops)
 {
     /* What is cut off is beyond the end of any IP packet. */
-    const size_t size = MIN(frame->buffer.size, PARCEL_SPACE - sizeof(struct enclosure));
-    struct parcel *parcel = parcel_with_room(courier, to, space_for(size));
+    const size_t size = MIN(frame->buffer.size, BATCH_SPACE - sizeof(struct frame_copy));
+    struct batch *batch = batch_with_room(handoff, to, space_for(size));
 
-    if (!parcel)
+    if (!batch)
         return false;
 
-    struct enclosure *enclosure = (struct enclosure *)(parcel->space + parcel->used);
+    struct frame_copy *frame_copy = (struct frame_copy *)(batch->space + batch->used);
 
-    *enclosure =
-        (struct enclosure){(uint32_t)size, hops, (uint8_t)(frame->flags & ~FRAME_ON_HEAP), errand};
-    memcpy(enclosure + 1, frame->buffer.data, size);
-    parcel->used += space_for(size);
+    *frame_copy =
+        (struct frame_copy){(uint32_t)size, hops, (uint8_t)(frame->flags & ~FRAME_ON_HEAP), action};
+    memcpy(frame_copy + 1, frame->buffer.data, size);
+    batch->used += space_for(size);
     return true;
 }
 
-bool courier_busy(const struct courier *courier)
+bool handoff_busy(const struct handoff *handoff)
 {
-    for (unsigned i = 0; i < courier->destination_count; i++) {
-        const struct parcel *parcel = newest(&courier->destinations[i]);
+    for (unsigned i = 0; i < handoff->destination_count; i++) {
+        const struct batch *batch = newest(&handoff->destinations[i]);
 
-        if (parcel && !parcel->read)
+        if (batch && !batch->read)
             return true;
     }
     return false;

@@ -1,32 +1,32 @@
 /*
- * The software hand-off: copies of frames go to another reactor in parcels, one message for each.
- * A courier belongs to its sender. It is freed only when no reactor runs, since one may be reading.
+ * The software hand-off: copies of frames go to another reactor in batches, one message for each.
+ * A handoff belongs to its sender. It is freed only when no reactor runs, since one may be reading.
  */
 #pragma once
 
 #include "reactor/reactor.h"
 #include "stack/packet.h"
 
-enum errand { ERRAND_INPUT, ERRAND_TRANSMIT };
+enum action { ACTION_INPUT, ACTION_TRANSMIT };
 
-/* A frame in a parcel. Its bytes follow. */
-struct enclosure {
+/* A frame in a batch. Its bytes follow. */
+struct frame_copy {
     uint32_t size;
     uint16_t hops;
     uint8_t flags;
-    uint8_t errand;
+    uint8_t action;
 };
 
 /* Called on the receiving reactor, for each frame in order. */
-typedef void courier_recipient(struct reactor *reactor, const struct enclosure *enclosure);
+typedef void handoff_recipient(struct reactor *reactor, const struct frame_copy *frame_copy);
 
 /* NULL without memory. */
-struct courier *courier_new(struct reactor *sender, courier_recipient *recipient);
-void courier_free(struct courier *courier);
+struct handoff *handoff_new(struct reactor *sender, handoff_recipient *recipient);
+void handoff_free(struct handoff *handoff);
 
 /* Copies the frame. Returns false if too much is on its way to that reactor already. */
-bool courier_send(struct courier *courier, unsigned to, enum errand errand,
+bool handoff_send(struct handoff *handoff, unsigned to, enum action action,
                   const struct frame *frame, uint16_t hops);
 
-/* Whether a parcel has yet to be read. */
-bool courier_busy(const struct courier *courier);
+/* Whether a batch has yet to be read. */
+bool handoff_busy(const struct handoff *handoff);

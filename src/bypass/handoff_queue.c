@@ -2,16 +2,16 @@
 #include "bypass/driver.h"
 #include "bypass/heap_frames.h"
 
-struct relay_queue {
+struct handoff_queue {
     struct packet_queue packet;
-    struct courier *courier;
+    struct handoff *handoff;
     unsigned via;
     struct slab frames;
 };
 
-static struct relay_queue *relay_of(struct packet_queue *packet)
+static struct handoff_queue *queue_of(struct packet_queue *packet)
 {
-    return container_of(packet, struct relay_queue, packet);
+    return container_of(packet, struct handoff_queue, packet);
 }
 
 /* All of its input is handed to it. */
@@ -22,48 +22,48 @@ static size_t receive(struct packet_queue *packet, struct frame **frames, size_t
 
 static size_t allocate(struct packet_queue *packet, struct frame **frames, size_t count)
 {
-    return loose_frames_allocate(&relay_of(packet)->frames, frames, count);
+    return heap_frames_allocate(&queue_of(packet)->frames, frames, count);
 }
 
 static void free_frames(struct packet_queue *packet, struct frame **frames, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        slab_free(&relay_of(packet)->frames, frames[i]);
+        slab_free(&queue_of(packet)->frames, frames[i]);
 }
 
 static size_t transmit(struct packet_queue *packet, struct frame **frames, size_t count)
 {
-    const struct relay_queue *relay = relay_of(packet);
+    const struct handoff_queue *queue = queue_of(packet);
     size_t taken = 0;
 
     while (taken < count &&
-           courier_send(relay->courier, relay->via, ERRAND_TRANSMIT, frames[taken], 0))
+           handoff_send(queue->handoff, queue->via, ACTION_TRANSMIT, frames[taken], 0))
         taken++;
     free_frames(packet, frames, taken);
     return taken;
 }
 
 /* The doorbell does the waking. */
-static enum doze doze(struct packet_queue *packet)
+static enum sleep_mode prepare_sleep(struct packet_queue *packet)
 {
-    return DOZE_UNTIL_WOKEN;
+    return SLEEP_UNTIL_WOKEN;
 }
 
 static void close_queue(struct packet_queue *packet)
 {
-    slab_destroy(&relay_of(packet)->frames);
-    free(relay_of(packet));
+    slab_destroy(&queue_of(packet)->frames);
+    free(queue_of(packet));
 }
 
-struct packet_queue *relay_queue_new(struct courier *courier, unsigned via, size_t frame_capacity)
+struct packet_queue *handoff_queue_new(struct handoff *handoff, unsigned via, size_t frame_capacity)
 {
-    static const struct packet_ops ops = {receive,     transmit, allocate,
-                                          free_frames, doze,     close_queue};
-    struct relay_queue *relay = malloc(sizeof *relay);
+    static const struct packet_ops ops = {receive,     transmit,      allocate,
+                                          free_frames, prepare_sleep, close_queue};
+    struct handoff_queue *queue = malloc(sizeof *queue);
 
-    if (!relay)
+    if (!queue)
         return NULL;
-    *relay = (struct relay_queue){.packet.ops = &ops, .courier = courier, .via = via};
-    loose_frames_init(&relay->frames, frame_capacity);
-    return &relay->packet;
+    *queue = (struct handoff_queue){.packet.ops = &ops, .handoff = handoff, .via = via};
+    heap_frames_init(&queue->frames, frame_capacity);
+    return &queue->packet;
 }

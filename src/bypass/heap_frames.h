@@ -4,17 +4,17 @@
 #include "memory/slab.h"
 #include "stack/packet.h"
 
-static inline void loose_frames_init(struct slab *slab, size_t frame_capacity)
+static inline void heap_frames_init(struct slab *slab, size_t frame_capacity)
 {
     slab_init(slab, sizeof(struct frame) + FRAME_HEADROOM + frame_capacity);
 }
 
-static inline bool frame_is_loose(const struct frame *frame)
+static inline bool frame_is_heap(const struct frame *frame)
 {
     return frame->start == (const uint8_t *)(frame + 1) + FRAME_HEADROOM;
 }
 
-static inline size_t loose_frames_allocate(struct slab *slab, struct frame **frames, size_t count)
+static inline size_t heap_frames_allocate(struct slab *slab, struct frame **frames, size_t count)
 {
     size_t made = 0;
 

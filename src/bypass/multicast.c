@@ -6,7 +6,7 @@
 #include "stack/multicast/subscriptions.h"
 
 /* It alone reports to the network, and sets the device's filter. */
-enum { VOICE = 0 };
+enum { REPORTING_REACTOR = 0 };
 
 static const struct reactor *reactor_of(const struct bypass_driver *driver)
 {
@@ -48,7 +48,7 @@ int bypass_groups_catch_up(struct stream_driver *stream)
 {
     struct bypass_driver *driver = bypass_driver_of(stream);
     struct stack *stack = &driver->stack;
-    const bool is_voice = reactor_of(driver)->id == VOICE;
+    const bool sends_reports = reactor_of(driver)->id == REPORTING_REACTOR;
     const uint64_t version = memberships_version();
 
     if (version == driver->memberships_version)
@@ -58,10 +58,10 @@ int bypass_groups_catch_up(struct stream_driver *stream)
     int error = memberships_visit(reactor_of(driver)->group, subscribe, driver);
 
     /* A kernel that shares the device does the reporting. */
-    if (!error && is_voice && !driver->config->host && !stack->reporter)
-        error = reporter_start(stack);
+    if (!error && sends_reports && !driver->config->host && !stack->igmp_mld)
+        error = igmp_mld_start(stack);
     multicast_settle(stack);
-    if (is_voice)
+    if (sends_reports)
         set_filter(driver);
     if (!error)
         driver->memberships_version = version;
@@ -75,15 +75,15 @@ static void prompt(struct bypass_driver *driver, unsigned reactor)
 
     if (reactor == reactor_of(driver)->id)
         bypass_groups_catch_up(&driver->stream);
-    else if (!courier_send(driver->courier, reactor, ERRAND_INPUT,
+    else if (!handoff_send(driver->handoff, reactor, ACTION_INPUT,
                            &(struct frame){.buffer.data = &nothing}, 0))
         COUNT(&driver->stack, handoff_overflows);
 }
 
 void bypass_groups_begin(struct bypass_driver *driver)
 {
-    if (!driver->config->host && reactor_of(driver)->id == VOICE)
-        prompt(driver, VOICE);
+    if (!driver->config->host && reactor_of(driver)->id == REPORTING_REACTOR)
+        prompt(driver, REPORTING_REACTOR);
 }
 
 void bypass_groups_leave(struct port *port, struct membership *membership)
@@ -98,7 +98,7 @@ unsigned bypass_group_owner(struct bypass_driver *driver, const struct flow *flo
 {
     if (protocol == IPPROTO_IGMP) {
         bypass_groups_catch_up(&driver->stream);
-        return VOICE;
+        return REPORTING_REACTOR;
     }
 
     /* Fragments go where the group's other datagrams are likely to, which keeps them in order. */

@@ -28,7 +28,7 @@ SLOW_PATH static void judge_handoffs(struct bypass_driver *driver)
 static void hand_off(struct bypass_driver *driver, unsigned to, const struct frame *frame,
                      unsigned hops)
 {
-    if (!courier_send(driver->courier, to, ERRAND_INPUT, frame, (uint16_t)hops))
+    if (!handoff_send(driver->handoff, to, ACTION_INPUT, frame, (uint16_t)hops))
         COUNT(&driver->stack, handoff_overflows);
     else if (unlikely(++driver->stack.config.counters->handoffs % HANDOFFS_A_SAMPLE == 0))
         judge_handoffs(driver);
@@ -118,38 +118,38 @@ void bypass_share(struct stack *stack, const struct frame *frame)
             hand_off(driver, id, frame, 1);
 }
 
-void bypass_take_enclosure(struct reactor *reactor, const struct enclosure *enclosure)
+void bypass_take_frame_copy(struct reactor *reactor, const struct frame_copy *frame_copy)
 {
     struct stream_driver *stream = reactor->net->drivers[BYPASS];
 
     /* No frame has made so few hops. It is word that the memberships have changed. */
-    if (unlikely(enclosure->errand == ERRAND_INPUT && enclosure->hops == 0))
+    if (unlikely(frame_copy->action == ACTION_INPUT && frame_copy->hops == 0))
         bypass_groups_catch_up(stream);
     else
-        bypass_take_frame(bypass_driver_of(stream), enclosure);
+        bypass_take_frame(bypass_driver_of(stream), frame_copy);
 }
 
-void bypass_take_frame(struct bypass_driver *driver, const struct enclosure *enclosure)
+void bypass_take_frame(struct bypass_driver *driver, const struct frame_copy *frame_copy)
 {
     struct stack *stack = &driver->stack;
-    const bool outgoing = enclosure->errand == ERRAND_TRANSMIT;
+    const bool outgoing = frame_copy->action == ACTION_TRANSMIT;
 
     if (outgoing && stack_room(stack) == 0)
         bypass_transmit(driver);
 
     struct frame *frame = outgoing ? stack_new_frame(stack)
-                          : enclosure->size > stack->config.frame_capacity
-                              ? frame_alloc_on_heap(enclosure->size)
+                          : frame_copy->size > stack->config.frame_capacity
+                              ? frame_alloc_on_heap(frame_copy->size)
                               : frame_alloc(&stack->frames);
 
     if (!frame) {
         COUNT(stack, handoff_overflows);
         return;
     }
-    memcpy(frame->buffer.data, enclosure + 1, enclosure->size);
-    frame->buffer.size = enclosure->size;
-    frame->flags |= enclosure->flags;
-    frame->hops = enclosure->hops;
+    memcpy(frame->buffer.data, frame_copy + 1, frame_copy->size);
+    frame->buffer.size = frame_copy->size;
+    frame->flags |= frame_copy->flags;
+    frame->hops = frame_copy->hops;
     if (outgoing)
         stack->output.frames[stack->output.count++] = frame;
     else

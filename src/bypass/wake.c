@@ -41,22 +41,23 @@ weft_time bypass_next_guess(const struct bypass_driver *driver)
     return quiet < reactor->spin ? 0 : now + MIN(quiet / 4, LONGEST_BACK_OFF);
 }
 
-weft_time bypass_doze(struct poller *poller)
+weft_time bypass_prepare_sleep(struct poller *poller)
 {
     struct bypass_driver *driver = container_of(poller, struct bypass_driver, stream.poller);
     const struct reactor *reactor = driver->stream.net->reactor;
     const weft_time now = reactor->scheduler.now;
     const weft_time due = driver->stack.wheel.next_due;
-    /* Shutdown waits for parcels to be read, and nothing says when they have been. */
+    /* Shutdown waits for batches to be read, and nothing says when they have been. */
     const bool waiting =
-        stack_has_work(&driver->stack) || (reactor->stopping && courier_busy(driver->courier));
-    const enum doze doze = waiting ? DOZE_BLIND : driver->queue->ops->doze(driver->queue);
+        stack_has_work(&driver->stack) || (reactor->stopping && handoff_busy(driver->handoff));
+    const enum sleep_mode prepare_sleep =
+        waiting ? SLEEP_BLIND : driver->queue->ops->prepare_sleep(driver->queue);
 
-    if (doze == DOZE_NOT_YET || driver->stack.looped.count > 0)
+    if (prepare_sleep == SLEEP_NOT_YET || driver->stack.looped.count > 0)
         return now;
     if (unlikely(driver->queue->wake_fds_changed))
         driver->armed = driver->queue->wake_fds_changed = false;
-    if (doze == DOZE_UNTIL_WOKEN && (driver->armed || arm(driver) == 0))
+    if (prepare_sleep == SLEEP_UNTIL_WOKEN && (driver->armed || arm(driver) == 0))
         return due;
     return MIN(due, bypass_next_guess(driver));
 }

@@ -18,7 +18,7 @@
 
 enum { BACKLOG = 64, LOCK_TRIES = 1000, LOCK_PAUSE_US = 1000 };
 
-const char *rendezvous_directory(char path[PATH_MAX])
+const char *runtime_dir_path(char path[PATH_MAX])
 {
     const char *chosen = secure_getenv("WEFT_RUNTIME_DIR");
 
@@ -33,7 +33,7 @@ const char *rendezvous_directory(char path[PATH_MAX])
 
 static const char *path_of(const char *name, char path[PATH_MAX])
 {
-    const size_t used = strlen(rendezvous_directory(path));
+    const size_t used = strlen(runtime_dir_path(path));
 
     snprintf(path + used, PATH_MAX - used, "/%s", name);
     return path;
@@ -52,8 +52,7 @@ static int open_directory(struct problem *problem)
 {
     char path[PATH_MAX];
     struct stat status;
-    const int fd =
-        open(rendezvous_directory(path), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    const int fd = open(runtime_dir_path(path), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
     if (fd < 0)
         return fail(problem, -errno, "open", "");
@@ -120,13 +119,14 @@ bool socket_file_sweep(const char *path)
     return probe != -ECONNREFUSED;
 }
 
-int rendezvous_listen(const char *suffix, char name[RENDEZVOUS_NAME_SIZE], struct problem *problem)
+int runtime_dir_listen(const char *suffix, char name[RUNTIME_DIR_NAME_SIZE],
+                       struct problem *problem)
 {
     char path[PATH_MAX];
 
     /* Containers that share the directory may have the same process id. */
-    snprintf(name, RENDEZVOUS_NAME_SIZE, "%d-%08x%s", getpid(), arc4random(), suffix);
-    if (mkdir(rendezvous_directory(path), 0700) < 0 && errno != EEXIST)
+    snprintf(name, RUNTIME_DIR_NAME_SIZE, "%d-%08x%s", getpid(), arc4random(), suffix);
+    if (mkdir(runtime_dir_path(path), 0700) < 0 && errno != EEXIST)
         return fail(problem, -errno, "make", "");
 
     const int directory = lock_directory(problem);
@@ -140,7 +140,7 @@ int rendezvous_listen(const char *suffix, char name[RENDEZVOUS_NAME_SIZE], struc
     return listener < 0 ? fail(problem, listener, "listen on", name) : listener;
 }
 
-void rendezvous_close(const char *name, int listener)
+void runtime_dir_close(const char *name, int listener)
 {
     struct problem ignored;
     const int directory = lock_directory(&ignored);
@@ -167,14 +167,14 @@ static int keep_if_same_user(int fd, pid_t *peer)
     return fd;
 }
 
-int rendezvous_accept(int listener, pid_t *peer)
+int runtime_dir_accept(int listener, pid_t *peer)
 {
     const int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
     return fd < 0 ? -errno : keep_if_same_user(fd, peer);
 }
 
-int rendezvous_connect(const char *name, pid_t *peer, struct problem *problem)
+int runtime_dir_connect(const char *name, pid_t *peer, struct problem *problem)
 {
     int fd = open_socket(PATH_OF(name), SOCK_STREAM, false);
 
@@ -188,8 +188,8 @@ static bool ends_with(const char *text, const char *suffix)
     return strlen(text) >= strlen(suffix) && strcmp(strchr(text, 0) - strlen(suffix), suffix) == 0;
 }
 
-int rendezvous_list(const char *suffix, void (*visit)(const char *name, void *argument),
-                    void *argument, struct problem *problem)
+int runtime_dir_list(const char *suffix, void (*visit)(const char *name, void *argument),
+                     void *argument, struct problem *problem)
 {
     const int directory = lock_directory(problem);
     struct dirent **entries;

@@ -13,29 +13,30 @@
 
 #include "base/problem.h"
 
-enum { RENDEZVOUS_NAME_SIZE = 48 };
+enum { RUNTIME_DIR_NAME_SIZE = 48 };
 
 /* Returns `path`. */
-const char *rendezvous_directory(char path[PATH_MAX]);
+const char *runtime_dir_path(char path[PATH_MAX]);
 
 /*
  * Makes the directory if need be, and stores a new name, which begins with the process id and ends
  * in `suffix`. Returns a listener, or a negative errno.
  */
-int rendezvous_listen(const char *suffix, char name[RENDEZVOUS_NAME_SIZE], struct problem *problem);
+int runtime_dir_listen(const char *suffix, char name[RUNTIME_DIR_NAME_SIZE],
+                       struct problem *problem);
 
 /* Closes the listener, and removes the name unless another process still listens on it. */
-void rendezvous_close(const char *name, int listener);
+void runtime_dir_close(const char *name, int listener);
 
 /* Returns a connection, or a negative errno: -EAGAIN, or -EPERM having refused another user. */
-int rendezvous_accept(int listener, pid_t *peer);
+int runtime_dir_accept(int listener, pid_t *peer);
 
 /* Returns a connection, or a negative errno: -ENOENT if nobody listens. `peer` may be NULL. */
-int rendezvous_connect(const char *name, pid_t *peer, struct problem *problem);
+int runtime_dir_connect(const char *name, pid_t *peer, struct problem *problem);
 
 /* Removes the sockets that dead processes left, and calls `visit`, if any, for each of the rest. */
-int rendezvous_list(const char *suffix, void (*visit)(const char *name, void *argument),
-                    void *argument, struct problem *problem);
+int runtime_dir_list(const char *suffix, void (*visit)(const char *name, void *argument),
+                     void *argument, struct problem *problem);
 
 /*
  * For any path: removes a socket's file that nothing has open, unseen by a process that does.

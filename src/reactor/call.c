@@ -167,21 +167,21 @@ int weft_call_on_each(const unsigned *reactors, size_t count, int (*fn)(void *),
     return call_on_several(origin, reactors, count, fn, arg, result, deadline);
 }
 
-struct errand {
+struct request {
     int (*function)(void *);
     void *argument;
 };
 
 static int run_on_all(void *argument)
 {
-    const struct errand *errand = argument;
+    const struct request *request = argument;
     int result;
-    const int error = weft_call_on_all(errand->function, errand->argument, &result, WEFT_FOREVER);
+    const int error = weft_call_on_all(request->function, request->argument, &result, WEFT_FOREVER);
 
     return error ? error : result;
 }
 
 int call_on_all_shielded(int (*fn)(void *), void *arg)
 {
-    return weft_shielded(run_on_all, &(struct errand){fn, arg});
+    return weft_shielded(run_on_all, &(struct request){fn, arg});
 }

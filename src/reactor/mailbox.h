@@ -55,7 +55,7 @@ void mailbox_deliver(struct reactor *reactor);
 void mailbox_alert(struct mailbox *mailbox);
 
 /* Returns whether the owner may sleep. Either way it calls mailbox_awake next. */
-static inline bool mailbox_doze(struct mailbox *mailbox)
+static inline bool mailbox_prepare_sleep(struct mailbox *mailbox)
 {
     /* Sequentially consistent, as in mailbox_alert: one of the two sees the other's store. */
     mailbox->sleeping = true;

@@ -66,7 +66,7 @@ static weft_time next_turn_due(struct reactor *reactor)
     if (!list_empty(&reactor->mailbox.unflushed))
         due = MIN(due, reactor->scheduler.now + FULL_RING_RETRY);
     for (unsigned i = 0; i < reactor->poller_count; i++) {
-        const weft_time poll_due = reactor->pollers[i]->doze(reactor->pollers[i]);
+        const weft_time poll_due = reactor->pollers[i]->prepare_sleep(reactor->pollers[i]);
 
         due = MIN(due, poll_due);
     }
@@ -86,7 +86,7 @@ void reactor_rest(struct reactor *reactor)
 
     if (due <= scheduler->now || due <= scheduler_read_clock(scheduler))
         return;
-    if (mailbox_doze(&reactor->mailbox)) {
+    if (mailbox_prepare_sleep(&reactor->mailbox)) {
         scheduler->counters.sleeps++;
         time_last_turn(reactor, scheduler->now);
         reactor->was_busy = false;

@@ -21,7 +21,7 @@ struct poller {
     /*
      * Called before sleeping. Returns when the next poll is due, if no event asks for one sooner.
      */
-    weft_time (*doze)(struct poller *poller);
+    weft_time (*prepare_sleep)(struct poller *poller);
     /* Sleeps until an event, the doorbell or the timeout. Only the first poller is asked. */
     void (*wait)(struct poller *poller, weft_time timeout);
     /*

@@ -39,11 +39,12 @@ static void stop_process(void)
 
 void weft_stop(void)
 {
-    struct crew *crew =
-        current_scheduler ? container_of(reactor_for(__func__)->group, struct crew, group) : NULL;
+    struct worker_group *worker_group =
+        current_scheduler ? container_of(reactor_for(__func__)->group, struct worker_group, group)
+                          : NULL;
 
-    if (crew && crew->stop)
-        crew->stop(crew);
+    if (worker_group && worker_group->stop)
+        worker_group->stop(worker_group);
     else
         stop_process();
 }
@@ -103,27 +104,28 @@ void weft_ready(void)
 static int start_workers(struct runtime *runtime, struct problem *problem)
 {
     const struct placement *placement = &runtime->placement;
-    struct crew *crew = &runtime->crew;
+    struct worker_group *worker_group = &runtime->worker_group;
 
-    crew->phase = PHASE_OPENING;
-    crew->progress = &events;
-    crew->clock = &monotonic_clock;
-    crew->drivers = &runtime->drivers;
-    crew->spin = placement->pinned ? runtime->settings.spin : 0; /* spinning would use up a quota */
-    crew->slice = runtime->settings.slice;
-    crew->limits = runtime->settings.limits;
-    crew->announce_ready = announce_ready;
-    crew->group.count = placement->count;
-    crew->group.memory.limit = runtime->settings.memory ?: weft_memory_limit() / 4;
-    crew->group.reactors = calloc(placement->count, sizeof(struct reactor *));
+    worker_group->phase = PHASE_OPENING;
+    worker_group->progress = &events;
+    worker_group->clock = &monotonic_clock;
+    worker_group->drivers = &runtime->drivers;
+    worker_group->spin =
+        placement->pinned ? runtime->settings.spin : 0; /* spinning would use up a quota */
+    worker_group->slice = runtime->settings.slice;
+    worker_group->limits = runtime->settings.limits;
+    worker_group->announce_ready = announce_ready;
+    worker_group->group.count = placement->count;
+    worker_group->group.memory.limit = runtime->settings.memory ?: weft_memory_limit() / 4;
+    worker_group->group.reactors = calloc(placement->count, sizeof(struct reactor *));
     runtime->workers = calloc(placement->count, sizeof *runtime->workers);
-    if (!crew->group.reactors || !runtime->workers)
+    if (!worker_group->group.reactors || !runtime->workers)
         return problem_no_memory(problem);
 
     int error = 0;
 
     while (!error && runtime->made < placement->count) {
-        error = worker_init(&runtime->workers[runtime->made], crew, runtime->made,
+        error = worker_init(&runtime->workers[runtime->made], worker_group, runtime->made,
                             placement->cpus[runtime->made], problem);
         runtime->made += !error;
     }
@@ -140,7 +142,7 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
             return runtime->workers[id].error;
         }
     }
-    error = stalls_watch(&crew->group, runtime->settings.stall);
+    error = stalls_watch(&worker_group->group, runtime->settings.stall);
     return error ? problem_set(problem, error, "raise the limit on memory, or on pending signals",
                                "cannot watch for stalls: %s", strerror(-error))
                  : 0;
@@ -149,7 +151,7 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
 static int start_admin(const struct runtime *runtime, struct problem *problem)
 {
     const struct admin_config config = {
-        .group = &runtime->crew.group,
+        .group = &runtime->worker_group.group,
         .driver = driver_names[runtime->drivers.chosen],
         .bypass = runtime->drivers.bypass.device ? &runtime->drivers.bypass : NULL,
         .address = runtime->settings.admin,
@@ -175,7 +177,7 @@ static void join_workers(struct runtime *runtime, struct counters *totals)
         reactor_free(runtime->workers[i].reactor);
     }
     free(runtime->workers);
-    free(runtime->crew.group.reactors);
+    free(runtime->worker_group.group.reactors);
 }
 
 static int start_monitor(const struct placement *placement, struct problem *problem)
@@ -248,7 +250,7 @@ static void serve(struct runtime *runtime)
     notices_start();
     runtime->hook_error = hooks_run(WEFT_PHASE_STARTED, WEFT_FOREVER);
     if (runtime->hook_error) {
-        runtime->crew.program = NULL;
+        runtime->worker_group.program = NULL;
     } else {
         runtime_lead(runtime, PHASE_RUNNING, 0);
         await_stop(runtime);
@@ -272,10 +274,10 @@ static int start_and_serve(struct runtime *runtime, struct problem *problem)
         error = start_workers(runtime, problem);
     process_close_new_on_exec(&programs_own);
     if (!error)
-        error =
-            pools_start(&runtime->crew.group, runtime->settings.pool, runtime->crew.spin, problem);
+        error = pools_start(&runtime->worker_group.group, runtime->settings.pool,
+                            runtime->worker_group.spin, problem);
     if (!error)
-        error = takeover_start(&runtime->crew.group, problem);
+        error = takeover_start(&runtime->worker_group.group, problem);
     if (!error)
         error = start_admin(runtime, problem);
     if (!error)
@@ -313,7 +315,8 @@ static int run(struct runtime *runtime)
     if (runtime->announced)
         counters_log(&totals, "stopped");
 
-    const int status = exit_status(error ? error : crew_result(&runtime->crew), errors_before);
+    const int status =
+        exit_status(error ? error : worker_group_result(&runtime->worker_group), errors_before);
 
     return log_output_finish() || status ? status : EXIT_FAILURE;
 }
@@ -357,7 +360,7 @@ int weft_run(int argc, char **argv, const weft_program *program)
     const int read = settings_read(&runtime->settings, argc, argv, program, &problem);
     int status = read == -ENOMEM ? EXIT_FAILURE : read < 0 ? EXIT_USAGE : EXIT_SUCCESS;
 
-    runtime->crew.program = program;
+    runtime->worker_group.program = program;
     if (read < 0)
         log_problem(WEFT_ERROR, &problem);
     else if (read == OPTIONS_READ)

@@ -9,12 +9,12 @@
 
 static int run_program(void *argument)
 {
-    struct crew *crew = argument;
+    struct worker_group *worker_group = argument;
 
     weft_set_name(weft_self(), "start");
-    crew->program_result = crew->program->start(crew->program->arg);
-    crew->program_interrupted = crew->phase > PHASE_RUNNING;
-    crew->program_ended = true;
+    worker_group->program_result = worker_group->program->start(worker_group->program->arg);
+    worker_group->program_interrupted = worker_group->phase > PHASE_RUNNING;
+    worker_group->program_ended = true;
     weft_stop();
     return 0;
 }
@@ -34,9 +34,9 @@ static void begin_phase(struct worker *worker, enum phase phase)
 
     switch (phase) {
     case PHASE_RUNNING:
-        if (reactor->id == 0 && worker->crew->program &&
-            weft_spawn(NULL, run_program, worker->crew) < 0) {
-            worker->crew->program_result = -ENOMEM;
+        if (reactor->id == 0 && worker->worker_group->program &&
+            weft_spawn(NULL, run_program, worker->worker_group) < 0) {
+            worker->worker_group->program_result = -ENOMEM;
             weft_stop();
         }
         break;
@@ -92,8 +92,8 @@ static bool has_settled(struct worker *worker, enum phase phase)
 static void report(struct worker *worker, enum phase phase)
 {
     worker->settled = phase;
-    if (worker->crew->progress)
-        sem_post(worker->crew->progress);
+    if (worker->worker_group->progress)
+        sem_post(worker->worker_group->progress);
 }
 
 /*
@@ -119,8 +119,8 @@ bool worker_step(struct worker *worker)
 
     /* After the turn, which is what clears the alert that came with a new phase. */
     if (unlikely(worker->phase <
-                 atomic_load_explicit(&worker->crew->phase, memory_order_acquire))) {
-        if (worker->crew->phase == PHASE_EXITING)
+                 atomic_load_explicit(&worker->worker_group->phase, memory_order_acquire))) {
+        if (worker->worker_group->phase == PHASE_EXITING)
             return false;
         if (worker->phase != PHASE_RUNNING || !still_takes_in(worker, accepted_before))
             begin_phase(worker, ++worker->phase);
@@ -136,7 +136,7 @@ void worker_open(struct worker *worker)
 {
     worker->phase = PHASE_OPENING;
     net_init(&worker->net, worker->reactor);
-    worker->net.announce_ready = worker->crew->announce_ready;
+    worker->net.announce_ready = worker->worker_group->announce_ready;
 }
 
 void worker_close(struct worker *worker)
@@ -157,7 +157,7 @@ static void *run_thread(void *argument)
     overflow_use_stack(&worker->signal_stack);
     reactor_enter(worker->reactor);
     worker_open(worker);
-    worker->error = drivers_open(worker->crew->drivers, &worker->net, &worker->problem);
+    worker->error = drivers_open(worker->worker_group->drivers, &worker->net, &worker->problem);
     while (!worker->error && worker_step(worker))
         continue;
     slice_note_sleep(&worker->reactor->scheduler); /* closing a driver is no stall */
@@ -167,18 +167,18 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
-int worker_init(struct worker *worker, struct crew *crew, unsigned id, int cpu,
+int worker_init(struct worker *worker, struct worker_group *worker_group, unsigned id, int cpu,
                 struct problem *problem)
 {
-    worker->crew = crew;
-    worker->reactor = reactor_new(&crew->group, id, crew->clock);
+    worker->worker_group = worker_group;
+    worker->reactor = reactor_new(&worker_group->group, id, worker_group->clock);
     if (!worker->reactor)
         return problem_set(problem, -errno, "raise the open-file or memory limit",
                            "cannot make reactor %u: %s", id, strerror(errno));
     worker->reactor->cpu = cpu;
-    worker->reactor->spin = crew->spin;
-    worker->reactor->scheduler.slice.length = crew->slice;
-    worker->reactor->scheduler.limits = crew->limits;
+    worker->reactor->spin = worker_group->spin;
+    worker->reactor->scheduler.slice.length = worker_group->slice;
+    worker->reactor->scheduler.limits = worker_group->limits;
     return 0;
 }
 
@@ -225,7 +225,7 @@ bool phase_must_settle(enum phase phase)
 
 void worker_log_late(const struct worker *worker, weft_time drain)
 {
-    const enum phase phase = worker->crew->phase;
+    const enum phase phase = worker->worker_group->phase;
 
     if (phase_must_settle(phase))
         weft_log(WEFT_ERROR, "shutdown ran out of time", "reactor",
@@ -238,9 +238,11 @@ void worker_log_late(const struct worker *worker, weft_time drain)
                  "--drain ran out before every peer had taken what was written to it");
 }
 
-int crew_result(const struct crew *crew)
+int worker_group_result(const struct worker_group *worker_group)
 {
-    const int result = crew->program_result;
+    const int result = worker_group->program_result;
 
-    return crew->program_interrupted && (result == -ECANCELED || result == -ESHUTDOWN) ? 0 : result;
+    return worker_group->program_interrupted && (result == -ECANCELED || result == -ESHUTDOWN)
+               ? 0
+               : result;
 }

@@ -28,7 +28,7 @@ enum phase {
 #define GRACE (2 * WEFT_SECOND)
 
 /* What the leader and the workers share. */
-struct crew {
+struct worker_group {
     _Atomic enum phase phase;
     sem_t *progress; /* posted when a worker settles; may be NULL */
     const struct clock *clock;
@@ -40,7 +40,8 @@ struct crew {
     const weft_program *program; /* NULL if it is not to be run */
     _Atomic bool program_ended;
     void (*announce_ready)(const weft_address *listening);
-    void (*stop)(struct crew *crew); /* if not NULL, what weft_stop does on its reactors */
+    void (*stop)(
+        struct worker_group *worker_group); /* if not NULL, what weft_stop does on its reactors */
 
     /* Read after the workers are joined. */
     int program_result;
@@ -48,7 +49,7 @@ struct crew {
 };
 
 struct worker {
-    struct crew *crew;
+    struct worker_group *worker_group;
     struct reactor *reactor; /* freed by the main thread, since other workers send to it */
     pthread_t thread;
     enum phase phase; /* the one that it is in */
@@ -63,7 +64,7 @@ struct worker {
 };
 
 /* Makes its reactor. `cpu` is -1 for none. */
-int worker_init(struct worker *worker, struct crew *crew, unsigned id, int cpu,
+int worker_init(struct worker *worker, struct worker_group *worker_group, unsigned id, int cpu,
                 struct problem *problem);
 
 /*
@@ -94,4 +95,4 @@ bool phase_must_settle(enum phase phase);
 void worker_log_late(const struct worker *worker, weft_time drain);
 
 /* What the program returned, or 0 if it only passed on the news of shutdown. */
-int crew_result(const struct crew *crew);
+int worker_group_result(const struct worker_group *worker_group);

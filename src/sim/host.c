@@ -50,12 +50,12 @@ static int configure(weft_sim_host *host, const struct network *network,
     if (expected || (expected = addresses_parse(config->ip, &host->ip)))
         return problem_set(problem, -EINVAL, NULL, "cannot add host '%s': expected %s",
                            config->ip ? config->ip : "", expected);
-    if (network->jack_count == MAX_JACKS)
+    if (network->switch_port_count == MAX_SWITCH_PORTS)
         return problem_set(problem, -ENOSPC, NULL, "a simulation has at most 64 hosts");
     host->config.ip = NULL;
     host->ip.vlan = (uint16_t)config->vlan;
-    for (unsigned i = 0; i < network->jack_count; i++) {
-        const weft_sim_host *other = host_at(network->jacks[i]);
+    for (unsigned i = 0; i < network->switch_port_count; i++) {
+        const weft_sim_host *other = host_at(network->switch_ports[i]);
 
         if (other->ip.vlan == host->ip.vlan &&
             (starts_within(&host->ip, &other->ip) || starts_within(&other->ip, &host->ip)))
@@ -81,9 +81,9 @@ int weft_sim_add(weft_sim *sim, weft_sim_host **out, const weft_sim_config *conf
     if (error) {
         log_problem(WEFT_ERROR, &problem);
     } else {
-        network_add(&sim->network, &host->jack);
+        network_add(&sim->network, &host->switch_port);
         error = weft_sim_restart(host);
-        sim->network.jack_count -= error != 0;
+        sim->network.switch_port_count -= error != 0;
     }
     if (error) {
         free(host);
@@ -117,7 +117,7 @@ void weft_sim_crash(weft_sim_host *host)
     struct machine *machine = host_retire(host);
 
     machine_crash(machine);
-    list_append(&sim_of(host)->wrecks, &machine->link);
+    list_append(&sim_of(host)->crashed_hosts, &machine->link);
 }
 
 int weft_sim_restart(weft_sim_host *host)
@@ -129,7 +129,7 @@ int weft_sim_restart(weft_sim_host *host)
         return 0;
     host->result = 0;
 
-    const int error = machine_start(&host->machine, &host->jack, &host->config, &host->ip,
+    const int error = machine_start(&host->machine, &host->switch_port, &host->config, &host->ip,
                                     &sim_of(host)->clock, &problem);
 
     if (error)
@@ -146,17 +146,17 @@ int64_t weft_sim_counter(const weft_sim_host *host, const char *name)
 
     const int64_t value = counters_find(&sum, name);
 
-    return value >= 0 ? value : jack_counter(&host->jack, name);
+    return value >= 0 ? value : switch_port_counter(&host->switch_port, name);
 }
 
 const uint8_t *weft_sim_mac(const weft_sim_host *host)
 {
-    return host->jack.mac;
+    return host->switch_port.mac;
 }
 
 static unsigned index_of(const weft_sim_host *host)
 {
-    return host ? host->jack.index : EVERY_JACK;
+    return host ? host->switch_port.index : EVERY_SWITCH_PORT;
 }
 
 static bool is_chance(double chance)
@@ -199,7 +199,7 @@ uint64_t weft_sim_digest(const weft_sim *sim)
     return sim->network.digest;
 }
 
-static bool ask_filter(struct jack *sender, const uint8_t *frame, size_t size)
+static bool ask_filter(struct switch_port *sender, const uint8_t *frame, size_t size)
 {
     const weft_sim *sim = sim_of(host_at(sender));
 
@@ -215,5 +215,5 @@ void weft_sim_set_filter(weft_sim *sim, weft_sim_filter *filter, void *arg)
 
 int weft_sim_inject(weft_sim_host *host, const void *frame, size_t size)
 {
-    return network_inject(&host->jack, frame, size) ? 0 : -ENOBUFS;
+    return network_inject(&host->switch_port, frame, size) ? 0 : -ENOBUFS;
 }

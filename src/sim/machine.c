@@ -6,12 +6,12 @@
 
 static struct network *network_of(const struct machine *machine)
 {
-    return machine->device.jack->network;
+    return machine->device.switch_port->network;
 }
 
-static void request_stop(struct crew *crew)
+static void request_stop(struct worker_group *worker_group)
 {
-    container_of(crew, struct machine, crew)->stop_requested = true;
+    container_of(worker_group, struct machine, worker_group)->stop_requested = true;
 }
 
 static void say_nothing(const weft_address *listening)
@@ -45,43 +45,45 @@ static int open_core(struct machine *machine, struct worker *worker, struct prob
     return 0;
 }
 
-static void prepare(struct machine *machine, struct jack *jack, const weft_sim_config *config,
-                    const struct ip_config *ip)
+static void prepare(struct machine *machine, struct switch_port *switch_port,
+                    const weft_sim_config *config, const struct ip_config *ip)
 {
     struct bypass_config *bypass = &machine->bypass;
 
     machine->program = (weft_program){.start = config->start, .arg = config->arg};
     machine->drain = config->drain;
     machine->phase_ends_at = WEFT_FOREVER;
-    machine->crew.phase = PHASE_RUNNING;
-    machine->crew.program = &machine->program;
-    machine->crew.announce_ready = say_nothing;
-    machine->crew.stop = request_stop;
-    machine->crew.slice = WEFT_MILLISECOND; /* as --slice */
-    machine->crew.group.count = config->reactors;
-    machine->crew.group.memory.limit = config->memory ? config->memory : 1024 * MIB;
-    machine->crew.group.reactors = machine->reactors;
+    machine->worker_group.phase = PHASE_RUNNING;
+    machine->worker_group.program = &machine->program;
+    machine->worker_group.announce_ready = say_nothing;
+    machine->worker_group.stop = request_stop;
+    machine->worker_group.slice = WEFT_MILLISECOND; /* as --slice */
+    machine->worker_group.group.count = config->reactors;
+    machine->worker_group.group.memory.limit = config->memory ? config->memory : 1024 * MIB;
+    machine->worker_group.group.reactors = machine->reactors;
 
-    sim_device_init(&machine->device, jack, config, &bypass->owners);
+    sim_device_init(&machine->device, switch_port, config, &bypass->owners);
     bypass->device = &machine->device.packet;
     bypass->ip = *ip;
-    bypass->secret = hash_derive(&jack->network->dice.key, dice_below(&jack->network->dice, 0));
+    bypass->secret =
+        hash_derive(&switch_port->network->prng.key, prng_below(&switch_port->network->prng, 0));
     bypass->congestion = config->congestion == WEFT_SIM_NEWRENO ? &congestion_newreno : NULL;
     bypass_prepare(bypass, config->reactors);
 }
 
-int machine_start(struct machine **out, struct jack *jack, const weft_sim_config *config,
-                  const struct ip_config *ip, const struct clock *clock, struct problem *problem)
+int machine_start(struct machine **out, struct switch_port *switch_port,
+                  const weft_sim_config *config, const struct ip_config *ip,
+                  const struct clock *clock, struct problem *problem)
 {
     struct machine *machine = calloc(1, sizeof *machine + config->reactors * sizeof(struct core));
     int error = 0;
 
     if (!machine)
         return problem_no_memory(problem);
-    prepare(machine, jack, config, ip);
-    machine->crew.clock = clock;
+    prepare(machine, switch_port, config, ip);
+    machine->worker_group.clock = clock;
     for (unsigned id = 0; id < config->reactors && !error; id++)
-        error = worker_init(&machine->cores[id].worker, &machine->crew, id, -1, problem);
+        error = worker_init(&machine->cores[id].worker, &machine->worker_group, id, -1, problem);
     for (unsigned id = 0; id < config->reactors && !error; id++)
         error = open_core(machine, &machine->cores[id].worker, problem);
     if (error)
@@ -101,8 +103,8 @@ static weft_time core_due(const struct machine *machine, unsigned id)
 /* The first worker that has not settled, or NULL. */
 static const struct worker *laggard(const struct machine *machine)
 {
-    for (unsigned id = 0; id < machine->crew.group.count; id++)
-        if (machine->cores[id].worker.settled < machine->crew.phase)
+    for (unsigned id = 0; id < machine->worker_group.group.count; id++)
+        if (machine->cores[id].worker.settled < machine->worker_group.phase)
             return &machine->cores[id].worker;
     return NULL;
 }
@@ -110,32 +112,32 @@ static const struct worker *laggard(const struct machine *machine)
 weft_time machine_due(const struct machine *machine)
 {
     const bool moves_on =
-        machine->crew.phase == PHASE_RUNNING ? machine->stop_requested : !laggard(machine);
+        machine->worker_group.phase == PHASE_RUNNING ? machine->stop_requested : !laggard(machine);
     weft_time due = moves_on ? 0 : machine->phase_ends_at;
 
-    for (unsigned id = 0; id < machine->crew.group.count; id++)
+    for (unsigned id = 0; id < machine->worker_group.group.count; id++)
         due = MIN(due, core_due(machine, id));
     return due;
 }
 
 static enum machine_state lead(struct machine *machine)
 {
-    struct crew *crew = &machine->crew;
+    struct worker_group *worker_group = &machine->worker_group;
     const weft_time now = network_of(machine)->now;
     const struct worker *late = laggard(machine);
 
-    if (crew->phase == PHASE_RUNNING)
+    if (worker_group->phase == PHASE_RUNNING)
         machine->drained_by = time_add(now, machine->drain);
     else if (late && now < machine->phase_ends_at)
         return MACHINE_RUNNING;
-    if (late && (!machine->crashed || phase_must_settle(crew->phase)))
+    if (late && (!machine->crashed || phase_must_settle(worker_group->phase)))
         worker_log_late(late, machine->drain);
-    if (late && phase_must_settle(crew->phase))
+    if (late && phase_must_settle(worker_group->phase))
         return MACHINE_STUCK;
-    if (++crew->phase == PHASE_EXITING)
+    if (++worker_group->phase == PHASE_EXITING)
         return MACHINE_ENDED;
-    machine->phase_ends_at = phase_deadline(crew->phase, now, machine->drained_by);
-    for (unsigned id = 0; id < crew->group.count; id++)
+    machine->phase_ends_at = phase_deadline(worker_group->phase, now, machine->drained_by);
+    for (unsigned id = 0; id < worker_group->group.count; id++)
         mailbox_alert(&machine->reactors[id]->mailbox);
     return MACHINE_RUNNING;
 }
@@ -143,10 +145,10 @@ static enum machine_state lead(struct machine *machine)
 enum machine_state machine_step(struct machine *machine)
 {
     struct network *network = network_of(machine);
-    const unsigned count = machine->crew.group.count;
+    const unsigned count = machine->worker_group.group.count;
     const bool had_crashed = machine->crashed;
     /* So that seeds differ in which reactor wins a race. */
-    const unsigned first = count > 1 ? (unsigned)dice_below(&network->dice, count) : 0;
+    const unsigned first = count > 1 ? (unsigned)prng_below(&network->prng, count) : 0;
 
     for (unsigned i = 0; i < count; i++) {
         const unsigned id = (first + i) % count;
@@ -165,8 +167,8 @@ enum machine_state machine_step(struct machine *machine)
 
 static void unplug(struct machine *machine)
 {
-    if (machine->device.jack->device == &machine->device)
-        machine->device.jack->device = NULL;
+    if (machine->device.switch_port->device == &machine->device)
+        machine->device.switch_port->device = NULL;
 }
 
 void machine_crash(struct machine *machine)
@@ -178,7 +180,7 @@ void machine_crash(struct machine *machine)
 
 void machine_add_counters(const struct machine *machine, struct counters *sum)
 {
-    for (unsigned id = 0; id < machine->crew.group.count; id++)
+    for (unsigned id = 0; id < machine->worker_group.group.count; id++)
         counters_add(sum, &machine->reactors[id]->scheduler.counters);
 }
 
@@ -229,14 +231,14 @@ const char *machine_free(struct machine *machine)
         struct worker *worker = &machine->cores[id].worker;
 
         reactor_enter(worker->reactor);
-        if (machine->crew.phase == PHASE_EXITING && !kept)
+        if (machine->worker_group.phase == PHASE_EXITING && !kept)
             kept = find_kept(&worker->net);
         worker_close(worker);
         if (machine->device.queues[id].frames_out != 0)
             kept = "a frame";
     }
     current_scheduler = caller;
-    for (unsigned id = 0; id < machine->crew.group.count && machine->reactors[id]; id++)
+    for (unsigned id = 0; id < machine->worker_group.group.count && machine->reactors[id]; id++)
         reactor_free(machine->reactors[id]);
     bypass_release(&machine->bypass);
     free(machine);

@@ -12,7 +12,7 @@ struct core {
 struct machine {
     struct list link; /* its owner's */
     weft_program program;
-    struct crew crew;
+    struct worker_group worker_group;
     weft_time drain;
     bool stop_requested;
     bool crashed;
@@ -33,8 +33,9 @@ enum machine_state {
 };
 
 /* `config` is valid, with its defaults filled in. */
-int machine_start(struct machine **out, struct jack *jack, const weft_sim_config *config,
-                  const struct ip_config *ip, const struct clock *clock, struct problem *problem);
+int machine_start(struct machine **out, struct switch_port *switch_port,
+                  const weft_sim_config *config, const struct ip_config *ip,
+                  const struct clock *clock, struct problem *problem);
 
 /* Gives a turn to each reactor that is due one, and leads the shutdown. Not from a fiber. */
 enum machine_state machine_step(struct machine *machine);

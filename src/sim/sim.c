@@ -1,7 +1,7 @@
 /* A simulation's life, its clock, and the loop that runs its hosts. */
 #include "sim/sim.h"
 
-enum { DICE_FOR_USER, DICE_FOR_NETWORK };
+enum { PRNG_FOR_USER, PRNG_FOR_NETWORK };
 
 /* Work takes no time but these, so that a loop on weft_yield or on weft_now comes to an end. */
 #define ROUND_TIME WEFT_MICROSECOND
@@ -38,12 +38,12 @@ int weft_sim_new(weft_sim **out, uint64_t seed)
 
     sim->clock.read = read_clock;
     sim->seed = seed;
-    sim->dice = dice_for(seed, DICE_FOR_USER);
+    sim->prng = prng_for(seed, PRNG_FOR_USER);
     sim->step_began = WEFT_FOREVER;
-    list_init(&sim->wrecks);
-    network->dice = dice_for(seed, DICE_FOR_NETWORK);
+    list_init(&sim->crashed_hosts);
+    network->prng = prng_for(seed, PRNG_FOR_NETWORK);
     /* Up to 52 days, in which TCP's timestamps go once round. */
-    network->now = WEFT_SECOND + (weft_time)dice_below(&network->dice, UINT64_C(1) << 52);
+    network->now = WEFT_SECOND + (weft_time)prng_below(&network->prng, UINT64_C(1) << 52);
     network->clock_zero = FIRST_TIME_OF_DAY - network->now;
     seed_watch(seed);
     *out = sim;
@@ -57,7 +57,7 @@ uint64_t weft_sim_seed(const weft_sim *sim)
 
 uint64_t weft_sim_random(weft_sim *sim, uint64_t limit)
 {
-    return dice_below(&sim->dice, limit);
+    return prng_below(&sim->prng, limit);
 }
 
 weft_time weft_sim_now(const weft_sim *sim)
@@ -70,7 +70,7 @@ static const char *name_fibers(const struct machine *machine, char *text, size_t
 {
     size_t used = 0;
 
-    for (unsigned id = 0; machine && id < machine->crew.group.count; id++) {
+    for (unsigned id = 0; machine && id < machine->worker_group.group.count; id++) {
         list_for_each (node, &machine->reactors[id]->scheduler.fibers) {
             const struct weft_fiber *fiber = container_of(node, struct weft_fiber, link);
 
@@ -99,7 +99,8 @@ static void finish(weft_sim_host *host, enum machine_state state)
     }
 
     struct machine *machine = host_retire(host);
-    const int result = host->result = machine->crashed ? 0 : crew_result(&machine->crew);
+    const int result = host->result =
+        machine->crashed ? 0 : worker_group_result(&machine->worker_group);
     const char *kept = machine_free(machine);
 
     if (result)
@@ -115,8 +116,8 @@ static void run_round(weft_sim *sim)
     struct network *network = &sim->network;
 
     network_deliver(network);
-    for (unsigned i = 0; i < network->jack_count; i++) {
-        weft_sim_host *host = host_at(network->jacks[i]);
+    for (unsigned i = 0; i < network->switch_port_count; i++) {
+        weft_sim_host *host = host_at(network->switch_ports[i]);
 
         if (!host->machine || machine_due(host->machine) > network->now)
             continue;
@@ -135,8 +136,8 @@ static weft_time next_round_due(const struct network *network)
 {
     weft_time due = network_next_arrival(network);
 
-    for (unsigned i = 0; i < network->jack_count; i++) {
-        const struct machine *machine = host_at(network->jacks[i])->machine;
+    for (unsigned i = 0; i < network->switch_port_count; i++) {
+        const struct machine *machine = host_at(network->switch_ports[i])->machine;
         const weft_time own = machine ? machine_due(machine) : WEFT_FOREVER;
 
         due = MIN(due, own);
@@ -190,9 +191,9 @@ int weft_sim_wait(weft_sim_host *host, weft_time limit)
 
 static weft_sim_host *first_running(const weft_sim *sim)
 {
-    for (unsigned i = 0; i < sim->network.jack_count; i++)
-        if (host_at(sim->network.jacks[i])->machine)
-            return host_at(sim->network.jacks[i]);
+    for (unsigned i = 0; i < sim->network.switch_port_count; i++)
+        if (host_at(sim->network.switch_ports[i])->machine)
+            return host_at(sim->network.switch_ports[i]);
     return NULL;
 }
 
@@ -218,22 +219,23 @@ int weft_sim_end(weft_sim *sim)
     struct network *network = &sim->network;
 
     check_outside(__func__);
-    /* A fiber may start or crash a host even now. A wreck is unwound in its old host's place. */
-    while (first_running(sim) || !list_empty(&sim->wrecks)) {
+    /* A fiber may start or crash a host even now. A crashed_host is unwound in its old host's
+     * place. */
+    while (first_running(sim) || !list_empty(&sim->crashed_hosts)) {
         if (!first_running(sim)) {
-            struct machine *wreck = list_pop(&sim->wrecks, struct machine, link);
+            struct machine *crashed_host = list_pop(&sim->crashed_hosts, struct machine, link);
 
-            host_at(wreck->device.jack)->machine = wreck;
+            host_at(crashed_host->device.switch_port)->machine = crashed_host;
         }
-        for (unsigned i = 0; i < network->jack_count; i++)
-            weft_sim_stop(host_at(network->jacks[i]));
+        for (unsigned i = 0; i < network->switch_port_count; i++)
+            weft_sim_stop(host_at(network->switch_ports[i]));
         advance(sim, WEFT_FOREVER);
     }
 
     const int failure = sim->failure;
 
-    for (unsigned i = 0; i < network->jack_count; i++)
-        free(host_at(network->jacks[i]));
+    for (unsigned i = 0; i < network->switch_port_count; i++)
+        free(host_at(network->switch_ports[i]));
     network_destroy(network);
     free(sim);
     seed_unwatch();

@@ -5,7 +5,7 @@
 #include "sim/seed.h"
 
 struct weft_sim_host {
-    struct jack jack;
+    struct switch_port switch_port;
     weft_sim_config config;  /* with its defaults, and without `ip` */
     struct machine *machine; /* NULL once it has ended or crashed */
     int result;
@@ -17,23 +17,23 @@ struct weft_sim_host {
 struct weft_sim {
     struct clock clock;
     uint64_t seed;
-    struct dice dice;     /* the user's */
-    weft_time step_began; /* WEFT_FOREVER unless a machine is being stepped */
-    int failure;          /* the first */
-    struct list wrecks;   /* machines that have crashed */
+    struct prng prng;          /* the user's */
+    weft_time step_began;      /* WEFT_FOREVER unless a machine is being stepped */
+    int failure;               /* the first */
+    struct list crashed_hosts; /* machines that have crashed */
     weft_sim_filter *filter;
     void *filter_arg;
     struct network network;
 };
 
-static inline weft_sim_host *host_at(struct jack *jack)
+static inline weft_sim_host *host_at(struct switch_port *switch_port)
 {
-    return container_of(jack, weft_sim_host, jack);
+    return container_of(switch_port, weft_sim_host, switch_port);
 }
 
 static inline weft_sim *sim_of(const weft_sim_host *host)
 {
-    return container_of(host->jack.network, weft_sim, network);
+    return container_of(host->switch_port.network, weft_sim, network);
 }
 
 /* Keeps the first that is not 0, for weft_sim_end. Returns it. */

@@ -50,15 +50,15 @@ struct frame {
 /* One reactor's share of the device: one queue or several. */
 struct packet_queue {
     const struct packet_ops *ops;
-    const int *wake_fds; /* one of them turns readable when a frame arrives after `doze` */
+    const int *wake_fds; /* one of them turns readable when a frame arrives after `prepare_sleep` */
     unsigned wake_fd_count;
     bool wake_fds_changed; /* the driver sets it, and the caller clears it once it has read them */
 };
 
-enum doze {
-    DOZE_UNTIL_WOKEN, /* by `wake_fds` */
-    DOZE_BLIND,       /* nothing will say when to poll, so the caller guesses */
-    DOZE_NOT_YET,     /* poll once more first */
+enum sleep_mode {
+    SLEEP_UNTIL_WOKEN, /* by `wake_fds` */
+    SLEEP_BLIND,       /* nothing will say when to poll, so the caller guesses */
+    SLEEP_NOT_YET,     /* poll once more first */
 };
 
 struct packet_ops {
@@ -69,7 +69,7 @@ struct packet_ops {
     size_t (*allocate)(struct packet_queue *queue, struct frame **frames, size_t count);
     void (*free)(struct packet_queue *queue, struct frame **frames, size_t count);
     /* Called before sleeping. */
-    enum doze (*doze)(struct packet_queue *queue);
+    enum sleep_mode (*prepare_sleep)(struct packet_queue *queue);
     /* Precondition: the caller holds none of its frames. */
     void (*close)(struct packet_queue *queue);
 };

@@ -49,7 +49,7 @@ void stack_destroy(struct stack *stack)
     time_wait_destroy(stack);
     reassembly_destroy(stack);
     neighbors_free(stack);
-    reporter_free(stack);
+    igmp_mld_free(stack);
     free(stack->subscriptions);
     free(stack->paths);
     free_batch(stack, &stack->output);

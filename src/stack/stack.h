@@ -181,7 +181,7 @@ struct stack {
     struct port_table udp_sockets;
     struct subscription *subscriptions;
     size_t subscription_count;
-    struct reporter *reporter; /* NULL unless this stack is the host's voice */
+    struct igmp_mld *igmp_mld; /* NULL unless this stack is the one that sends the host's reports */
     struct wheel wheel;
     struct ip_config ip;
 };

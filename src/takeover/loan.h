@@ -5,7 +5,7 @@
 
 #include "os/pages.h"
 
-#define RENDEZVOUS_SUFFIX ".takeover"
+#define RUNTIME_DIR_SUFFIX ".takeover"
 
 /* Changes with anything that both processes read, shared memory included. */
 enum { TAKEOVER_VERSION = 1 };

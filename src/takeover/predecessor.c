@@ -64,7 +64,7 @@ static void ask_instance(const char *socket_name, void *argument)
     struct search *search = argument;
     struct problem ignored;
     pid_t peer = 0;
-    const int fd = search->result ? rendezvous_connect(socket_name, &peer, &ignored) : -1;
+    const int fd = search->result ? runtime_dir_connect(socket_name, &peer, &ignored) : -1;
 
     if (fd < 0)
         return;
@@ -119,7 +119,7 @@ static int look_once(struct search *search, struct problem *problem)
 {
     search->result = -ENOENT;
     if (channel < 0)
-        return rendezvous_list(RENDEZVOUS_SUFFIX, ask_instance, search, problem);
+        return runtime_dir_list(RUNTIME_DIR_SUFFIX, ask_instance, search, problem);
     search->result = ask(channel, search->name, search->loan);
     search->refuser = process;
     return 0;

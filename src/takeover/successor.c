@@ -21,7 +21,7 @@
 enum { LAST_CALL_POLL_MS = 5 };
 
 /* One for each reactor. */
-struct errand {
+struct request {
     struct message message;
     _Atomic bool posted;
     _Atomic bool has_handshakes;
@@ -32,11 +32,11 @@ struct errand {
 static struct {
     struct takeover_config config;
     const struct reactor_group *group;
-    struct errand *errands;
+    struct request *requests;
     pthread_t thread;
     bool running;
-    int bell;
-    char socket_name[RENDEZVOUS_NAME_SIZE];
+    int doorbell;
+    char socket_name[RUNTIME_DIR_NAME_SIZE];
     _Atomic int listener;
     _Atomic bool complete;
     _Atomic bool retiring;
@@ -49,10 +49,10 @@ static struct {
     bool announced;
 } takeover;
 
-static void ring_bell(void)
+static void ring_doorbell(void)
 {
-    if (takeover.bell >= 0)
-        eventfd_write(takeover.bell, 1);
+    if (takeover.doorbell >= 0)
+        eventfd_write(takeover.doorbell, 1);
 }
 
 /* A kernel socket's are finished by the successor, which has the same socket. */
@@ -67,29 +67,29 @@ static bool has_handshakes(const struct net *net)
     return false;
 }
 
-static void run_errand(struct message *message, struct reactor *reactor)
+static void run_request(struct message *message, struct reactor *reactor)
 {
-    struct errand *errand = container_of(message, struct errand, message);
+    struct request *request = container_of(message, struct request, message);
 
     /* Cleared before the state is read, so that a later change posts it again. */
-    errand->posted = false;
+    request->posted = false;
 
     const bool retiring = takeover.retiring;
     const bool quiet = takeover.config.follow(reactor) && listeners_are_empty(reactor->net);
 
     if (retiring) {
         reactor->stopping = reactor->handed_over = true;
-        errand->has_handshakes = has_handshakes(reactor->net);
-        errand->runs++;
-        errand->quiet_runs = quiet ? errand->quiet_runs + 1 : 0;
+        request->has_handshakes = has_handshakes(reactor->net);
+        request->runs++;
+        request->quiet_runs = quiet ? request->quiet_runs + 1 : 0;
     }
 }
 
 static void tell_reactors(void)
 {
     for (unsigned id = 0; id < takeover.group->count; id++)
-        if (!atomic_exchange(&takeover.errands[id].posted, true))
-            mailbox_post(&takeover.group->reactors[id]->mailbox, &takeover.errands[id].message);
+        if (!atomic_exchange(&takeover.requests[id].posted, true))
+            mailbox_post(&takeover.group->reactors[id]->mailbox, &takeover.requests[id].message);
 }
 
 static void go_on_with_last_call(void)
@@ -99,10 +99,10 @@ static void go_on_with_last_call(void)
     bool quiet = true;
 
     for (unsigned id = 0; id < takeover.group->count; id++) {
-        told &= takeover.errands[id].runs > 0;
+        told &= takeover.requests[id].runs > 0;
         /* The first run stops accepting, and what a ring had accepted by then comes after it. */
-        quiet &= takeover.errands[id].quiet_runs > 1;
-        if (takeover.errands[id].has_handshakes)
+        quiet &= takeover.requests[id].quiet_runs > 1;
+        if (takeover.requests[id].has_handshakes)
             ends =
                 takeover.last_call_ends + MIN(LONGEST_LAST_CALL - LAST_CALL, takeover.config.drain);
     }
@@ -151,7 +151,7 @@ static void hear_newcomer(void)
 {
     struct takeover_request request;
     pid_t id;
-    const int channel = rendezvous_accept(takeover.listener, &id);
+    const int channel = runtime_dir_accept(takeover.listener, &id);
 
     if (channel < 0) {
         usleep(LAST_CALL_POLL_MS * 1000); /* out of descriptors, it would spin */
@@ -185,11 +185,11 @@ static void hear_successor(void)
 
 static void *run(void *argument)
 {
-    enum { BELL, PREDECESSOR, SUCCESSOR, LISTENER };
+    enum { DOORBELL, PREDECESSOR, SUCCESSOR, LISTENER };
 
     while (!takeover.stopping) {
         struct pollfd waits[] = {
-            [BELL] = {takeover.bell, POLLIN},
+            [DOORBELL] = {takeover.doorbell, POLLIN},
             [PREDECESSOR] = {predecessor_channel(), POLLRDHUP},
             [SUCCESSOR] = {takeover.retiring ? -1 : takeover.successor, POLLIN},
             [LISTENER] = {takeover.listener, POLLIN},
@@ -197,7 +197,7 @@ static void *run(void *argument)
         const bool had_successor = takeover.successor >= 0;
 
         poll(waits, COUNT_OF(waits), takeover.last_call_ends ? LAST_CALL_POLL_MS : -1);
-        eventfd_read(takeover.bell, &(eventfd_t){0});
+        eventfd_read(takeover.doorbell, &(eventfd_t){0});
         if (waits[PREDECESSOR].revents) {
             predecessor_forget();
             offers_outlive();
@@ -216,21 +216,22 @@ static void *run(void *argument)
 
 void takeover_begin(const struct takeover_config *config)
 {
-    takeover = (typeof(takeover)){.config = *config, .bell = -1, .listener = -1, .successor = -1};
-    predecessor_begin(&takeover.config, ring_bell);
+    takeover =
+        (typeof(takeover)){.config = *config, .doorbell = -1, .listener = -1, .successor = -1};
+    predecessor_begin(&takeover.config, ring_doorbell);
 }
 
 int takeover_start(const struct reactor_group *group, struct problem *problem)
 {
     takeover.group = group;
-    takeover.errands = calloc(group->count, sizeof *takeover.errands);
-    if (!takeover.errands)
+    takeover.requests = calloc(group->count, sizeof *takeover.requests);
+    if (!takeover.requests)
         return problem_no_memory(problem);
     for (unsigned id = 0; id < group->count; id++)
-        takeover.errands[id].message.deliver = run_errand;
-    takeover.bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        takeover.requests[id].message.deliver = run_request;
+    takeover.doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
-    const int error = takeover.bell < 0
+    const int error = takeover.doorbell < 0
                           ? -errno
                           : thread_start_aside(&takeover.thread, "weft-takeover", run, NULL);
 
@@ -247,13 +248,13 @@ void takeover_ready(void)
 
     predecessor_inherit();
 
-    const int listener = rendezvous_listen(RENDEZVOUS_SUFFIX, takeover.socket_name, &problem);
+    const int listener = runtime_dir_listen(RUNTIME_DIR_SUFFIX, takeover.socket_name, &problem);
 
     if (listener < 0)
         weft_log(WEFT_WARNING, problem.cause, "effect", "no process can take over from this one",
                  "fix", problem.fix);
     takeover.listener = MAX(listener, -1);
-    ring_bell();
+    ring_doorbell();
 }
 
 void takeover_complete(void)
@@ -266,7 +267,7 @@ void takeover_stop(void)
 {
     takeover.stopping = true;
     if (takeover.running) {
-        ring_bell();
+        ring_doorbell();
         pthread_join(takeover.thread, NULL);
     }
     takeover.running = false;
@@ -278,8 +279,8 @@ void takeover_end(void)
         close(takeover.successor);
     predecessor_forget();
     if (takeover.listener >= 0)
-        rendezvous_close(takeover.socket_name, takeover.listener);
-    if (takeover.bell >= 0)
-        close(takeover.bell);
-    free(takeover.errands);
+        runtime_dir_close(takeover.socket_name, takeover.listener);
+    if (takeover.doorbell >= 0)
+        close(takeover.doorbell);
+    free(takeover.requests);
 }

@@ -92,7 +92,7 @@ void check_node_hugepages(struct exam *exam, long node, size_t bytes);
 struct trial {
     struct settings settings;
     struct drivers drivers;
-    struct crew crew;
+    struct worker_group worker_group;
     struct problem problem;
 };
 

@@ -156,9 +156,9 @@ static bool poll_handles(struct poller *poller)
 }
 
 /* Nothing wakes the reactor for the second device. */
-static weft_time doze_blind(struct poller *poller)
+static weft_time sleep_blind(struct poller *poller)
 {
-    const weft_time due = bypass_doze(poller);
+    const weft_time due = bypass_prepare_sleep(poller);
 
     return MIN(due, bypass_next_guess(driver_of(poller)));
 }
@@ -169,5 +169,5 @@ void frames_choose_poller(struct bypass_driver *driver)
 
     driver->stream.poller.poll =
         second || driver->raw[WEFT_MAIN_DEVICE] ? poll_handles : bypass_poll;
-    driver->stream.poller.doze = second ? doze_blind : bypass_doze;
+    driver->stream.poller.prepare_sleep = second ? sleep_blind : bypass_prepare_sleep;
 }

@@ -1,22 +1,23 @@
-/* What a process's reactors and its takeover thread share of a succession. */
+/* What a process's reactors and its takeover thread share of a device takeover. */
 #include "bypass/takeover/device_takeover.h"
 
-void succession_set(struct succession *succession, enum side side, struct crossing *crossing)
+void device_takeover_set(struct device_takeover *device_takeover, enum side side,
+                         struct shared_rings *shared_rings)
 {
-    pthread_mutex_lock(&succession->lock);
-    crossing_unref(succession->as[side]);
-    succession->as[side] = crossing;
-    pthread_mutex_unlock(&succession->lock);
+    pthread_mutex_lock(&device_takeover->lock);
+    shared_rings_unref(device_takeover->as[side]);
+    device_takeover->as[side] = shared_rings;
+    pthread_mutex_unlock(&device_takeover->lock);
 }
 
-struct crossing *succession_get(struct succession *succession, enum side side)
+struct shared_rings *device_takeover_get(struct device_takeover *device_takeover, enum side side)
 {
-    pthread_mutex_lock(&succession->lock);
+    pthread_mutex_lock(&device_takeover->lock);
 
-    struct crossing *crossing = succession->as[side];
+    struct shared_rings *shared_rings = device_takeover->as[side];
 
-    if (crossing)
-        crossing->references++;
-    pthread_mutex_unlock(&succession->lock);
-    return crossing;
+    if (shared_rings)
+        shared_rings->references++;
+    pthread_mutex_unlock(&device_takeover->lock);
+    return shared_rings;
 }

@@ -1,124 +1,129 @@
-/* Moving frames along a reactor's lanes. Its poller and its hook last only for the takeover. */
+/* Moving frames along a reactor's ring pairs. Its poller and its hook last only for the takeover.
+ */
 #include "bypass/takeover/relay.h"
 
 #include <sys/eventfd.h>
 
 #include "stack/multicast/subscriptions.h"
 
-enum { FERRY_BATCH = 128 };
+enum { RELAY_BATCH = 128 };
 
-struct ferry {
+struct relay {
     struct poller poller;
     struct bypass_driver *driver;
-    struct crossing *crossing;
+    struct shared_rings *shared_rings;
     enum side side;
-    bool given;       /* the host's: the guest is ready */
-    bool emptied;     /* the host's: no reactor has a connection left */
-    unsigned outlet;  /* the lane that it sends on */
+    bool given;       /* the predecessor's: the successor is ready */
+    bool emptied;     /* the predecessor's: no reactor has a connection left */
+    unsigned outlet;  /* the ring pair that it sends on */
     uint32_t written; /* on that */
     unsigned count;
-    struct berth {
-        unsigned lane;
-        struct watch bell;
-    } berths[];
+    struct ring_end {
+        unsigned ring_pair;
+        struct watch doorbell;
+    } ring_ends[];
 };
 
-static enum side other_side(const struct ferry *ferry)
+static enum side other_side(const struct relay *relay)
 {
-    return ferry->side == HOST ? GUEST : HOST;
+    return relay->side == PREDECESSOR ? SUCCESSOR : PREDECESSOR;
 }
 
-static struct lane *lane_at(const struct ferry *ferry, unsigned berth)
+static struct ring_pair *ring_pair_at(const struct relay *relay, unsigned ring_end)
 {
-    return &ferry->crossing->memory->lanes[ferry->berths[berth].lane];
+    return &relay->shared_rings->memory->ring_pairs[relay->ring_ends[ring_end].ring_pair];
 }
 
-static struct lane_ring *outgoing(const struct ferry *ferry)
+static struct shared_ring *outgoing(const struct relay *relay)
 {
-    return &ferry->crossing->memory->lanes[ferry->outlet].to[other_side(ferry)];
+    return &relay->shared_rings->memory->ring_pairs[relay->outlet].to[other_side(relay)];
 }
 
-bool ferry_send(struct ferry *ferry, const struct frame *frame)
+bool relay_send(struct relay *relay, const struct frame *frame)
 {
-    const enum side to = other_side(ferry);
+    const enum side to = other_side(relay);
 
     /* Acquire: a slot has been read before it is written again. */
-    if (ferry->written - atomic_load_explicit(&outgoing(ferry)->read, memory_order_acquire) ==
-        LANE_SLOTS)
+    if (relay->written - atomic_load_explicit(&outgoing(relay)->read, memory_order_acquire) ==
+        SHARED_RING_SLOTS)
         return false;
 
-    struct enclosure *slot = crossing_slot(ferry->crossing, ferry->outlet, to, ferry->written++);
+    struct frame_copy *slot =
+        shared_rings_slot(relay->shared_rings, relay->outlet, to, relay->written++);
 
-    *slot = (struct enclosure){
-        .size = MIN(frame->buffer.size, ferry->crossing->frame_capacity),
-        .errand = to == HOST ? ERRAND_TRANSMIT : ERRAND_INPUT,
+    *slot = (struct frame_copy){
+        .size = MIN(frame->buffer.size, relay->shared_rings->frame_capacity),
+        .action = to == PREDECESSOR ? ACTION_TRANSMIT : ACTION_INPUT,
     };
     memcpy(slot + 1, frame->buffer.data, slot->size);
-    COUNT(&ferry->driver->stack, relayed);
+    COUNT(&relay->driver->stack, relayed);
     return true;
 }
 
-static bool is_for_guest(const struct ferry *ferry, const struct flow *flow, uint8_t protocol)
+static bool is_for_guest(const struct relay *relay, const struct flow *flow, uint8_t protocol)
 {
     const int type = protocol == IPPROTO_TCP ? SOCK_STREAM : SOCK_DGRAM;
 
-    /* Such as the answer to a connection that the guest makes as it starts. */
-    if (!(*port_use(ferry->driver, type, flow->local_port) & PORT_BOUND))
+    /* Such as the answer to a connection that the successor makes as it starts. */
+    if (!(*port_use(relay->driver, type, flow->local_port) & PORT_BOUND))
         return true;
-    return ferry->given &&
-           (type == SOCK_STREAM || ferry->crossing->memory->guest_has_udp_port[flow->local_port]);
+    return relay->given && (type == SOCK_STREAM ||
+                            relay->shared_rings->memory->successor_has_udp_port[flow->local_port]);
 }
 
-/* The host's hook. Only a flow's owner knows that it is not this process's, so that goes first. */
+/* The predecessor's hook. Only a flow's owner knows that it is not this process's, so that goes
+ * first. */
 static bool divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
                    uint8_t protocol, bool opens)
 {
-    struct ferry *ferry = bypass_driver_around(stack)->ferry;
+    struct relay *relay = bypass_driver_around(stack)->relay;
     const bool crosses = (protocol == IPPROTO_TCP || protocol == IPPROTO_UDP) &&
                          !(frame->flags & FRAME_LOOPED) && !is_to_group(stack, flow) &&
-                         is_for_guest(ferry, flow, protocol);
+                         is_for_guest(relay, flow, protocol);
     /* UDP has no connections. And what is on its way to a reactor as that ends would be lost. */
-    const bool directly = crosses && (protocol == IPPROTO_UDP || ferry->emptied);
+    const bool directly = crosses && (protocol == IPPROTO_UDP || relay->emptied);
 
     if (!directly && bypass_divert(stack, frame, flow, protocol, opens))
         return true;
-    if (crosses && !ferry_send(ferry, frame))
+    if (crosses && !relay_send(relay, frame))
         COUNT(stack, relay_overflows);
     return crosses;
 }
 
-void ferry_note_emptied(struct ferry *ferry)
+void relay_note_emptied(struct relay *relay)
 {
-    if (ferry)
-        ferry->emptied = true;
+    if (relay)
+        relay->emptied = true;
 }
 
-bool ferry_keeps_courier_busy(const struct ferry *ferry)
+bool relay_keeps_handoff_busy(const struct relay *relay)
 {
-    return ferry && ferry->side == HOST && !ferry->emptied;
+    return relay && relay->side == PREDECESSOR && !relay->emptied;
 }
 
-void ferry_note_udp_port(const struct bypass_driver *driver, in_port_t port, bool bound)
+void relay_note_udp_port(const struct bypass_driver *driver, in_port_t port, bool bound)
 {
-    struct succession *succession = driver->config->succession;
-    struct crossing *crossing = succession ? succession_get(succession, GUEST) : NULL;
+    struct device_takeover *device_takeover = driver->config->device_takeover;
+    struct shared_rings *shared_rings =
+        device_takeover ? device_takeover_get(device_takeover, SUCCESSOR) : NULL;
 
-    if (crossing)
-        crossing->memory->guest_has_udp_port[port] = bound;
-    crossing_unref(crossing);
+    if (shared_rings)
+        shared_rings->memory->successor_has_udp_port[port] = bound;
+    shared_rings_unref(shared_rings);
 }
 
 /* Takes frames that are on their way `to` a side, and returns how many. */
-static uint32_t unload(struct ferry *ferry, unsigned berth, enum side to, uint32_t limit)
+static uint32_t unload(struct relay *relay, unsigned ring_end, enum side to, uint32_t limit)
 {
-    struct lane_ring *ring = &lane_at(ferry, berth)->to[to];
+    struct shared_ring *ring = &ring_pair_at(relay, ring_end)->to[to];
     const uint32_t first = ring->read;
     const uint32_t waiting = ring->written - first;
     const uint32_t count = MIN(waiting, limit);
 
     for (uint32_t i = 0; i < count; i++)
-        bypass_take_frame(ferry->driver,
-                          crossing_slot(ferry->crossing, ferry->berths[berth].lane, to, first + i));
+        bypass_take_frame(relay->driver,
+                          shared_rings_slot(relay->shared_rings,
+                                            relay->ring_ends[ring_end].ring_pair, to, first + i));
     if (count > 0)
         ring->read = first + count;
     return count;
@@ -126,23 +131,23 @@ static uint32_t unload(struct ferry *ferry, unsigned berth, enum side to, uint32
 
 static void flush(struct poller *poller)
 {
-    const struct ferry *ferry = container_of(poller, struct ferry, poller);
-    struct lane_ring *ring = outgoing(ferry);
+    const struct relay *relay = container_of(poller, struct relay, poller);
+    struct shared_ring *ring = outgoing(relay);
 
-    if (ring->written == ferry->written)
+    if (ring->written == relay->written)
         return;
-    /* Sequentially consistent, as in doze: one of the two sees the other's store. */
-    ring->written = ferry->written;
+    /* Sequentially consistent, as in prepare_sleep: one of the two sees the other's store. */
+    ring->written = relay->written;
     if (atomic_exchange(&ring->reader_sleeps, false))
-        eventfd_write(ferry->crossing->bells[ferry->outlet][other_side(ferry)], 1);
+        eventfd_write(relay->shared_rings->doorbells[relay->outlet][other_side(relay)], 1);
 }
 
-static weft_time doze(struct poller *poller)
+static weft_time prepare_sleep(struct poller *poller)
 {
-    const struct ferry *ferry = container_of(poller, struct ferry, poller);
+    const struct relay *relay = container_of(poller, struct relay, poller);
 
-    for (unsigned berth = 0; berth < ferry->count; berth++) {
-        struct lane_ring *ring = &lane_at(ferry, berth)->to[ferry->side];
+    for (unsigned ring_end = 0; ring_end < relay->count; ring_end++) {
+        struct shared_ring *ring = &ring_pair_at(relay, ring_end)->to[relay->side];
 
         ring->reader_sleeps = true;
         if (ring->written != ring->read)
@@ -151,140 +156,147 @@ static weft_time doze(struct poller *poller)
     return WEFT_FOREVER;
 }
 
-static void close_ferry(struct bypass_driver *driver)
+static void close_relay(struct bypass_driver *driver)
 {
-    struct ferry *ferry = driver->ferry;
+    struct relay *relay = driver->relay;
     struct net *net = driver->stream.net;
 
-    for (unsigned berth = 0; berth < ferry->count; berth++)
-        net->drivers[KERNEL]->ops->unwatch(net->drivers[KERNEL], &ferry->berths[berth].bell);
+    for (unsigned ring_end = 0; ring_end < relay->count; ring_end++)
+        net->drivers[KERNEL]->ops->unwatch(net->drivers[KERNEL],
+                                           &relay->ring_ends[ring_end].doorbell);
     net->reactor->poller_count--;
-    crossing_unref(ferry->crossing);
-    free(ferry);
-    driver->ferry = NULL;
+    shared_rings_unref(relay->shared_rings);
+    free(relay);
+    driver->relay = NULL;
     driver->hooks.divert = bypass_divert;
 }
 
-/* What is still on the lanes goes first: the input, and the output that the host never sent. */
+/* What is still on the ring pairs goes first: the input, and the output that the predecessor never
+ * sent. */
 static void succeed_host(struct bypass_driver *driver)
 {
-    struct ferry *ferry = driver->ferry;
+    struct relay *relay = driver->relay;
 
-    flush(&ferry->poller);
+    flush(&relay->poller);
     if (driver->has_queue)
-        heir_queue_take_charge(driver->queue);
-    for (unsigned berth = 0; berth < ferry->count; berth++) {
-        unload(ferry, berth, HOST, LANE_SLOTS);
-        unload(ferry, berth, GUEST, LANE_SLOTS);
+        successor_queue_take_charge(driver->queue);
+    for (unsigned ring_end = 0; ring_end < relay->count; ring_end++) {
+        unload(relay, ring_end, PREDECESSOR, SHARED_RING_SLOTS);
+        unload(relay, ring_end, SUCCESSOR, SHARED_RING_SLOTS);
     }
-    close_ferry(driver);
+    close_relay(driver);
 }
 
-static bool poll_lanes(struct poller *poller)
+static bool poll_ring_pairs(struct poller *poller)
 {
-    struct ferry *ferry = container_of(poller, struct ferry, poller);
-    bool deserted = ferry->side == GUEST;
+    struct relay *relay = container_of(poller, struct relay, poller);
+    bool orphaned = relay->side == SUCCESSOR;
     bool busy = false;
 
-    for (unsigned berth = 0; berth < ferry->count; berth++) {
-        busy |= unload(ferry, berth, ferry->side, FERRY_BATCH) > 0;
-        deserted &= lane_at(ferry, berth)->host_left;
+    for (unsigned ring_end = 0; ring_end < relay->count; ring_end++) {
+        busy |= unload(relay, ring_end, relay->side, RELAY_BATCH) > 0;
+        orphaned &= ring_pair_at(relay, ring_end)->predecessor_left;
     }
-    if (deserted)
-        succeed_host(ferry->driver);
-    return busy || deserted;
+    if (orphaned)
+        succeed_host(relay->driver);
+    return busy || orphaned;
 }
 
 static void only_wake(struct watch *watch, uint32_t events)
 {
 }
 
-/* Takes over the reference. A reactor beyond the last lane needs no ferry. */
-static int open_ferry(struct bypass_driver *driver, struct crossing *crossing, enum side side)
+/* Takes over the reference. A reactor beyond the last ring pair needs no relay. */
+static int open_relay(struct bypass_driver *driver, struct shared_rings *shared_rings,
+                      enum side side)
 {
     struct reactor *reactor = driver->stream.net->reactor;
     struct stream_driver *kernel = driver->stream.net->drivers[KERNEL];
     const unsigned stride = reactor->group->count;
-    const unsigned count = reactor->id < crossing->lane_count
-                               ? howmany(crossing->lane_count - reactor->id, stride)
+    const unsigned count = reactor->id < shared_rings->ring_pair_count
+                               ? howmany(shared_rings->ring_pair_count - reactor->id, stride)
                                : 0;
-    struct ferry *ferry = count ? malloc(sizeof *ferry + count * sizeof *ferry->berths) : NULL;
+    struct relay *relay = count ? malloc(sizeof *relay + count * sizeof *relay->ring_ends) : NULL;
     int error = 0;
 
-    if (!ferry) {
-        crossing_unref(crossing);
+    if (!relay) {
+        shared_rings_unref(shared_rings);
         return count ? -ENOMEM : 0;
     }
-    *ferry =
-        (struct ferry){{poll_lanes, flush, doze}, driver, crossing, side, .outlet = reactor->id};
-    driver->ferry = ferry;
-    if (side == HOST)
+    *relay = (struct relay){
+        {poll_ring_pairs, flush, prepare_sleep}, driver, shared_rings, side, .outlet = reactor->id};
+    driver->relay = relay;
+    if (side == PREDECESSOR)
         driver->hooks.divert = divert;
-    reactor->pollers[reactor->poller_count++] = &ferry->poller;
-    for (unsigned lane = reactor->id; lane < crossing->lane_count && !error; lane += stride) {
-        struct berth *berth = &ferry->berths[ferry->count++];
+    reactor->pollers[reactor->poller_count++] = &relay->poller;
+    for (unsigned ring_pair = reactor->id; ring_pair < shared_rings->ring_pair_count && !error;
+         ring_pair += stride) {
+        struct ring_end *ring_end = &relay->ring_ends[relay->count++];
 
-        *berth = (struct berth){lane, {.fd = crossing->bells[lane][side], .ready = only_wake}};
-        /* The host's reactor at the far end of that one has a queue to send on. */
-        if (side == GUEST && has_group(driver->config, lane))
-            ferry->outlet = lane;
-        error = kernel->ops->watch(kernel, &berth->bell);
+        *ring_end = (struct ring_end){
+            ring_pair, {.fd = shared_rings->doorbells[ring_pair][side], .ready = only_wake}};
+        /* The predecessor's reactor at the far end of that one has a queue to send on. */
+        if (side == SUCCESSOR && has_group(driver->config, ring_pair))
+            relay->outlet = ring_pair;
+        error = kernel->ops->watch(kernel, &ring_end->doorbell);
     }
     if (error)
-        close_ferry(driver);
+        close_relay(driver);
     return error;
 }
 
-int ferry_begin(struct bypass_driver *driver)
+int relay_begin(struct bypass_driver *driver)
 {
     if (!is_inherited(driver->config))
         return 0;
-    return open_ferry(driver, succession_get(driver->config->succession, GUEST), GUEST);
+    return open_relay(driver, device_takeover_get(driver->config->device_takeover, SUCCESSOR),
+                      SUCCESSOR);
 }
 
-void ferry_end(struct bypass_driver *driver)
+void relay_end(struct bypass_driver *driver)
 {
-    const struct ferry *ferry = driver->ferry;
+    const struct relay *relay = driver->relay;
 
-    if (!ferry)
+    if (!relay)
         return;
-    flush(&driver->ferry->poller);
-    for (unsigned berth = 0; ferry->side == HOST && berth < ferry->count; berth++) {
-        lane_at(ferry, berth)->host_left = true;
-        eventfd_write(ferry->crossing->bells[ferry->berths[berth].lane][GUEST], 1);
+    flush(&driver->relay->poller);
+    for (unsigned ring_end = 0; relay->side == PREDECESSOR && ring_end < relay->count; ring_end++) {
+        ring_pair_at(relay, ring_end)->predecessor_left = true;
+        eventfd_write(
+            relay->shared_rings->doorbells[relay->ring_ends[ring_end].ring_pair][SUCCESSOR], 1);
     }
-    close_ferry(driver);
+    close_relay(driver);
 }
 
-/* Has a ferry to the present successor, and to no earlier one. */
+/* Has a relay to the present successor, and to no earlier one. */
 static void host_successor(struct bypass_driver *driver)
 {
-    struct succession *succession = driver->config->succession;
-    struct crossing *crossing = succession_get(succession, HOST);
+    struct device_takeover *device_takeover = driver->config->device_takeover;
+    struct shared_rings *shared_rings = device_takeover_get(device_takeover, PREDECESSOR);
     int error = 0;
 
-    if (driver->ferry && driver->ferry->crossing != crossing)
-        close_ferry(driver);
-    if (crossing && !driver->ferry)
-        error = open_ferry(driver, crossing, HOST);
+    if (driver->relay && driver->relay->shared_rings != shared_rings)
+        close_relay(driver);
+    if (shared_rings && !driver->relay)
+        error = open_relay(driver, shared_rings, PREDECESSOR);
     else
-        crossing_unref(crossing);
+        shared_rings_unref(shared_rings);
     if (error)
         weft_log(WEFT_ERROR, WEFT_TEXT("cannot relay to the new process: %s", strerror(-error)));
-    if (driver->ferry)
-        driver->ferry->given = succession->offer.state == OFFER_GIVEN;
+    if (driver->relay)
+        driver->relay->given = device_takeover->offer.state == OFFER_GIVEN;
 }
 
 bool bypass_follow_offers(struct stream_driver *stream)
 {
     struct bypass_driver *driver = bypass_driver_of(stream);
 
-    if (!driver->config->succession)
+    if (!driver->config->device_takeover)
         return true;
-    /* A host that was killed has said nothing on the lanes. */
-    if (driver->ferry && driver->ferry->side == GUEST && !predecessor_lives())
+    /* A predecessor that was killed has said nothing on the ring pairs. */
+    if (driver->relay && driver->relay->side == SUCCESSOR && !predecessor_lives())
         succeed_host(driver);
-    if (!driver->ferry || driver->ferry->side == HOST)
+    if (!driver->relay || driver->relay->side == PREDECESSOR)
         host_successor(driver);
     /* These include handshakes that have yet to finish. */
     return driver->stack.connections.count == 0;

@@ -1,4 +1,5 @@
-/* One reactor's part in a succession: the lanes that it has, and the queues that it waits for. */
+/* One reactor's part in a device takeover: the ring pairs that it has, and the queues that it waits
+ * for. */
 #pragma once
 
 #include "bypass/driver.h"
@@ -6,34 +7,35 @@
 
 /* relay.c */
 
-/* Begins as the guest, if the device is still a predecessor's. Returns 0 or a negative errno. */
-int ferry_begin(struct bypass_driver *driver);
+/* Begins as the successor, if the device is still a predecessor's. Returns 0 or a negative errno.
+ */
+int relay_begin(struct bypass_driver *driver);
 
 /* Precondition: the reactor's queues are closed. */
-void ferry_end(struct bypass_driver *driver);
+void relay_end(struct bypass_driver *driver);
 
 /* Copies the frame for the other process. Returns false if too many wait for it already. */
-bool ferry_send(struct ferry *ferry, const struct frame *frame);
+bool relay_send(struct relay *relay, const struct frame *frame);
 
-/* Says that no reactor has a connection left. `ferry` may be NULL, here and in the next. */
-void ferry_note_emptied(struct ferry *ferry);
+/* Says that no reactor has a connection left. `relay` may be NULL, here and in the next. */
+void relay_note_emptied(struct relay *relay);
 
 /* Whether a successor's frames pass between the reactors, so that those are never quiet. */
-bool ferry_keeps_courier_busy(const struct ferry *ferry);
+bool relay_keeps_handoff_busy(const struct relay *relay);
 
 /* Tells the predecessor, if there is one, whether this process has the port. */
-void ferry_note_udp_port(const struct bypass_driver *driver, in_port_t port, bool bound);
+void relay_note_udp_port(const struct bypass_driver *driver, in_port_t port, bool bound);
 
 /* successor_queue.c */
 
 /* Whether the device's queues were opened by an earlier process. */
 static inline bool is_inherited(const struct bypass_config *config)
 {
-    return config->succession && config->succession->open_group;
+    return config->device_takeover && config->device_takeover->open_group;
 }
 
 bool has_group(const struct bypass_config *config, unsigned group);
 
-/* Sets driver->queue. It sends by the ferry, and receives nothing, until it takes charge. */
-int heir_queue_open(struct bypass_driver *driver, struct problem *problem);
-void heir_queue_take_charge(struct packet_queue *queue);
+/* Sets driver->queue. It sends by the relay, and receives nothing, until it takes charge. */
+int successor_queue_open(struct bypass_driver *driver, struct problem *problem);
+void successor_queue_take_charge(struct packet_queue *queue);

@@ -1,79 +1,84 @@
-/* Making a crossing in one process, and mapping it in the other. */
+/* Making the shared rings in one process, and mapping them in the other. */
 #include "bypass/takeover/shared_rings.h"
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-static struct crossing *crossing_new(unsigned lane_count, uint32_t frame_capacity)
+static struct shared_rings *shared_rings_new(unsigned ring_pair_count, uint32_t frame_capacity)
 {
-    struct crossing *crossing = malloc(sizeof *crossing + lane_count * sizeof *crossing->bells);
+    struct shared_rings *shared_rings =
+        malloc(sizeof *shared_rings + ring_pair_count * sizeof *shared_rings->doorbells);
 
-    if (!crossing)
+    if (!shared_rings)
         return NULL;
-    *crossing = (struct crossing){
+    *shared_rings = (struct shared_rings){
         .references = 1,
-        .lane_count = lane_count,
+        .ring_pair_count = ring_pair_count,
         .frame_capacity = frame_capacity,
-        .slot_size = roundup(sizeof(struct enclosure) + frame_capacity, CACHE_LINE),
+        .slot_size = roundup(sizeof(struct frame_copy) + frame_capacity, CACHE_LINE),
     };
-    for (unsigned lane = 0; lane < lane_count; lane++)
-        crossing->bells[lane][HOST] = crossing->bells[lane][GUEST] = -1;
-    return crossing;
+    for (unsigned ring_pair = 0; ring_pair < ring_pair_count; ring_pair++)
+        shared_rings->doorbells[ring_pair][PREDECESSOR] =
+            shared_rings->doorbells[ring_pair][SUCCESSOR] = -1;
+    return shared_rings;
 }
 
-struct crossing *crossing_lend(unsigned lane_count, uint32_t frame_capacity, struct loan *loan)
+struct shared_rings *shared_rings_lend(unsigned ring_pair_count, uint32_t frame_capacity,
+                                       struct loan *loan)
 {
-    struct crossing *crossing = crossing_new(lane_count, frame_capacity);
+    struct shared_rings *shared_rings = shared_rings_new(ring_pair_count, frame_capacity);
     struct problem ignored;
 
-    if (!crossing) {
+    if (!shared_rings) {
         loan->error = -ENOMEM;
         return NULL;
     }
 
-    const size_t lane_size = sizeof(struct lane) + crossing->slot_size * 2 * LANE_SLOTS;
+    const size_t ring_pair_size =
+        sizeof(struct ring_pair) + shared_rings->slot_size * 2 * SHARED_RING_SLOTS;
 
     if (!loan->error)
-        loan->error =
-            pages_map_file(&crossing->pages, sizeof *crossing->memory + lane_count * lane_size,
-                           HUGEPAGES_OFF, &ignored);
-    crossing->memory = (struct crossing_memory *)crossing->pages.base;
-    loan_add(loan, crossing->pages.file);
-    for (unsigned i = 0; i < 2 * lane_count && !loan->error; i++) {
-        const int bell = crossing->bells[i / 2][i % 2] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        loan->error = pages_map_file(
+            &shared_rings->pages, sizeof *shared_rings->memory + ring_pair_count * ring_pair_size,
+            HUGEPAGES_OFF, &ignored);
+    shared_rings->memory = (struct shared_layout *)shared_rings->pages.base;
+    loan_add(loan, shared_rings->pages.file);
+    for (unsigned i = 0; i < 2 * ring_pair_count && !loan->error; i++) {
+        const int doorbell = shared_rings->doorbells[i / 2][i % 2] =
+            eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
-        loan->error = bell < 0 ? -errno : 0;
-        loan_add(loan, bell);
+        loan->error = doorbell < 0 ? -errno : 0;
+        loan_add(loan, doorbell);
     }
     if (!loan->error)
-        return crossing;
-    crossing_unref(crossing);
+        return shared_rings;
+    shared_rings_unref(shared_rings);
     return NULL;
 }
 
-struct crossing *crossing_borrow(unsigned lane_count, uint32_t frame_capacity, struct loan *loan,
-                                 unsigned first)
+struct shared_rings *shared_rings_borrow(unsigned ring_pair_count, uint32_t frame_capacity,
+                                         struct loan *loan, unsigned first)
 {
-    struct crossing *crossing = crossing_new(lane_count, frame_capacity);
+    struct shared_rings *shared_rings = shared_rings_new(ring_pair_count, frame_capacity);
 
-    if (!crossing || loan_map(loan, first, &crossing->pages) < 0) {
-        free(crossing);
+    if (!shared_rings || loan_map(loan, first, &shared_rings->pages) < 0) {
+        free(shared_rings);
         return NULL;
     }
-    crossing->memory = (struct crossing_memory *)crossing->pages.base;
-    for (unsigned i = 0; i < 2 * lane_count; i++)
-        crossing->bells[i / 2][i % 2] = loan_take(loan, first + 1 + i);
-    return crossing;
+    shared_rings->memory = (struct shared_layout *)shared_rings->pages.base;
+    for (unsigned i = 0; i < 2 * ring_pair_count; i++)
+        shared_rings->doorbells[i / 2][i % 2] = loan_take(loan, first + 1 + i);
+    return shared_rings;
 }
 
-void crossing_unref(struct crossing *crossing)
+void shared_rings_unref(struct shared_rings *shared_rings)
 {
-    if (!crossing || --crossing->references > 0)
+    if (!shared_rings || --shared_rings->references > 0)
         return;
-    for (unsigned i = 0; i < 2 * crossing->lane_count; i++)
-        if (crossing->bells[i / 2][i % 2] >= 0)
-            close(crossing->bells[i / 2][i % 2]);
-    pages_unmap(&crossing->pages);
-    free(crossing);
+    for (unsigned i = 0; i < 2 * shared_rings->ring_pair_count; i++)
+        if (shared_rings->doorbells[i / 2][i % 2] >= 0)
+            close(shared_rings->doorbells[i / 2][i % 2]);
+    pages_unmap(&shared_rings->pages);
+    free(shared_rings);
 }

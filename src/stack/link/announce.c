@@ -35,18 +35,18 @@ static void announce_batch(struct timer *timer)
 }
 
 /* A snooping switch has to learn which of its ports now wants the groups. */
-static void report_groups_again(struct reporter *reporter)
+static void report_groups_again(struct igmp_mld *igmp_mld)
 {
-    for (size_t i = 0; i < COUNT_OF(reporter->queriers); i++)
-        reporter_hasten(reporter, &reporter->queriers[i].answer_at, reporter->stack->now);
+    for (size_t i = 0; i < COUNT_OF(igmp_mld->queriers); i++)
+        igmp_mld_schedule_by(igmp_mld, &igmp_mld->queriers[i].answer_at, igmp_mld->stack->now);
 }
 
 void announce_addresses(struct announcer *announcer, struct stack *stack)
 {
     if (announcer->stack) {
         timer_cancel(&announcer->timer);
-        if (stack->reporter)
-            report_groups_again(stack->reporter);
+        if (stack->igmp_mld)
+            report_groups_again(stack->igmp_mld);
     }
     *announcer = (struct announcer){.stack = stack, .rounds_left = ROUNDS};
     timer_init(&announcer->timer, announce_batch);

@@ -30,33 +30,33 @@ bool source_add(struct source_set *set, const union ip_address *ip)
     return true;
 }
 
-struct group *reporter_find(const struct reporter *reporter, const union ip_address *ip)
+struct group *igmp_mld_find(const struct igmp_mld *igmp_mld, const union ip_address *ip)
 {
-    list_for_each (node, &reporter->groups)
+    list_for_each (node, &igmp_mld->groups)
         if (ip_equal(&group_at(node)->ip, ip))
             return group_at(node);
     return NULL;
 }
 
-enum version reporter_version(const struct reporter *reporter, bool v4)
+enum version igmp_mld_version(const struct igmp_mld *igmp_mld, bool v4)
 {
     enum version version = IGMP_V1;
 
-    while (version < IGMP_V3 && reporter->queriers[v4].older_until[version] <= reporter->stack->now)
+    while (version < IGMP_V3 && igmp_mld->queriers[v4].older_until[version] <= igmp_mld->stack->now)
         version++;
     return version;
 }
 
-static void wake_by(struct reporter *reporter, weft_time at)
+static void wake_by(struct igmp_mld *igmp_mld, weft_time at)
 {
-    if (at < reporter->timer.deadline)
-        timer_set(&reporter->stack->wheel, &reporter->timer, at);
+    if (at < igmp_mld->timer.deadline)
+        timer_set(&igmp_mld->stack->wheel, &igmp_mld->timer, at);
 }
 
-void reporter_hasten(struct reporter *reporter, weft_time *time, weft_time at)
+void igmp_mld_schedule_by(struct igmp_mld *igmp_mld, weft_time *time, weft_time at)
 {
     *time = MIN(*time, at);
-    wake_by(reporter, at);
+    wake_by(igmp_mld, at);
 }
 
 static void forget_changes(struct group *group)
@@ -66,10 +66,10 @@ static void forget_changes(struct group *group)
     group->changed.count = 0;
 }
 
-void reporter_cancel(struct reporter *reporter, bool v4)
+void igmp_mld_cancel(struct igmp_mld *igmp_mld, bool v4)
 {
-    reporter->queriers[v4].answer_at = WEFT_FOREVER;
-    list_for_each (node, &reporter->groups) {
+    igmp_mld->queriers[v4].answer_at = WEFT_FOREVER;
+    list_for_each (node, &igmp_mld->groups) {
         if (ip_is_v4(&group_at(node)->ip) == v4) {
             forget_changes(group_at(node));
             group_at(node)->answer_at = WEFT_FOREVER;
@@ -139,16 +139,16 @@ static void answer(struct report_writer *report, enum version version, const str
         add_some(report, IS_INCLUDE, group, &group->asked, true);
 }
 
-static void speak_in(struct reporter *reporter, bool v4)
+static void send_reports_in(struct igmp_mld *igmp_mld, bool v4)
 {
-    struct stack *stack = reporter->stack;
-    struct querier *querier = &reporter->queriers[v4];
+    struct stack *stack = igmp_mld->stack;
+    struct querier *querier = &igmp_mld->queriers[v4];
     struct report_writer report = {stack, v4};
-    const enum version version = reporter_version(reporter, v4);
+    const enum version version = igmp_mld_version(igmp_mld, v4);
     const bool general = querier->answer_at <= stack->now;
     weft_time again_at = 0; /* one for all, so that they share packets again */
 
-    list_for_each (node, &reporter->groups) {
+    list_for_each (node, &igmp_mld->groups) {
         struct group *group = group_at(node);
 
         if (ip_is_v4(&group->ip) != v4)
@@ -163,7 +163,7 @@ static void speak_in(struct reporter *reporter, bool v4)
             answer(&report, version, group, general || group->asked.count == 0);
             group->answer_at = WEFT_FOREVER;
         }
-        wake_by(reporter, MIN(group->change_at, group->answer_at));
+        wake_by(igmp_mld, MIN(group->change_at, group->answer_at));
         if (!group_is_joined(group) && group->change_at == WEFT_FOREVER) {
             list_remove(node);
             free(group);
@@ -172,19 +172,19 @@ static void speak_in(struct reporter *reporter, bool v4)
     report_finish(&report);
     if (general)
         querier->answer_at = WEFT_FOREVER;
-    wake_by(reporter, querier->answer_at);
+    wake_by(igmp_mld, querier->answer_at);
 }
 
-static void speak(struct timer *timer)
+static void send_reports(struct timer *timer)
 {
-    struct reporter *reporter = container_of(timer, struct reporter, timer);
+    struct igmp_mld *igmp_mld = container_of(timer, struct igmp_mld, timer);
 
-    speak_in(reporter, true);
-    speak_in(reporter, false);
+    send_reports_in(igmp_mld, true);
+    send_reports_in(igmp_mld, false);
 }
 
 /* Notes those in `set` that are not in `other`. Returns false if there is no room. */
-static bool note_sources(struct reporter *reporter, struct group *group,
+static bool note_sources(struct igmp_mld *igmp_mld, struct group *group,
                          const struct source_set *set, const struct source_set *other)
 {
     for (const union ip_address *ip = set->ips; ip < set->ips + set->count; ip++) {
@@ -193,8 +193,8 @@ static bool note_sources(struct reporter *reporter, struct group *group,
         if (!source_add(&group->changed, ip))
             return false;
         group->source_reports[source_index(&group->changed, ip)] =
-            reporter->queriers[ip_is_v4(ip)].robustness;
-        group->change_at = reporter->stack->now;
+            igmp_mld->queriers[ip_is_v4(ip)].robustness;
+        group->change_at = igmp_mld->stack->now;
     }
     return true;
 }
@@ -221,41 +221,41 @@ static bool merge(struct stack *stack, const struct group *group, struct source_
     return any || !fits;
 }
 
-static void review_group(struct reporter *reporter, struct group *group)
+static void review_group(struct igmp_mld *igmp_mld, struct group *group)
 {
     struct source_set sources = {0};
-    const bool any = merge(reporter->stack, group, &sources);
+    const bool any = merge(igmp_mld->stack, group, &sources);
 
     /* A change of mode carries every source, so it also serves when too many have changed. */
-    if (any != group->any_source || !note_sources(reporter, group, &sources, &group->sources) ||
-        !note_sources(reporter, group, &group->sources, &sources)) {
-        group->mode_reports = reporter->queriers[ip_is_v4(&group->ip)].robustness;
+    if (any != group->any_source || !note_sources(igmp_mld, group, &sources, &group->sources) ||
+        !note_sources(igmp_mld, group, &group->sources, &sources)) {
+        group->mode_reports = igmp_mld->queriers[ip_is_v4(&group->ip)].robustness;
         group->changed.count = 0;
-        group->change_at = reporter->stack->now;
+        group->change_at = igmp_mld->stack->now;
     }
     group->any_source = any;
     group->sources = sources;
 }
 
-static struct group *add_group(struct reporter *reporter, const union ip_address *ip)
+static struct group *add_group(struct igmp_mld *igmp_mld, const union ip_address *ip)
 {
     struct group *group = malloc(sizeof *group);
 
     if (!group) {
-        COUNT(reporter->stack, out_of_memory);
+        COUNT(igmp_mld->stack, out_of_memory);
         return NULL;
     }
     *group = (struct group){.ip = *ip, .change_at = WEFT_FOREVER, .answer_at = WEFT_FOREVER};
-    list_append(&reporter->groups, &group->link);
+    list_append(&igmp_mld->groups, &group->link);
     return group;
 }
 
-void reporter_review(struct stack *stack)
+void igmp_mld_review(struct stack *stack)
 {
-    struct reporter *reporter = stack->reporter;
+    struct igmp_mld *igmp_mld = stack->igmp_mld;
 
-    list_for_each (node, &reporter->groups)
-        review_group(reporter, group_at(node));
+    list_for_each (node, &igmp_mld->groups)
+        review_group(igmp_mld, group_at(node));
     for (size_t i = 0; i < stack->subscription_count; i++) {
         const struct subscription *one = &stack->subscriptions[i];
         const union ip_address all_hosts = link_group(ip_is_v4(&one->group), ALL_HOSTS);
@@ -263,16 +263,16 @@ void reporter_review(struct stack *stack)
 
         /* Every host is in that group, and none says so (section 5). */
         if (!one->reported && !ip_equal(&one->group, &all_hosts) &&
-            (group = add_group(reporter, &one->group)))
-            review_group(reporter, group);
+            (group = add_group(igmp_mld, &one->group)))
+            review_group(igmp_mld, group);
     }
-    speak(&reporter->timer);
+    send_reports(&igmp_mld->timer);
 }
 
 /* A snooping switch would not pass solicitations on otherwise (RFC 4861, section 7.2.1). */
-static void add_solicited_groups(struct reporter *reporter)
+static void add_solicited_groups(struct igmp_mld *igmp_mld)
 {
-    const struct ip_config *config = &reporter->stack->ip;
+    const struct ip_config *config = &igmp_mld->stack->ip;
     unsigned count = 0;
 
     for (unsigned i = 0; i < config->range_count; i++) {
@@ -282,14 +282,14 @@ static void add_solicited_groups(struct reporter *reporter)
             const union ip_address own = ip_add(range->first, offset);
             const union ip_address ip = ndp_group_of(&own);
 
-            if (reporter_find(reporter, &ip))
+            if (igmp_mld_find(igmp_mld, &ip))
                 continue;
 
-            struct group *group = count++ < MAX_SOLICITED_GROUPS ? add_group(reporter, &ip) : NULL;
+            struct group *group = count++ < MAX_SOLICITED_GROUPS ? add_group(igmp_mld, &ip) : NULL;
 
             if (!group) {
-                COUNT(reporter->stack, multicast_overflows);
-                reporter->solicited_incomplete = true;
+                COUNT(igmp_mld->stack, multicast_overflows);
+                igmp_mld->solicited_incomplete = true;
                 return;
             }
             group->solicited = true;
@@ -297,26 +297,26 @@ static void add_solicited_groups(struct reporter *reporter)
     }
 }
 
-int reporter_start(struct stack *stack)
+int igmp_mld_start(struct stack *stack)
 {
     const struct querier unheard = {.answer_at = WEFT_FOREVER, .robustness = DEFAULT_ROBUSTNESS};
-    struct reporter *reporter = stack->reporter = malloc(sizeof *reporter);
+    struct igmp_mld *igmp_mld = stack->igmp_mld = malloc(sizeof *igmp_mld);
 
-    if (!reporter)
+    if (!igmp_mld)
         return -ENOMEM;
-    *reporter = (struct reporter){.stack = stack, .queriers = {unheard, unheard}};
-    timer_init(&reporter->timer, speak);
-    list_init(&reporter->groups);
-    add_solicited_groups(reporter);
+    *igmp_mld = (struct igmp_mld){.stack = stack, .queriers = {unheard, unheard}};
+    timer_init(&igmp_mld->timer, send_reports);
+    list_init(&igmp_mld->groups);
+    add_solicited_groups(igmp_mld);
     return 0;
 }
 
-void reporter_free(struct stack *stack)
+void igmp_mld_free(struct stack *stack)
 {
-    if (!stack->reporter)
+    if (!stack->igmp_mld)
         return;
-    timer_cancel(&stack->reporter->timer);
-    list_for_each (node, &stack->reporter->groups)
+    timer_cancel(&stack->igmp_mld->timer);
+    list_for_each (node, &stack->igmp_mld->groups)
         free(group_at(node));
-    free(stack->reporter);
+    free(stack->igmp_mld);
 }

@@ -1,6 +1,6 @@
 /*
- * What the parts of the reporter share. It is the host's side of IGMPv3 (RFC 3376) and of MLDv2
- * (RFC 3810), which differ only in their formats. A section with no RFC is of the first.
+ * What the parts of the IGMP and MLD state share. It is the host's side of IGMPv3 (RFC 3376) and of
+ * MLDv2 (RFC 3810), which differ only in their formats. A section with no RFC is of the first.
  */
 #pragma once
 
@@ -58,7 +58,7 @@ struct querier {
 };
 
 /* A time is WEFT_FOREVER while nothing is due. */
-struct reporter {
+struct igmp_mld {
     struct stack *stack;
     struct timer timer; /* for the earliest of the times */
     struct list groups;
@@ -108,14 +108,14 @@ static inline bool is_query(const struct packet *packet)
 /* Returns false if it is not there and there is no room. */
 bool source_add(struct source_set *set, const union ip_address *ip);
 
-struct group *reporter_find(const struct reporter *reporter, const union ip_address *ip);
-enum version reporter_version(const struct reporter *reporter, bool v4);
+struct group *igmp_mld_find(const struct igmp_mld *igmp_mld, const union ip_address *ip);
+enum version igmp_mld_version(const struct igmp_mld *igmp_mld, bool v4);
 
-/* Moves one of the reporter's times to `at`, if that is sooner. */
-void reporter_hasten(struct reporter *reporter, weft_time *time, weft_time at);
+/* Moves one of the IGMP and MLD state's times to `at`, if that is sooner. */
+void igmp_mld_schedule_by(struct igmp_mld *igmp_mld, weft_time *time, weft_time at);
 
 /* Forgets all that is due in one family. */
-void reporter_cancel(struct reporter *reporter, bool v4);
+void igmp_mld_cancel(struct igmp_mld *igmp_mld, bool v4);
 
 /* igmp_mld_output.c */
 

@@ -115,7 +115,7 @@ static weft_time answer_time(struct stack *stack, const struct query *query)
 }
 
 /* Section 5.2, rules 3 to 5. Too many sources are as a query of the whole group (section 9.1). */
-static void take_specific(struct reporter *reporter, struct group *group, const struct query *query,
+static void take_specific(struct igmp_mld *igmp_mld, struct group *group, const struct query *query,
                           weft_time at)
 {
     const bool pending = group->answer_at != WEFT_FOREVER;
@@ -131,49 +131,49 @@ static void take_specific(struct reporter *reporter, struct group *group, const 
     }
     if (whole)
         group->asked.count = 0;
-    reporter_hasten(reporter, &group->answer_at, at);
+    igmp_mld_schedule_by(igmp_mld, &group->answer_at, at);
 }
 
 /* Section 7.2.1. */
-static void note_older_querier(struct reporter *reporter, const struct query *query)
+static void note_older_querier(struct igmp_mld *igmp_mld, const struct query *query)
 {
-    struct querier *querier = &reporter->queriers[query->v4];
+    struct querier *querier = &igmp_mld->queriers[query->v4];
 
-    if (query->version < reporter_version(reporter, query->v4))
-        reporter_cancel(reporter, query->v4);
+    if (query->version < igmp_mld_version(igmp_mld, query->v4))
+        igmp_mld_cancel(igmp_mld, query->v4);
     querier->older_until[query->version] =
-        reporter->stack->now + querier->robustness * QUERY_INTERVAL + RESPONSE_INTERVAL;
+        igmp_mld->stack->now + querier->robustness * QUERY_INTERVAL + RESPONSE_INTERVAL;
 }
 
-static void take_general(struct reporter *reporter, const struct query *query)
+static void take_general(struct igmp_mld *igmp_mld, const struct query *query)
 {
-    struct stack *stack = reporter->stack;
+    struct stack *stack = igmp_mld->stack;
 
     if (query->version != IGMP_V3)
-        note_older_querier(reporter, query);
-    if (reporter_version(reporter, query->v4) == IGMP_V3) {
-        reporter_hasten(reporter, &reporter->queriers[query->v4].answer_at,
-                        answer_time(stack, query));
+        note_older_querier(igmp_mld, query);
+    if (igmp_mld_version(igmp_mld, query->v4) == IGMP_V3) {
+        igmp_mld_schedule_by(igmp_mld, &igmp_mld->queriers[query->v4].answer_at,
+                             answer_time(stack, query));
         return;
     }
     /* Each group has a packet of its own then, so each has its own delay (RFC 2236, section 3). */
-    list_for_each (node, &reporter->groups)
+    list_for_each (node, &igmp_mld->groups)
         if (ip_is_v4(&group_at(node)->ip) == query->v4)
-            take_specific(reporter, group_at(node), query, answer_time(stack, query));
+            take_specific(igmp_mld, group_at(node), query, answer_time(stack, query));
 }
 
-static void take_query(struct reporter *reporter, const struct query *query)
+static void take_query(struct igmp_mld *igmp_mld, const struct query *query)
 {
-    struct querier *querier = &reporter->queriers[query->v4];
-    struct group *group = reporter_find(reporter, &query->group);
+    struct querier *querier = &igmp_mld->queriers[query->v4];
+    struct group *group = igmp_mld_find(igmp_mld, &query->group);
 
-    COUNT(reporter->stack, multicast_queries);
+    COUNT(igmp_mld->stack, multicast_queries);
     if (query->version == IGMP_V3) /* section 4.1.6 */
         querier->robustness = query->robustness ? query->robustness : DEFAULT_ROBUSTNESS;
     if (ip_is_wildcard(&query->group))
-        take_general(reporter, query);
+        take_general(igmp_mld, query);
     else if (group)
-        take_specific(reporter, group, query, answer_time(reporter->stack, query));
+        take_specific(igmp_mld, group, query, answer_time(igmp_mld->stack, query));
 }
 
 void query_input(struct stack *stack, const struct packet *packet)
@@ -189,7 +189,7 @@ void query_input(struct stack *stack, const struct packet *packet)
     else if (icmp_checksum(&packet->flow, header, header + 1, packet->size - sizeof *header) != 0)
         COUNT(stack, frames_bad_checksum);
     else if (!stack_divert(stack, packet->frame, &packet->flow, IPPROTO_IGMP, false) &&
-             stack->reporter)
-        take_query(stack->reporter, &query);
+             stack->igmp_mld)
+        take_query(stack->igmp_mld, &query);
     frame_free(&stack->frames, packet->frame);
 }

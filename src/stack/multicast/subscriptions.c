@@ -38,8 +38,8 @@ void multicast_settle(struct stack *stack)
     if (stack->subscription_count > 0)
         qsort(stack->subscriptions, stack->subscription_count, sizeof *stack->subscriptions,
               compare_subscriptions);
-    if (stack->reporter)
-        reporter_review(stack);
+    if (stack->igmp_mld)
+        igmp_mld_review(stack);
 }
 
 /* The group's first whose port is not below `port`. */
@@ -92,7 +92,7 @@ bool multicast_takes(const struct stack *stack, const struct packet *packet, uin
 
 size_t multicast_wanted(const struct stack *stack, struct group_port wanted[MAX_ADMITTED_GROUPS])
 {
-    const struct reporter *reporter = stack->reporter;
+    const struct igmp_mld *igmp_mld = stack->igmp_mld;
     size_t count = 0;
 
     _Static_assert(WEFT_UDP_MAX_GROUPS + MAX_SOLICITED_GROUPS + 2 <= MAX_ADMITTED_GROUPS,
@@ -100,12 +100,12 @@ size_t multicast_wanted(const struct stack *stack, struct group_port wanted[MAX_
     for (; count < stack->subscription_count; count++)
         wanted[count] = (struct group_port){stack->subscriptions[count].group,
                                             stack->subscriptions[count].port};
-    if (!reporter)
+    if (!igmp_mld)
         return count;
     wanted[count++] = (struct group_port){link_group(true, ALL_HOSTS)};
     wanted[count++] = (struct group_port){link_group(false, ALL_HOSTS)};
-    list_for_each (node, &reporter->groups)
+    list_for_each (node, &igmp_mld->groups)
         if (group_at(node)->solicited)
             wanted[count++] = (struct group_port){group_at(node)->ip};
-    return reporter->solicited_incomplete ? SIZE_MAX : count;
+    return igmp_mld->solicited_incomplete ? SIZE_MAX : count;
 }

@@ -1,6 +1,6 @@
 /*
  * The groups that a host has joined. Each of its stacks has a copy of the table, so that any can
- * tell whose a frame is. One of them also has the reporter, which speaks IGMP and MLD for all.
+ * tell whose a frame is. One of them also has the igmp_mld, which speaks IGMP and MLD for all.
  */
 #pragma once
 
@@ -13,7 +13,7 @@ struct subscription {
     in_port_t port;
     uint16_t reactor;
     uint8_t source_count;      /* 0 for any source */
-    bool reported;             /* the reporter's */
+    bool reported;             /* the IGMP and MLD state's */
     struct udp_socket *socket; /* NULL if it is a sibling's */
     union ip_address sources[WEFT_UDP_MAX_SOURCES];
 };
@@ -46,9 +46,10 @@ size_t multicast_wanted(const struct stack *stack, struct group_port wanted[MAX_
 
 /* igmp_mld.c */
 
-/* Makes this stack the host's voice, from the next multicast_settle on. Returns 0 or -ENOMEM. */
-int reporter_start(struct stack *stack);
-void reporter_free(struct stack *stack);
+/* Makes this stack the one that sends the host's reports, from the next multicast_settle on.
+ * Returns 0 or -ENOMEM. */
+int igmp_mld_start(struct stack *stack);
+void igmp_mld_free(struct stack *stack);
 
 /* Brings it in line with the table, and reports what has changed. */
-void reporter_review(struct stack *stack);
+void igmp_mld_review(struct stack *stack);

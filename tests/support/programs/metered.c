@@ -33,7 +33,7 @@ __attribute__((noinline)) static int stall(weft_request *request, void *argument
     return weft_http_reply_status(request, read(STDIN_FILENO, &byte, 1) == 1 ? 200 : 500);
 }
 
-static int doze(void *argument)
+static int prepare_sleep(void *argument)
 {
     return weft_sleep(3600 * WEFT_SECOND);
 }
@@ -50,7 +50,7 @@ static int spawn(weft_request *request, void *argument)
     const char *dozing = weft_http_query(request, "dozing");
 
     for (long count = dozing ? strtol(dozing, NULL, 10) : 5; count > 0; count--)
-        if (weft_spawn(NULL, dozing ? doze : compute, NULL) < 0)
+        if (weft_spawn(NULL, dozing ? prepare_sleep : compute, NULL) < 0)
             return -ENOMEM;
     return weft_http_reply_status(request, 200);
 }

@@ -1,4 +1,4 @@
-/* Pools, errands and gates for the tests. */
+/* Pools, work items and gates for the tests. */
 #include "in_pool.h"
 
 #include <unistd.h>
@@ -15,17 +15,17 @@ weft_pool *new_pool(weft_pool_config config)
     return pool;
 }
 
-static int run_errand(void *argument)
+static int run_work_item(void *argument)
 {
-    struct errand *errand = argument;
+    struct work_item *work_item = argument;
 
-    return weft_offload_to(errand->pool, errand->function, errand->argument, &errand->result,
-                           errand->deadline ? errand->deadline : SOON);
+    return weft_offload_to(work_item->pool, work_item->function, work_item->argument,
+                           &work_item->result, work_item->deadline ? work_item->deadline : SOON);
 }
 
-void errand_start(struct errand *errand)
+void work_item_start(struct work_item *work_item)
 {
-    errand->fiber = spawn(run_errand, errand);
+    work_item->fiber = spawn(run_work_item, work_item);
 }
 
 int pass_gate(void *argument)

@@ -24,7 +24,7 @@ weft_pool *new_pool(weft_pool_config config);
 #define POOL(...) new_pool((weft_pool_config){.name = NULL, __VA_ARGS__})
 
 /* An offload on a fiber of its own, which ends with the offload's error. */
-struct errand {
+struct work_item {
     weft_pool *pool;
     int (*function)(void *);
     void *argument;
@@ -33,7 +33,7 @@ struct errand {
     weft_fiber *fiber;
 };
 
-void errand_start(struct errand *errand);
+void work_item_start(struct work_item *work_item);
 
 /* Tasks block at it until it is opened. */
 struct gate {

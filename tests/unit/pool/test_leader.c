@@ -175,12 +175,12 @@ static int take_turn(void *argument)
 }
 
 /* Has one task each hold all four threads, and says which thread took which. */
-static void occupy(weft_pool *pool, struct errand errands[4], struct turn turns[4])
+static void occupy(weft_pool *pool, struct work_item work_items[4], struct turn turns[4])
 {
     for (int i = 0; i < 4; i++) {
         turns[i] = (struct turn){0};
-        errands[i] = (struct errand){pool, take_turn, &turns[i]};
-        errand_start(&errands[i]);
+        work_items[i] = (struct work_item){pool, take_turn, &turns[i]};
+        work_item_start(&work_items[i]);
         await_value(&turns[i].gate.arrived, 1);
     }
 }
@@ -196,24 +196,24 @@ static void await_lead(const weft_pool *pool)
 /* Threads 0 to 3 come free in that order, so 0 leads. Returns who handles the next four events. */
 static unsigned order_of(weft_pool *pool)
 {
-    struct errand errands[4];
+    struct work_item work_items[4];
     struct turn turns[4];
     unsigned order = 0;
 
-    occupy(pool, errands, turns);
+    occupy(pool, work_items, turns);
     for (unsigned i = 0; i < 4; i++) {
         assert_int_equal(turns[i].thread, i);
         turns[i].gate.open = true;
-        assert_int_equal(join(errands[i].fiber), 0);
+        assert_int_equal(join(work_items[i].fiber), 0);
         if (i == 0)
             await_lead(pool);
         await_idle(pool, i);
     }
-    occupy(pool, errands, turns);
+    occupy(pool, work_items, turns);
     for (unsigned i = 0; i < 4; i++) {
         order = order << 4 | turns[i].thread;
         turns[i].gate.open = true;
-        assert_int_equal(join(errands[i].fiber), 0);
+        assert_int_equal(join(work_items[i].fiber), 0);
     }
     return order;
 }

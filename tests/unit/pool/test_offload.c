@@ -9,30 +9,31 @@
 struct jam {
     weft_pool *pool;
     struct gate gate;
-    struct errand errand;
+    struct work_item work_item;
 };
 
 static void jam(struct jam *jam, weft_pool_config config)
 {
     config.threads = config.max_threads = 1;
     *jam = (struct jam){new_pool(config)};
-    jam->errand = (struct errand){jam->pool, pass_gate, &jam->gate};
-    errand_start(&jam->errand);
+    jam->work_item = (struct work_item){jam->pool, pass_gate, &jam->gate};
+    work_item_start(&jam->work_item);
     await_value(&jam->gate.arrived, 1);
 }
 
 static void unjam(struct jam *jam)
 {
     jam->gate.open = true;
-    assert_int_equal(join(jam->errand.fiber), 0);
-    assert_int_equal(jam->errand.result, 42);
+    assert_int_equal(join(jam->work_item.fiber), 0);
+    assert_int_equal(jam->work_item.result, 42);
 }
 
-static void queue_counts(struct jam *jam, struct errand *errands, size_t size, _Atomic int *runs)
+static void queue_counts(struct jam *jam, struct work_item *work_items, size_t size,
+                         _Atomic int *runs)
 {
     for (size_t i = 0; i < size; i++) {
-        errands[i] = (struct errand){jam->pool, count, runs};
-        errand_start(&errands[i]);
+        work_items[i] = (struct work_item){jam->pool, count, runs};
+        work_item_start(&work_items[i]);
         AWAIT(weft_pool_read(jam->pool).waiting == i + 1);
     }
 }
@@ -74,24 +75,24 @@ TEST(threads_start_on_demand)
 {
     weft_pool *pool = POOL(.dispatch = MODE, .threads = 6);
     struct gate gate = {0};
-    struct errand errands[6];
+    struct work_item work_items[6];
 
     assert_int_equal(weft_pool_read(pool).threads, 0);
     for (int i = 0; i < 6; i++) {
-        errands[i] = (struct errand){pool, pass_gate, &gate};
-        errand_start(&errands[i]);
+        work_items[i] = (struct work_item){pool, pass_gate, &gate};
+        work_item_start(&work_items[i]);
         await_value(&gate.arrived, i + 1);
         assert_in_range(weft_pool_read(pool).threads, i + 1, i + 3);
     }
     gate.open = true;
     for (int i = 0; i < 6; i++)
-        assert_int_equal(join(errands[i].fiber), 0);
+        assert_int_equal(join(work_items[i].fiber), 0);
 }
 
 TEST(a_task_is_withdrawn_only_before_it_starts)
 {
     struct jam jammed;
-    struct errand queued[2];
+    struct work_item queued[2];
     _Atomic int runs = 0;
 
     jam(&jammed, (weft_pool_config){.dispatch = MODE});
@@ -100,8 +101,8 @@ TEST(a_task_is_withdrawn_only_before_it_starts)
     weft_cancel(queued[0].fiber);
     assert_int_equal(join(queued[0].fiber), -ECANCELED);
     assert_int_equal(weft_pool_read(jammed.pool).waiting, 1);
-    weft_cancel(jammed.errand.fiber);
-    assert_int_equal(weft_join(jammed.errand.fiber, NULL, BRIEFLY), -ETIMEDOUT);
+    weft_cancel(jammed.work_item.fiber);
+    assert_int_equal(weft_join(jammed.work_item.fiber, NULL, BRIEFLY), -ETIMEDOUT);
     unjam(&jammed);
     assert_int_equal(join(queued[1].fiber), 0);
     assert_int_equal(runs, 1);
@@ -110,13 +111,13 @@ TEST(a_task_is_withdrawn_only_before_it_starts)
 TEST(a_task_that_is_late_or_cancelled_from_the_start_never_runs)
 {
     _Atomic int runs = 0;
-    struct errand errand = {weft_pool_find("default"), count, &runs};
+    struct work_item work_item = {weft_pool_find("default"), count, &runs};
 
     for (int i = 0; i < 100; i++)
         assert_int_equal(weft_offload(count, &runs, NULL, weft_now()), -ETIMEDOUT);
-    errand_start(&errand);
-    weft_cancel(errand.fiber);
-    assert_int_equal(join(errand.fiber), -ECANCELED);
+    work_item_start(&work_item);
+    weft_cancel(work_item.fiber);
+    assert_int_equal(join(work_item.fiber), -ECANCELED);
     assert_int_equal(runs, 0);
 }
 
@@ -127,15 +128,15 @@ TEST(a_deadline_holds_while_the_reactor_is_too_busy_to_see_it)
 
     jam(&jammed, (weft_pool_config){.dispatch = MODE});
 
-    struct errand errand = {jammed.pool, count, &runs, weft_after(50 * WEFT_MILLISECOND)};
+    struct work_item work_item = {jammed.pool, count, &runs, weft_after(50 * WEFT_MILLISECOND)};
 
-    errand_start(&errand);
-    AWAIT(weft_pool_read(jammed.pool).waiting == 1 || weft_now() > errand.deadline);
-    while (weft_now() <= errand.deadline)
+    work_item_start(&work_item);
+    AWAIT(weft_pool_read(jammed.pool).waiting == 1 || weft_now() > work_item.deadline);
+    while (weft_now() <= work_item.deadline)
         usleep(1000);
     jammed.gate.open = true;
     usleep(10000);
-    assert_int_equal(join(errand.fiber), -ETIMEDOUT);
+    assert_int_equal(join(work_item.fiber), -ETIMEDOUT);
     unjam(&jammed);
     assert_int_equal(runs, 0);
 }
@@ -143,33 +144,33 @@ TEST(a_deadline_holds_while_the_reactor_is_too_busy_to_see_it)
 TEST(a_full_queue_holds_callers_back_in_order)
 {
     struct jam jammed;
-    struct errand errands[5];
+    struct work_item work_items[5];
     _Atomic int runs = 0;
 
     jam(&jammed, (weft_pool_config){.dispatch = MODE, .queue_limit = 2});
-    queue_counts(&jammed, errands, 5, &runs);
+    queue_counts(&jammed, work_items, 5, &runs);
     assert_int_equal(weft_pool_read(jammed.pool).overflows, 3);
     assert_int_equal(
         weft_offload_to(jammed.pool, count, &runs, NULL, weft_after(100 * WEFT_MILLISECOND)),
         -ENOBUFS);
     unjam(&jammed);
     for (int i = 0; i < 5; i++) {
-        assert_int_equal(join(errands[i].fiber), 0);
-        assert_int_equal(errands[i].result, i + 1);
+        assert_int_equal(join(work_items[i].fiber), 0);
+        assert_int_equal(work_items[i].result, i + 1);
     }
 }
 
 TEST(a_full_queue_can_refuse_at_once)
 {
     struct jam jammed;
-    struct errand errands[2];
+    struct work_item work_items[2];
     _Atomic int runs = 0;
 
     jam(&jammed, (weft_pool_config){.dispatch = MODE, .queue_limit = 2, .refuse_when_full = true});
-    queue_counts(&jammed, errands, 2, &runs);
+    queue_counts(&jammed, work_items, 2, &runs);
     assert_int_equal(weft_offload_to(jammed.pool, count, &runs, NULL, WEFT_FOREVER), -ENOBUFS);
     unjam(&jammed);
-    assert_int_equal(join(errands[0].fiber) | join(errands[1].fiber), 0);
+    assert_int_equal(join(work_items[0].fiber) | join(work_items[1].fiber), 0);
     assert_int_equal(weft_offload_to(jammed.pool, count, &runs, NULL, SOON), 0);
     assert_int_equal(runs, 3);
 }
@@ -177,23 +178,23 @@ TEST(a_full_queue_can_refuse_at_once)
 TEST(a_stopped_pool_refuses_more_and_runs_what_it_has)
 {
     struct jam jammed;
-    struct errand errands[3];
+    struct work_item work_items[3];
     _Atomic int runs = 0;
     cpu_set_t cpus;
     int thread;
 
     jam(&jammed, (weft_pool_config){.dispatch = MODE});
-    queue_counts(&jammed, errands, 2, &runs);
-    errands[2] = (struct errand){jammed.pool, note_cpus, &cpus};
-    errand_start(&errands[2]);
+    queue_counts(&jammed, work_items, 2, &runs);
+    work_items[2] = (struct work_item){jammed.pool, note_cpus, &cpus};
+    work_item_start(&work_items[2]);
     AWAIT(weft_pool_read(jammed.pool).waiting == 3);
     assert_int_equal(weft_pool_stop(jammed.pool), 0);
     assert_int_equal(weft_offload_to(jammed.pool, count, &runs, &thread, SOON), -ESHUTDOWN);
     unjam(&jammed);
     for (int i = 0; i < 3; i++)
-        assert_int_equal(join(errands[i].fiber), 0);
+        assert_int_equal(join(work_items[i].fiber), 0);
     assert_int_equal(runs, 2);
-    thread = errands[2].result;
+    thread = work_items[2].result;
     AWAIT(access(WEFT_TEXT("/proc/self/task/%d", thread), F_OK) < 0);
 }
 
@@ -268,7 +269,7 @@ TEST(tasks_wait_for_the_threads_that_there_are_when_no_more_can_start)
 {
     weft_pool *pool = POOL(.dispatch = MODE, .threads = 4);
     struct gate gate = {0};
-    struct errand errands[8];
+    struct work_item work_items[8];
     _Atomic int runs = 0;
 
     assert_int_equal(weft_offload_to(pool, count, &runs, NULL, SOON), 0);
@@ -276,16 +277,16 @@ TEST(tasks_wait_for_the_threads_that_there_are_when_no_more_can_start)
 
     const unsigned threads = weft_pool_read(pool).threads;
 
-    for (size_t i = 0; i < COUNT_OF(errands); i++) {
-        errands[i] = (struct errand){pool, pass_gate, &gate};
-        errand_start(&errands[i]);
+    for (size_t i = 0; i < COUNT_OF(work_items); i++) {
+        work_items[i] = (struct work_item){pool, pass_gate, &gate};
+        work_item_start(&work_items[i]);
     }
     await_value(&gate.arrived, (int)threads);
-    AWAIT(weft_pool_read(pool).waiting == COUNT_OF(errands) - threads);
+    AWAIT(weft_pool_read(pool).waiting == COUNT_OF(work_items) - threads);
     gate.open = true;
-    for (size_t i = 0; i < COUNT_OF(errands); i++)
-        assert_int_equal(join(errands[i].fiber), 0);
-    assert_int_equal(gate.arrived, COUNT_OF(errands));
+    for (size_t i = 0; i < COUNT_OF(work_items); i++)
+        assert_int_equal(join(work_items[i].fiber), 0);
+    assert_int_equal(gate.arrived, COUNT_OF(work_items));
     assert_int_equal(weft_pool_read(pool).threads, threads);
     allow_threads(true);
 }

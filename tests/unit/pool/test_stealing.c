@@ -81,13 +81,13 @@ static int fan_out(void *argument)
 static weft_pool_stats fan_out_on(weft_pool *pool)
 {
     struct gate gate = {0};
-    struct errand errand = {pool, fan_out, &gate};
+    struct work_item work_item = {pool, fan_out, &gate};
 
-    errand_start(&errand);
+    work_item_start(&work_item);
     await_value(&gate.arrived, 3);
     gate.open = true;
-    assert_int_equal(join(errand.fiber), 0);
-    assert_int_equal(errand.result, 3 * 42);
+    assert_int_equal(join(work_item.fiber), 0);
+    assert_int_equal(work_item.result, 3 * 42);
     return weft_pool_read(pool);
 }
 
@@ -104,46 +104,47 @@ TEST(spares_run_the_subtasks_of_a_thread_that_blocks)
     assert_true(fan_out_on(POOL(.threads = 1)).hand_overs >= 1);
 }
 
-static void start_all(struct errand *errands, int size, struct errand each)
+static void start_all(struct work_item *work_items, int size, struct work_item each)
 {
     for (int i = 0; i < size; i++) {
-        errands[i] = each;
-        errand_start(&errands[i]);
+        work_items[i] = each;
+        work_item_start(&work_items[i]);
     }
 }
 
-static void open_and_join(struct gate *gate, const struct errand *errands, int size)
+static void open_and_join(struct gate *gate, const struct work_item *work_items, int size)
 {
     gate->open = true;
     for (int i = 0; i < size; i++)
-        assert_int_equal(join(errands[i].fiber), 0);
+        assert_int_equal(join(work_items[i].fiber), 0);
     assert_int_equal(gate->arrived, size);
 }
 
 TEST(sixty_four_tasks_block_together_on_the_default_pool)
 {
-    struct errand errands[BLOCKERS];
+    struct work_item work_items[BLOCKERS];
     struct gate gate = {0};
 
-    start_all(errands, BLOCKERS, (struct errand){weft_pool_find("default"), pass_gate, &gate});
+    start_all(work_items, BLOCKERS,
+              (struct work_item){weft_pool_find("default"), pass_gate, &gate});
     await_value(&gate.arrived, BLOCKERS);
-    open_and_join(&gate, errands, BLOCKERS);
+    open_and_join(&gate, work_items, BLOCKERS);
 }
 
 TEST(spares_stop_at_the_limit_and_are_used_again)
 {
     weft_pool *pool = POOL(.threads = 2, .max_threads = 5);
-    struct errand errands[BLOCKERS];
+    struct work_item work_items[BLOCKERS];
 
     for (int round = 0; round < 2; round++) {
         struct gate gate = {0};
 
-        start_all(errands, BLOCKERS, (struct errand){pool, pass_gate, &gate});
+        start_all(work_items, BLOCKERS, (struct work_item){pool, pass_gate, &gate});
         await_value(&gate.arrived, 5);
         weft_sleep(20 * WEFT_MILLISECOND);
         assert_int_equal(gate.arrived, 5);
         assert_int_equal(weft_pool_read(pool).threads, 5);
-        open_and_join(&gate, errands, BLOCKERS);
+        open_and_join(&gate, work_items, BLOCKERS);
         await_idle(pool, 5);
     }
 }
@@ -162,10 +163,10 @@ TEST(a_long_task_does_not_hold_up_the_next)
 {
     weft_pool *pool = POOL(.threads = 1);
     struct gate gate = {0};
-    struct errand hog = {pool, compute_until_open, &gate};
+    struct work_item hog = {pool, compute_until_open, &gate};
     _Atomic int runs = 0;
 
-    errand_start(&hog);
+    work_item_start(&hog);
     await_value(&gate.arrived, 1);
     assert_int_equal(offload(pool, count, &runs), 1);
     assert_true(weft_pool_read(pool).hand_overs >= 1);
@@ -175,18 +176,18 @@ TEST(a_long_task_does_not_hold_up_the_next)
 TEST(a_task_is_withdrawn_from_a_run_queue_too)
 {
     weft_pool *pool = POOL(.max_threads = 1);
-    struct errand errands[8];
+    struct work_item work_items[8];
     struct gate gate = {0};
 
     /* The thread takes them from the pool's queue together, and stops in the first. */
-    start_all(errands, 8, (struct errand){pool, pass_gate, &gate});
+    start_all(work_items, 8, (struct work_item){pool, pass_gate, &gate});
     await_value(&gate.arrived, 1);
     for (int i = 7; i > 0; i--) {
-        weft_cancel(errands[i].fiber);
-        assert_int_equal(join(errands[i].fiber), -ECANCELED);
+        weft_cancel(work_items[i].fiber);
+        assert_int_equal(join(work_items[i].fiber), -ECANCELED);
     }
     assert_int_equal(weft_pool_read(pool).waiting, 0);
-    open_and_join(&gate, errands, 1);
+    open_and_join(&gate, work_items, 1);
 }
 
 static int nap(void *runs)
@@ -198,7 +199,7 @@ static int nap(void *runs)
 TEST(idle_spares_leave_and_others_start_in_their_place)
 {
     weft_pool *pool = POOL(.threads = 2, .spare_idle = WEFT_MILLISECOND);
-    struct errand errands[BLOCKERS];
+    struct work_item work_items[BLOCKERS];
     _Atomic int runs = 0;
     uint64_t seed = 1;
     int expected = 0;
@@ -206,18 +207,18 @@ TEST(idle_spares_leave_and_others_start_in_their_place)
     for (int round = 0; round < 2; round++) {
         struct gate gate = {0};
 
-        start_all(errands, 8, (struct errand){pool, pass_gate, &gate});
+        start_all(work_items, 8, (struct work_item){pool, pass_gate, &gate});
         await_value(&gate.arrived, 8);
-        open_and_join(&gate, errands, 8);
+        open_and_join(&gate, work_items, 8);
         AWAIT(weft_pool_read(pool).threads == 2);
     }
     /* Work comes just as they leave. */
     for (int round = 0; round < 100; round++) {
         const int size = 1 + (int)random_below(&seed, 16);
 
-        start_all(errands, size, (struct errand){pool, nap, &runs});
+        start_all(work_items, size, (struct work_item){pool, nap, &runs});
         for (int i = 0; i < size; i++)
-            assert_int_equal(join(errands[i].fiber), 0);
+            assert_int_equal(join(work_items[i].fiber), 0);
         expected += size;
         weft_sleep((weft_time)random_below(&seed, 2 * WEFT_MILLISECOND));
     }

@@ -129,7 +129,7 @@ int member_set_up(void **state)
 {
     host = host_new(1, 65536);
     join_count = 0;
-    assert_int_equal(reporter_start(&host->stack), 0);
+    assert_int_equal(igmp_mld_start(&host->stack), 0);
     host_add_ipv6(host);
     member.entry = (struct port_entry){.port = htons(PORT)};
     udp_bind(&host->stack, &member);

@@ -312,8 +312,8 @@ static size_t restart_with_addresses(uint32_t count)
     for (unsigned i = 0; i < host->stack.ip.range_count; i++)
         if (host->stack.ip.ranges[i].first.bytes[0] == 0xfd)
             host->stack.ip.ranges[i].count = count;
-    reporter_free(&host->stack);
-    assert_int_equal(reporter_start(&host->stack), 0);
+    igmp_mld_free(&host->stack);
+    assert_int_equal(igmp_mld_start(&host->stack), 0);
     publish();
     return multicast_wanted(&host->stack, wanted);
 }
