@@ -1,4 +1,5 @@
-/* Tests an unchanged echo server over bad links, for a hundred seeds. docs/sim.md explains. */
+/* Tests an unchanged echo server over bad links, for a hundred seeds. docs/guide/sim.md explains.
+ */
 #include <assert.h>
 #include <string.h>
 #include <weft/sim.h>

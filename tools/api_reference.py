@@ -1,4 +1,4 @@
-"""Prints docs/api.md, from the public headers."""
+"""Prints docs/reference/api.md, from the public headers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ PRIVATE_FROM_HERE = "/* The rest is how"
 
 PREFACE = """# API reference
 
-`./dev docs` makes this page from [the headers](../include/weft). `<weft/weft.h>` includes all
+`./dev docs` makes this page from [the headers](../../include/weft). `<weft/weft.h>` includes all
 but {apart}.
 
 - A call returns 0 or a count, or a negative errno.

@@ -1,4 +1,4 @@
-"""Checks that the includes follow the table of layers in docs/architecture.md."""
+"""Checks that the includes follow the table of layers in docs/reference/architecture.md."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def depths(architecture: str) -> dict[str, int]:
 
 
 def faults(root: Path) -> Iterator[str]:
-    depth = depths((root / "docs/architecture.md").read_text())
+    depth = depths((root / "docs/reference/architecture.md").read_text())
     for source in sorted([*root.glob("src/*/*.[chS]"), *root.glob("drivers/*/*.[ch]")]):
         path, layer = source.relative_to(root), source.parent.name
         if layer not in depth:

@@ -1,4 +1,4 @@
-"""Measures Weft beside its peers, by the method in docs/performance.md."""
+"""Measures Weft beside its peers, by the method in docs/reference/performance.md."""
 
 from __future__ import annotations
 

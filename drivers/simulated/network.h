@@ -10,7 +10,8 @@
 
 enum { MAX_SWITCH_PORTS = 64, EVERY_SWITCH_PORT = MAX_SWITCH_PORTS };
 
-/* The first are counted at the sender, and the last two at the receiver. docs/sim.md has each. */
+/* The first are counted at the sender, and the last two at the receiver. docs/guide/sim.md has
+ * each. */
 #define FOR_EACH_LINK_COUNTER(X)                                                                   \
     X(link_filtered)                                                                               \
     X(link_partitioned)                                                                            \

@@ -1,5 +1,6 @@
 /*
- * An HTTP/1.1 client, with a pool of connections for each origin. docs/client.md has its limits.
+ * An HTTP/1.1 client, with a pool of connections for each origin. docs/guide/client.md has its
+ * limits.
  *
  * Every reactor may use a client. A fetch stays on its reactor, where one fiber may write it while
  * another reads. Calls on it return -ETIMEDOUT or -ECANCELED with nothing lost, -EBADMSG for a

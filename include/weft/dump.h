@@ -1,4 +1,5 @@
-/* Why is this not running? docs/debugging.md shows a dump, and how to get one from a core file. */
+/* Why is this not running? docs/guide/debugging.md shows a dump, and how to get one from a core
+ * file. */
 #pragma once
 
 #include <stdio.h>

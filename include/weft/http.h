@@ -1,6 +1,7 @@
 /*
- * An HTTP/1.1 server: routes, streamed bodies, upgrades and static files. docs/http.md has its
- * limits. A call here that waits for the client does so for at most the server's `idle_timeout`.
+ * An HTTP/1.1 server: routes, streamed bodies, upgrades and static files. docs/guide/http.md has
+ * its limits. A call here that waits for the client does so for at most the server's
+ * `idle_timeout`.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* Hooks into start-up and shutdown. docs/operations.md has the order and the deadlines. */
+/* Hooks into start-up and shutdown. docs/operations/lifecycle.md has the order and the deadlines.
+ */
 #pragma once
 
 #include <weft/api.h>

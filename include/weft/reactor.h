@@ -40,7 +40,7 @@ int weft_local_new(weft_local **out, size_t size, int (*setup)(void *state, void
 /* This reactor's copy. */
 void *weft_local_get(const weft_local *local);
 
-/* This reactor's value of a counter named in docs/limits.md, or -ENOENT. */
+/* This reactor's value of a counter named in docs/reference/limits.md, or -ENOENT. */
 int64_t weft_counter(const char *name);
 
 WEFT_END_API

@@ -1,7 +1,7 @@
 /*
  * A simulation: hosts on one Ethernet, in the calling thread, on a virtual clock. Each runs an
- * unchanged program over Weft's own TCP/IP, and one seed decides the whole run. docs/sim.md has an
- * example. A fiber of the simulation may make any of these calls but those that run it.
+ * unchanged program over Weft's own TCP/IP, and one seed decides the whole run. docs/guide/sim.md
+ * has an example. A fiber of the simulation may make any of these calls but those that run it.
  */
 #pragma once
 
@@ -121,7 +121,8 @@ void weft_sim_heal(weft_sim *sim, const weft_sim_host *a, const weft_sim_host *b
 /* Of every frame sent so far, with its sender and its time. */
 uint64_t weft_sim_digest(const weft_sim *sim);
 
-/* A counter of docs/limits.md or docs/sim.md, over all its reactors and restarts, or -ENOENT. */
+/* A counter of docs/reference/limits.md or docs/guide/sim.md, over all its reactors and restarts,
+ * or -ENOENT. */
 int64_t weft_sim_counter(const weft_sim_host *host, const char *name);
 
 /* Sees each Ethernet frame as it is sent, and returns false to drop it. It must not wait. */

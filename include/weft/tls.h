@@ -1,6 +1,6 @@
 /*
  * TLS 1.2 and 1.3. A handshake secures a connection in place: the handle stays the same, and every
- * call on it then reads and writes plain text. docs/limits.md has the limits.
+ * call on it then reads and writes plain text. docs/reference/limits.md has the limits.
  *
  * The peer's close_notify is the end of stream. A stream that is cut without one breaks the
  * connection with -ECONNRESET, and a bad record or a fatal alert with -EPROTO.

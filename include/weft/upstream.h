@@ -1,7 +1,7 @@
 /*
  * A pool of connections to one service, for any protocol. Every reactor may use the handle. Each
  * has its own connections, limits and opinion of the back ends, so nothing is locked.
- * docs/client.md says how it picks a back end.
+ * docs/guide/client.md says how it picks a back end.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-"""Other people's projects: the minimal server, built by the recipes in docs/deploy.md."""
+"""Other people's projects: the minimal server, built by the recipes in docs/operations/deploy.md."""
 
 import re
 import shutil
@@ -9,7 +9,7 @@ CMAKE_BUILD = "cmake -G Ninja -B build && cmake --build build"
 
 
 def recipe(language, having=""):
-    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.S)
+    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/operations/deploy.md").read_text(), re.S)
     [block] = (block for block in blocks if having in block)
     return block
 

@@ -138,7 +138,7 @@ def build(prefix, code):
 
 
 @pytest.mark.parametrize("page", [page.relative_to(ROOT).as_posix()
-                                  for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+                                  for page in [ROOT / "README.md", *ROOT.glob("docs/*/*.md")]
                                   if programs_in(page)])
 def test_the_code_in_the_docs_builds(prefix, page):
     for code in programs_in(page):
@@ -150,7 +150,7 @@ def test_the_code_in_the_docs_builds(prefix, page):
 def test_the_tutorials_servers_answer(prefix, step, replies):
     need("root")
     with rig_for("epoll") as rig:
-        server = rig.start(build(prefix, programs_in("docs/tutorial.md")[step - 1]))
+        server = rig.start(build(prefix, programs_in("docs/guide/tutorial.md")[step - 1]))
         with rig.connect((rig.ip, 7000)) as client:
             client.sendall(b"a\nb\n")
             assert client.makefile("rb").read(len(replies)) == replies
@@ -159,7 +159,7 @@ def test_the_tutorials_servers_answer(prefix, step, replies):
 
 def test_the_tutorials_fan_out_takes_the_first_answer_or_gives_up(prefix):
     need("root")
-    code = programs_in("docs/tutorial.md")[3]
+    code = programs_in("docs/guide/tutorial.md")[3]
     with rig_for("epoll") as rig, ExitStack() as stack:
         with rig.on_peer():
             silent, quick = (stack.enter_context(socket.create_server((rig.ip, port)))
@@ -173,7 +173,7 @@ def test_the_tutorials_fan_out_takes_the_first_answer_or_gives_up(prefix):
 
 
 def test_the_api_reference_is_what_the_headers_say():
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/reference/api.md").read_text()
     assert page == api_reference.page() + "\n", "run ./dev docs"
     for header in (ROOT / "include/weft").iterdir():
         assert [name for name in DECLARED.findall(header.read_text()) if name not in page] == []

@@ -7,7 +7,7 @@ TABLE = "| `src/top/` | |\n| `drivers/left/`, `drivers/right/` | |\n| `src/base/
 
 def test_only_includes_of_lower_rows_pass(tmp_path):
     for path, text in {
-        "docs/architecture.md": TABLE,
+        "docs/reference/architecture.md": TABLE,
         "src/top/a.c": '#include "top/a.h"\n#include "left/a.h"\n#include "base/a.h"\n',
         "drivers/left/a.c": '#include "right/a.h"\n#include <sys/types.h>\n',
         "src/base/a.h": '#include "../top/a.h"\n',

@@ -8,7 +8,7 @@ import pytest
 from support import BUILD, ROOT, PROGRAMS, check_one_message, errors_in, run
 
 SEEDS = PROGRAMS / "sim_seeds"
-PAGE = ROOT / "docs/sim.md"
+PAGE = ROOT / "docs/guide/sim.md"
 
 
 def digests(*command, **options):
@@ -65,5 +65,5 @@ def test_the_example_on_the_page_is_the_one_that_runs():
 
 def test_the_page_has_every_counter_of_the_links():
     names = re.findall(r"X\((\w+_\w+)\)", (ROOT / "drivers/simulated/network.h").read_text())
-    pages = PAGE.read_text() + (ROOT / "docs/limits.md").read_text()
+    pages = PAGE.read_text() + (ROOT / "docs/reference/limits.md").read_text()
     assert names and [name for name in names if f"`{name}`" not in pages] == []

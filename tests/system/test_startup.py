@@ -82,7 +82,7 @@ def test_by_default_there_is_a_reactor_for_each_cpu_of_the_mask():
 @pytest.mark.parametrize("program", ["weft-httpd", "weft-kv", "weft-echo", "weft-proxy",
                                      "weft-bench"])
 def test_the_reference_page_is_what_help_prints(program):
-    page = (ROOT / "docs/options.md").read_text()
+    page = (ROOT / "docs/reference/options.md").read_text()
     own, common = run(BUILD / program, "--help").stdout.split("\nOptions of every Weft program:\n")
     assert own in page and common in page
 
@@ -163,5 +163,5 @@ def test_only_the_dpdk_module_links_dpdk():
 
 def test_every_counter_is_in_the_docs():
     counters = re.findall(r"^ +X\((\w+)\)", (ROOT / "src/os/counters.h").read_text(), re.M)
-    page = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    page = "".join(path.read_text() for path in ROOT.glob("docs/*/*.md"))
     assert counters and [name for name in counters if f"`{name}`" not in page] == []

@@ -5,7 +5,7 @@ import pytest
 from support import BUILD, ROOT, need, receive, receive_all, rig_for, run
 from test_install import programs_in
 
-STEPS = programs_in("docs/tutorial.md")
+STEPS = programs_in("docs/guide/tutorial.md")
 
 
 @pytest.fixture
