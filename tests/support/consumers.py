@@ -1,4 +1,4 @@
-"""Other people's projects: the minimal server, built by the recipes in docs/operations/deploy.md."""
+"""Builds programs against an installed Weft, as docs/operations/deploy.md says to."""
 
 import re
 import shutil
@@ -9,7 +9,8 @@ CMAKE_BUILD = "cmake -G Ninja -B build && cmake --build build"
 
 
 def recipe(language, having=""):
-    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/operations/deploy.md").read_text(), re.S)
+    page = (ROOT / "docs/operations/deploy.md").read_text()
+    blocks = re.findall(rf"```{language}\n(.*?)```", page, re.S)
     [block] = (block for block in blocks if having in block)
     return block
 
