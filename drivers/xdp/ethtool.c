@@ -93,7 +93,7 @@ void ethtool_read_rss(const char *name, struct rss *rss)
         return;
 
     const uint8_t *key = (const uint8_t *)(header->rss_config + header->indir_size);
-    const bool reversed = quirks_of(name)->reverses_hash;
+    const bool reversed = xdp_quirks_of(name)->reverses_hash;
 
     rss->input = input_of(header);
     rss->initial_hash = reversed ? UINT32_MAX : 0;

@@ -108,7 +108,7 @@ static int read_members(const struct link *carrier, struct reading *reading)
 {
     struct xdp_layout *layout = reading->layout;
     const bool native = layout->mode != XDP_MODE_GENERIC;
-    const bool has_functions = native && quirks_of(carrier->name)->receives_on_functions;
+    const bool has_functions = native && xdp_quirks_of(carrier->name)->receives_on_functions;
 
     layout->has_members = has_functions || (native && is_bond(carrier));
     if (!native)
@@ -132,7 +132,7 @@ static int check_member(const struct xdp_member *member, enum xdp_mode mode, boo
     /* One that claims no native XDP may have it all the same, if it is not Linux's own driver. */
     const bool redirects = features.flags & XDP_HAS_NATIVE
                                ? features.flags & XDP_HAS_REDIRECT
-                               : !quirks_of(member->name)->cannot_redirect;
+                               : !xdp_quirks_of(member->name)->cannot_redirect;
 
     if (!redirects)
         return problem_set(problem, -EOPNOTSUPP, NULL,

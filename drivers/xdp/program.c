@@ -131,7 +131,7 @@ int program_attach(struct xdp_device *device, const struct xdp_layout *layout,
                            "pass --takeover if it is Weft",
                            "%s already has an XDP program", name);
     if (native && link != -EPERM)
-        return problem_set(problem, -EOPNOTSUPP, quirks_of(name)->native_fix,
+        return problem_set(problem, -EOPNOTSUPP, xdp_quirks_of(name)->native_fix,
                            "%s refuses native XDP: %s", name,
                            explain_refusal(device, program, link));
     return problem_set(problem, link, XDP_CAPABILITY_FIX, "cannot attach the XDP program to %s: %s",

@@ -23,7 +23,7 @@ static const struct xdp_quirks table[] = {
      .native_fix = "turn LRO off: ethtool -K DEVICE lro off"},
 };
 
-const struct xdp_quirks *quirks_of(const char *interface)
+const struct xdp_quirks *xdp_quirks_of(const char *interface)
 {
     static const struct xdp_quirks none;
     struct ethtool_drvinfo info = {.cmd = ETHTOOL_GDRVINFO};

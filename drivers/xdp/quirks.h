@@ -12,4 +12,4 @@ struct xdp_quirks {
 };
 
 /* Never NULL. */
-const struct xdp_quirks *quirks_of(const char *interface);
+const struct xdp_quirks *xdp_quirks_of(const char *interface);

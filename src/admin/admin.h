@@ -16,6 +16,7 @@ struct admin_config {
     const struct bypass_config *bypass; /* NULL on a kernel driver */
     const char *address;                /* --admin, or NULL */
     bool control;
+    bool (*is_ready)(void);
     const _Atomic bool *is_server; /* it became ready by serving an address */
     weft_time stall;               /* --stall */
     weft_time started_at;          /* by the wall clock */

@@ -1,5 +1,4 @@
 /* Which path is which page, and the pages that are made whole before they are sent. */
-#include <weft/phase.h>
 
 #include "admin/exposition.h"
 #include "admin/request.h"
@@ -25,8 +24,8 @@ static bool is_out_of_service(const struct bypass_config *bypass)
 /* A probe asks about its address, which a successor may have taken since it was accepted. */
 static void serve_readiness(struct admin_request *request)
 {
-    const bool ready =
-        weft_is_ready() || (!request->is_owner && admin_listener_is_given(request->listener));
+    const bool ready = request->config->is_ready() ||
+                       (!request->is_owner && admin_listener_is_given(request->listener));
 
     if (ready && is_out_of_service(request->config->bypass))
         admin_say(request, 503, "the device carries no traffic: see the log");
@@ -37,7 +36,7 @@ static void serve_readiness(struct admin_request *request)
 /* It lets the weft command tell a server from a load generator, or from its predecessor. */
 static void serve_role(struct admin_request *request)
 {
-    const bool serving = weft_is_ready() && *request->config->is_server;
+    const bool serving = request->config->is_ready() && *request->config->is_server;
 
     admin_say(request, serving ? 200 : 503, serving ? "ok" : "not a server that is ready");
 }

@@ -1,5 +1,4 @@
 /* The runtime's part of /metrics. A reactor does nothing for it, so a stalled one is seen too. */
-#include <weft/phase.h>
 
 #include "admin/exposition.h"
 #include "config.h"
@@ -298,7 +297,7 @@ static void write_process(FILE *out, const struct admin_config *config)
     fputs("weft_info{", out);
     write_label(out, "program", program_invocation_short_name);
     fprintf(out, ",driver=\"%s\",version=\"" WEFT_VERSION "\"} 1\n", config->driver);
-    write_one(out, "weft_ready", "Whether /readyz passes.", weft_is_ready());
+    write_one(out, "weft_ready", "Whether /readyz passes.", config->is_ready());
     write_one(out, "weft_log_drops_total", "Lines of the log that were lost.",
               (double)weft_log_drops());
     write_one(out, "process_start_time_seconds", "When the runtime started, since the epoch.",

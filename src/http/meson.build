@@ -7,6 +7,7 @@ library_sources += files(
   'client/url.c',
   'core/access_log.c',
   'core/exchange.c',
+  'core/state.c',
   'core/target.c',
   'files/cache.c',
   'files/files.c',

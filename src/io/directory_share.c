@@ -7,13 +7,13 @@
 #include <weft/sync.h>
 
 #include "io/file.h"
-#include "net/net.h"
+#include "io/state.h"
 
 enum { CALLS_IN_A_DIRECTORY = 16 };
 
 /* It lasts while a call on this reactor uses it. */
 struct directory_share {
-    struct list link; /* in the net's `directory_shares` */
+    struct list link; /* in the reactor's `directory_shares` */
     weft_semaphore places;
     size_t users;
     int fd;
@@ -46,8 +46,8 @@ static struct directory_share *find_or_add(struct list *shares, const struct fil
 int file_call_in_turn(struct file_call *call, weft_time deadline,
                       int (*make)(struct file_call *call, weft_time deadline))
 {
-    struct directory_share *share =
-        find_or_add(&reactor_for(__func__)->net->directory_shares, call);
+    struct file_state *state = reactor_for(__func__)->states[FILE_STATE];
+    struct directory_share *share = find_or_add(&state->directory_shares, call);
 
     if (!share)
         return -ENOMEM;

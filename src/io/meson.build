@@ -4,5 +4,4 @@ library_sources += files(
   'file_call.c',
   'file_open.c',
   'file_send.c',
-  'poll.c',
 )

@@ -63,14 +63,14 @@ static bool trim(struct net *net, bool all)
     for (unsigned kind = 0; kind < DRIVER_KINDS; kind++)
         if (net->drivers[kind])
             more |= slab_trim(&net->drivers[kind]->conns, all);
-    if (all || !net->spares.recently_given) {
-        memory_charge_malloc(net, -(ssize_t)net->spares.bytes);
-        spares_free(&net->spares);
+    list_for_each (node, &net->caches) {
+        struct cache *cache = container_of(node, struct cache, link);
+
+        more |= cache->trim(cache, all);
     }
-    net->spares.recently_given = false;
     trim_malloc(net);
     net->next_trim = net->scheduler->now + TRIM_INTERVAL;
-    return more || net->spares.count > 0;
+    return more;
 }
 
 /* This reactor's part of what must be freed to be a sixteenth of the budget below the pressure. */

@@ -12,13 +12,12 @@ void net_init(struct net *net, struct reactor *reactor)
     *net = (struct net){.reactor = reactor, .scheduler = &reactor->scheduler};
     heap_init(&net->heap);
     memory_start(net);
-    handshake_queue_init(&net->handshakes);
     list_init(&net->conns);
     list_init(&net->listeners);
     list_init(&net->udp_sockets);
     list_init(&net->servers);
     list_init(&net->stop_waiters);
-    list_init(&net->directory_shares);
+    list_init(&net->caches);
     reactor->net = net;
 }
 
@@ -102,7 +101,5 @@ void net_destroy(struct net *net)
         if (net->drivers[kind])
             net->drivers[kind]->ops->destroy(net->drivers[kind]);
     heap_destroy(&net->heap);
-    spares_free(&net->spares);
     memory_stop(net);
-    timer_cancel(&net->handshakes.timer);
 }

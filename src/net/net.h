@@ -4,12 +4,16 @@
 #include <weft/address.h>
 
 #include "memory/buffer.h"
-#include "memory/spares.h"
-#include "net/handshake_queue.h"
-#include "os/date.h"
 #include "reactor/reactor.h"
 
 enum { KERNEL, BYPASS, DRIVER_KINDS };
+
+/* Memory that an upper layer keeps for reuse. The layer owns the record. */
+struct cache {
+    struct list link;
+    /* Frees what has lain unused since the last call, or `all`. Returns whether any is left. */
+    bool (*trim)(struct cache *cache, bool all);
+};
 
 struct net {
     struct reactor *reactor;
@@ -24,7 +28,6 @@ struct net {
     struct list udp_sockets;
     struct list servers; /* those started from this reactor */
     struct list stop_waiters;
-    struct list directory_shares; /* of file calls */
     size_t serving; /* accepted connections and UDP handlers that the program still has */
 
     /* Called when the program begins to wait for clients, and nothing is still being started. */
@@ -38,12 +41,7 @@ struct net {
     bool nothing_to_evict; /* the last review found too little in buffers to end the pressure */
     size_t malloc_bytes;   /* of `memory` */
     size_t malloc_peak;    /* since malloc last gave memory back */
-
-    struct handshake_queue handshakes;
-    struct date_cache date;
-    struct spares spares;    /* for bodies that are gathered in memory */
-    uint64_t gathered_bytes; /* of requests */
-    weft_time next_handshake_log;
+    struct list caches;    /* see struct cache */
     weft_time next_shortage_log;
 };
 
@@ -52,6 +50,12 @@ void net_add_driver(struct net *net, unsigned kind, struct stream_driver *driver
 
 /* If the error says that something has run out, counts that, and now and then logs the cure. */
 void net_note_shortage(struct net *net, int error);
+
+/* An upper layer's state on the net's reactor. */
+static inline void *net_state(const struct net *net, enum state_slot slot)
+{
+    return net->reactor->states[slot];
+}
 
 /* The steps of shutdown, in order. */
 

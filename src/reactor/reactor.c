@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <weft/program.h>
 
 #include "fiber/slice.h"
 
@@ -144,4 +145,9 @@ unsigned weft_reactor_count(void)
 int64_t weft_counter(const char *name)
 {
     return counters_find(&scheduler_for(__func__)->counters, name);
+}
+
+bool weft_stopping(void)
+{
+    return reactor_for(__func__)->stopping;
 }

@@ -10,7 +10,7 @@
 #include "memory/budget.h"
 #include "reactor/mailbox.h"
 
-enum { MAX_POLLERS = 3, MAX_LOCALS = 64, COLOUR_BUCKETS = 4096 };
+enum { MAX_POLLERS = 4, MAX_LOCALS = 64, COLOUR_BUCKETS = 4096 };
 
 /* The loop's view of a driver. */
 struct poller {
@@ -56,6 +56,9 @@ struct reactor_group {
     struct budget memory;
 };
 
+/* The upper layers that keep state for each reactor. The runtime sets it up and tears it down. */
+enum state_slot { FILE_STATE, TLS_STATE, HTTP_STATE, STATE_SLOTS };
+
 struct reactor {
     struct scheduler scheduler;
     struct reactor_group *group;
@@ -64,6 +67,7 @@ struct reactor {
     pid_t thread_id; /* and its CPU time; both 0 in a simulation */
     clockid_t cpu_clock;
     struct net *net;
+    void *states[STATE_SLOTS];
     struct list before_flush; /* jobs that never wait, for the end of this turn */
 
     weft_time spin;            /* the longest that it polls for nothing before it sleeps */

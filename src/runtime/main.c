@@ -39,12 +39,12 @@ static void stop_process(void)
 
 void weft_stop(void)
 {
-    struct worker_group *worker_group =
+    struct worker_group *shared =
         current_scheduler ? container_of(reactor_for(__func__)->group, struct worker_group, group)
                           : NULL;
 
-    if (worker_group && worker_group->stop)
-        worker_group->stop(worker_group);
+    if (shared && shared->stop)
+        shared->stop(shared);
     else
         stop_process();
 }
@@ -58,11 +58,6 @@ void runtime_hand_over(void)
 bool weft_is_ready(void)
 {
     return ready && !stop_requested;
-}
-
-bool weft_stopping(void)
-{
-    return reactor_for(__func__)->stopping;
 }
 
 static void on_stop_signal(int number)
@@ -104,28 +99,28 @@ void weft_ready(void)
 static int start_workers(struct runtime *runtime, struct problem *problem)
 {
     const struct placement *placement = &runtime->placement;
-    struct worker_group *worker_group = &runtime->worker_group;
+    struct worker_group *shared = &runtime->shared;
 
-    worker_group->phase = PHASE_OPENING;
-    worker_group->progress = &events;
-    worker_group->clock = &monotonic_clock;
-    worker_group->drivers = &runtime->drivers;
-    worker_group->spin =
+    shared->phase = PHASE_OPENING;
+    shared->progress = &events;
+    shared->clock = &monotonic_clock;
+    shared->drivers = &runtime->drivers;
+    shared->spin =
         placement->pinned ? runtime->settings.spin : 0; /* spinning would use up a quota */
-    worker_group->slice = runtime->settings.slice;
-    worker_group->limits = runtime->settings.limits;
-    worker_group->announce_ready = announce_ready;
-    worker_group->group.count = placement->count;
-    worker_group->group.memory.limit = runtime->settings.memory ?: weft_memory_limit() / 4;
-    worker_group->group.reactors = calloc(placement->count, sizeof(struct reactor *));
+    shared->slice = runtime->settings.slice;
+    shared->limits = runtime->settings.limits;
+    shared->announce_ready = announce_ready;
+    shared->group.count = placement->count;
+    shared->group.memory.limit = runtime->settings.memory ?: weft_memory_limit() / 4;
+    shared->group.reactors = calloc(placement->count, sizeof(struct reactor *));
     runtime->workers = calloc(placement->count, sizeof *runtime->workers);
-    if (!worker_group->group.reactors || !runtime->workers)
+    if (!shared->group.reactors || !runtime->workers)
         return problem_no_memory(problem);
 
     int error = 0;
 
     while (!error && runtime->made < placement->count) {
-        error = worker_init(&runtime->workers[runtime->made], worker_group, runtime->made,
+        error = worker_init(&runtime->workers[runtime->made], shared, runtime->made,
                             placement->cpus[runtime->made], problem);
         runtime->made += !error;
     }
@@ -142,7 +137,7 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
             return runtime->workers[id].error;
         }
     }
-    error = stalls_watch(&worker_group->group, runtime->settings.stall);
+    error = stalls_watch(&shared->group, runtime->settings.stall);
     return error ? problem_set(problem, error, "raise the limit on memory, or on pending signals",
                                "cannot watch for stalls: %s", strerror(-error))
                  : 0;
@@ -151,11 +146,12 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
 static int start_admin(const struct runtime *runtime, struct problem *problem)
 {
     const struct admin_config config = {
-        .group = &runtime->worker_group.group,
+        .group = &runtime->shared.group,
         .driver = driver_names[runtime->drivers.chosen],
         .bypass = runtime->drivers.bypass.device ? &runtime->drivers.bypass : NULL,
         .address = runtime->settings.admin,
         .control = runtime->settings.control,
+        .is_ready = weft_is_ready,
         .is_server = &is_server,
         .stall = runtime->settings.stall,
         .started_at = clock_read(CLOCK_REALTIME),
@@ -177,7 +173,7 @@ static void join_workers(struct runtime *runtime, struct counters *totals)
         reactor_free(runtime->workers[i].reactor);
     }
     free(runtime->workers);
-    free(runtime->worker_group.group.reactors);
+    free(runtime->shared.group.reactors);
 }
 
 static int start_monitor(const struct placement *placement, struct problem *problem)
@@ -250,7 +246,7 @@ static void serve(struct runtime *runtime)
     notices_start();
     runtime->hook_error = hooks_run(WEFT_PHASE_STARTED, WEFT_FOREVER);
     if (runtime->hook_error) {
-        runtime->worker_group.program = NULL;
+        runtime->shared.program = NULL;
     } else {
         runtime_lead(runtime, PHASE_RUNNING, 0);
         await_stop(runtime);
@@ -274,10 +270,10 @@ static int start_and_serve(struct runtime *runtime, struct problem *problem)
         error = start_workers(runtime, problem);
     process_close_new_on_exec(&programs_own);
     if (!error)
-        error = pools_start(&runtime->worker_group.group, runtime->settings.pool,
-                            runtime->worker_group.spin, problem);
+        error = pools_start(&runtime->shared.group, runtime->settings.pool, runtime->shared.spin,
+                            problem);
     if (!error)
-        error = takeover_start(&runtime->worker_group.group, problem);
+        error = takeover_start(&runtime->shared.group, problem);
     if (!error)
         error = start_admin(runtime, problem);
     if (!error)
@@ -316,7 +312,7 @@ static int run(struct runtime *runtime)
         counters_log(&totals, "stopped");
 
     const int status =
-        exit_status(error ? error : worker_group_result(&runtime->worker_group), errors_before);
+        exit_status(error ? error : worker_group_result(&runtime->shared), errors_before);
 
     return log_output_finish() || status ? status : EXIT_FAILURE;
 }
@@ -360,7 +356,7 @@ int weft_run(int argc, char **argv, const weft_program *program)
     const int read = settings_read(&runtime->settings, argc, argv, program, &problem);
     int status = read == -ENOMEM ? EXIT_FAILURE : read < 0 ? EXIT_USAGE : EXIT_SUCCESS;
 
-    runtime->worker_group.program = program;
+    runtime->shared.program = program;
     if (read < 0)
         log_problem(WEFT_ERROR, &problem);
     else if (read == OPTIONS_READ)

@@ -7,7 +7,7 @@ struct runtime {
     struct settings settings;
     struct placement placement;
     struct drivers drivers;
-    struct worker_group worker_group;
+    struct worker_group shared;
     struct worker *workers;
     unsigned made;
     unsigned started;

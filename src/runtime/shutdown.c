@@ -13,12 +13,12 @@ struct worker *runtime_lead(struct runtime *runtime, enum phase phase, weft_time
 {
     const struct timespec until = time_to_timespec(deadline);
 
-    runtime->worker_group.phase = phase;
+    runtime->shared.phase = phase;
     for (unsigned i = 0; i < runtime->started; i++)
         mailbox_alert(&runtime->workers[i].reactor->mailbox);
     for (unsigned i = 0; i < runtime->started; i++)
         while (runtime->workers[i].settled < phase)
-            if (sem_clockwait(runtime->worker_group.progress, CLOCK_MONOTONIC, &until) < 0 &&
+            if (sem_clockwait(runtime->shared.progress, CLOCK_MONOTONIC, &until) < 0 &&
                 errno == ETIMEDOUT)
                 return &runtime->workers[i];
     return NULL;
@@ -77,7 +77,7 @@ static weft_time give_notice(struct runtime *runtime)
 {
     /* The delay is for balancers to notice, so it is no use if they have nothing to notice. */
     const bool serving =
-        runtime->announced && !runtime->handed_over && !runtime->worker_group.program_ended;
+        runtime->announced && !runtime->handed_over && !runtime->shared.program_ended;
     const weft_time accepting_until = weft_after(serving ? runtime->settings.shutdown_delay : 0);
     const weft_time drained_by = time_add(accepting_until, runtime->settings.drain);
     const struct timespec until = time_to_timespec(accepting_until);

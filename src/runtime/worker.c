@@ -2,6 +2,7 @@
 #include "runtime/worker.h"
 
 #include <unistd.h>
+#include <weft/http.h>
 
 #include "fiber/slice.h"
 #include "net/server.h"
@@ -9,12 +10,12 @@
 
 static int run_program(void *argument)
 {
-    struct worker_group *worker_group = argument;
+    struct worker_group *shared = argument;
 
     weft_set_name(weft_self(), "start");
-    worker_group->program_result = worker_group->program->start(worker_group->program->arg);
-    worker_group->program_interrupted = worker_group->phase > PHASE_RUNNING;
-    worker_group->program_ended = true;
+    shared->program_result = shared->program->start(shared->program->arg);
+    shared->program_interrupted = shared->phase > PHASE_RUNNING;
+    shared->program_ended = true;
     weft_stop();
     return 0;
 }
@@ -34,9 +35,9 @@ static void begin_phase(struct worker *worker, enum phase phase)
 
     switch (phase) {
     case PHASE_RUNNING:
-        if (reactor->id == 0 && worker->worker_group->program &&
-            weft_spawn(NULL, run_program, worker->worker_group) < 0) {
-            worker->worker_group->program_result = -ENOMEM;
+        if (reactor->id == 0 && worker->shared->program &&
+            weft_spawn(NULL, run_program, worker->shared) < 0) {
+            worker->shared->program_result = -ENOMEM;
             weft_stop();
         }
         break;
@@ -92,22 +93,22 @@ static bool has_settled(struct worker *worker, enum phase phase)
 static void report(struct worker *worker, enum phase phase)
 {
     worker->settled = phase;
-    if (worker->worker_group->progress)
-        sem_post(worker->worker_group->progress);
+    if (worker->shared->progress)
+        sem_post(worker->shared->progress);
 }
 
 /*
  * Closing a listener resets the connections in its queue, so the drain begins only once those that
  * had arrived are accepted. Both bounds are for a reactor whose clients never pause.
  */
-static bool still_takes_in(struct worker *worker, uint64_t accepted_before)
+static bool still_accepts(struct worker *worker, uint64_t accepted_before)
 {
     enum { MOST_TURNS = 1024 };
     const struct scheduler *scheduler = &worker->reactor->scheduler;
 
-    if (worker->intake_turns++ == 0)
-        worker->intake_ends = scheduler->now + GRACE / 2;
-    return worker->intake_turns < MOST_TURNS && scheduler->now < worker->intake_ends &&
+    if (worker->accepting_turns++ == 0)
+        worker->accepting_ends = scheduler->now + GRACE / 2;
+    return worker->accepting_turns < MOST_TURNS && scheduler->now < worker->accepting_ends &&
            (scheduler->counters.accepted > accepted_before || reactor_backlog(worker->reactor) > 0);
 }
 
@@ -119,10 +120,10 @@ bool worker_step(struct worker *worker)
 
     /* After the turn, which is what clears the alert that came with a new phase. */
     if (unlikely(worker->phase <
-                 atomic_load_explicit(&worker->worker_group->phase, memory_order_acquire))) {
-        if (worker->worker_group->phase == PHASE_EXITING)
+                 atomic_load_explicit(&worker->shared->phase, memory_order_acquire))) {
+        if (worker->shared->phase == PHASE_EXITING)
             return false;
-        if (worker->phase != PHASE_RUNNING || !still_takes_in(worker, accepted_before))
+        if (worker->phase != PHASE_RUNNING || !still_accepts(worker, accepted_before))
             begin_phase(worker, ++worker->phase);
         return true;
     }
@@ -136,7 +137,10 @@ void worker_open(struct worker *worker)
 {
     worker->phase = PHASE_OPENING;
     net_init(&worker->net, worker->reactor);
-    worker->net.announce_ready = worker->worker_group->announce_ready;
+    worker->net.announce_ready = worker->shared->announce_ready;
+    file_state_init(&worker->files, worker->reactor);
+    tls_state_init(&worker->tls, &worker->net, weft_http_connection);
+    http_state_init(&worker->http, &worker->net);
 }
 
 void worker_close(struct worker *worker)
@@ -145,6 +149,8 @@ void worker_close(struct worker *worker)
     if (worker->phase < PHASE_ABORTING)
         net_abort_all(&worker->net);
     net_destroy(&worker->net);
+    http_state_destroy(&worker->http);
+    tls_state_destroy(&worker->tls);
 }
 
 static void *run_thread(void *argument)
@@ -157,7 +163,7 @@ static void *run_thread(void *argument)
     overflow_use_stack(&worker->signal_stack);
     reactor_enter(worker->reactor);
     worker_open(worker);
-    worker->error = drivers_open(worker->worker_group->drivers, &worker->net, &worker->problem);
+    worker->error = drivers_open(worker->shared->drivers, &worker->net, &worker->problem);
     while (!worker->error && worker_step(worker))
         continue;
     slice_note_sleep(&worker->reactor->scheduler); /* closing a driver is no stall */
@@ -167,18 +173,18 @@ static void *run_thread(void *argument)
     return NULL;
 }
 
-int worker_init(struct worker *worker, struct worker_group *worker_group, unsigned id, int cpu,
+int worker_init(struct worker *worker, struct worker_group *shared, unsigned id, int cpu,
                 struct problem *problem)
 {
-    worker->worker_group = worker_group;
-    worker->reactor = reactor_new(&worker_group->group, id, worker_group->clock);
+    worker->shared = shared;
+    worker->reactor = reactor_new(&shared->group, id, shared->clock);
     if (!worker->reactor)
         return problem_set(problem, -errno, "raise the open-file or memory limit",
                            "cannot make reactor %u: %s", id, strerror(errno));
     worker->reactor->cpu = cpu;
-    worker->reactor->spin = worker_group->spin;
-    worker->reactor->scheduler.slice.length = worker_group->slice;
-    worker->reactor->scheduler.limits = worker_group->limits;
+    worker->reactor->spin = shared->spin;
+    worker->reactor->scheduler.slice.length = shared->slice;
+    worker->reactor->scheduler.limits = shared->limits;
     return 0;
 }
 
@@ -225,7 +231,7 @@ bool phase_must_settle(enum phase phase)
 
 void worker_log_late(const struct worker *worker, weft_time drain)
 {
-    const enum phase phase = worker->worker_group->phase;
+    const enum phase phase = worker->shared->phase;
 
     if (phase_must_settle(phase))
         weft_log(WEFT_ERROR, "shutdown ran out of time", "reactor",
@@ -238,11 +244,10 @@ void worker_log_late(const struct worker *worker, weft_time drain)
                  "--drain ran out before every peer had taken what was written to it");
 }
 
-int worker_group_result(const struct worker_group *worker_group)
+int worker_group_result(const struct worker_group *shared)
 {
-    const int result = worker_group->program_result;
+    const int result = shared->program_result;
 
-    return worker_group->program_interrupted && (result == -ECANCELED || result == -ESHUTDOWN)
-               ? 0
-               : result;
+    return shared->program_interrupted && (result == -ECANCELED || result == -ESHUTDOWN) ? 0
+                                                                                         : result;
 }

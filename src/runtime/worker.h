@@ -8,7 +8,10 @@
 #include <semaphore.h>
 
 #include "fiber/overflow.h"
+#include "http/core/state.h"
+#include "io/state.h"
 #include "runtime/drivers.h"
+#include "tls/state.h"
 
 enum phase {
     PHASE_NONE,
@@ -41,7 +44,7 @@ struct worker_group {
     _Atomic bool program_ended;
     void (*announce_ready)(const weft_address *listening);
     void (*stop)(
-        struct worker_group *worker_group); /* if not NULL, what weft_stop does on its reactors */
+        struct worker_group *shared); /* if not NULL, what weft_stop does on its reactors */
 
     /* Read after the workers are joined. */
     int program_result;
@@ -49,22 +52,25 @@ struct worker_group {
 };
 
 struct worker {
-    struct worker_group *worker_group;
+    struct worker_group *shared;
     struct reactor *reactor; /* freed by the main thread, since other workers send to it */
     pthread_t thread;
     enum phase phase; /* the one that it is in */
     _Atomic enum phase settled;
     bool tearing_down;
-    unsigned intake_turns; /* spent on what had arrived before the drain */
-    weft_time intake_ends;
+    unsigned accepting_turns; /* spent on what had arrived before the drain */
+    weft_time accepting_ends;
     int error; /* with `problem`, if it could not open */
     struct problem problem;
     struct net net;
+    struct file_state files;
+    struct tls_state tls;
+    struct http_state http;
     struct signal_stack signal_stack;
 };
 
 /* Makes its reactor. `cpu` is -1 for none. */
-int worker_init(struct worker *worker, struct worker_group *worker_group, unsigned id, int cpu,
+int worker_init(struct worker *worker, struct worker_group *shared, unsigned id, int cpu,
                 struct problem *problem);
 
 /*
@@ -95,4 +101,4 @@ bool phase_must_settle(enum phase phase);
 void worker_log_late(const struct worker *worker, weft_time drain);
 
 /* What the program returned, or 0 if it only passed on the news of shutdown. */
-int worker_group_result(const struct worker_group *worker_group);
+int worker_group_result(const struct worker_group *shared);

@@ -9,9 +9,9 @@ static struct network *network_of(const struct machine *machine)
     return machine->device.switch_port->network;
 }
 
-static void request_stop(struct worker_group *worker_group)
+static void request_stop(struct worker_group *shared)
 {
-    container_of(worker_group, struct machine, worker_group)->stop_requested = true;
+    container_of(shared, struct machine, shared)->stop_requested = true;
 }
 
 static void say_nothing(const weft_address *listening)
@@ -41,7 +41,7 @@ static int open_core(struct machine *machine, struct worker *worker, struct prob
     driver->stream.poller.wait = note_wake_time;
     /* Here those faults are meant, and the advice would be wrong. */
     driver->checksum_hint.next_at = driver->route_hint.next_at = WEFT_FOREVER;
-    worker->net.date.clock_zero = network_of(machine)->clock_zero;
+    worker->http.date.clock_zero = network_of(machine)->clock_zero;
     return 0;
 }
 
@@ -53,14 +53,14 @@ static void prepare(struct machine *machine, struct switch_port *switch_port,
     machine->program = (weft_program){.start = config->start, .arg = config->arg};
     machine->drain = config->drain;
     machine->phase_ends_at = WEFT_FOREVER;
-    machine->worker_group.phase = PHASE_RUNNING;
-    machine->worker_group.program = &machine->program;
-    machine->worker_group.announce_ready = say_nothing;
-    machine->worker_group.stop = request_stop;
-    machine->worker_group.slice = WEFT_MILLISECOND; /* as --slice */
-    machine->worker_group.group.count = config->reactors;
-    machine->worker_group.group.memory.limit = config->memory ? config->memory : 1024 * MIB;
-    machine->worker_group.group.reactors = machine->reactors;
+    machine->shared.phase = PHASE_RUNNING;
+    machine->shared.program = &machine->program;
+    machine->shared.announce_ready = say_nothing;
+    machine->shared.stop = request_stop;
+    machine->shared.slice = WEFT_MILLISECOND; /* as --slice */
+    machine->shared.group.count = config->reactors;
+    machine->shared.group.memory.limit = config->memory ? config->memory : 1024 * MIB;
+    machine->shared.group.reactors = machine->reactors;
 
     sim_device_init(&machine->device, switch_port, config, &bypass->owners);
     bypass->device = &machine->device.packet;
@@ -81,9 +81,9 @@ int machine_start(struct machine **out, struct switch_port *switch_port,
     if (!machine)
         return problem_no_memory(problem);
     prepare(machine, switch_port, config, ip);
-    machine->worker_group.clock = clock;
+    machine->shared.clock = clock;
     for (unsigned id = 0; id < config->reactors && !error; id++)
-        error = worker_init(&machine->cores[id].worker, &machine->worker_group, id, -1, problem);
+        error = worker_init(&machine->cores[id].worker, &machine->shared, id, -1, problem);
     for (unsigned id = 0; id < config->reactors && !error; id++)
         error = open_core(machine, &machine->cores[id].worker, problem);
     if (error)
@@ -103,8 +103,8 @@ static weft_time core_due(const struct machine *machine, unsigned id)
 /* The first worker that has not settled, or NULL. */
 static const struct worker *laggard(const struct machine *machine)
 {
-    for (unsigned id = 0; id < machine->worker_group.group.count; id++)
-        if (machine->cores[id].worker.settled < machine->worker_group.phase)
+    for (unsigned id = 0; id < machine->shared.group.count; id++)
+        if (machine->cores[id].worker.settled < machine->shared.phase)
             return &machine->cores[id].worker;
     return NULL;
 }
@@ -112,32 +112,32 @@ static const struct worker *laggard(const struct machine *machine)
 weft_time machine_due(const struct machine *machine)
 {
     const bool moves_on =
-        machine->worker_group.phase == PHASE_RUNNING ? machine->stop_requested : !laggard(machine);
+        machine->shared.phase == PHASE_RUNNING ? machine->stop_requested : !laggard(machine);
     weft_time due = moves_on ? 0 : machine->phase_ends_at;
 
-    for (unsigned id = 0; id < machine->worker_group.group.count; id++)
+    for (unsigned id = 0; id < machine->shared.group.count; id++)
         due = MIN(due, core_due(machine, id));
     return due;
 }
 
 static enum machine_state lead(struct machine *machine)
 {
-    struct worker_group *worker_group = &machine->worker_group;
+    struct worker_group *shared = &machine->shared;
     const weft_time now = network_of(machine)->now;
     const struct worker *late = laggard(machine);
 
-    if (worker_group->phase == PHASE_RUNNING)
+    if (shared->phase == PHASE_RUNNING)
         machine->drained_by = time_add(now, machine->drain);
     else if (late && now < machine->phase_ends_at)
         return MACHINE_RUNNING;
-    if (late && (!machine->crashed || phase_must_settle(worker_group->phase)))
+    if (late && (!machine->crashed || phase_must_settle(shared->phase)))
         worker_log_late(late, machine->drain);
-    if (late && phase_must_settle(worker_group->phase))
+    if (late && phase_must_settle(shared->phase))
         return MACHINE_STUCK;
-    if (++worker_group->phase == PHASE_EXITING)
+    if (++shared->phase == PHASE_EXITING)
         return MACHINE_ENDED;
-    machine->phase_ends_at = phase_deadline(worker_group->phase, now, machine->drained_by);
-    for (unsigned id = 0; id < worker_group->group.count; id++)
+    machine->phase_ends_at = phase_deadline(shared->phase, now, machine->drained_by);
+    for (unsigned id = 0; id < shared->group.count; id++)
         mailbox_alert(&machine->reactors[id]->mailbox);
     return MACHINE_RUNNING;
 }
@@ -145,7 +145,7 @@ static enum machine_state lead(struct machine *machine)
 enum machine_state machine_step(struct machine *machine)
 {
     struct network *network = network_of(machine);
-    const unsigned count = machine->worker_group.group.count;
+    const unsigned count = machine->shared.group.count;
     const bool had_crashed = machine->crashed;
     /* So that seeds differ in which reactor wins a race. */
     const unsigned first = count > 1 ? (unsigned)prng_below(&network->prng, count) : 0;
@@ -180,7 +180,7 @@ void machine_crash(struct machine *machine)
 
 void machine_add_counters(const struct machine *machine, struct counters *sum)
 {
-    for (unsigned id = 0; id < machine->worker_group.group.count; id++)
+    for (unsigned id = 0; id < machine->shared.group.count; id++)
         counters_add(sum, &machine->reactors[id]->scheduler.counters);
 }
 
@@ -231,14 +231,14 @@ const char *machine_free(struct machine *machine)
         struct worker *worker = &machine->cores[id].worker;
 
         reactor_enter(worker->reactor);
-        if (machine->worker_group.phase == PHASE_EXITING && !kept)
+        if (machine->shared.phase == PHASE_EXITING && !kept)
             kept = find_kept(&worker->net);
         worker_close(worker);
         if (machine->device.queues[id].frames_out != 0)
             kept = "a frame";
     }
     current_scheduler = caller;
-    for (unsigned id = 0; id < machine->worker_group.group.count && machine->reactors[id]; id++)
+    for (unsigned id = 0; id < machine->shared.group.count && machine->reactors[id]; id++)
         reactor_free(machine->reactors[id]);
     bypass_release(&machine->bypass);
     free(machine);

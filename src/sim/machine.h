@@ -12,7 +12,7 @@ struct core {
 struct machine {
     struct list link; /* its owner's */
     weft_program program;
-    struct worker_group worker_group;
+    struct worker_group shared;
     weft_time drain;
     bool stop_requested;
     bool crashed;

@@ -70,7 +70,7 @@ static const char *name_fibers(const struct machine *machine, char *text, size_t
 {
     size_t used = 0;
 
-    for (unsigned id = 0; machine && id < machine->worker_group.group.count; id++) {
+    for (unsigned id = 0; machine && id < machine->shared.group.count; id++) {
         list_for_each (node, &machine->reactors[id]->scheduler.fibers) {
             const struct weft_fiber *fiber = container_of(node, struct weft_fiber, link);
 
@@ -99,8 +99,7 @@ static void finish(weft_sim_host *host, enum machine_state state)
     }
 
     struct machine *machine = host_retire(host);
-    const int result = host->result =
-        machine->crashed ? 0 : worker_group_result(&machine->worker_group);
+    const int result = host->result = machine->crashed ? 0 : worker_group_result(&machine->shared);
     const char *kept = machine_free(machine);
 
     if (result)

@@ -4,7 +4,6 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <string.h>
-#include <weft/http.h>
 
 #include "tls/session.h"
 
@@ -95,7 +94,8 @@ static const uint8_t http1_protocols[] = "\x08http/1.1\x08http/1.0";
 static bool is_for_http_server(const weft_conn *conn)
 {
     return conn->serve == weft_tls_connection &&
-           ((const weft_tls_service *)conn->serve_arg)->handler == weft_http_connection;
+           ((const weft_tls_service *)conn->serve_arg)->handler ==
+               tls_state_of(conn->net)->http_handler;
 }
 
 bool tls_offer_only_http1(const struct tls_context *context, SSL *ssl)

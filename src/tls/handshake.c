@@ -90,7 +90,8 @@ static int step_in_turn(struct handshake *handshake)
     struct weft_fiber *self = scheduler->running;
     const weft_time ready_since = self->since;
     const weft_time queued_at = scheduler->now;
-    int error = handshake_await_turn(&net->handshakes, handshake->begun, handshake->deadline);
+    int error =
+        handshake_await_turn(&tls_state_of(net)->handshakes, handshake->begun, handshake->deadline);
 
     if (error)
         return error;
@@ -101,7 +102,7 @@ static int step_in_turn(struct handshake *handshake)
     self->since = ready_since; /* for weft_should_shed */
     error = step(handshake);
     self->since = scheduler_read_clock(scheduler);
-    handshake_end_turn(&net->handshakes, self->since - began);
+    handshake_end_turn(&tls_state_of(net)->handshakes, self->since - began);
     /* A step can outlast a slice, and its answer should not wait for other work. */
     slice_check_soon(&scheduler->slice);
     return error;

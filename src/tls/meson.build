@@ -3,6 +3,7 @@ library_sources += files(
   'context.c',
   'files.c',
   'handshake.c',
+  'handshake_queue.c',
   'names.c',
   'records.c',
   'resumption.c',

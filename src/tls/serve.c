@@ -11,7 +11,7 @@ static void log_failure(weft_conn *conn, const weft_address *peer, const char *w
 {
     char text[WEFT_ADDRESS_TEXT_SIZE];
 
-    if (log_is_due(&conn->net->next_handshake_log, conn->net->scheduler->now))
+    if (log_is_due(&tls_state_of(conn->net)->next_failure_log, conn->net->scheduler->now))
         weft_log(WEFT_WARNING, "a TLS handshake failed", "peer",
                  peer->any.sa_family ? weft_address_format(peer, text) : NULL, "cause", why);
 }

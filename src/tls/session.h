@@ -12,6 +12,7 @@
 
 #include "net/conn.h"
 #include "tls/context.h"
+#include "tls/state.h"
 
 /* What OpenSSL allocates, as measured. The last two are beside the first, and only for a while. */
 #define TLS_SESSION_COST (16 * KIB)

@@ -1,21 +1,30 @@
-"""The lint's check of the layers."""
+"""The lint that keeps each directory to those below it."""
 
+from support import run
 from tools import layers
 
 TABLE = "| `src/top/` | |\n| `drivers/left/`, `drivers/right/` | |\n| `src/base/` | |\n"
 
 
-def test_only_includes_of_lower_rows_pass(tmp_path):
-    for path, text in {
-        "docs/reference/architecture.md": TABLE,
-        "src/top/a.c": '#include "top/a.h"\n#include "left/a.h"\n#include "base/a.h"\n',
-        "drivers/left/a.c": '#include "right/a.h"\n#include <sys/types.h>\n',
+def test_it_names_each_include_and_call_that_goes_up_or_sideways(tmp_path):
+    for name, text in {
+        layers.TABLE: TABLE,
+        "src/top/a.h": "",
+        "src/top/a.c": '#include "base/a.h"\nint low(void); int top(void) { return low(); }',
+        "drivers/right/a.h": "",
+        "drivers/left/inner/a.c": '#include "right/a.h"\n',
         "src/base/a.h": '#include "../top/a.h"\n',
+        "src/base/a.c": "int top(void); int low(void) { return top(); }",
         "src/stray/a.c": "",
     }.items():
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / path).write_text(text)
-    assert list(layers.faults(tmp_path)) == [
-        "drivers/left/a.c: includes right/, which is not below left/",
-        "src/base/a.h: includes top/, which is not below base/",
-        "src/stray/a.c: its directory is not in the table of layers"]
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    objects = {tmp_path / f"{name}.o": tmp_path / f"src/{name}/a.c" for name in ("top", "base")}
+    for compiled, source in objects.items():
+        run("cc", "-c", f"-I{tmp_path}/src", source, "-o", compiled, check=True)
+    assert list(layers.faults(tmp_path, objects)) == [
+        "src/stray/a.c: its directory is not in the table of layers",
+        "drivers/left/inner/a.c: uses right/a.h of drivers/right/, "
+        "which is not below drivers/left/",
+        "src/base/a.c: uses top of src/top/, which is not below src/base/",
+        "src/base/a.h: uses ../top/a.h of src/top/, which is not below src/base/"]

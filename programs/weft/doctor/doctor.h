@@ -92,7 +92,7 @@ void check_node_hugepages(struct exam *exam, long node, size_t bytes);
 struct trial {
     struct settings settings;
     struct drivers drivers;
-    struct worker_group worker_group;
+    struct worker_group shared;
     struct problem problem;
 };
 

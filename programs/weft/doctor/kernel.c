@@ -16,7 +16,7 @@ static void check_steering(struct exam *exam, struct trial *trial)
         (!check_capabilities(exam, severity, "steering by load with eBPF", CAPABILITY(BPF)) ||
          !check_call(exam, severity, SYS_bpf, "bpf")))
         return;
-    if (steering_prepare(&steering, &config, &trial->worker_group.group, false, &trial->problem))
+    if (steering_prepare(&steering, &config, &trial->shared.group, false, &trial->problem))
         report_problem(exam, severity, &trial->problem);
 }
 

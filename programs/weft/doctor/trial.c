@@ -8,7 +8,7 @@ void trial_init(struct trial *trial, const struct exam *exam, enum driver driver
 {
     struct settings *settings = &trial->settings;
 
-    *trial = (struct trial){.settings = *exam->settings, .worker_group.clock = &monotonic_clock};
+    *trial = (struct trial){.settings = *exam->settings, .shared.clock = &monotonic_clock};
     settings->driver = driver;
     settings->takeover = false;
     settings->bond = BOND_NONE;
@@ -23,8 +23,8 @@ int trial_start(struct trial *trial, const struct exam *exam)
     static struct worker *workers;
 
     thread_set_aside_cpus(&(cpu_set_t){0});
-    trial->worker_group.group.count = placement->count;
-    trial->worker_group.group.reactors = reactors;
+    trial->shared.group.count = placement->count;
+    trial->shared.group.reactors = reactors;
     workers = calloc(placement->count, sizeof *workers);
     if (!workers)
         return problem_no_memory(&trial->problem);
@@ -32,8 +32,7 @@ int trial_start(struct trial *trial, const struct exam *exam)
     int error = drivers_prepare(&trial->drivers, &trial->settings, placement, &trial->problem);
 
     for (unsigned id = 0; id < placement->count && !error; id++)
-        error = worker_init(&workers[id], &trial->worker_group, id, placement->cpus[id],
-                            &trial->problem);
+        error = worker_init(&workers[id], &trial->shared, id, placement->cpus[id], &trial->problem);
     for (unsigned id = 0; id < placement->count && !error; id++) {
         reactor_enter(workers[id].reactor);
         worker_open(&workers[id]);

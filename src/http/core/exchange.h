@@ -1,6 +1,7 @@
 /* One request and its reply. It lives on the stack of the connection's handler. */
 #pragma once
 
+#include "http/core/state.h"
 #include "http/http1/framing.h"
 #include "net/conn.h"
 

@@ -157,8 +157,8 @@ void file_source_init(struct file_source *source, struct net *net, const weft_fi
     source->etag = span_between(source->fields + strlen(ETAG_LABEL), at);
     at = put_text(at, DATE_LABEL);
     /* Section 8.8.2.1: never later than the reply's own date. */
-    date_text(&net->date, net->scheduler->now);
-    date_format(at, MIN(MIN(changed, last_safe), net->date.seconds));
+    http_date(net);
+    date_format(at, MIN(MIN(changed, last_safe), http_state_of(net)->date.seconds));
     date_format(source->modified, MIN(changed, whole_seconds(now)));
     source->fields_size = (size_t)(put_text(at + DATE_SIZE, RANGES_FIELD) - source->fields);
     source->file = file;
@@ -171,10 +171,8 @@ int exchange_reply_file(struct exchange *exchange, const struct file_source *sou
 {
     weft_request *request = &exchange->head.request;
     struct net *net = request->conn->net;
-    const struct version version = {source->size,
-                                    source->etag,
-                                    {source->modified, DATE_SIZE},
-                                    {date_text(&net->date, net->scheduler->now), DATE_SIZE}};
+    const struct version version = {
+        source->size, source->etag, {source->modified, DATE_SIZE}, {http_date(net), DATE_SIZE}};
     struct selection selection;
     char text[RANGE_TEXT_SIZE];
     int error = exchange_add_lines(exchange, (weft_span){source->fields, source->fields_size});

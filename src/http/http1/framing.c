@@ -1,6 +1,7 @@
 /* Reading and writing a body on a connection. */
 #include "http/http1/framing.h"
 
+#include "http/core/state.h"
 #include "net/conn.h"
 #include "net/memory.h"
 
@@ -68,11 +69,11 @@ ssize_t http_reader_read(struct http_reader *reader, weft_conn *conn, void *buf,
 static bool make_room(struct http_collection *collection, struct net *net, size_t needed,
                       uint64_t most)
 {
+    struct spares *spares = &http_state_of(net)->spares;
     const size_t capacity = MIN(MAX(2 * collection->capacity, needed), most) + 1;
 
-    if (capacity >= SMALLEST_SPARE && collection->capacity < SMALLEST_SPARE &&
-        net->spares.count > 0) {
-        const struct spare spare = spares_take(&net->spares);
+    if (capacity >= SMALLEST_SPARE && collection->capacity < SMALLEST_SPARE && spares->count > 0) {
+        const struct spare spare = spares_take(spares);
 
         memory_charge_malloc(net, -(ssize_t)spare.size);
         memcpy(spare.data, collection->data ?: "", collection->size);
@@ -92,14 +93,15 @@ static bool make_room(struct http_collection *collection, struct net *net, size_
 void http_collection_free(struct http_collection *collection)
 {
     struct net *net = reactor_for(__func__)->net;
-    const size_t before = net->spares.bytes + collection->size;
+    struct spares *spares = &http_state_of(net)->spares;
+    const size_t before = spares->bytes + collection->size;
     const struct spare block = {collection->data, collection->capacity};
 
     if (unlikely(budget_is_half_used(&net->memory)))
         spare_free(block);
     else
-        spares_give(&net->spares, block);
-    memory_charge_malloc(net, (ssize_t)(net->spares.bytes - before));
+        spares_give(spares, block);
+    memory_charge_malloc(net, (ssize_t)(spares->bytes - before));
 }
 
 ssize_t http_reader_collect(struct http_reader *reader, weft_conn *conn,

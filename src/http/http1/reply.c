@@ -16,8 +16,7 @@ SLOW_PATH static char *put_any_status(char *at, int status)
 
 static inline char *put_date(char *at, struct net *net)
 {
-    return put(put_text(at, "\r\nDate: "),
-               (weft_span){date_text(&net->date, net->scheduler->now), DATE_SIZE});
+    return put(put_text(at, "\r\nDate: "), (weft_span){http_date(net), DATE_SIZE});
 }
 
 static inline char *put_type(char *at, weft_span type)

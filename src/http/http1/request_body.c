@@ -39,7 +39,8 @@ static ssize_t gather(struct exchange *exchange, weft_time deadline)
     struct net *net = conn->net;
 
     if (exchange->collection.size > SHORT_BODY &&
-        net->gathered_bytes / LONGEST_BODIES_AT_ONCE >= exchange_max_body_size(exchange)) {
+        http_state_of(net)->gathered_bytes / LONGEST_BODIES_AT_ONCE >=
+            exchange_max_body_size(exchange)) {
         net->scheduler->counters.http_body_overflows++;
         return -ENOBUFS;
     }
@@ -54,7 +55,7 @@ static ssize_t gather(struct exchange *exchange, weft_time deadline)
         size = http_reader_collect(&exchange->reader, conn, &exchange->collection, UINT64_MAX,
                                    deadline);
     conn_add_held(conn, -held);
-    net->gathered_bytes += (uint64_t)MAX(size, 0);
+    http_state_of(net)->gathered_bytes += (uint64_t)MAX(size, 0);
     return size;
 }
 

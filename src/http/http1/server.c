@@ -158,7 +158,7 @@ SLOW_PATH static int serve_streamed(struct exchange *exchange, weft_span input)
     if (outcome == GO_ON && exchange_skip_body(exchange) < 0)
         outcome = CLOSE;
     free(exchange->reader.trailers);
-    head->request.conn->net->gathered_bytes -= exchange->collection.size;
+    http_state_of(head->request.conn->net)->gathered_bytes -= exchange->collection.size;
     http_collection_free(&exchange->collection);
     conn_limit_read_ahead(head->request.conn, CONN_SHORT_INPUT);
     free(copy);

@@ -1,15 +1,9 @@
 /* Whose turn it is to take a step of a handshake. */
-#include "net/handshake_queue.h"
+#include "tls/handshake_queue.h"
 
 #include "fiber/wait.h"
-#include "net/net.h"
 
 enum { OTHERS_SHARE = 3, MOST_SLICES = 10 };
-
-static struct reactor *reactor_of(struct handshake_queue *queue)
-{
-    return container_of(queue, struct net, handshakes)->reactor;
-}
 
 static struct weft_fiber *wake_next(struct handshake_queue *queue)
 {
@@ -21,7 +15,7 @@ static struct weft_fiber *wake_next(struct handshake_queue *queue)
 
 static void look_next_turn(struct handshake_queue *queue)
 {
-    struct scheduler *scheduler = &reactor_of(queue)->scheduler;
+    struct scheduler *scheduler = &queue->reactor->scheduler;
 
     timer_set(&scheduler->wheel, &queue->timer, scheduler->now + 1);
 }
@@ -29,7 +23,7 @@ static void look_next_turn(struct handshake_queue *queue)
 static void resume_if_due(struct timer *timer)
 {
     struct handshake_queue *queue = container_of(timer, struct handshake_queue, timer);
-    const struct reactor *reactor = reactor_of(queue);
+    const struct reactor *reactor = queue->reactor;
 
     if (reactor->was_busy && reactor->scheduler.now < queue->resume_by) {
         look_next_turn(queue);
@@ -39,9 +33,9 @@ static void resume_if_due(struct timer *timer)
     queue->resumed_at = wake_next(queue) ? reactor->scheduler.now : 0;
 }
 
-void handshake_queue_init(struct handshake_queue *queue)
+void handshake_queue_init(struct handshake_queue *queue, struct reactor *reactor)
 {
-    *queue = (struct handshake_queue){0};
+    *queue = (struct handshake_queue){.reactor = reactor};
     list_init(&queue->begun);
     list_init(&queue->fresh);
     timer_init(&queue->timer, resume_if_due);
@@ -49,7 +43,7 @@ void handshake_queue_init(struct handshake_queue *queue)
 
 int handshake_await_turn(struct handshake_queue *queue, bool begun, weft_time deadline)
 {
-    struct scheduler *scheduler = &reactor_of(queue)->scheduler;
+    struct scheduler *scheduler = &queue->reactor->scheduler;
     const weft_time slice = scheduler->slice.length;
 
     if (!queue->turn_taken && !timer_running(&queue->timer)) {
@@ -75,7 +69,7 @@ int handshake_await_turn(struct handshake_queue *queue, bool begun, weft_time de
 
 void handshake_end_turn(struct handshake_queue *queue, weft_time took)
 {
-    struct scheduler *scheduler = &reactor_of(queue)->scheduler;
+    struct scheduler *scheduler = &queue->reactor->scheduler;
 
     queue->spent += took;
     queue->last_turn = scheduler->slice.turn_began;

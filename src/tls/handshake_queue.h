@@ -5,9 +5,10 @@
  */
 #pragma once
 
-#include "fiber/scheduler.h"
+#include "reactor/reactor.h"
 
 struct handshake_queue {
+    struct reactor *reactor;
     /* Fibers. Handshakes that have been begun go first, so that what was paid for is finished. */
     struct list begun;
     struct list fresh;
@@ -20,7 +21,7 @@ struct handshake_queue {
     struct timer timer; /* runs while the other work has its turn */
 };
 
-void handshake_queue_init(struct handshake_queue *queue);
+void handshake_queue_init(struct handshake_queue *queue, struct reactor *reactor);
 
 /* Returns 0, and then the caller takes its step without waiting. Or -ETIMEDOUT or -ECANCELED. */
 int handshake_await_turn(struct handshake_queue *queue, bool begun, weft_time deadline);
