@@ -333,11 +333,17 @@ static void destroy(struct stream_driver *stream)
     free(driver);
 }
 
-static const struct stream_ops ops = {
-    KERNEL_SHARED_OPS,      .watch = watch,       .unwatch = unwatch,
-    .connect = connect_to,  .send = finish_later, .send_now = kernel_send_now,
-    .resume = finish_later, .close = close_conn,  .check = kernel_check,
-    .destroy = destroy,
+static const struct conn_ops conn_ops = {
+    KERNEL_SHARED_CONN_OPS, .connect = connect_to, .send = finish_later,
+    .resume = finish_later, .close = close_conn,
+};
+
+static const struct kernel_ops kernel_ops = {
+    .watch = watch,
+    .unwatch = unwatch,
+    .send_now = kernel_send_now,
+    .send_file = kernel_send_file,
+    .check = kernel_check,
 };
 
 static const struct accept_ops accepting = {admit};
@@ -350,7 +356,9 @@ int epoll_driver_open(struct net *net, struct kernel_config *config, struct prob
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
         .stream = {.poller = {poll_events, flush, prepare_sleep, wait_for_events, backlog},
-                   .ops = &ops},
+                   .conn_ops = &conn_ops,
+                   .kernel_ops = &kernel_ops,
+                   .destroy = destroy},
         .accepting = &accepting,
         .pool.release = release_buffer,
     };

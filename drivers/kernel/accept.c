@@ -95,12 +95,12 @@ static void set_mode(struct acceptor *acceptor, enum accept_mode mode)
         return;
     timer_cancel(&acceptor->retry);
     if (acceptor->mode == ACCEPT_WHEN_READABLE)
-        stream->ops->unwatch(stream, &acceptor->watch);
+        stream->kernel_ops->unwatch(stream, &acceptor->watch);
     else if (acceptor->mode == ACCEPT_BY_RING)
         accepting->pause(acceptor);
 
     if (mode == ACCEPT_WHEN_READABLE)
-        error = stream->ops->watch(stream, &acceptor->watch);
+        error = stream->kernel_ops->watch(stream, &acceptor->watch);
     else if (mode == ACCEPT_BY_RING)
         error = accepting->start(acceptor);
     acceptor->mode = error ? ACCEPT_NOTHING : mode;

@@ -1,9 +1,25 @@
 /* The state that both kernel drivers have. */
 #include "kernel/kernel.h"
 
+static const struct port_ops port_ops = {
+    .bind = kernel_bind,
+    .unbind = kernel_unbind,
+    .listen = kernel_listen,
+    .close = kernel_close_port,
+};
+
+static const struct datagram_ops datagram_ops = {
+    .open = kernel_udp_open,
+    .receive = kernel_udp_receive,
+    .send = kernel_udp_send,
+    .drops = kernel_udp_drops,
+};
+
 int kernel_driver_init(struct kernel_driver *driver, struct net *net, struct kernel_config *config,
                        size_t conn_size, struct problem *problem)
 {
+    driver->stream.port_ops = &port_ops;
+    driver->stream.datagram_ops = &datagram_ops;
     driver->stream.net = net;
     driver->config = config;
     slab_init(&driver->stream.conns, conn_size);
@@ -38,5 +54,5 @@ int kernel_watch_doorbell(struct kernel_driver *driver)
         .fd = driver->stream.net->reactor->mailbox.doorbell,
         .ready = only_wake,
     };
-    return driver->stream.ops->watch(&driver->stream, &driver->doorbell);
+    return driver->stream.kernel_ops->watch(&driver->stream, &driver->doorbell);
 }

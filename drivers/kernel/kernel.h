@@ -188,13 +188,10 @@ int kernel_udp_send(struct port *port, const weft_address *from, const weft_addr
 uint64_t kernel_udp_drops(struct port *port);
 void kernel_udp_flush(struct kernel_driver *driver);
 
-/* The operations that both drivers take as they are. */
-#define KERNEL_SHARED_OPS                                                                          \
-    .bind = kernel_bind, .unbind = kernel_unbind, .close_port = kernel_close_port,                 \
-    .keep_alive = kernel_keep_alive, .user_timeout = kernel_user_timeout,                          \
-    .undelivered = kernel_undelivered, .address = kernel_address, .udp_open = kernel_udp_open,     \
-    .udp_receive = kernel_udp_receive, .udp_send = kernel_udp_send, .udp_drops = kernel_udp_drops, \
-    .send_file = kernel_send_file, .listen = kernel_listen
+/* The operations on a connection that both drivers take as they are. */
+#define KERNEL_SHARED_CONN_OPS                                                                     \
+    .undelivered = kernel_undelivered, .keep_alive = kernel_keep_alive,                            \
+    .user_timeout = kernel_user_timeout, .address = kernel_address
 
 /* The drivers. Each adds itself to `net`, which destroys it. */
 int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);

@@ -286,7 +286,7 @@ static int watch_inlet(struct inlet *inlet)
 {
     struct stream_driver *driver = inlet->port->base.port.driver;
 
-    return driver->ops->watch(driver, &inlet->watch);
+    return driver->kernel_ops->watch(driver, &inlet->watch);
 }
 
 static void unwatch_inlet(struct inlet *inlet)
@@ -294,7 +294,7 @@ static void unwatch_inlet(struct inlet *inlet)
     struct stream_driver *driver = inlet->port->base.port.driver;
 
     list_remove(&inlet->readable_link);
-    driver->ops->unwatch(driver, &inlet->watch);
+    driver->kernel_ops->unwatch(driver, &inlet->watch);
 }
 
 /* Leaves its socket open. */

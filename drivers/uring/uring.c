@@ -220,17 +220,17 @@ static void destroy(struct stream_driver *stream)
     free(driver);
 }
 
-static const struct stream_ops ops = {
-    KERNEL_SHARED_OPS,
+static const struct conn_ops conn_ops = {
+    KERNEL_SHARED_CONN_OPS, .connect = uring_connect, .send = uring_send,
+    .resume = uring_resume, .close = uring_close,
+};
+
+static const struct kernel_ops kernel_ops = {
     .watch = uring_watch,
     .unwatch = uring_unwatch,
-    .connect = uring_connect,
-    .send = uring_send,
     .send_now = uring_send_now,
-    .resume = uring_resume,
+    .send_file = kernel_send_file,
     .check = uring_check,
-    .close = uring_close,
-    .destroy = destroy,
     .begin_file_call = uring_begin_file_call,
     .withdraw_file_call = uring_withdraw_file_call,
 };
@@ -298,7 +298,9 @@ int uring_driver_open(struct net *net, struct kernel_config *config, struct prob
         return problem_no_memory(problem);
     driver->kernel = (struct kernel_driver){
         .stream = {.poller = {poll_ring, flush, prepare_sleep, wait_for_events, backlog},
-                   .ops = &ops},
+                   .conn_ops = &conn_ops,
+                   .kernel_ops = &kernel_ops,
+                   .destroy = destroy},
         .accepting = &uring_accepting,
         .pool.release = release_buffer,
     };

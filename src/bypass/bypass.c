@@ -166,13 +166,7 @@ static void destroy(struct stream_driver *stream)
     free(driver);
 }
 
-static const struct stream_ops ops = {
-    .owns = bypass_owns,
-    .reaches = bypass_reaches,
-    .bind = bypass_bind,
-    .unbind = bypass_unbind,
-    .listen = bypass_listen,
-    .close_port = close_port,
+static const struct conn_ops conn_ops = {
     .connect = bypass_connect,
     .send = bypass_send,
     .resume = bypass_resume,
@@ -181,13 +175,27 @@ static const struct stream_ops ops = {
     .keep_alive = bypass_keep_alive,
     .user_timeout = bypass_user_timeout,
     .address = bypass_address,
-    .udp_open = bypass_udp_open,
-    .udp_receive = bypass_udp_receive,
-    .udp_send = bypass_udp_send,
-    .udp_drops = bypass_udp_drops,
+};
+
+static const struct port_ops port_ops = {
+    .bind = bypass_bind,
+    .unbind = bypass_unbind,
+    .listen = bypass_listen,
+    .close = close_port,
+};
+
+static const struct datagram_ops datagram_ops = {
+    .open = bypass_udp_open,
+    .receive = bypass_udp_receive,
+    .send = bypass_udp_send,
+    .drops = bypass_udp_drops,
+};
+
+static const struct bypass_ops bypass_ops = {
+    .owns = bypass_owns,
+    .reaches = bypass_reaches,
     .delivering = delivering,
     .stop_delivering = stop_delivering,
-    .destroy = destroy,
 };
 
 bool has_own_queue(const struct packet_device *device, unsigned reactor)
@@ -275,7 +283,11 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
     driver->stream = (struct stream_driver){
         .poller = {bypass_poll, flush, bypass_prepare_sleep, .backlog = backlog,
                    .relayed = net->reactor->group->count > 1},
-        .ops = &ops,
+        .conn_ops = &conn_ops,
+        .port_ops = &port_ops,
+        .datagram_ops = &datagram_ops,
+        .bypass_ops = &bypass_ops,
+        .destroy = destroy,
         .net = net,
         .shares_addresses = config->host != NULL,
         .has_own_window = true,

@@ -146,12 +146,12 @@ int bypass_join_host(struct bypass_driver *driver)
     catch_up(driver);
     driver->news = (struct watch){.fd = link->channel, .ready = on_news};
 
-    const int error = kernel->ops->watch(kernel, &driver->news);
+    const int error = kernel->kernel_ops->watch(kernel, &driver->news);
 
     if (error)
         return error;
     driver->admitted = (struct watch){.fd = link->admitted_fd, .ready = on_admitted};
-    return kernel->ops->watch(kernel, &driver->admitted);
+    return kernel->kernel_ops->watch(kernel, &driver->admitted);
 }
 
 void bypass_leave_host(struct bypass_driver *driver)
@@ -163,7 +163,7 @@ void bypass_leave_host(struct bypass_driver *driver)
     link->ops->stop_admitting(link);
     while (link->ops->take_admitted(link, input_admitted, &driver->stack)) {
     }
-    kernel->ops->unwatch(kernel, &driver->news);
+    kernel->kernel_ops->unwatch(kernel, &driver->news);
     if (driver->admitted.ready)
-        kernel->ops->unwatch(kernel, &driver->admitted);
+        kernel->kernel_ops->unwatch(kernel, &driver->admitted);
 }

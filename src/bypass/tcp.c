@@ -295,7 +295,7 @@ int bypass_connect(struct stream_driver *stream, const struct endpoint *to, weft
     if (to->path == PATH_BYPASS)
         return -ENETUNREACH;
     COUNT(&driver->stack, left_to_kernel);
-    return kernel->ops->connect(kernel, to, out);
+    return kernel->conn_ops->connect(kernel, to, out);
 }
 
 void bypass_send(weft_conn *conn)

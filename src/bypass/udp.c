@@ -75,7 +75,7 @@ int bypass_udp_send(struct port *base, const weft_address *from, const weft_addr
     if (unlikely(!path_is_preferred(&driver->stack, path)) && kernel && driver->host_link &&
         !to_group) {
         COUNT(&driver->stack, left_to_kernel);
-        return kernel->driver->ops->udp_send(kernel, from, to, data, size);
+        return kernel->driver->datagram_ops->send(kernel, from, to, data, size);
     }
 
     const int error = udp_send_on(&driver->stack, path, &flow,

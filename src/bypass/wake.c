@@ -76,7 +76,7 @@ int bypass_watch(struct bypass_driver *driver)
     int error = driver->arrivals.fd < 0 ? -errno : arm(driver);
 
     if (!error)
-        error = kernel->ops->watch(kernel, &driver->arrivals);
+        error = kernel->kernel_ops->watch(kernel, &driver->arrivals);
     return error || !driver->config->host ? error : bypass_join_host(driver);
 }
 
@@ -87,7 +87,7 @@ void bypass_unwatch(struct bypass_driver *driver)
     if (driver->host_link)
         bypass_leave_host(driver);
     if (driver->arrivals.ready && driver->arrivals.fd >= 0) {
-        kernel->ops->unwatch(kernel, &driver->arrivals);
+        kernel->kernel_ops->unwatch(kernel, &driver->arrivals);
         close(driver->arrivals.fd);
     }
 }

@@ -35,14 +35,14 @@ static int make_on_ring(struct stream_driver *driver, struct file_call *call, we
     call->result = -EINPROGRESS;
     list_init(&call->waiter);
 
-    int error = driver->ops->begin_file_call(driver, call);
+    int error = driver->kernel_ops->begin_file_call(driver, call);
 
     if (error)
         return error;
     scheduler->counters.file_waits++;
     error = wait_on(scheduler, "a file", &call->waiter, deadline);
     if (call->result == -EINPROGRESS)
-        driver->ops->withdraw_file_call(driver, call);
+        driver->kernel_ops->withdraw_file_call(driver, call);
     if (call->result == -EINPROGRESS)
         wait_shielded(scheduler, "a file call that has begun", &call->waiter);
     return error && (call->result == -ECANCELED || call->result == -EINTR) ? error : call->result;
@@ -71,7 +71,7 @@ static int make_once(struct file_call *call, weft_time deadline)
 {
     struct stream_driver *driver = kernel_driver();
 
-    if (driver && driver->ops->begin_file_call)
+    if (driver && driver->kernel_ops->begin_file_call)
         return make_on_ring(driver, call, deadline);
     return file_call_on_thread(make_here, call, deadline);
 }

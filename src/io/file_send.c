@@ -185,7 +185,7 @@ static int send_stretch(struct sending *sending)
         return copy(sending, MIN(sending->left, STRETCH));
 
     const ssize_t sent =
-        conn->driver->ops->send_file(conn, sending->file->fd, sending->offset, size);
+        conn->driver->kernel_ops->send_file(conn, sending->file->fd, sending->offset, size);
 
     if (sent < 0)
         return sent == -EINVAL ? copy(sending, size) : (int)sent;
@@ -203,7 +203,7 @@ static int send_all(struct sending *sending)
     const weft_conn *conn = sending->conn;
     int error = 0;
 
-    while (!error && sending->left > 64 * KIB && conn->driver->ops->send_file && !conn->layer)
+    while (!error && sending->left > 64 * KIB && conn->driver->kernel_ops && !conn->layer)
         error = send_stretch(sending);
     return error || sending->left == 0 ? error : copy(sending, sending->left);
 }

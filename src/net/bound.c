@@ -9,7 +9,7 @@ unsigned route_to(struct net *net, const weft_address *address, enum path path)
 
     if (path != PATH_BY_ROUTE)
         return path == PATH_BYPASS ? BYPASS : KERNEL;
-    return bypass && bypass->ops->reaches(bypass, address) ? BYPASS : KERNEL;
+    return bypass && bypass->bypass_ops->reaches(bypass, address) ? BYPASS : KERNEL;
 }
 
 static bool belongs_to(struct net *net, unsigned kind, const struct endpoint *endpoint)
@@ -23,7 +23,7 @@ static bool belongs_to(struct net *net, unsigned kind, const struct endpoint *en
         return kind == BYPASS;
     if (address_is_wildcard(address))
         return true;
-    if (!bypass->ops->owns(bypass, address))
+    if (!bypass->bypass_ops->owns(bypass, address))
         return kind == KERNEL;
     /* The kernel then keeps the port from others, and brings local clients and fragments. */
     return kind == BYPASS || bypass->shares_addresses;
@@ -83,7 +83,7 @@ static int reserve_address(struct bound *bound, struct net *net, struct bind_req
                                "cannot listen on %s: there is no %s driver", request->text,
                                kind == BYPASS ? "bypass" : "kernel");
 
-        const int error = driver->ops->bind(driver, request, &bound->bindings[kind], problem);
+        const int error = driver->port_ops->bind(driver, request, &bound->bindings[kind], problem);
 
         if (error)
             return error;
@@ -156,7 +156,7 @@ void bound_release(struct bound *bound, struct net *net)
 {
     for (unsigned kind = 0; kind < DRIVER_KINDS; kind++) {
         if (bound->bindings[kind])
-            net->drivers[kind]->ops->unbind(net->drivers[kind], bound->bindings[kind]);
+            net->drivers[kind]->port_ops->unbind(net->drivers[kind], bound->bindings[kind]);
         bound->bindings[kind] = NULL;
     }
 }
@@ -165,7 +165,7 @@ void ports_close(struct port *ports[DRIVER_KINDS])
 {
     for (unsigned kind = 0; kind < DRIVER_KINDS; kind++) {
         if (ports[kind])
-            ports[kind]->driver->ops->close_port(ports[kind]);
+            ports[kind]->driver->port_ops->close(ports[kind]);
         ports[kind] = NULL;
     }
 }

@@ -152,7 +152,7 @@ void conn_send_failed(weft_conn *conn, int error)
 
 size_t conn_backlog(weft_conn *conn)
 {
-    return conn->detached ? 0 : conn_unsent(conn) + conn->driver->ops->undelivered(conn);
+    return conn->detached ? 0 : conn_unsent(conn) + conn->driver->conn_ops->undelivered(conn);
 }
 
 bool conn_check_progress(weft_conn *conn)
@@ -177,7 +177,7 @@ static int get_address(weft_conn *conn, bool peer, weft_address *out, const char
 {
     const int error = driver_status(conn, call);
 
-    return error ? error : conn->driver->ops->address(conn, peer, out);
+    return error ? error : conn->driver->conn_ops->address(conn, peer, out);
 }
 
 /* The limits are Linux's, so that a program means the same on every driver. */
@@ -187,11 +187,11 @@ int weft_keep_alive(weft_conn *conn, weft_time idle, weft_time interval, unsigne
     const int error = driver_status(conn, __func__);
 
     if (error || idle == 0)
-        return error ? error : conn->driver->ops->keep_alive(conn, (struct keep_alive){0});
+        return error ? error : conn->driver->conn_ops->keep_alive(conn, (struct keep_alive){0});
     if (MIN(idle, interval) <= 0 || MAX(idle, interval) > longest || probes < 1 ||
         probes > INT8_MAX)
         return -EINVAL;
-    return conn->driver->ops->keep_alive(
+    return conn->driver->conn_ops->keep_alive(
         conn, (struct keep_alive){(uint16_t)howmany(idle, WEFT_SECOND),
                                   (uint16_t)howmany(interval, WEFT_SECOND), (uint8_t)probes});
 }
@@ -202,7 +202,7 @@ int weft_user_timeout(weft_conn *conn, weft_time timeout)
 
     if (error || timeout < 0 || timeout > INT32_MAX * WEFT_MILLISECOND)
         return error ? error : -EINVAL;
-    return conn->driver->ops->user_timeout(conn, (uint32_t)howmany(timeout, WEFT_MILLISECOND));
+    return conn->driver->conn_ops->user_timeout(conn, (uint32_t)howmany(timeout, WEFT_MILLISECOND));
 }
 
 int weft_local_address(weft_conn *conn, weft_address *out)

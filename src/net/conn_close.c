@@ -20,7 +20,7 @@ static void detach(weft_conn *conn, bool reset)
         timer_cancel(&conn->timer);
         list_remove(&conn->link);
     }
-    conn->driver->ops->close(conn, reset);
+    conn->driver->conn_ops->close(conn, reset);
 }
 
 void conn_break(weft_conn *conn, int error)

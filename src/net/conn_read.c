@@ -26,7 +26,7 @@ bool conn_may_receive_slowly(weft_conn *conn)
 void conn_resume_input(weft_conn *conn)
 {
     if (!conn->detached)
-        conn->driver->ops->resume(conn);
+        conn->driver->conn_ops->resume(conn);
 }
 
 void conn_limit_read_ahead(weft_conn *conn, size_t size)

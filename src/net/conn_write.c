@@ -13,7 +13,7 @@ static inline void start_sending(weft_conn *conn)
     if (!conn->sending) {
         conn->sending = true;
         conn->progress_at = conn->net->scheduler->now;
-        conn->driver->ops->send(conn);
+        conn->driver->conn_ops->send(conn);
     }
 }
 
@@ -53,7 +53,7 @@ static inline int copy_to_output(weft_conn *conn, const void *data, size_t size)
 
 SLOW_PATH static int send_now_and_copy_rest(weft_conn *conn, const char *data, size_t size)
 {
-    const ssize_t sent = conn->driver->ops->send_now(conn, data, size);
+    const ssize_t sent = conn->driver->kernel_ops->send_now(conn, data, size);
 
     if (sent < 0) {
         conn_send_failed(conn, (int)sent);
@@ -68,7 +68,7 @@ static inline int enqueue(weft_conn *conn, const void *data, size_t size)
 {
     if (unlikely(conn->layer))
         return conn->layer->ops->write(conn, data, size);
-    if (unlikely(size >= WORTH_SENDING_NOW) && conn->driver->ops->send_now &&
+    if (unlikely(size >= WORTH_SENDING_NOW) && conn->driver->kernel_ops &&
         !fiber_must_stop(conn->net->scheduler->running))
         return send_now_and_copy_rest(conn, data, size);
     return copy_to_output(conn, data, size);
@@ -193,7 +193,7 @@ void conn_end_output(weft_conn *conn)
         return;
     conn->output_ended = true;
     conn->sending = true;
-    conn->driver->ops->send(conn);
+    conn->driver->conn_ops->send(conn);
     wake_all(&conn->writers);
 }
 

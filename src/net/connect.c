@@ -24,7 +24,7 @@ static int begin_connect(struct stream_driver *driver, const struct endpoint *to
 {
     int error;
 
-    while ((error = driver->ops->connect(driver, to, out)) == -EAGAIN) {
+    while ((error = driver->conn_ops->connect(driver, to, out)) == -EAGAIN) {
         if (weft_now() >= deadline)
             return -ETIMEDOUT;
         if (weft_sleep(WEFT_MILLISECOND) < 0)

@@ -48,7 +48,7 @@ static struct interface by_address(const weft_udp *udp, const weft_address *addr
     const struct port *bypass = udp->ports[BYPASS];
 
     if (bypass &&
-        (address_is_wildcard(address) || bypass->driver->ops->owns(bypass->driver, address)))
+        (address_is_wildcard(address) || bypass->driver->bypass_ops->owns(bypass->driver, address)))
         return (struct interface){BYPASS, bypass->interface};
     return (struct interface){KERNEL, udp->ports[KERNEL] ? index_with(address) : 0};
 }

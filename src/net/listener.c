@@ -198,8 +198,8 @@ int listener_open(weft_listener **out, struct net *net, const struct bound *boun
         if (!bound->bindings[kind])
             continue;
 
-        const int error =
-            driver->ops->listen(driver, bound->bindings[kind], listener, &listener->ports[kind]);
+        const int error = driver->port_ops->listen(driver, bound->bindings[kind], listener,
+                                                   &listener->ports[kind]);
 
         if (error) {
             weft_listener_close(listener);

@@ -81,7 +81,7 @@ bool net_is_quiet(struct net *net)
 {
     struct stream_driver *bypass = net->drivers[BYPASS];
 
-    return list_empty(&net->conns) && !(bypass && bypass->ops->delivering(bypass));
+    return list_empty(&net->conns) && !(bypass && bypass->bypass_ops->delivering(bypass));
 }
 
 void net_abort_all(struct net *net)
@@ -89,7 +89,7 @@ void net_abort_all(struct net *net)
     while (!list_empty(&net->conns))
         conn_give_up(list_first(&net->conns, weft_conn, link));
     if (net->drivers[BYPASS])
-        net->drivers[BYPASS]->ops->stop_delivering(net->drivers[BYPASS]);
+        net->drivers[BYPASS]->bypass_ops->stop_delivering(net->drivers[BYPASS]);
 }
 
 void net_destroy(struct net *net)
@@ -99,7 +99,7 @@ void net_destroy(struct net *net)
     servers_free(net);
     for (unsigned kind = DRIVER_KINDS; kind-- > 0;)
         if (net->drivers[kind])
-            net->drivers[kind]->ops->destroy(net->drivers[kind]);
+            net->drivers[kind]->destroy(net->drivers[kind]);
     heap_destroy(&net->heap);
     memory_stop(net);
 }

@@ -38,14 +38,14 @@ static int await_ready(struct stream_driver *driver, struct pollfd *fds, size_t 
         interests[watched] = (struct interest){
             {.fd = one->fd, .ready = on_event, .poll_events = (uint16_t)one->events | POLLERR},
             &waiter};
-        result = driver->ops->watch(driver, &interests[watched].watch);
+        result = driver->kernel_ops->watch(driver, &interests[watched].watch);
         watched += result == 0;
     }
     while (result == 0 &&
            (result = wait_on(driver->net->scheduler, "a descriptor", &waiter, deadline)) == 0)
         result = poll_now(fds, count);
     while (watched > 0)
-        driver->ops->unwatch(driver, &interests[--watched].watch);
+        driver->kernel_ops->unwatch(driver, &interests[--watched].watch);
     return result;
 }
 

@@ -46,8 +46,8 @@ static bool add_clause(struct clause *clause, weft_conn *from, weft_conn *to)
 
 static void check(weft_conn *conn)
 {
-    if (!conn->detached && conn->driver->ops->check)
-        conn->driver->ops->check(conn);
+    if (!conn->detached && conn->driver->kernel_ops)
+        conn->driver->kernel_ops->check(conn);
 }
 
 /* Returns 0 or -ECANCELED. */

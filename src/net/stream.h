@@ -15,7 +15,13 @@
 
 struct stream_driver {
     struct poller poller;
-    const struct stream_ops *ops;
+    const struct conn_ops *conn_ops;
+    const struct port_ops *port_ops;
+    const struct datagram_ops *datagram_ops;
+    const struct kernel_ops *kernel_ops; /* NULL on a bypass driver */
+    const struct bypass_ops *bypass_ops; /* NULL on a kernel driver */
+    void (*destroy)(struct stream_driver *driver);
+
     struct net *net;
     bool shares_addresses; /* bypass: the kernel has the same ones */
     bool has_own_window;   /* it may take more than CONN_INPUT_LIMIT, so each read can make room */
@@ -74,35 +80,7 @@ struct keep_alive {
     uint8_t probes;
 };
 
-struct stream_ops {
-    /*
-     * Kernel only. After unwatch, `ready` is not called, and a close releases the socket at once,
-     * or with `poll_events` by the end of the turn.
-     */
-    int (*watch)(struct stream_driver *driver, struct watch *watch);
-    void (*unwatch)(struct stream_driver *driver, struct watch *watch);
-
-    /* Only with a ring. A withdrawn call still ends, with -ECANCELED if it had not begun. */
-    int (*begin_file_call)(struct stream_driver *driver, struct file_call *call);
-    void (*withdraw_file_call)(struct stream_driver *driver, struct file_call *call);
-
-    /*
-     * Bypass only: whether the address is one of the driver's own, and whether it has a route
-     * there.
-     */
-    bool (*owns)(struct stream_driver *driver, const weft_address *address);
-    bool (*reaches)(struct stream_driver *driver, const weft_address *address);
-
-    int (*bind)(struct stream_driver *driver, const struct bind_request *request,
-                struct binding **out, struct problem *problem);
-    /* Precondition: its ports are closed. The address is free when this returns. */
-    void (*unbind)(struct stream_driver *driver, struct binding *binding);
-
-    /* Reports with listener_accepted. */
-    int (*listen)(struct stream_driver *driver, struct binding *binding, weft_listener *listener,
-                  struct port **out);
-    void (*close_port)(struct port *port);
-
+struct conn_ops {
     /* Makes *out with conn_new, and reports conn_connected or conn_failed later. */
     int (*connect)(struct stream_driver *driver, const struct endpoint *to, weft_conn **out);
     /*
@@ -110,16 +88,6 @@ struct stream_ops {
      * each step with conn_sent. Until the last step, it is called again only for the FIN.
      */
     void (*send)(weft_conn *conn);
-    /*
-     * Kernel only. Sends conn->output and then these bytes, now and as far as the socket has room.
-     * Returns how many of the latter went. A send that is due still reports as it would have.
-     */
-    ssize_t (*send_now)(weft_conn *conn, const void *data, size_t size);
-    /*
-     * Kernel only. Sends what the socket has room for, now and uncopied, and returns the count.
-     * Precondition: conn->output is empty, and the bytes are cached.
-     */
-    ssize_t (*send_file)(weft_conn *conn, int fd, int64_t offset, size_t size);
     /*
      * Something has changed that may let it receive again, or conn->read_ahead has. A kernel driver
      * asks conn_may_receive. A bypass driver has its window.
@@ -129,26 +97,70 @@ struct stream_ops {
     void (*close)(weft_conn *conn, bool reset);
     /* How many of the bytes that it has sent the peer has yet to acknowledge. */
     size_t (*undelivered)(weft_conn *conn);
-    /* Kernel only. Reports a failure that goes unnoticed while it neither receives nor sends. */
-    void (*check)(weft_conn *conn);
     int (*keep_alive)(weft_conn *conn, struct keep_alive setting);
     int (*user_timeout)(weft_conn *conn, uint32_t timeout_ms);
     int (*address)(weft_conn *conn, bool peer, weft_address *out);
+};
 
+struct port_ops {
+    int (*bind)(struct stream_driver *driver, const struct bind_request *request,
+                struct binding **out, struct problem *problem);
+    /* Precondition: its ports are closed. The address is free when this returns. */
+    void (*unbind)(struct stream_driver *driver, struct binding *binding);
+    /* Reports with listener_accepted. */
+    int (*listen)(struct stream_driver *driver, struct binding *binding, weft_listener *listener,
+                  struct port **out);
+    /* For a listener's port or a UDP socket's. */
+    void (*close)(struct port *port);
+};
+
+struct datagram_ops {
     /* Reports with udp_ready, whenever a receive or send that could do nothing may now succeed. */
-    int (*udp_open)(struct stream_driver *driver, struct binding *binding, weft_udp *udp,
-                    struct port **out);
+    int (*open)(struct stream_driver *driver, struct binding *binding, weft_udp *udp,
+                struct port **out);
     /* Takes back what the last call lent, and returns how many more it lends. */
-    size_t (*udp_receive)(struct port *port, weft_datagram *batch, size_t count);
+    size_t (*receive)(struct port *port, weft_datagram *batch, size_t count);
     /* `from` may be NULL. Returns -EAGAIN if the queue is full. */
-    int (*udp_send)(struct port *port, const weft_address *from, const weft_address *to,
-                    const void *data, size_t size);
-    uint64_t (*udp_drops)(struct port *port);
+    int (*send)(struct port *port, const weft_address *from, const weft_address *to,
+                const void *data, size_t size);
+    uint64_t (*drops)(struct port *port);
+};
 
-    /* Bypass only: whether closed connections are still being delivered, and resetting those. */
+/* What only a driver of kernel sockets offers. */
+struct kernel_ops {
+    /*
+     * After unwatch, `ready` is not called, and a close releases the socket at once, or with
+     * `poll_events` by the end of the turn.
+     */
+    int (*watch)(struct stream_driver *driver, struct watch *watch);
+    void (*unwatch)(struct stream_driver *driver, struct watch *watch);
+
+    /*
+     * Sends conn->output and then these bytes, now and as far as the socket has room. Returns how
+     * many of the latter went. A send that is due still reports as it would have.
+     */
+    ssize_t (*send_now)(weft_conn *conn, const void *data, size_t size);
+    /*
+     * Sends what the socket has room for, now and uncopied, and returns the count. Precondition:
+     * conn->output is empty, and the bytes are cached.
+     */
+    ssize_t (*send_file)(weft_conn *conn, int fd, int64_t offset, size_t size);
+    /* Reports a failure that goes unnoticed while the connection neither receives nor sends. */
+    void (*check)(weft_conn *conn);
+
+    /* NULL without a ring. A withdrawn call still ends, with -ECANCELED if it had not begun. */
+    int (*begin_file_call)(struct stream_driver *driver, struct file_call *call);
+    void (*withdraw_file_call)(struct stream_driver *driver, struct file_call *call);
+};
+
+/* What only a driver with its own TCP/IP stack offers. */
+struct bypass_ops {
+    /* Whether the address is one of the driver's own, and whether it has a route there. */
+    bool (*owns)(struct stream_driver *driver, const weft_address *address);
+    bool (*reaches)(struct stream_driver *driver, const weft_address *address);
+    /* Whether closed connections are still being delivered, and resetting those. */
     bool (*delivering)(struct stream_driver *driver);
     void (*stop_delivering)(struct stream_driver *driver);
-    void (*destroy)(struct stream_driver *driver);
 };
 
 /* Whether a kernel driver is to receive more. After a no, `resume` says when to ask again. */

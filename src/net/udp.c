@@ -25,7 +25,7 @@ int udp_open(weft_udp **out, struct net *net, const struct bound *bound, bool se
             continue;
 
         const int error =
-            driver->ops->udp_open(driver, bound->bindings[kind], udp, &udp->ports[kind]);
+            driver->datagram_ops->open(driver, bound->bindings[kind], udp, &udp->ports[kind]);
 
         if (error) {
             weft_udp_close(udp);
@@ -114,7 +114,7 @@ static size_t receive_ready(weft_udp *udp, weft_datagram *batch, size_t count)
         struct port *port = udp->ports[(udp->first_asked + i) % DRIVER_KINDS];
 
         if (port)
-            found += port->driver->ops->udp_receive(port, batch + found, count - found);
+            found += port->driver->datagram_ops->receive(port, batch + found, count - found);
     }
     return found;
 }
@@ -171,7 +171,7 @@ static struct port *port_towards(weft_udp *udp, const weft_address *from, const 
 
     if (!udp->ports[KERNEL] || !udp->ports[BYPASS])
         return udp->ports[udp->ports[KERNEL] ? KERNEL : BYPASS];
-    if (from && !bypass->ops->owns(bypass, from))
+    if (from && !bypass->bypass_ops->owns(bypass, from))
         return udp->ports[KERNEL];
     return udp->ports[route_to(udp->net, to, PATH_BY_ROUTE)];
 }
@@ -187,7 +187,7 @@ static int send_from(weft_udp *udp, const weft_address *from, const weft_address
         error = take_turns(udp);
     while (!error) {
         udp->moved_unyielded++;
-        error = port->driver->ops->udp_send(port, from, to, data, size);
+        error = port->driver->datagram_ops->send(port, from, to, data, size);
         if (!error)
             udp->net->scheduler->counters.bytes_sent += size;
         if (error != -EAGAIN)
@@ -219,7 +219,7 @@ uint64_t weft_udp_drops(weft_udp *udp)
     net_check_owner(udp->net, __func__);
     for (unsigned kind = 0; kind < DRIVER_KINDS; kind++)
         if (udp->ports[kind])
-            drops += udp->ports[kind]->driver->ops->udp_drops(udp->ports[kind]);
+            drops += udp->ports[kind]->driver->datagram_ops->drops(udp->ports[kind]);
     return drops;
 }
 

@@ -162,8 +162,8 @@ static void close_relay(struct bypass_driver *driver)
     struct net *net = driver->stream.net;
 
     for (unsigned ring_end = 0; ring_end < relay->count; ring_end++)
-        net->drivers[KERNEL]->ops->unwatch(net->drivers[KERNEL],
-                                           &relay->ring_ends[ring_end].doorbell);
+        net->drivers[KERNEL]->kernel_ops->unwatch(net->drivers[KERNEL],
+                                                  &relay->ring_ends[ring_end].doorbell);
     net->reactor->poller_count--;
     shared_rings_unref(relay->shared_rings);
     free(relay);
@@ -238,7 +238,7 @@ static int open_relay(struct bypass_driver *driver, struct shared_rings *shared_
         /* The predecessor's reactor at the far end of that one has a queue to send on. */
         if (side == SUCCESSOR && has_group(driver->config, ring_pair))
             relay->outlet = ring_pair;
-        error = kernel->ops->watch(kernel, &ring_end->doorbell);
+        error = kernel->kernel_ops->watch(kernel, &ring_end->doorbell);
     }
     if (error)
         close_relay(driver);
