@@ -53,7 +53,7 @@ static size_t backlog(struct poller *poller)
     return driver_polled_by(poller)->batch_was_full ? MOST_WAITING_FRAMES / RECEIVE_BATCH : 0;
 }
 
-bool bypass_poll(struct poller *poller)
+static bool poll_queue(struct poller *poller)
 {
     struct bypass_driver *driver = driver_polled_by(poller);
     const struct scheduler *scheduler = driver->stream.net->scheduler;
@@ -65,8 +65,10 @@ bool bypass_poll(struct poller *poller)
     const size_t count = driver->queue->ops->receive(driver->queue, frames, RECEIVE_BATCH);
 
     driver->batch_was_full = count == RECEIVE_BATCH;
+    /* A wrapper may have kept the frames for itself. */
     if (count == 0)
-        return looped;
+        return looped ||
+               (driver->queue != driver->device_queue && driver->last_frame == scheduler->now);
     driver->last_frame = scheduler->now;
     driver->stack.config.counters->frames_received += count;
     for (size_t i = 0; i < count; i++) {
@@ -160,7 +162,7 @@ static void destroy(struct stream_driver *stream)
     bypass_unwatch(driver);
     bypass_close_frames(driver);
     stack_destroy(&driver->stack);
-    driver->queue->ops->close(driver->queue);
+    driver->device_queue->ops->close(driver->device_queue);
     relay_end(driver);
     slab_destroy(&stream->conns);
     free(driver);
@@ -206,19 +208,29 @@ bool has_own_queue(const struct packet_device *device, unsigned reactor)
     return false;
 }
 
-static int open_queue(struct bypass_driver *driver, unsigned reactor, struct problem *problem)
+static int open_queue(struct bypass_driver *driver, unsigned reactor, struct packet_queue **out,
+                      struct problem *problem)
 {
     struct packet_device *device = driver->config->device;
 
     driver->has_queue = has_own_queue(device, reactor);
     if (driver->has_queue && is_inherited(driver->config))
-        return successor_queue_open(driver, problem);
+        return successor_queue_open(driver, out, problem);
     if (driver->has_queue)
-        return device->open_queue(device, reactor, &driver->queue, problem);
-    driver->queue = handoff_queue_new(
-        driver->handoff, device->reactor_of_queue[reactor % MAX(device->queue_count, 1)],
-        device->frame_capacity);
-    return driver->queue ? 0 : problem_no_memory(problem);
+        return device->open_queue(device, reactor, out, problem);
+    *out = handoff_queue_new(driver->handoff,
+                             device->reactor_of_queue[reactor % MAX(device->queue_count, 1)],
+                             device->frame_capacity);
+    return *out ? 0 : problem_no_memory(problem);
+}
+
+static bool divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
+                   uint8_t protocol, bool opens)
+{
+    struct bypass_driver *driver = bypass_driver_around(stack);
+
+    return unlikely(driver->relay) ? relay_divert(driver->relay, frame, flow, protocol, opens)
+                                   : bypass_steer(driver, frame, flow, protocol, opens);
 }
 
 static int start_stack(struct bypass_driver *driver)
@@ -229,7 +241,7 @@ static int start_stack(struct bypass_driver *driver)
     const size_t memory_share = net->memory.budget->limit / net->reactor->group->count;
     const struct stack_config stack = {
         .hooks = &driver->hooks,
-        .queue = driver->queue,
+        .queue = driver->device_queue,
         .heap = &net->heap,
         .counters = &scheduler->counters,
         .congestion = config->congestion ? config->congestion : &congestion_cubic,
@@ -250,7 +262,7 @@ static int start_stack(struct bypass_driver *driver)
 
     driver->hooks = bypass_tcp_hooks;
     driver->hooks.udp_readable = bypass_udp_readable;
-    driver->hooks.divert = bypass_divert;
+    driver->hooks.divert = divert;
     driver->hooks.share = bypass_share;
     driver->hooks.resolve = config->host ? bypass_resolve : NULL;
 
@@ -281,7 +293,7 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
     if (!driver)
         return problem_no_memory(problem);
     driver->stream = (struct stream_driver){
-        .poller = {bypass_poll, flush, bypass_prepare_sleep, .backlog = backlog,
+        .poller = {poll_queue, flush, bypass_prepare_sleep, .backlog = backlog,
                    .relayed = net->reactor->group->count > 1},
         .conn_ops = &conn_ops,
         .port_ops = &port_ops,
@@ -297,12 +309,14 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
     slab_init(&driver->stream.conns, bypass_conn_size);
     list_init(&driver->udp_blocked);
 
-    int error = open_queue(driver, id, problem);
+    struct packet_queue *queue;
+    int error = open_queue(driver, id, &queue, problem);
 
     if (error) {
         free(driver);
         return error;
     }
+    bypass_set_device_queue(driver, queue);
     net_add_driver(net, BYPASS, &driver->stream);
     error = start_stack(driver);
     if (!error && net->reactor->group->count > 1)
@@ -314,9 +328,8 @@ int bypass_driver_open(struct net *net, struct bypass_config *config, struct pro
     if (error)
         problem_set(problem, error, "raise the open-file or memory limit",
                     "cannot start the stack: %s", strerror(-error));
-    else if (config->second_device && has_own_queue(config->second_device, id))
-        error = config->second_device->open_queue(config->second_device, id, &driver->second_queue,
-                                                  problem);
+    else
+        error = bypass_open_second_device(driver, problem);
     if (!error)
         bypass_groups_begin(driver);
     return error;

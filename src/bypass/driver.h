@@ -3,6 +3,7 @@
 
 #include "bypass/bypass.h"
 #include "bypass/handoff.h"
+#include "bypass/queue_wrapper.h"
 #include "stack/link/announce.h"
 #include "stack/tcp/tcp.h"
 #include "stack/udp/udp.h"
@@ -17,8 +18,10 @@ struct hint {
 struct bypass_driver {
     struct stream_driver stream;
     struct bypass_config *config;
-    struct packet_queue *queue;
-    bool has_queue; /* of the device's; otherwise `queue` hands off to another reactor */
+    struct packet_queue *queue; /* the outermost wrapper, or else `device_queue` */
+    struct packet_queue *device_queue;
+    struct queue_wrapper *wrappers[WRAPPER_ROLES]; /* NULL where there is none */
+    bool has_queue; /* of the device's; otherwise `device_queue` hands off to another reactor */
     struct handoff *handoff;
     struct relay *relay;  /* during a takeover */
     weft_time last_frame; /* in or out */
@@ -37,7 +40,6 @@ struct bypass_driver {
     struct hint route_hint;
     uint64_t received_at_last_sample; /* of hand-offs */
     uint64_t memberships_version;     /* that the stack has */
-    struct tap *tap;                  /* while frames are captured */
     unsigned link_changes;            /* of the device, that have been acted on */
     struct announcer announcer;
     struct stack stack;
@@ -84,9 +86,6 @@ static inline _Atomic uint16_t *port_use(const struct bypass_driver *driver, int
 
 bool has_own_queue(const struct packet_device *device, unsigned reactor);
 
-/* The driver's poll, while no raw-frame handle is open. */
-bool bypass_poll(struct poller *poller);
-
 /* Hands the stack's output to the device, as far as that takes it. */
 void bypass_transmit(struct bypass_driver *driver);
 
@@ -113,8 +112,9 @@ static inline void release_port(const struct bypass_driver *driver, int type, in
 
 /* steer.c */
 
-bool bypass_divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
-                   uint8_t protocol, bool opens);
+/* Hands the frame to the reactor that owns its flow. Returns false if that is this one. */
+bool bypass_steer(struct bypass_driver *driver, const struct frame *frame, const struct flow *flow,
+                  uint8_t protocol, bool opens);
 void bypass_share(struct stack *stack, const struct frame *frame);
 handoff_recipient bypass_take_frame_copy;
 void bypass_take_frame(struct bypass_driver *driver, const struct frame_copy *frame_copy);
@@ -131,7 +131,10 @@ void bypass_groups_begin(struct bypass_driver *driver);
 unsigned bypass_group_owner(struct bypass_driver *driver, const struct flow *flow,
                             uint8_t protocol);
 
-/* frames.c */
+/* raw/ */
+
+/* Opens the reactor's queue of the second device, if it has one. */
+int bypass_open_second_device(struct bypass_driver *driver, struct problem *problem);
 
 /* Closes the handles that are left, and the second device's queue. */
 void bypass_close_frames(struct bypass_driver *driver);

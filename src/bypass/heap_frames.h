@@ -9,7 +9,7 @@ static inline void heap_frames_init(struct slab *slab, size_t frame_capacity)
     slab_init(slab, sizeof(struct frame) + FRAME_HEADROOM + frame_capacity);
 }
 
-static inline bool frame_is_heap(const struct frame *frame)
+static inline bool frame_is_on_heap(const struct frame *frame)
 {
     return frame->start == (const uint8_t *)(frame + 1) + FRAME_HEADROOM;
 }

@@ -6,6 +6,7 @@ library_sources += files(
   'kernel_policy.c',
   'multicast.c',
   'owner.c',
+  'queue_wrapper.c',
   'steer.c',
   'tcp.c',
   'udp.c',

@@ -88,13 +88,12 @@ static bool search_on(struct bypass_driver *driver, const struct frame *frame,
     return true;
 }
 
-bool bypass_divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
-                   uint8_t protocol, bool opens)
+bool bypass_steer(struct bypass_driver *driver, const struct frame *frame, const struct flow *flow,
+                  uint8_t protocol, bool opens)
 {
-    struct bypass_driver *driver = bypass_driver_around(stack);
     const struct reactor *reactor = driver->stream.net->reactor;
 
-    if (unlikely(protocol == IPPROTO_IGMP || is_to_group(stack, flow)))
+    if (unlikely(protocol == IPPROTO_IGMP || is_to_group(&driver->stack, flow)))
         return divert_for_group(driver, frame, flow, protocol);
     if (reactor->group->count == 1)
         return false;

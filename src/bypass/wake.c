@@ -13,8 +13,8 @@
  */
 static int arm(struct bypass_driver *driver)
 {
-    for (unsigned i = 0; i < driver->queue->wake_fd_count; i++)
-        if (epoll_ctl(driver->arrivals.fd, EPOLL_CTL_ADD, driver->queue->wake_fds[i],
+    for (unsigned i = 0; i < driver->device_queue->wake_fd_count; i++)
+        if (epoll_ctl(driver->arrivals.fd, EPOLL_CTL_ADD, driver->device_queue->wake_fds[i],
                       &(struct epoll_event){.events = EPOLLIN}) < 0 &&
             errno != EEXIST)
             return -errno;
@@ -26,8 +26,8 @@ static void on_arrival(struct watch *watch, uint32_t events)
 {
     struct bypass_driver *driver = container_of(watch, struct bypass_driver, arrivals);
 
-    for (unsigned i = 0; i < driver->queue->wake_fd_count; i++)
-        epoll_ctl(watch->fd, EPOLL_CTL_DEL, driver->queue->wake_fds[i], NULL);
+    for (unsigned i = 0; i < driver->device_queue->wake_fd_count; i++)
+        epoll_ctl(watch->fd, EPOLL_CTL_DEL, driver->device_queue->wake_fds[i], NULL);
     driver->armed = false;
 }
 
@@ -50,14 +50,14 @@ weft_time bypass_prepare_sleep(struct poller *poller)
     /* Shutdown waits for batches to be read, and nothing says when they have been. */
     const bool waiting =
         stack_has_work(&driver->stack) || (reactor->stopping && handoff_busy(driver->handoff));
-    const enum sleep_mode prepare_sleep =
-        waiting ? SLEEP_BLIND : driver->queue->ops->prepare_sleep(driver->queue);
+    const enum sleep_mode mode =
+        waiting ? SLEEP_BLIND : driver->device_queue->ops->prepare_sleep(driver->device_queue);
 
-    if (prepare_sleep == SLEEP_NOT_YET || driver->stack.looped.count > 0)
+    if (mode == SLEEP_NOT_YET || driver->stack.looped.count > 0)
         return now;
-    if (unlikely(driver->queue->wake_fds_changed))
-        driver->armed = driver->queue->wake_fds_changed = false;
-    if (prepare_sleep == SLEEP_UNTIL_WOKEN && (driver->armed || arm(driver) == 0))
+    if (unlikely(driver->device_queue->wake_fds_changed))
+        driver->armed = driver->device_queue->wake_fds_changed = false;
+    if (mode == SLEEP_UNTIL_WOKEN && (driver->armed || arm(driver) == 0))
         return due;
     return MIN(due, bypass_next_guess(driver));
 }

@@ -24,7 +24,7 @@ void net_init(struct net *net, struct reactor *reactor)
 void net_add_driver(struct net *net, unsigned kind, struct stream_driver *driver)
 {
     net->drivers[kind] = driver;
-    net->reactor->pollers[net->reactor->poller_count++] = &driver->poller;
+    reactor_add_poller(net->reactor, &driver->poller);
 }
 
 void net_drain(struct net *net)

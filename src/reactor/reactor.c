@@ -147,6 +147,21 @@ int64_t weft_counter(const char *name)
     return counters_find(&scheduler_for(__func__)->counters, name);
 }
 
+void reactor_add_poller(struct reactor *reactor, struct poller *poller)
+{
+    reactor->pollers[reactor->poller_count++] = poller;
+}
+
+void reactor_remove_poller(struct reactor *reactor, const struct poller *poller)
+{
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < reactor->poller_count; i++)
+        if (reactor->pollers[i] != poller)
+            reactor->pollers[kept++] = reactor->pollers[i];
+    reactor->poller_count = kept;
+}
+
 bool weft_stopping(void)
 {
     return reactor_for(__func__)->stopping;

@@ -105,6 +105,12 @@ struct reactor *reactor_new(struct reactor_group *group, unsigned id, const stru
 /* Precondition: none of the group is running. */
 void reactor_free(struct reactor *reactor);
 
+/* Precondition: there are fewer than MAX_POLLERS. The first that is added does the sleeping. */
+void reactor_add_poller(struct reactor *reactor, struct poller *poller);
+
+/* A poller may remove itself while it is being polled. The next one then misses that turn. */
+void reactor_remove_poller(struct reactor *reactor, const struct poller *poller);
+
 /* One turn of the current reactor. It does not block. */
 void reactor_turn(struct reactor *reactor);
 

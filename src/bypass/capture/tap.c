@@ -15,8 +15,8 @@ struct tap {
     uint64_t written_seen;
 
     alignas(CACHE_LINE) uint64_t read_seen;
-    struct packet_ops ops;
-    const struct packet_ops *device_ops;
+    struct queue_wrapper wrapper;
+    struct bypass_driver *driver;
     uint32_t longest;
     _Atomic bool stopped;
     _Atomic unsigned references;
@@ -99,20 +99,20 @@ static void publish(struct tap *tap, struct progress progress)
     atomic_store_explicit(&tap->written, progress.written, memory_order_release);
 }
 
-static struct bypass_driver *current_driver(void)
+static struct tap *tap_of(struct queue_wrapper *wrapper)
 {
-    return bypass_driver_of(reactor_for(__func__)->net->drivers[BYPASS]);
+    return container_of(wrapper, struct tap, wrapper);
 }
 
-static size_t receive(struct packet_queue *queue, struct frame **frames, size_t count)
+static size_t receive(struct packet_queue *packet, struct frame **frames, size_t count)
 {
-    struct bypass_driver *driver = current_driver();
-    struct tap *tap = driver->tap;
+    struct tap *tap = tap_of(wrapper_of(packet));
+    struct packet_queue *inner = tap->wrapper.inner;
     struct progress progress[LONGEST_BATCH + 1];
 
-    count = tap->device_ops->receive(queue, frames, MIN(count, LONGEST_BATCH));
+    count = inner->ops->receive(inner, frames, MIN(count, LONGEST_BATCH));
     if (tap->stopped) {
-        tap_detach(driver);
+        tap_detach(tap->driver);
     } else if (count > 0) {
         copy_frames(tap, frames, count, progress);
         publish(tap, progress[count]);
@@ -121,14 +121,14 @@ static size_t receive(struct packet_queue *queue, struct frame **frames, size_t 
 }
 
 /* Each is copied first, since the device frees what it takes. The rest will be offered again. */
-static size_t transmit(struct packet_queue *queue, struct frame **frames, size_t count)
+static size_t transmit(struct packet_queue *packet, struct frame **frames, size_t count)
 {
-    struct tap *tap = current_driver()->tap;
+    struct tap *tap = tap_of(wrapper_of(packet));
     struct progress progress[LONGEST_BATCH + 1];
 
     count = MIN(count, LONGEST_BATCH);
     copy_frames(tap, frames, count, progress);
-    count = tap->device_ops->transmit(queue, frames, count);
+    count = wrapper_transmit(packet, frames, count);
     publish(tap, progress[count]);
     return count;
 }
@@ -141,6 +141,7 @@ static void let_go(struct tap *tap)
 
 int tap_attach(struct reactor *reactor, void *argument)
 {
+    static const struct packet_ops ops = {receive, transmit, wrapper_allocate, wrapper_free};
     struct bypass_driver *driver = bypass_driver_of(reactor->net->drivers[BYPASS]);
     struct tap *tap = argument;
 
@@ -148,22 +149,20 @@ int tap_attach(struct reactor *reactor, void *argument)
         return 0;
     tap_detach(driver);
     tap->references++;
-    tap->device_ops = driver->queue->ops;
-    tap->ops = *tap->device_ops;
-    tap->ops.receive = receive;
-    tap->ops.transmit = transmit;
-    driver->queue->ops = &tap->ops;
-    driver->tap = tap;
+    tap->driver = driver;
+    tap->wrapper.packet.ops = &ops;
+    bypass_set_wrapper(driver, WRAPPER_CAPTURE, &tap->wrapper);
     return 0;
 }
 
 void tap_detach(struct bypass_driver *driver)
 {
-    if (!driver->tap)
+    struct queue_wrapper *wrapper = driver->wrappers[WRAPPER_CAPTURE];
+
+    if (!wrapper)
         return;
-    driver->queue->ops = driver->tap->device_ops;
-    let_go(driver->tap);
-    driver->tap = NULL;
+    bypass_set_wrapper(driver, WRAPPER_CAPTURE, NULL);
+    let_go(tap_of(wrapper));
 }
 
 struct tap *tap_new(const struct filter *filter, uint32_t longest)

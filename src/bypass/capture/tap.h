@@ -1,7 +1,7 @@
 /*
  * A copy of the frames that pass one reactor's queue, for one reader on another thread. A tap
- * stands in for the queue's operations, so without one there is not even a test on the way. The
- * reactor never waits for the reader: what does not fit is dropped, and counted.
+ * wraps the queue. The reactor never waits for the reader: what does not fit is dropped, and
+ * counted.
  */
 #pragma once
 

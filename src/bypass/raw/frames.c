@@ -57,7 +57,6 @@ int weft_frames_open(weft_frames **out, weft_device_id id, weft_claim claim)
         return -ENOMEM;
     *frames = (weft_frames){
         .driver = driver,
-        .queue = id == WEFT_MAIN_DEVICE ? driver->queue : driver->second_queue,
         .scheduler = net->scheduler,
         .id = id,
         .claim = claim,
@@ -66,9 +65,9 @@ int weft_frames_open(weft_frames **out, weft_device_id id, weft_claim claim)
         .backlog_end = &frames->backlog,
     };
     list_init(&frames->receivers);
-    list_init(&frames->pausers);
+    list_init(&frames->senders);
     *out = driver->raw[id] = frames;
-    frames_choose_poller(driver);
+    frames_attach(frames);
     tell_device(frames, claim);
     return 0;
 }
@@ -84,10 +83,10 @@ static void close_handle(weft_frames *frames)
     tell_device(frames, (weft_claim){WEFT_CLAIM_NONE});
     frames_drop_backlog(frames);
     frames->driver->raw[frames->id] = NULL;
-    frames_choose_poller(frames->driver);
+    frames_detach(frames);
     frames->closed = true;
     wake_all(&frames->receivers);
-    wake_all(&frames->pausers);
+    wake_all(&frames->senders);
     if (--frames->references == 0)
         free(frames);
 }
@@ -96,6 +95,16 @@ void weft_frames_close(weft_frames *frames)
 {
     check_owner(frames, __func__);
     close_handle(frames);
+}
+
+int bypass_open_second_device(struct bypass_driver *driver, struct problem *problem)
+{
+    struct packet_device *device = driver->config->second_device;
+    const unsigned id = driver->stream.net->reactor->id;
+
+    return device && has_own_queue(device, id)
+               ? device->open_queue(device, id, &driver->second_queue, problem)
+               : 0;
 }
 
 void bypass_close_frames(struct bypass_driver *driver)
@@ -137,7 +146,7 @@ static int wait_in(weft_frames *frames, struct list *queue, weft_time deadline)
 /* Lasts at least a turn. */
 static int pause_until(weft_frames *frames, weft_time time)
 {
-    const int error = wait_in(frames, &frames->pausers, time);
+    const int error = wait_in(frames, &frames->senders, time);
 
     return error == -ETIMEDOUT ? 0 : error;
 }
@@ -187,8 +196,8 @@ ssize_t weft_frames_allocate(weft_frames *frames, weft_frame **batch, size_t cou
     int error = begin_call(frames, count, __func__);
 
     for (; !error; error = await_room(frames, deadline)) {
-        const size_t made =
-            frames->queue->ops->allocate(frames->queue, own, MIN(count, WEFT_FRAMES_BATCH));
+        const size_t made = frames->wrapper.inner->ops->allocate(frames->wrapper.inner, own,
+                                                                 MIN(count, WEFT_FRAMES_BATCH));
 
         for (size_t i = 0; i < made; i++) {
             own[i]->buffer.data = own[i]->start;
@@ -220,7 +229,8 @@ ssize_t weft_frames_send(weft_frames *frames, weft_frame **batch, size_t count, 
     if (!error && (count = count_sendable(frames, own, MIN(count, WEFT_FRAMES_BATCH))) == 0)
         return -EMSGSIZE;
     for (; !error; error = await_room(frames, deadline)) {
-        const size_t taken = frames->queue->ops->transmit(frames->queue, own, count);
+        const size_t taken =
+            frames->wrapper.inner->ops->transmit(frames->wrapper.inner, own, count);
 
         if (taken > 0) {
             frames->scheduler->counters.frames_sent += taken;
@@ -234,7 +244,7 @@ ssize_t weft_frames_send(weft_frames *frames, weft_frame **batch, size_t count, 
 void weft_frames_free(weft_frames *frames, weft_frame **batch, size_t count)
 {
     check_owner(frames, __func__);
-    frames->queue->ops->free(frames->queue, (struct frame **)batch, count);
+    frames->wrapper.inner->ops->free(frames->wrapper.inner, (struct frame **)batch, count);
 }
 
 static void describe_stack(const struct ip_config *ip, weft_device *out)

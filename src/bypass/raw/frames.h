@@ -6,8 +6,9 @@
 #include "bypass/driver.h"
 
 struct weft_frames {
+    struct queue_wrapper wrapper;
+    struct poller poller; /* only for the second device, whose wrapper is in no chain */
     struct bypass_driver *driver;
-    struct packet_queue *queue;
     struct scheduler *scheduler;
     weft_device_id id;
     weft_claim claim;
@@ -16,7 +17,7 @@ struct weft_frames {
     unsigned references;
     bool closed;
     struct list receivers;
-    struct list pausers; /* only a close wakes these */
+    struct list senders; /* only a close wakes these */
 
     /* What arrived in the reactor's own polls, linked by buffer.next. */
     struct buffer *backlog;
@@ -32,5 +33,6 @@ size_t frames_take(weft_frames *frames, struct frame **batch, size_t count);
 
 void frames_drop_backlog(weft_frames *frames);
 
-/* Puts the handles' poll in place of the driver's for as long as one is open. */
-void frames_choose_poller(struct bypass_driver *driver);
+/* Has the reactor's polls fill the handle's backlog, from one call to the other. */
+void frames_attach(weft_frames *frames);
+void frames_detach(weft_frames *frames);

@@ -72,14 +72,14 @@ static size_t pass_others_on(weft_frames *frames, struct frame **batch, size_t c
         stack_input(&frames->driver->stack, others, other_count);
     } else if (other_count > 0) {
         frames->scheduler->counters.frames_not_ours += other_count;
-        frames->queue->ops->free(frames->queue, others, other_count);
+        frames->wrapper.inner->ops->free(frames->wrapper.inner, others, other_count);
     }
     return claimed;
 }
 
 static inline size_t receive_claimed(weft_frames *frames, struct frame **batch, size_t count)
 {
-    count = frames->queue->ops->receive(frames->queue, batch, count);
+    count = frames->wrapper.inner->ops->receive(frames->wrapper.inner, batch, count);
     if (count == 0)
         return 0;
     frames->driver->last_frame = frames->scheduler->now;
@@ -107,7 +107,8 @@ void frames_drop_backlog(weft_frames *frames)
     struct frame *batch[WEFT_FRAMES_BATCH];
 
     while (frames->backlog_count > 0)
-        frames->queue->ops->free(frames->queue, batch, frames_take(frames, batch, COUNT_OF(batch)));
+        frames->wrapper.inner->ops->free(frames->wrapper.inner, batch,
+                                         frames_take(frames, batch, COUNT_OF(batch)));
 }
 
 static void fill_backlog(weft_frames *frames)
@@ -124,7 +125,7 @@ static void fill_backlog(weft_frames *frames)
 
     if (count < received) {
         frames->scheduler->counters.raw_overflows += received - count;
-        frames->queue->ops->free(frames->queue, batch + count, received - count);
+        frames->wrapper.inner->ops->free(frames->wrapper.inner, batch + count, received - count);
     }
     if (count == 0)
         return;
@@ -137,37 +138,51 @@ static void fill_backlog(weft_frames *frames)
     wake_all(&frames->receivers);
 }
 
-static struct bypass_driver *driver_of(struct poller *poller)
+/* The stack has been given its frames by the time that this returns. */
+static size_t receive(struct packet_queue *packet, struct frame **batch, size_t count)
 {
-    return container_of(poller, struct bypass_driver, stream.poller);
+    fill_backlog(container_of(packet, weft_frames, wrapper.packet));
+    return 0;
 }
 
-static bool poll_handles(struct poller *poller)
+static bool poll_second_device(struct poller *poller)
 {
-    struct bypass_driver *driver = driver_of(poller);
-    const weft_time now = driver->stream.net->scheduler->now;
-    const bool busy =
-        driver->raw[WEFT_MAIN_DEVICE] ? stack_advance(&driver->stack, now) : bypass_poll(poller);
+    weft_frames *frames = container_of(poller, weft_frames, poller);
 
-    for (size_t id = 0; id < COUNT_OF(driver->raw); id++)
-        if (driver->raw[id])
-            fill_backlog(driver->raw[id]);
-    return busy || driver->last_frame == now;
+    fill_backlog(frames);
+    return frames->driver->last_frame == frames->scheduler->now;
+}
+
+static void flush_nothing(struct poller *poller)
+{
 }
 
 /* Nothing wakes the reactor for the second device. */
-static weft_time sleep_blind(struct poller *poller)
+static weft_time guess_next_poll(struct poller *poller)
 {
-    const weft_time due = bypass_prepare_sleep(poller);
-
-    return MIN(due, bypass_next_guess(driver_of(poller)));
+    return bypass_next_guess(container_of(poller, weft_frames, poller)->driver);
 }
 
-void frames_choose_poller(struct bypass_driver *driver)
+void frames_attach(weft_frames *frames)
 {
-    const bool second = driver->raw[WEFT_SECOND_DEVICE];
+    static const struct packet_ops ops = {receive, wrapper_transmit, wrapper_allocate,
+                                          wrapper_free};
+    struct bypass_driver *driver = frames->driver;
 
-    driver->stream.poller.poll =
-        second || driver->raw[WEFT_MAIN_DEVICE] ? poll_handles : bypass_poll;
-    driver->stream.poller.prepare_sleep = second ? sleep_blind : bypass_prepare_sleep;
+    if (frames->id == WEFT_MAIN_DEVICE) {
+        frames->wrapper.packet.ops = &ops;
+        bypass_set_wrapper(driver, WRAPPER_RAW_FRAMES, &frames->wrapper);
+    } else {
+        frames->wrapper.inner = driver->second_queue;
+        frames->poller = (struct poller){poll_second_device, flush_nothing, guess_next_poll};
+        reactor_add_poller(driver->stream.net->reactor, &frames->poller);
+    }
+}
+
+void frames_detach(weft_frames *frames)
+{
+    if (frames->id == WEFT_MAIN_DEVICE)
+        bypass_set_wrapper(frames->driver, WRAPPER_RAW_FRAMES, NULL);
+    else
+        reactor_remove_poller(frames->driver->stream.net->reactor, &frames->poller);
 }

@@ -1,5 +1,4 @@
-/* Moving frames along a reactor's ring pairs. Its poller and its hook last only for the takeover.
- */
+/* Moving frames along a reactor's ring pairs. Its poller lasts only for the takeover. */
 #include "bypass/takeover/relay.h"
 
 #include <sys/eventfd.h>
@@ -13,10 +12,10 @@ struct relay {
     struct bypass_driver *driver;
     struct shared_rings *shared_rings;
     enum side side;
-    bool given;       /* the predecessor's: the successor is ready */
-    bool emptied;     /* the predecessor's: no reactor has a connection left */
-    unsigned outlet;  /* the ring pair that it sends on */
-    uint32_t written; /* on that */
+    bool given;            /* the predecessor's: the successor is ready */
+    bool emptied;          /* the predecessor's: no reactor has a connection left */
+    unsigned sending_pair; /* the ring pair that it sends on */
+    uint32_t written;      /* on that */
     unsigned count;
     struct ring_end {
         unsigned ring_pair;
@@ -36,7 +35,7 @@ static struct ring_pair *ring_pair_at(const struct relay *relay, unsigned ring_e
 
 static struct shared_ring *outgoing(const struct relay *relay)
 {
-    return &relay->shared_rings->memory->ring_pairs[relay->outlet].to[other_side(relay)];
+    return &relay->shared_rings->memory->ring_pairs[relay->sending_pair].to[other_side(relay)];
 }
 
 bool relay_send(struct relay *relay, const struct frame *frame)
@@ -49,7 +48,7 @@ bool relay_send(struct relay *relay, const struct frame *frame)
         return false;
 
     struct frame_copy *slot =
-        shared_rings_slot(relay->shared_rings, relay->outlet, to, relay->written++);
+        shared_rings_slot(relay->shared_rings, relay->sending_pair, to, relay->written++);
 
     *slot = (struct frame_copy){
         .size = MIN(frame->buffer.size, relay->shared_rings->frame_capacity),
@@ -60,7 +59,7 @@ bool relay_send(struct relay *relay, const struct frame *frame)
     return true;
 }
 
-static bool is_for_guest(const struct relay *relay, const struct flow *flow, uint8_t protocol)
+static bool is_for_successor(const struct relay *relay, const struct flow *flow, uint8_t protocol)
 {
     const int type = protocol == IPPROTO_TCP ? SOCK_STREAM : SOCK_DGRAM;
 
@@ -71,19 +70,19 @@ static bool is_for_guest(const struct relay *relay, const struct flow *flow, uin
                             relay->shared_rings->memory->successor_has_udp_port[flow->local_port]);
 }
 
-/* The predecessor's hook. Only a flow's owner knows that it is not this process's, so that goes
- * first. */
-static bool divert(struct stack *stack, const struct frame *frame, const struct flow *flow,
-                   uint8_t protocol, bool opens)
+/* Only a flow's owner knows that the flow is not this process's, so the frame goes there first. */
+bool relay_divert(struct relay *relay, const struct frame *frame, const struct flow *flow,
+                  uint8_t protocol, bool opens)
 {
-    struct relay *relay = bypass_driver_around(stack)->relay;
-    const bool crosses = (protocol == IPPROTO_TCP || protocol == IPPROTO_UDP) &&
+    struct stack *stack = &relay->driver->stack;
+    const bool crosses = relay->side == PREDECESSOR &&
+                         (protocol == IPPROTO_TCP || protocol == IPPROTO_UDP) &&
                          !(frame->flags & FRAME_LOOPED) && !is_to_group(stack, flow) &&
-                         is_for_guest(relay, flow, protocol);
+                         is_for_successor(relay, flow, protocol);
     /* UDP has no connections. And what is on its way to a reactor as that ends would be lost. */
     const bool directly = crosses && (protocol == IPPROTO_UDP || relay->emptied);
 
-    if (!directly && bypass_divert(stack, frame, flow, protocol, opens))
+    if (!directly && bypass_steer(relay->driver, frame, flow, protocol, opens))
         return true;
     if (crosses && !relay_send(relay, frame))
         COUNT(stack, relay_overflows);
@@ -139,7 +138,7 @@ static void flush(struct poller *poller)
     /* Sequentially consistent, as in prepare_sleep: one of the two sees the other's store. */
     ring->written = relay->written;
     if (atomic_exchange(&ring->reader_sleeps, false))
-        eventfd_write(relay->shared_rings->doorbells[relay->outlet][other_side(relay)], 1);
+        eventfd_write(relay->shared_rings->doorbells[relay->sending_pair][other_side(relay)], 1);
 }
 
 static weft_time prepare_sleep(struct poller *poller)
@@ -164,22 +163,20 @@ static void close_relay(struct bypass_driver *driver)
     for (unsigned ring_end = 0; ring_end < relay->count; ring_end++)
         net->drivers[KERNEL]->kernel_ops->unwatch(net->drivers[KERNEL],
                                                   &relay->ring_ends[ring_end].doorbell);
-    net->reactor->poller_count--;
+    reactor_remove_poller(net->reactor, &relay->poller);
     shared_rings_unref(relay->shared_rings);
     free(relay);
     driver->relay = NULL;
-    driver->hooks.divert = bypass_divert;
 }
 
-/* What is still on the ring pairs goes first: the input, and the output that the predecessor never
- * sent. */
-static void succeed_host(struct bypass_driver *driver)
+/* It first handles what is left in the rings: input, and output that was never sent. */
+static void take_charge_of_device(struct bypass_driver *driver)
 {
     struct relay *relay = driver->relay;
 
     flush(&relay->poller);
     if (driver->has_queue)
-        successor_queue_take_charge(driver->queue);
+        successor_queue_take_charge(driver->device_queue);
     for (unsigned ring_end = 0; ring_end < relay->count; ring_end++) {
         unload(relay, ring_end, PREDECESSOR, SHARED_RING_SLOTS);
         unload(relay, ring_end, SUCCESSOR, SHARED_RING_SLOTS);
@@ -198,7 +195,7 @@ static bool poll_ring_pairs(struct poller *poller)
         orphaned &= ring_pair_at(relay, ring_end)->predecessor_left;
     }
     if (orphaned)
-        succeed_host(relay->driver);
+        take_charge_of_device(relay->driver);
     return busy || orphaned;
 }
 
@@ -223,12 +220,13 @@ static int open_relay(struct bypass_driver *driver, struct shared_rings *shared_
         shared_rings_unref(shared_rings);
         return count ? -ENOMEM : 0;
     }
-    *relay = (struct relay){
-        {poll_ring_pairs, flush, prepare_sleep}, driver, shared_rings, side, .outlet = reactor->id};
+    *relay = (struct relay){{poll_ring_pairs, flush, prepare_sleep},
+                            driver,
+                            shared_rings,
+                            side,
+                            .sending_pair = reactor->id};
     driver->relay = relay;
-    if (side == PREDECESSOR)
-        driver->hooks.divert = divert;
-    reactor->pollers[reactor->poller_count++] = &relay->poller;
+    reactor_add_poller(reactor, &relay->poller);
     for (unsigned ring_pair = reactor->id; ring_pair < shared_rings->ring_pair_count && !error;
          ring_pair += stride) {
         struct ring_end *ring_end = &relay->ring_ends[relay->count++];
@@ -237,7 +235,7 @@ static int open_relay(struct bypass_driver *driver, struct shared_rings *shared_
             ring_pair, {.fd = shared_rings->doorbells[ring_pair][side], .ready = only_wake}};
         /* The predecessor's reactor at the far end of that one has a queue to send on. */
         if (side == SUCCESSOR && has_group(driver->config, ring_pair))
-            relay->outlet = ring_pair;
+            relay->sending_pair = ring_pair;
         error = kernel->kernel_ops->watch(kernel, &ring_end->doorbell);
     }
     if (error)
@@ -269,7 +267,7 @@ void relay_end(struct bypass_driver *driver)
 }
 
 /* Has a relay to the present successor, and to no earlier one. */
-static void host_successor(struct bypass_driver *driver)
+static void follow_successor(struct bypass_driver *driver)
 {
     struct device_takeover *device_takeover = driver->config->device_takeover;
     struct shared_rings *shared_rings = device_takeover_get(device_takeover, PREDECESSOR);
@@ -295,9 +293,9 @@ bool bypass_follow_offers(struct stream_driver *stream)
         return true;
     /* A predecessor that was killed has said nothing on the ring pairs. */
     if (driver->relay && driver->relay->side == SUCCESSOR && !predecessor_lives())
-        succeed_host(driver);
+        take_charge_of_device(driver);
     if (!driver->relay || driver->relay->side == PREDECESSOR)
-        host_successor(driver);
+        follow_successor(driver);
     /* These include handshakes that have yet to finish. */
     return driver->stack.connections.count == 0;
 }

@@ -1,5 +1,4 @@
-/* One reactor's part in a device takeover: the ring pairs that it has, and the queues that it waits
- * for. */
+/* One reactor's part in a device's takeover: its ring pairs, and the queues that it waits for. */
 #pragma once
 
 #include "bypass/driver.h"
@@ -7,8 +6,7 @@
 
 /* relay.c */
 
-/* Begins as the successor, if the device is still a predecessor's. Returns 0 or a negative errno.
- */
+/* Begins as the successor, if the device is still a predecessor's. Returns 0 or -errno. */
 int relay_begin(struct bypass_driver *driver);
 
 /* Precondition: the reactor's queues are closed. */
@@ -16,6 +14,10 @@ void relay_end(struct bypass_driver *driver);
 
 /* Copies the frame for the other process. Returns false if too many wait for it already. */
 bool relay_send(struct relay *relay, const struct frame *frame);
+
+/* The stack's `divert` hook during a takeover: it may also pass the frame to the successor. */
+bool relay_divert(struct relay *relay, const struct frame *frame, const struct flow *flow,
+                  uint8_t protocol, bool opens);
 
 /* Says that no reactor has a connection left. `relay` may be NULL, here and in the next. */
 void relay_note_emptied(struct relay *relay);
@@ -36,6 +38,7 @@ static inline bool is_inherited(const struct bypass_config *config)
 
 bool has_group(const struct bypass_config *config, unsigned group);
 
-/* Sets driver->queue. It sends by the relay, and receives nothing, until it takes charge. */
-int successor_queue_open(struct bypass_driver *driver, struct problem *problem);
+/* The queue sends by the relay, and receives nothing, until it takes charge. */
+int successor_queue_open(struct bypass_driver *driver, struct packet_queue **out,
+                         struct problem *problem);
 void successor_queue_take_charge(struct packet_queue *queue);

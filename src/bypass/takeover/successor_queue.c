@@ -1,10 +1,10 @@
 /*
- * The queue of a reactor that inherits a predecessor's. Until those are free its frames are heap
- * ones, which the stack may hold for long afterwards. It then sends on the first of its groups, and
- * copies to that one's frames what any other receives. With only one group, it steps aside.
+ * Wraps the groups of queues that a reactor inherits from a predecessor. Until the predecessor has
+ * left them, its frames are on the heap, and the stack may hold those for long afterwards. It then
+ * sends on the first group, and copies what any other receives into the first one's frames. With
+ * only one group, it takes itself out of the chain.
  */
 #include "bypass/heap_frames.h"
-#include "bypass/raw/frames.h"
 #include "bypass/takeover/relay.h"
 
 struct successor_queue {
@@ -63,12 +63,10 @@ SLOW_PATH static struct packet_queue *step_aside(struct successor_queue *success
     struct bypass_driver *driver = successor->driver;
 
     successor->first->wake_fds_changed = true;
-    driver->queue = driver->stack.config.queue = driver->stack.frames.queue = successor->first;
-    if (driver->raw[WEFT_MAIN_DEVICE])
-        driver->raw[WEFT_MAIN_DEVICE]->queue = driver->queue;
+    bypass_set_device_queue(driver, successor->first);
     slab_destroy(&successor->heap);
     free(successor);
-    return driver->queue;
+    return driver->device_queue;
 }
 
 static size_t receive(struct packet_queue *packet, struct frame **frames, size_t count)
@@ -76,9 +74,7 @@ static size_t receive(struct packet_queue *packet, struct frame **frames, size_t
     struct successor_queue *successor = successor_of(packet);
     size_t received = 0;
 
-    /* A capture puts its own operations on the queue. */
-    if (successor->first && successor->count == 1 && successor->heap_count == 0 &&
-        packet->ops->receive == receive) {
+    if (successor->first && successor->count == 1 && successor->heap_count == 0) {
         packet = step_aside(successor);
         return packet->ops->receive(packet, frames, count);
     }
@@ -111,7 +107,7 @@ static void free_frames(struct packet_queue *packet, struct frame **frames, size
         return;
     }
     for (size_t i = 0; i < count; i++) {
-        if (successor->first && !frame_is_heap(frames[i])) {
+        if (successor->first && !frame_is_on_heap(frames[i])) {
             successor->first->ops->free(successor->first, &frames[i], 1);
         } else {
             slab_free(&successor->heap, frames[i]);
@@ -121,10 +117,11 @@ static void free_frames(struct packet_queue *packet, struct frame **frames, size
 }
 
 /* Returns how many, from the front, are now the device's own. */
-static size_t replace_heap(struct successor_queue *successor, struct frame **frames, size_t count)
+static size_t replace_heap_frames(struct successor_queue *successor, struct frame **frames,
+                                  size_t count)
 {
     for (size_t i = 0; i < count && successor->heap_count > 0; i++) {
-        if (!frame_is_heap(frames[i]))
+        if (!frame_is_on_heap(frames[i]))
             continue;
 
         struct frame *copy = copy_of(successor, frames[i]);
@@ -145,7 +142,7 @@ static size_t transmit(struct packet_queue *packet, struct frame **frames, size_
 
     if (successor->first)
         return successor->first->ops->transmit(successor->first, frames,
-                                               replace_heap(successor, frames, count));
+                                               replace_heap_frames(successor, frames, count));
     /* It has no relay if its start failed. */
     while (taken < count && (!relay || relay_send(relay, frames[taken])))
         taken++;
@@ -190,7 +187,8 @@ bool has_group(const struct bypass_config *config, unsigned group)
     return false;
 }
 
-int successor_queue_open(struct bypass_driver *driver, struct problem *problem)
+int successor_queue_open(struct bypass_driver *driver, struct packet_queue **out,
+                         struct problem *problem)
 {
     static const struct packet_ops ops = {receive,     transmit,      allocate,
                                           free_frames, prepare_sleep, close_queue};
@@ -215,7 +213,7 @@ int successor_queue_open(struct bypass_driver *driver, struct problem *problem)
         }
         successor->count++;
     }
-    driver->queue = &successor->packet;
+    *out = &successor->packet;
     return 0;
 }
 
