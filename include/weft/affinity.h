@@ -34,13 +34,6 @@ void weft_affinity_set(weft_affinity *affinity, weft_thread *thread);
 weft_thread *weft_affinity_get(const weft_affinity *affinity);
 void weft_affinity_clear(weft_affinity *affinity);
 
-/* Stands for a continuation on some thread. It is safe after that has run, and when zeroed. */
-typedef struct weft_booking {
-    void *slot;
-    uint64_t serial;
-    uint64_t run;
-} weft_booking;
-
 /*
  * Continues `then` on a thread of the pool after `delay`, which may be 0. The thread is:
  *
@@ -55,18 +48,19 @@ typedef struct weft_booking {
  * -ENOBUFS past 65,536 on the thread, -ESHUTDOWN, -ENOMEM, -EAGAIN if the thread cannot start, or
  * -EINVAL for a NULL pool or thread.
  */
-int weft_schedule_on_pool(weft_booking *out, weft_pool *pool, weft_affinity *affinity,
+int weft_schedule_on_pool(weft_ticket *out, weft_pool *pool, weft_affinity *affinity,
                           weft_continuation then, weft_time delay);
 
 /* The same on `thread`, which becomes the affinity only if there is none. */
-int weft_schedule_on_thread(weft_booking *out, weft_thread *thread, weft_affinity *affinity,
+int weft_schedule_on_thread(weft_ticket *out, weft_thread *thread, weft_affinity *affinity,
                             weft_continuation then, weft_time delay);
 
 /* The same on the affinity's thread. It gives -ESRCH if there is none. */
-int weft_schedule_on_affinity(weft_booking *out, const weft_affinity *affinity,
+int weft_schedule_on_affinity(weft_ticket *out, const weft_affinity *affinity,
                               weft_continuation then, weft_time delay);
 
-/* Discards the continuation unless it has started, and returns whether it did. */
-bool weft_booking_cancel(weft_booking booking);
+/* Other names for weft_ticket and weft_unschedule. */
+typedef weft_ticket weft_booking;
+#define weft_booking_cancel weft_unschedule
 
 WEFT_END_API

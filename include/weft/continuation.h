@@ -44,8 +44,9 @@ void weft_discard(weft_continuation then);
 
 /* Stands for a scheduled continuation. It is safe to keep after that has run, and when zeroed. */
 typedef struct weft_ticket {
-    void *slot;
+    void *record;
     uint64_t serial;
+    uint64_t run;
 } weft_ticket;
 
 /*

@@ -1,7 +1,4 @@
-/*
- * Continuations, and the adaptors. What is pending is in a slot. Slots are never given back while
- * the reactor lives, so a stale ticket or continuation can always be told from a live one.
- */
+/* Continuations on their own reactor, and the adaptors between them and fibers. */
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,26 +7,15 @@
 #include "fiber/internal.h"
 #include "fiber/wait.h"
 
-enum { DEEPEST_NESTING = 32, SLOTS_IN_A_BLOCK = 256 };
+enum { DEEPEST_NESTING = 32 };
 
-struct slot {
-    struct job job; /* in `continuations`, in `free_slots`, or in neither */
-    struct scheduler *scheduler;
-    uint64_t serial; /* changes when it is freed */
-    bool scheduled;
-    int result;
-    weft_continuation then;
+struct pending {
+    struct scheduled record;
     weft_time due;
-    weft_time interval;
-    struct timer timer;
+    weft_time interval; /* 0 unless it repeats */
     /* For weft_await. */
     weft_pin pin;
     struct list waiter;
-};
-
-struct slot_block {
-    struct slot_block *older;
-    struct slot slots[SLOTS_IN_A_BLOCK];
 };
 
 void weft_pin_init(weft_pin *pin, void (*release)(weft_pin *pin))
@@ -98,40 +84,32 @@ static void call(struct weft_fiber *self, weft_continuation then, int result)
     weft_discard(then);
 }
 
-static void post(struct slot *slot)
+static struct pending *pending_of(struct scheduled *record)
 {
-    slot->job.posted_at = slot->scheduler->now;
-    list_append(&slot->scheduler->continuations, &slot->job.link);
+    return container_of(record, struct pending, record);
 }
 
-static void on_due(struct timer *timer)
+static struct scheduler *scheduler_of(const struct scheduled *record)
 {
-    post(container_of(timer, struct slot, timer));
+    return container_of(record->schedule, struct scheduler, continuations);
 }
 
-static void slot_free(struct slot *slot)
+static void run_pending(struct job *job)
 {
-    timer_cancel(&slot->timer);
-    slot->serial++;
-    slot->scheduled = false;
-    list_remove(&slot->job.link);
-    list_prepend(&slot->scheduler->free_slots, &slot->job.link);
-}
+    struct scheduled *record = container_of(job, struct scheduled, job);
+    struct pending *pending = pending_of(record);
+    struct scheduler *scheduler = scheduler_of(record);
+    const weft_continuation then = record->then;
+    const int result = record->result;
 
-static void run_slot(struct job *job)
-{
-    struct slot *slot = container_of(job, struct slot, job);
-    struct scheduler *scheduler = slot->scheduler;
-    const weft_continuation then = slot->then;
-    const int result = slot->result;
-
-    if (slot->interval == 0) {
-        slot_free(slot);
+    if (pending->interval == 0) {
+        scheduled_claim(record);
+        scheduled_free(record);
     } else {
-        const weft_time late = MAX(scheduler->now - slot->due, 0);
+        const weft_time late = MAX(scheduler->now - pending->due, 0);
 
-        slot->due = time_add(slot->due + late - late % slot->interval, slot->interval);
-        timer_set(&scheduler->wheel, &slot->timer, slot->due);
+        pending->due = time_add(pending->due + late - late % pending->interval, pending->interval);
+        scheduled_start(record, pending->due);
         if (then.pin)
             weft_pin_hold(then.pin);
     }
@@ -140,38 +118,37 @@ static void run_slot(struct job *job)
 
 static void wake_awaiter(weft_pin *pin)
 {
-    wake_one(&container_of(pin, struct slot, pin)->waiter);
+    wake_one(&container_of(pin, struct pending, pin)->waiter);
 }
 
-SLOW_PATH static bool add_slots(struct scheduler *scheduler)
+static void init_pending(struct scheduled *record)
 {
-    struct slot_block *block = malloc(sizeof *block);
+    struct pending *pending = pending_of(record);
 
-    if (!block)
-        return false;
-    block->older = scheduler->slot_blocks;
-    scheduler->slot_blocks = block;
-    for (struct slot *slot = block->slots; slot < block->slots + SLOTS_IN_A_BLOCK; slot++) {
-        *slot = (struct slot){
-            .job.run = run_slot, .scheduler = scheduler, .pin = {wake_awaiter, scheduler}};
-        timer_init(&slot->timer, on_due);
-        list_init(&slot->waiter);
-        list_append(&scheduler->free_slots, &slot->job.link);
-    }
-    return true;
+    record->job.run = run_pending;
+    pending->pin = (weft_pin){wake_awaiter, scheduler_of(record)};
+    list_init(&pending->waiter);
 }
 
-static struct slot *slot_take(struct scheduler *scheduler, weft_continuation then, int result)
+void continuations_init(struct scheduler *scheduler)
 {
-    if (unlikely(list_empty(&scheduler->free_slots)) && !add_slots(scheduler))
+    scheduler->continuations = (struct schedule){.wheel = &scheduler->wheel,
+                                                 .now = &scheduler->now,
+                                                 .record_size = sizeof(struct pending),
+                                                 .init_record = init_pending};
+    schedule_init(&scheduler->continuations);
+}
+
+/* NULL without memory. */
+static inline struct pending *take_pending(struct scheduler *scheduler, weft_continuation then,
+                                           int result, weft_time interval)
+{
+    struct scheduled *record = schedule_take(&scheduler->continuations, then, result);
+
+    if (unlikely(!record))
         return NULL;
-
-    struct slot *slot = list_pop(&scheduler->free_slots, struct slot, job.link);
-
-    slot->then = then;
-    slot->result = result;
-    slot->interval = 0;
-    return slot;
+    pending_of(record)->interval = interval;
+    return pending_of(record);
 }
 
 void weft_continue(weft_continuation then, int result)
@@ -181,12 +158,12 @@ void weft_continue(weft_continuation then, int result)
 
     check_unused(&then, __func__);
 
-    struct slot *slot = unlikely(self->callback_depth > DEEPEST_NESTING)
-                            ? slot_take(scheduler, then, result)
-                            : NULL;
+    struct pending *pending = unlikely(self->callback_depth > DEEPEST_NESTING)
+                                  ? take_pending(scheduler, then, result, 0)
+                                  : NULL;
 
-    if (slot)
-        post(slot);
+    if (pending)
+        scheduled_make_due(&pending->record);
     else
         call(self, then, result);
 }
@@ -198,22 +175,21 @@ static int schedule(weft_ticket *out, weft_continuation then, weft_time delay, w
 
     check_unused(&then, name);
 
-    struct slot *slot = scheduler->cancelling ? NULL : slot_take(scheduler, then, 0);
+    struct pending *pending =
+        scheduler->cancelling ? NULL : take_pending(scheduler, then, 0, interval);
 
-    if (out)
-        *out = (weft_ticket){slot, slot ? slot->serial : 0};
-    if (unlikely(!slot)) {
+    if (unlikely(!pending)) {
+        if (out)
+            *out = (weft_ticket){0};
         weft_discard(then);
         return scheduler->cancelling ? -ECANCELED : -ENOMEM;
     }
-    slot->scheduled = true;
-    slot->interval = interval;
-    if (delay <= 0) {
-        post(slot);
-    } else {
-        slot->due = time_add(scheduler_read_clock(scheduler), delay);
-        timer_set(&scheduler->wheel, &slot->timer, slot->due);
-    }
+    pending->due = delay <= 0 ? 0 : time_add(scheduler_read_clock(scheduler), delay);
+
+    const weft_ticket ticket = scheduled_start(&pending->record, pending->due);
+
+    if (out)
+        *out = ticket;
     return 0;
 }
 
@@ -232,67 +208,58 @@ int weft_repeat(weft_ticket *out, weft_continuation then, weft_time interval)
     return -EINVAL;
 }
 
-static void discard_slot(struct slot *slot)
+static void discard_claimed(struct scheduled *record)
 {
-    const weft_continuation then = slot->then;
+    const weft_continuation then = record->then;
 
-    slot_free(slot);
+    scheduled_free(record);
     weft_discard(then);
 }
 
-bool weft_unschedule(weft_ticket ticket)
+bool continuation_unschedule(weft_ticket ticket)
 {
-    struct slot *slot = ticket.slot;
-
-    if (slot && unlikely(slot->scheduler != current_scheduler))
-        log_misuse(__func__, "was given a ticket of another reactor");
-    if (!slot || slot->serial != ticket.serial)
+    if (ticket.record && unlikely(scheduler_of(ticket.record) != current_scheduler))
+        log_misuse("weft_unschedule", "was given a ticket of another reactor");
+    if (!ticket.record || !scheduled_claim_ticket(ticket))
         return false;
-    discard_slot(slot);
+    discard_claimed(ticket.record);
     return true;
+}
+
+static void claim_and_discard(struct scheduled *record)
+{
+    scheduled_claim(record);
+    discard_claimed(record);
 }
 
 void continuations_discard_scheduled(struct scheduler *scheduler)
 {
-    for (struct slot_block *block = scheduler->slot_blocks; block; block = block->older)
-        for (struct slot *slot = block->slots; slot < block->slots + SLOTS_IN_A_BLOCK; slot++)
-            if (slot->scheduled)
-                discard_slot(slot);
+    schedule_for_each_cancellable(&scheduler->continuations, claim_and_discard);
 }
 
-void continuations_free(struct scheduler *scheduler)
+static void keep_result(void *record, int result)
 {
-    for (struct slot_block *block = scheduler->slot_blocks, *older; block; block = older) {
-        older = block->older;
-        free(block);
-    }
-}
-
-static void keep_result(void *slot, int result)
-{
-    ((struct slot *)slot)->result = result;
+    ((struct scheduled *)record)->result = result;
 }
 
 int weft_await(void (*start)(void *arg, weft_continuation done), void *arg)
 {
     struct weft_fiber *self = fiber_for(__func__);
-    struct slot *slot = slot_take(self->scheduler, (weft_continuation){0}, -ECANCELED);
+    struct pending *pending = take_pending(self->scheduler, (weft_continuation){0}, -ECANCELED, 0);
 
-    if (!slot)
+    if (!pending)
         return -ENOMEM;
-    slot->pin.count = 1;
+    pending->pin.count = 1;
     self->callback_depth++;
-    start(arg, (weft_continuation){keep_result, slot, &slot->pin, slot->pin.generation});
+    start(arg, (weft_continuation){keep_result, &pending->record, &pending->pin,
+                                   pending->pin.generation});
     self->callback_depth--;
-    if (slot->pin.count > 0)
-        wait_shielded(self->scheduler, "a callback", &slot->waiter);
+    if (pending->pin.count > 0)
+        wait_shielded(self->scheduler, "a callback", &pending->waiter);
     else
         slice_checkpoint(self->scheduler);
-
-    const int result = slot->result;
-
-    slot_free(slot);
-    return result;
+    scheduled_free(&pending->record);
+    return pending->record.result;
 }
 
 /* Its fiber frees it. */

@@ -32,7 +32,7 @@ struct run_queue *group_pick(struct scheduler *scheduler, bool urgent);
 void group_charge(struct run_queue *queue, weft_time used);
 
 void continuations_discard_scheduled(struct scheduler *scheduler);
-void continuations_free(struct scheduler *scheduler);
+void continuations_init(struct scheduler *scheduler);
 
 HOT_PATH struct weft_fiber *take_turn(struct scheduler *scheduler)
 {

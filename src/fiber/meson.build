@@ -4,6 +4,7 @@ library_sources += files(
   'group.c',
   'key.c',
   'overflow.c',
+  'schedule.c',
   'scheduler.c',
   'scope.c',
   'shield.c',

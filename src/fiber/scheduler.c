@@ -38,9 +38,8 @@ void scheduler_init(struct scheduler *scheduler, const struct clock *clock)
     list_init(&scheduler->no_turns);
     list_init(&scheduler->jobs);
     list_init(&scheduler->batch);
-    list_init(&scheduler->continuations);
+    continuations_init(scheduler);
     list_init(&scheduler->fibers);
-    list_init(&scheduler->free_slots);
     group_queue(scheduler, NULL);
     for (unsigned i = 0; i < STACK_SIZES; i++)
         scheduler->stacks[i].size = SMALLEST_STACK << i;
@@ -56,7 +55,7 @@ void scheduler_destroy(struct scheduler *scheduler)
         fiber_free(list_first(&scheduler->fibers, struct weft_fiber, link));
     for (unsigned i = 0; i < STACK_SIZES; i++)
         stack_pool_destroy(&scheduler->stacks[i]);
-    continuations_free(scheduler);
+    schedule_destroy(&scheduler->continuations);
 }
 
 static inline weft_time first_posted_at(const struct list *jobs)
@@ -96,11 +95,11 @@ static inline void put_back_batch(struct scheduler *scheduler, struct list *jobs
 
 static void run_continuations(struct scheduler *scheduler)
 {
-    list_splice(&scheduler->batch, &scheduler->continuations);
+    list_splice(&scheduler->batch, &scheduler->continuations.due);
     for (struct job *job = list_pop(&scheduler->batch, struct job, link); job;
          job = next_in_batch(scheduler))
         job->run(job);
-    put_back_batch(scheduler, &scheduler->continuations);
+    put_back_batch(scheduler, &scheduler->continuations.due);
 }
 
 static int run_jobs(void *argument)
@@ -136,9 +135,9 @@ static void start_jobs(struct scheduler *scheduler)
 
 static inline void start_new_work(struct scheduler *scheduler)
 {
-    if (unlikely(is_next(scheduler, &scheduler->continuations)) &&
+    if (unlikely(is_next(scheduler, &scheduler->continuations.due)) &&
         (scheduler->out_of_stacks ||
-         first_posted_at(&scheduler->continuations) <= first_posted_at(&scheduler->jobs)))
+         first_posted_at(&scheduler->continuations.due) <= first_posted_at(&scheduler->jobs)))
         run_continuations(scheduler);
     if (is_next(scheduler, &scheduler->jobs) && !scheduler->out_of_stacks)
         start_jobs(scheduler);

@@ -15,6 +15,7 @@
 #include "base/list.h"
 #include "base/timer.h"
 #include "fiber/context.h"
+#include "fiber/schedule.h"
 #include "fiber/stack_pool.h"
 #include "os/clock.h"
 #include "os/counters.h"
@@ -59,16 +60,6 @@ struct weft_fiber {
     struct list link; /* in the scheduler's `fibers` */
 };
 
-/*
- * Work that needs a fiber only while it runs. Jobs that do not wait run one after another on the
- * same stack, with no switch between them. The poster owns the record.
- */
-struct job {
-    struct list link;
-    void (*run)(struct job *job);
-    weft_time posted_at;
-};
-
 /* One group's runnable fibers, first in, first out. */
 struct run_queue {
     struct list fibers;
@@ -100,12 +91,12 @@ struct scheduler {
     const struct clock *clock;
     struct list no_turns;
     struct list jobs;
-    struct list continuations; /* jobs that run on the loop's stack */
-    struct list batch;         /* those of either that are being run */
-    struct weft_fiber *runner; /* the fiber that may take jobs from it */
-    bool out_of_stacks;        /* jobs are waiting for a fiber to end */
-    bool cancelling;           /* new fibers start out cancelled */
-    bool ran_urgent;           /* in the last turn */
+    struct schedule continuations; /* those that are due are jobs, on the loop's stack */
+    struct list batch;             /* those of either that are being run */
+    struct weft_fiber *runner;     /* the fiber that may take jobs from it */
+    bool out_of_stacks;            /* jobs are waiting for a fiber to end */
+    bool cancelling;               /* new fibers start out cancelled */
+    bool ran_urgent;               /* in the last turn */
     unsigned queue_count;
     weft_limits limits;
     struct run_queue queues[MAX_GROUPS]; /* the first is the default group's */
@@ -117,8 +108,6 @@ struct scheduler {
     uint64_t last_id;
     uint64_t random_state;
     struct stack_pool stacks[STACK_SIZES];
-    struct slot_block *slot_blocks; /* continuations' records */
-    struct list free_slots;
     struct timer trim;
     weft_time next_shortage_log;
     weft_time next_deadline_log;
@@ -173,7 +162,7 @@ static inline bool queue_has_work(const struct scheduler *scheduler, const struc
 {
     return !list_empty(&queue->fibers) ||
            (queue == scheduler->queues &&
-            (!list_empty(&scheduler->continuations) ||
+            (!list_empty(&scheduler->continuations.due) ||
              (!list_empty(&scheduler->jobs) && !scheduler->out_of_stacks)));
 }
 
@@ -191,7 +180,7 @@ static inline bool scheduler_has_work(const struct scheduler *scheduler)
 static inline bool scheduler_finished(const struct scheduler *scheduler)
 {
     return scheduler->live == 0 && list_empty(&scheduler->jobs) &&
-           list_empty(&scheduler->continuations);
+           list_empty(&scheduler->continuations.due);
 }
 
 static inline size_t scheduler_program_fibers(const struct scheduler *scheduler)
@@ -257,6 +246,9 @@ static inline void fiber_end_values(struct weft_fiber *self)
 
 /* Aborts, in the name of `call`, unless the caller may join the fiber. */
 void fiber_check_joinable(const struct weft_fiber *fiber, const char *call);
+
+/* weft_unschedule, for a ticket of weft_schedule or weft_repeat. */
+bool continuation_unschedule(weft_ticket ticket);
 
 /* weft_spawn_with, for a public function that a dump should show as called from `spawned_at`. */
 int fiber_spawn(weft_fiber **out, int (*function)(void *), void *argument,

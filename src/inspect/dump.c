@@ -116,7 +116,7 @@ static int copy_queues(struct reactor_copy *copy, const struct scheduler *schedu
     }
     fprintf(text, "  yet to start: %zu handlers and calls, %zu continuations\n",
             length_of(&scheduler->jobs) + length_of(&scheduler->batch),
-            length_of(&scheduler->continuations));
+            length_of(&scheduler->continuations.due));
     return fclose(text) == 0 ? 0 : -ENOMEM;
 }
 

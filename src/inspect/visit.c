@@ -1,4 +1,4 @@
-/* A visit is a booking on the reactor's agenda. */
+/* A visit is a continuation on the reactor's schedule. */
 #include "inspect/visit.h"
 
 #include <string.h>

@@ -66,21 +66,22 @@ static weft_thread *change(weft_affinity *affinity, weft_thread *from, weft_thre
     return from;
 }
 
-static int book(weft_booking *out, weft_thread *thread, weft_continuation then, weft_time delay)
+static int schedule_on(weft_ticket *out, weft_thread *thread, weft_continuation then,
+                       weft_time delay)
 {
     struct pool_thread *own = container_of(thread, struct pool_thread, thread);
     weft_pool *pool = thread->pool;
     int error = 0;
 
-    if (pool->dispatch && !own->booked) {
+    if (pool->dispatch && !own->has_schedule) {
         pool_lock(pool);
         error = pool->closed ? -ESHUTDOWN : pool_start_thread(own);
-        own->booked = own->started;
+        own->has_schedule = own->started;
         pool_unlock(pool);
     }
     if (out)
         out->run = pools.run;
-    return error ? error : agenda_book(&thread->agenda, out, then, delay);
+    return error ? error : shared_schedule_add(&thread->schedule, out, then, delay);
 }
 
 static weft_thread *next_in_turn(weft_pool *pool)
@@ -89,18 +90,18 @@ static weft_thread *next_in_turn(weft_pool *pool)
 }
 
 /* The affinity is set first, since the continuation may free it. A refusal takes that back. */
-static int book_adopted(weft_booking *out, weft_thread *thread, weft_affinity *affinity,
-                        weft_continuation then, weft_time delay)
+static int adopt_and_schedule(weft_ticket *out, weft_thread *thread, weft_affinity *affinity,
+                              weft_continuation then, weft_time delay)
 {
-    const int error = book(out, thread, then, delay);
+    const int error = schedule_on(out, thread, then, delay);
 
     if (error)
         change(affinity, thread, NULL);
     return error;
 }
 
-static int book_on_pool(weft_booking *out, weft_pool *pool, weft_affinity *affinity,
-                        weft_continuation then, weft_time delay)
+static int schedule_on_pool(weft_ticket *out, weft_pool *pool, weft_affinity *affinity,
+                            weft_continuation then, weft_time delay)
 {
     weft_thread *own = weft_affinity_get(affinity);
 
@@ -110,31 +111,31 @@ static int book_on_pool(weft_booking *out, weft_pool *pool, weft_affinity *affin
 
         own = change(affinity, NULL, thread);
         if (!own)
-            return book_adopted(out, thread, affinity, then, delay);
+            return adopt_and_schedule(out, thread, affinity, then, delay);
     }
-    return book(out, own->pool == pool ? own : next_in_turn(pool), then, delay);
+    return schedule_on(out, own->pool == pool ? own : next_in_turn(pool), then, delay);
 }
 
-static int conclude(int error, weft_booking *out, weft_continuation then)
+static int conclude(int error, weft_ticket *out, weft_continuation then)
 {
     if (error && out)
-        *out = (weft_booking){0};
+        *out = (weft_ticket){0};
     if (error && then.pin)
         weft_discard(then);
     return error;
 }
 
-int weft_schedule_on_pool(weft_booking *out, weft_pool *pool, weft_affinity *affinity,
+int weft_schedule_on_pool(weft_ticket *out, weft_pool *pool, weft_affinity *affinity,
                           weft_continuation then, weft_time delay)
 {
     WITH_POOLS(running);
 
     if (!running || !pool)
         return conclude(running ? -EINVAL : pools_absence(), out, then);
-    return conclude(book_on_pool(out, pool, affinity, then, delay), out, then);
+    return conclude(schedule_on_pool(out, pool, affinity, then, delay), out, then);
 }
 
-int weft_schedule_on_thread(weft_booking *out, weft_thread *thread, weft_affinity *affinity,
+int weft_schedule_on_thread(weft_ticket *out, weft_thread *thread, weft_affinity *affinity,
                             weft_continuation then, weft_time delay)
 {
     WITH_POOLS(running);
@@ -142,11 +143,11 @@ int weft_schedule_on_thread(weft_booking *out, weft_thread *thread, weft_affinit
     if (!running || !thread)
         return conclude(running ? -EINVAL : pools_absence(), out, then);
     if (change(affinity, NULL, thread))
-        return conclude(book(out, thread, then, delay), out, then);
-    return conclude(book_adopted(out, thread, affinity, then, delay), out, then);
+        return conclude(schedule_on(out, thread, then, delay), out, then);
+    return conclude(adopt_and_schedule(out, thread, affinity, then, delay), out, then);
 }
 
-int weft_schedule_on_affinity(weft_booking *out, const weft_affinity *affinity,
+int weft_schedule_on_affinity(weft_ticket *out, const weft_affinity *affinity,
                               weft_continuation then, weft_time delay)
 {
     weft_thread *thread = weft_affinity_get(affinity);
@@ -155,18 +156,23 @@ int weft_schedule_on_affinity(weft_booking *out, const weft_affinity *affinity,
                   : conclude(-ESRCH, out, then);
 }
 
-bool weft_booking_cancel(weft_booking booking)
+static bool unschedule_shared(weft_ticket ticket)
 {
     WITH_POOLS(running);
 
-    return running && booking.slot && booking.run == pools.run && agenda_cancel(booking);
+    return running && ticket.run == pools.run && shared_schedule_cancel(ticket);
 }
 
-int affinity_book_on_reactor(weft_booking *out, unsigned id, weft_continuation then)
+bool weft_unschedule(weft_ticket ticket)
+{
+    return ticket.run ? unschedule_shared(ticket) : continuation_unschedule(ticket);
+}
+
+int affinity_schedule_on_reactor(weft_ticket *out, unsigned id, weft_continuation then)
 {
     WITH_POOLS(running);
 
     if (!running || id >= pools.group->count)
         return conclude(running ? -EINVAL : pools_absence(), out, then);
-    return conclude(book(out, &pools.reactors[id].thread, then, 0), out, then);
+    return conclude(schedule_on(out, &pools.reactors[id].thread, then, 0), out, then);
 }

@@ -1,4 +1,4 @@
-/* Calls into a reactor from other threads. Each is a booking on that reactor's agenda. */
+/* Calls into a reactor from other threads. Each is a continuation on that reactor's schedule. */
 #include <weft/foreign.h>
 
 #include "os/thread.h"
@@ -44,15 +44,15 @@ static void begin_visit(void *visit, int result)
 
 int foreign_await(unsigned reactor, weft_continuation then, sem_t *ended, weft_time deadline)
 {
-    weft_booking booking;
+    weft_ticket ticket;
 
     sem_init(ended, 0, 0);
 
-    const int error = affinity_book_on_reactor(&booking, reactor, then);
+    const int error = affinity_schedule_on_reactor(&ticket, reactor, then);
 
     if (error || thread_await(ended, deadline))
         return error;
-    if (weft_booking_cancel(booking))
+    if (weft_unschedule(ticket))
         return -ETIMEDOUT;
     thread_await(ended, WEFT_FOREVER);
     return 0;
@@ -77,5 +77,5 @@ int weft_call_in(unsigned reactor, int (*fn)(void *), void *arg, int *result, we
 
 int weft_post(unsigned reactor, weft_continuation then)
 {
-    return affinity_book_on_reactor(NULL, reactor, then);
+    return affinity_schedule_on_reactor(NULL, reactor, then);
 }

@@ -105,7 +105,7 @@ static struct task *await_event(struct pool_thread *self)
     weft_pool *pool = self->thread.pool;
     struct leadership *mode = pool->mode;
     const weft_time due =
-        pool->queue.count > 0 || pool->stopping ? 0 : self->thread.agenda.next_due;
+        pool->queue.count > 0 || pool->stopping ? 0 : self->thread.schedule.next_due;
     const weft_time left = due - weft_now();
     const struct timespec timeout = time_to_timespec(MAX(left, 0));
     struct epoll_event event;
@@ -138,7 +138,7 @@ static struct task *lead(struct pool_thread *self)
     do {
         mode->tasks_turn = pool->queue.count > 0 && (!mode->tasks_turn || mode->armed == 0);
         task = mode->tasks_turn ? queue_pop_locked(&pool->queue) : await_event(self);
-    } while (!task && !agenda_is_due(&self->thread.agenda) && !pool_is_done(pool));
+    } while (!task && !shared_schedule_is_due(&self->thread.schedule) && !pool_is_done(pool));
     mode->leader = pool_call_thread(pool);
     return task;
 }

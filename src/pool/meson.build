@@ -1,6 +1,5 @@
 library_sources += files(
   'affinity.c',
-  'agenda.c',
   'foreign.c',
   'half_sync.c',
   'leader.c',
@@ -9,7 +8,8 @@ library_sources += files(
   'pool_thread.c',
   'pools.c',
   'queue.c',
-  'relief.c',
+  'shared_schedule.c',
+  'spare_threads.c',
   'stealing.c',
   'subtask.c',
 )

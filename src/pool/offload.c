@@ -85,11 +85,11 @@ static void send_batch(struct reactor_thread *side)
     pool_unlock(pool);
 }
 
-static void on_reminder(struct message *reminder, struct reactor *reactor)
+static void on_batch_due(struct message *batch_due, struct reactor *reactor)
 {
-    struct reactor_thread *side = container_of(reminder, struct reactor_thread, reminder);
+    struct reactor_thread *side = container_of(batch_due, struct reactor_thread, batch_due);
 
-    side->reminded = false;
+    side->batch_due_posted = false;
     send_batch(side);
 }
 
@@ -102,10 +102,10 @@ static void add_to_batch(struct reactor_thread *side, weft_pool *pool, struct of
     side->batch[side->batch_size++] = offload;
     if (side->batch_size == BATCH || !scheduler_has_work(&side->reactor->scheduler)) {
         send_batch(side);
-    } else if (!side->reminded) {
-        side->reminded = true;
-        side->reminder.deliver = on_reminder;
-        mailbox_post(&side->reactor->mailbox, &side->reminder);
+    } else if (!side->batch_due_posted) {
+        side->batch_due_posted = true;
+        side->batch_due.deliver = on_batch_due;
+        mailbox_post(&side->reactor->mailbox, &side->batch_due);
     }
 }
 

@@ -123,7 +123,7 @@ int pool_submit(weft_pool *pool, struct task *task)
 void pool_close(weft_pool *pool)
 {
     for (unsigned index = 0; index < pool->config.max_threads; index++)
-        agenda_close(&pool->threads[index].thread.agenda);
+        shared_schedule_close(&pool->threads[index].thread.schedule);
     pool_lock(pool);
     pool->closed = true;
     if (pool->dispatch->close)
@@ -133,7 +133,7 @@ void pool_close(weft_pool *pool)
 
 void pool_stop(weft_pool *pool)
 {
-    /* First, so that a thread that ends leaves nothing behind on its agenda. */
+    /* First, so that a thread that ends leaves nothing behind on its schedule. */
     pool_close(pool);
     pool_lock(pool);
     pool->stopping = true;
@@ -145,7 +145,7 @@ void pool_stop(weft_pool *pool)
 bool pool_is_quiet(const weft_pool *pool)
 {
     for (unsigned index = 0; index < pool->config.max_threads; index++)
-        if (pool->threads[index].thread.agenda.open > 0)
+        if (pool->threads[index].thread.schedule.open > 0)
             return false;
     return pool->watches == 0;
 }
@@ -163,8 +163,8 @@ void pool_join(weft_pool *pool)
     for (unsigned index = 0; index < pool->config.max_threads && !pool->joined; index++)
         if (pool->threads[index].started)
             pthread_join(pool->threads[index].handle, NULL);
-    if (pool->has_leaver && !pool->joined)
-        pthread_join(pool->last_leaver, NULL);
+    if (pool->has_unjoined && !pool->joined)
+        pthread_join(pool->unjoined, NULL);
     pool->joined = true;
 }
 
@@ -174,7 +174,7 @@ void pool_free(weft_pool *pool)
     if (pool->dispatch->free)
         pool->dispatch->free(pool);
     for (unsigned index = 0; index < pool->config.max_threads; index++)
-        agenda_destroy(&pool->threads[index].thread.agenda);
+        shared_schedule_destroy(&pool->threads[index].thread.schedule);
     free(pool->threads);
     free(pool);
 }
@@ -185,7 +185,7 @@ static void *free_when_done(void *pool)
     return NULL;
 }
 
-void pool_forsake(weft_pool *pool)
+void pool_free_in_background(weft_pool *pool)
 {
     pthread_t sweeper;
 

@@ -5,16 +5,16 @@
 #pragma once
 
 #include <semaphore.h>
-#include <weft/pool.h>
+#include <weft/affinity.h>
 
-#include "pool/agenda.h"
 #include "pool/queue.h"
+#include "pool/shared_schedule.h"
 
 enum { MAX_POOL_NAME = 31 };
 
 /* A reactor or a thread of a pool, as something to have an affinity for. */
 struct weft_thread {
-    struct agenda agenda;
+    struct shared_schedule schedule;
     weft_pool *pool;
     unsigned index;
     _Atomic int priority;
@@ -24,8 +24,8 @@ struct pool_thread {
     alignas(CACHE_LINE) struct weft_thread thread;
     _Atomic uint64_t steps; /* odd while it runs the program's code */
     _Atomic pid_t id;
-    _Atomic bool started; /* and has not left. The record then serves a later thread */
-    _Atomic bool booked;  /* it has been given a continuation, so it stays */
+    _Atomic bool started;      /* and has not left. The record then serves a later thread */
+    _Atomic bool has_schedule; /* it has been given a continuation, so it stays */
     pthread_t handle;
     sem_t wakes;
     struct list link;                 /* in the pool's `idle` */
@@ -41,7 +41,7 @@ struct dispatch {
     void (*free)(weft_pool *pool);
     /* With the lock: the queue has new tasks. */
     void (*announce)(weft_pool *pool);
-    /* Runs a task, or waits for one. It may return with none, and does when the agenda is due. */
+    /* Runs a task, or waits for one. It may return with none, and does when the schedule is due. */
     void (*serve)(struct pool_thread *self);
     /* With the lock, and may be NULL: ends any wait of the thread's but pool_rest. */
     void (*interrupt)(struct pool_thread *thread);
@@ -77,8 +77,8 @@ struct weft_pool {
     _Atomic bool closed;   /* to continuations and watches */
     _Atomic bool stopping; /* and to tasks too */
     bool joined;
-    bool has_leaver;
-    pthread_t last_leaver; /* the next to leave joins it, or else pool_join does */
+    bool has_unjoined;
+    pthread_t unjoined; /* the next to leave joins it, or else pool_join does */
     weft_time next_shortage_log;
     uint64_t overflows;
     uint64_t wakes;
@@ -112,7 +112,7 @@ void pool_join(weft_pool *pool);
 void pool_free(weft_pool *pool);
 
 /* Frees it on another thread, so that the process can exit while tasks are running. */
-void pool_forsake(weft_pool *pool);
+void pool_free_in_background(weft_pool *pool);
 
 /*
  * Queues a task that nobody waits for, whose `run` is set. It is then run once, unless

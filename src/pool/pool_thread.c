@@ -44,9 +44,9 @@ void pool_interrupt(struct pool_thread *thread)
         dispatch->interrupt(thread);
 }
 
-static void rouse(struct agenda *agenda)
+static void wake_for_schedule(struct shared_schedule *schedule)
 {
-    struct pool_thread *thread = container_of(agenda, struct pool_thread, thread.agenda);
+    struct pool_thread *thread = container_of(schedule, struct pool_thread, thread.schedule);
 
     if (thread == current_pool_thread)
         return;
@@ -58,7 +58,7 @@ static void rouse(struct agenda *agenda)
 void pool_thread_init(struct pool_thread *thread, weft_pool *pool, unsigned index)
 {
     *thread = (struct pool_thread){.thread = {.pool = pool, .index = index}};
-    agenda_init(&thread->thread.agenda, rouse);
+    shared_schedule_init(&thread->thread.schedule, wake_for_schedule);
     sem_init(&thread->wakes, 0, 0);
     list_init(&thread->link);
 }
@@ -84,7 +84,7 @@ static bool is_spare(const struct pool_thread *thread)
 {
     const weft_pool *pool = thread->thread.pool;
 
-    return pool->started > pool->config.threads && !thread->booked && !pool->stopping;
+    return pool->started > pool->config.threads && !thread->has_schedule && !pool->stopping;
 }
 
 /* Returns whether it has given its record up. Whoever starts a thread never waits for this one. */
@@ -99,12 +99,12 @@ static bool leave(struct pool_thread *self)
         return false;
     }
 
-    const bool follows_one = pool->has_leaver;
-    const pthread_t earlier = pool->last_leaver;
+    const bool follows_one = pool->has_unjoined;
+    const pthread_t earlier = pool->unjoined;
 
     current_pool_thread = NULL;
-    pool->has_leaver = true;
-    pool->last_leaver = self->handle;
+    pool->has_unjoined = true;
+    pool->unjoined = self->handle;
     self->started = false;
     pool->started--;
     pool->awake--;
@@ -118,7 +118,7 @@ static void *run_thread(void *argument)
 {
     struct pool_thread *self = current_pool_thread = argument;
     weft_pool *pool = self->thread.pool;
-    struct agenda *agenda = &self->thread.agenda;
+    struct shared_schedule *schedule = &self->thread.schedule;
 
     self->id = gettid();
     pool_lock(pool); /* whoever called it has now said what for */
@@ -128,12 +128,12 @@ static void *run_thread(void *argument)
         pool->dispatch->serve(self);
         if (self->unneeded && leave(self))
             return NULL;
-        if (agenda_is_due(agenda)) {
+        if (shared_schedule_is_due(schedule)) {
             step(self);
-            agenda_run(agenda);
+            shared_schedule_run(schedule);
             step(self);
         }
-    } while (!pool_is_done(pool) || agenda->next_due != WEFT_FOREVER);
+    } while (!pool_is_done(pool) || schedule->next_due != WEFT_FOREVER);
 
     /* Those that rested while the last tasks were waiting. */
     pool_lock(pool);
@@ -218,9 +218,9 @@ struct pool_thread *pool_call_thread(weft_pool *pool)
 void pool_rest(struct pool_thread *self)
 {
     weft_pool *pool = self->thread.pool;
-    const weft_time due = self->thread.agenda.next_due;
+    const weft_time due = self->thread.schedule.next_due;
 
-    if (pool_is_done(pool) || agenda_is_due(&self->thread.agenda))
+    if (pool_is_done(pool) || shared_schedule_is_due(&self->thread.schedule))
         return;
 
     /* A spare has no continuation, so nothing is due. */
@@ -251,7 +251,7 @@ bool pool_may_spin(const struct pool_thread *self, weft_time *until)
 
     if (*until == 0)
         *until = pools_cpu_is_spare() ? now + pool->means.spin : now;
-    return now < MIN(*until, self->thread.agenda.next_due);
+    return now < MIN(*until, self->thread.schedule.next_due);
 }
 
 void pool_set_searching(struct pool_thread *thread, bool searching)

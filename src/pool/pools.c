@@ -14,7 +14,7 @@ enum { MAX_POOLS = 256, SETTLE_POLL_US = 500 };
 struct pools pools;
 
 /* Threads that Weft did not make hold this while they use the pools. No other outlives them. */
-static pthread_rwlock_t door = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static pthread_rwlock_t lifetime_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
 static pthread_mutex_t making = PTHREAD_MUTEX_INITIALIZER;
 static weft_pool *made[MAX_POOLS];
@@ -33,46 +33,46 @@ bool pools_enter(void)
 {
     if (!is_foreign())
         return !current_scheduler || pools_side_of(reactor_for(__func__));
-    pthread_rwlock_rdlock(&door);
+    pthread_rwlock_rdlock(&lifetime_lock);
     return pools.group;
 }
 
 void pools_leave(const bool *running)
 {
     if (is_foreign())
-        pthread_rwlock_unlock(&door);
+        pthread_rwlock_unlock(&lifetime_lock);
 }
 
 static void set_group(struct reactor_group *group)
 {
-    pthread_rwlock_wrlock(&door);
+    pthread_rwlock_wrlock(&lifetime_lock);
     pools.group = group;
-    pthread_rwlock_unlock(&door);
+    pthread_rwlock_unlock(&lifetime_lock);
 }
 
-static void rouse_reactor(struct agenda *agenda)
+static void wake_reactor(struct shared_schedule *schedule)
 {
-    struct reactor_thread *side = container_of(agenda, struct reactor_thread, thread.agenda);
+    struct reactor_thread *side = container_of(schedule, struct reactor_thread, thread.schedule);
 
-    if (!atomic_exchange(&side->roused, true))
-        mailbox_post(&side->reactor->mailbox, &side->rousing);
+    if (!atomic_exchange(&side->woken, true))
+        mailbox_post(&side->reactor->mailbox, &side->wake_up);
 }
 
-static void run_agenda(struct timer *timer)
+static void run_schedule(struct timer *timer)
 {
     struct reactor_thread *side = container_of(timer, struct reactor_thread, next_due);
-    struct agenda *agenda = &side->thread.agenda;
+    struct shared_schedule *schedule = &side->thread.schedule;
 
-    agenda_run(agenda);
-    timer_set(&side->reactor->scheduler.wheel, timer, agenda->next_due);
+    shared_schedule_run(schedule);
+    timer_set(&side->reactor->scheduler.wheel, timer, schedule->next_due);
 }
 
-static void on_rousing(struct message *rousing, struct reactor *reactor)
+static void on_wake_up(struct message *wake_up, struct reactor *reactor)
 {
-    struct reactor_thread *side = container_of(rousing, struct reactor_thread, rousing);
+    struct reactor_thread *side = container_of(wake_up, struct reactor_thread, wake_up);
 
-    side->roused = false;
-    run_agenda(&side->next_due);
+    side->woken = false;
+    run_schedule(&side->next_due);
 }
 
 static int add_reactors(const struct reactor_group *group)
@@ -91,9 +91,9 @@ static int add_reactors(const struct reactor_group *group)
         *side = (struct reactor_thread){.thread = {.pool = &pools.of_reactors, .index = id},
                                         .reactor = group->reactors[id],
                                         .cpu = group->reactors[id]->cpu,
-                                        .rousing.deliver = on_rousing};
-        agenda_init(&side->thread.agenda, rouse_reactor);
-        timer_init(&side->next_due, run_agenda);
+                                        .wake_up.deliver = on_wake_up};
+        shared_schedule_init(&side->thread.schedule, wake_reactor);
+        timer_init(&side->next_due, run_schedule);
     }
     return 0;
 }
@@ -160,7 +160,7 @@ static void free_pools(unsigned reactors)
     while (made_count > 0)
         pool_free(made[--made_count]);
     for (unsigned id = 0; id < reactors && pools.reactors; id++)
-        agenda_destroy(&pools.reactors[id].thread.agenda);
+        shared_schedule_destroy(&pools.reactors[id].thread.schedule);
     free(pools.reactors);
 }
 
@@ -196,7 +196,7 @@ void pools_close(void)
     pools.of_reactors.closed = true;
     pthread_mutex_unlock(&making);
     for (unsigned id = 0; id < pools.group->count; id++)
-        agenda_close(&pools.reactors[id].thread.agenda);
+        shared_schedule_close(&pools.reactors[id].thread.schedule);
     for (unsigned i = 0; i < made_count; i++)
         pool_close(made[i]);
 }
@@ -207,7 +207,7 @@ static const weft_pool *first_unsettled(void)
         if (!pool_is_quiet(made[i]))
             return made[i];
     for (unsigned id = 0; id < pools.group->count; id++)
-        if (pools.reactors[id].thread.agenda.open > 0)
+        if (pools.reactors[id].thread.schedule.open > 0)
             return &pools.of_reactors;
     return NULL;
 }
@@ -252,7 +252,7 @@ void pools_free(void)
     set_group(NULL);
     free_pools(reactors);
     pool_stop(pools.names);
-    pool_forsake(pools.names);
+    pool_free_in_background(pools.names);
 }
 
 int weft_pool_new(weft_pool **out, const weft_pool_config *config)

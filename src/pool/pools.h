@@ -11,21 +11,21 @@
 /* Enough to share the cost of the lock and of a wake-up, and few enough to keep the pool busy. */
 enum { BATCH = 32 };
 
-/* A reactor's side of the pools. Only the agenda and `roused` are for other threads. */
+/* A reactor's side of the pools. Only the schedule and `woken` are for other threads. */
 struct reactor_thread {
     alignas(CACHE_LINE) struct weft_thread thread;
     struct reactor *reactor;
     int cpu;
-    _Atomic bool roused; /* `rousing` is on its way */
-    struct message rousing;
+    _Atomic bool woken; /* `wake_up` is on its way */
+    struct message wake_up;
     struct timer next_due;
 
     /* Offloads to one pool, which go to it together. */
     alignas(CACHE_LINE) struct offload *batch[BATCH];
     size_t batch_size;
     weft_pool *batch_pool;
-    bool reminded; /* `reminder` is on its way */
-    struct message reminder;
+    bool batch_due_posted; /* `batch_due` is on its way */
+    struct message batch_due;
 };
 
 /* Precondition: every reactor exists, and none runs the program. `config` is for `standard`. */
@@ -84,11 +84,11 @@ static inline struct reactor_thread *pools_side_of(const struct reactor *reactor
 }
 
 /* weft_post, with a handle. Any thread may call it at any time. */
-int affinity_book_on_reactor(weft_booking *out, unsigned id, weft_continuation then);
+int affinity_schedule_on_reactor(weft_ticket *out, unsigned id, weft_continuation then);
 
 /*
- * Books `then`, and blocks the thread until `ended` is posted. Returns 0, a refusal, or -ETIMEDOUT
- * if it had not begun by the deadline, and so never will.
+ * Schedules `then`, and blocks the thread until `ended` is posted. Returns 0, a refusal, or
+ * -ETIMEDOUT if it had not begun by the deadline, and so never will.
  */
 int foreign_await(unsigned reactor, weft_continuation then, sem_t *ended, weft_time deadline);
 

@@ -72,7 +72,7 @@ static void announce(weft_pool *pool)
     }
 }
 
-void stealing_recruit(struct stealing *mode)
+void stealing_wake_thief(struct stealing *mode)
 {
     if ((mode->vacant == 0 && mode->patrolled) || mode->pool->searching > 0)
         return;
@@ -223,7 +223,7 @@ static void serve(struct pool_thread *self)
     if (self->searching) {
         pool_set_searching(self, false);
         if (stealing_has_work(mode))
-            stealing_recruit(mode);
+            stealing_wake_thief(mode);
     }
     pool_run(self, task);
 }
@@ -240,7 +240,7 @@ static int open_stealing(weft_pool *pool)
         free(thieves);
         return -ENOMEM;
     }
-    *mode = (struct stealing){pool, thieves, config->threads, .patrol.check = stealing_relieve};
+    *mode = (struct stealing){pool, thieves, config->threads, .patrol.check = stealing_hand_over};
     for (unsigned i = 0; i <= config->threads; i++) {
         queue_init(&mode->queues[i].queue);
         mode->queues[i].holder = NULL;

@@ -54,7 +54,7 @@ static inline struct thief *thief_of(const struct pool_thread *thread)
 bool stealing_has_work(const struct stealing *mode);
 
 /* Sees that waiting work gets a thread. It takes the lock only if there is something to do. */
-void stealing_recruit(struct stealing *mode);
+void stealing_wake_thief(struct stealing *mode);
 
 /* Where the thread's subtasks go: the queue that it holds or can now take, or the extra one. */
 struct task_queue *stealing_queue_for(struct pool_thread *self);
@@ -66,4 +66,4 @@ void stealing_step_aside(struct pool_thread *self);
 bool stealing_hand_to_spare(struct stealing *mode, struct task_run_queue *queue);
 
 /* The patrol's `check`. */
-weft_time stealing_relieve(struct patrol *patrol, weft_time now);
+weft_time stealing_hand_over(struct patrol *patrol, weft_time now);

@@ -55,7 +55,7 @@ void weft_subtask_spawn(weft_subtask *subtask, int (*fn)(void *), void *arg)
 
     pthread_mutex_unlock(&queue->lock);
     if (before == 0)
-        stealing_recruit(self->thread.pool->mode);
+        stealing_wake_thief(self->thread.pool->mode);
 }
 
 SLOW_PATH static void await_thief(struct subtask *subtask)

@@ -68,7 +68,7 @@ CASES = [
     Case("high-colours", "colours that differ in their top 16 bits", 3000),
     Case("one-colour", "calls to one colour", 6000),
     Case("tasks", "tasks offloaded at once", 2000),
-    Case("bookings", "continuations booked on a pool and cancelled", 6000),
+    Case("tickets", "continuations booked on a pool and cancelled", 6000),
     Case("fields", "fields of a request", 9),
     Case("field-size", "bytes of a field", 3000),
     Case("query", "parameters of a query", 300),

@@ -206,16 +206,16 @@ static void tasks(void)
     run_each(begin_task);
 }
 
-static void bookings(void)
+static void tickets(void)
 {
     weft_pool *pool = weft_pool_find("default");
-    weft_booking *all = handles;
+    weft_ticket *all = handles;
 
     for (uint64_t i = 0; i < count; i++)
         REQUIRE(weft_schedule_on_pool(&all[i], pool, NULL, weft_then(NULL, NULL, NULL),
                                       3600 * WEFT_SECOND + scattered_delay(i)) == 0);
     for (uint64_t i = 0; i < count; i++)
-        REQUIRE(weft_booking_cancel(all[i]));
+        REQUIRE(weft_unschedule(all[i]));
 }
 
 const struct growth_case work_cases[] = {
@@ -231,6 +231,6 @@ const struct growth_case work_cases[] = {
     {"high-colours", NULL, high_colours},
     {"one-colour", NULL, one_colour},
     {"tasks", NULL, tasks},
-    {"bookings", make_handles, bookings},
+    {"tickets", make_handles, tickets},
     {0},
 };

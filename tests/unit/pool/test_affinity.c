@@ -157,15 +157,15 @@ TEST(its_own_thread_is_the_one_set_and_an_error_once_cleared)
     weft_thread *own = weft_pool_thread(pool_for(state), 1);
     weft_affinity affinity = {0};
     struct probe probe = {0};
-    weft_booking booking;
+    weft_ticket ticket;
 
     weft_affinity_set(&affinity, own);
     assert_int_equal(weft_schedule_on_affinity(NULL, &affinity, noting(&probe), 0), 0);
     assert_ptr_equal(ran_on(&probe), own);
     weft_affinity_clear(&affinity);
     assert_null(weft_affinity_get(&affinity));
-    assert_int_equal(weft_schedule_on_affinity(&booking, &affinity, noting(&probe), 0), -ESRCH);
-    assert_false(weft_booking_cancel(booking));
+    assert_int_equal(weft_schedule_on_affinity(&ticket, &affinity, noting(&probe), 0), -ESRCH);
+    assert_false(weft_unschedule(ticket));
 }
 
 TEST(each_call_takes_a_delay_and_can_be_cancelled)
@@ -176,12 +176,12 @@ TEST(each_call_takes_a_delay_and_can_be_cancelled)
     weft_affinity affinity = {thread};
     const weft_time began = weft_now();
     struct probe probes[2][3] = {0};
-    weft_booking bookings[2][3];
+    weft_ticket tickets[2][3];
 
     /* The far ones first, so that the thread has to wake sooner than it had planned. */
     for (int i = 0; i < 2; i++) {
         const weft_time delay = i == 0 ? 100 * WEFT_SECOND : DELAY;
-        weft_booking *out = bookings[i];
+        weft_ticket *out = tickets[i];
 
         weft_schedule_on_pool(&out[0], pool, &affinity, noting(&probes[i][0]), delay);
         weft_schedule_on_thread(&out[1], thread, NULL, noting(&probes[i][1]), delay);
@@ -191,9 +191,9 @@ TEST(each_call_takes_a_delay_and_can_be_cancelled)
     for (int call = 0; call < 3; call++) {
         assert_ptr_equal(ran_on(&probes[1][call]), thread);
         assert_true(probes[1][call].time >= began + DELAY);
-        assert_false(weft_booking_cancel(bookings[1][call]));
-        assert_true(weft_booking_cancel(bookings[0][call]));
-        assert_false(weft_booking_cancel(bookings[0][call]));
+        assert_false(weft_unschedule(tickets[1][call]));
+        assert_true(weft_unschedule(tickets[0][call]));
+        assert_false(weft_unschedule(tickets[0][call]));
         assert_int_equal(probes[0][call].runs, 0);
     }
 }
@@ -201,14 +201,14 @@ TEST(each_call_takes_a_delay_and_can_be_cancelled)
 TEST(an_old_handle_does_not_cancel_what_has_its_record_now)
 {
     struct probe probe = {0};
-    weft_booking old;
-    weft_booking new;
+    weft_ticket old;
+    weft_ticket new;
 
     weft_schedule_on_thread(&old, weft_thread_self(), NULL, noting(&probe), 0);
-    assert_true(weft_booking_cancel(old));
+    assert_true(weft_unschedule(old));
     weft_schedule_on_thread(&new, weft_thread_self(), NULL, noting(&probe), 0);
     assert_ptr_equal(new.slot, old.slot);
-    assert_false(weft_booking_cancel(old));
+    assert_false(weft_unschedule(old));
     assert_ptr_equal(ran_on(&probe), weft_thread_self());
 }
 
@@ -227,12 +227,12 @@ TEST(a_pin_is_dropped_at_home_after_a_run_a_cancel_or_a_refusal)
     weft_thread *thread = weft_pool_thread(pool_for(state), 1);
     struct pinned pinned = {0};
     struct probe probe = {0};
-    weft_booking booking;
+    weft_ticket ticket;
 
     weft_pin_init(&pinned.pin, release);
-    weft_schedule_on_thread(&booking, thread, NULL, weft_then(note, &probe, &pinned.pin),
+    weft_schedule_on_thread(&ticket, thread, NULL, weft_then(note, &probe, &pinned.pin),
                             WEFT_FOREVER);
-    assert_true(weft_booking_cancel(booking));
+    assert_true(weft_unschedule(ticket));
     assert_int_equal(
         weft_schedule_on_pool(NULL, NULL, NULL, weft_then(note, &probe, &pinned.pin), 0), -EINVAL);
     weft_schedule_on_thread(NULL, thread, NULL, weft_then(note, &probe, &pinned.pin), 0);

@@ -32,7 +32,7 @@ TEST(calls_are_refused_before_and_after_the_runtime)
 struct ending {
     _Atomic int continued;
     _Atomic int cleaned_up;
-    weft_booking booking;
+    weft_ticket ticket;
 };
 
 static void continue_late(void *argument, int result)
@@ -59,10 +59,10 @@ static int leave_work_behind(void *argument)
     const weft_continuation then = {continue_late, ending};
     weft_local *local;
 
-    assert_false(weft_booking_cancel(ending->booking));
+    assert_false(weft_unschedule(ending->ticket));
     assert_int_equal(weft_local_new(&local, 1, NULL, clean_up, ending), 0);
     assert_int_equal(weft_schedule_on_pool(NULL, POOL(.threads = 1), NULL, then, WEFT_FOREVER), 0);
-    return weft_schedule_on_thread(&ending->booking, weft_thread_self(), NULL, then, WEFT_FOREVER);
+    return weft_schedule_on_thread(&ending->ticket, weft_thread_self(), NULL, then, WEFT_FOREVER);
 }
 
 TEST(continuations_end_before_a_teardown_which_can_still_offload)
@@ -72,7 +72,7 @@ TEST(continuations_end_before_a_teardown_which_can_still_offload)
     assert_int_equal(run(leave_work_behind, &first), 0);
     assert_true(first.cleaned_up > 0);
 
-    struct ending second = {.booking = first.booking};
+    struct ending second = {.ticket = first.ticket};
 
     assert_int_equal(run(leave_work_behind, &second), 0);
 }

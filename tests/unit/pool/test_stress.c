@@ -72,13 +72,13 @@ static weft_time some_time(uint64_t *seed)
 static void book(uint64_t *seed, weft_pool *pool)
 {
     void *memory = malloc(1);
-    weft_booking booking;
+    weft_ticket ticket;
 
     owed++;
-    if (weft_schedule_on_pool(&booking, pool, NULL, (weft_continuation){settle, memory},
+    if (weft_schedule_on_pool(&ticket, pool, NULL, (weft_continuation){settle, memory},
                               some_time(seed)) < 0) {
         settle(memory, 0);
-    } else if (random_below(seed, 2) == 0 && weft_booking_cancel(booking)) {
+    } else if (random_below(seed, 2) == 0 && weft_unschedule(ticket)) {
         unbooked++;
         settle(memory, 0);
     }

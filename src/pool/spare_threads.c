@@ -21,7 +21,7 @@ static weft_time patience(const struct stealing *mode)
     return LONG_TASK << MIN(computing / config->threads, 7);
 }
 
-static bool relieve(struct stealing *mode, struct task_run_queue *queue, weft_time now)
+static bool hand_over(struct stealing *mode, struct task_run_queue *queue, weft_time now)
 {
     weft_pool *pool = mode->pool;
     struct thief *holder = queue->holder;
@@ -46,22 +46,22 @@ static bool relieve(struct stealing *mode, struct task_run_queue *queue, weft_ti
         return false;
     pool_lock(pool);
 
-    const bool relieved = queue->holder == holder && holder->thread->steps == steps &&
-                          stealing_hand_to_spare(mode, queue);
+    const bool handed_over = queue->holder == holder && holder->thread->steps == steps &&
+                             stealing_hand_to_spare(mode, queue);
 
-    if (relieved) {
+    if (handed_over) {
         holder->blocks = blocks;
         holder->computes = !blocks;
         pool->hand_overs++;
     }
     pool_unlock(pool);
-    return relieved;
+    return handed_over;
 }
 
-weft_time stealing_relieve(struct patrol *patrol, weft_time now)
+weft_time stealing_hand_over(struct patrol *patrol, weft_time now)
 {
     struct stealing *mode = container_of(patrol, struct stealing, patrol);
-    bool relieved = false;
+    bool handed_over = false;
 
     if (!mode->patrolled)
         return WEFT_FOREVER;
@@ -69,9 +69,9 @@ weft_time stealing_relieve(struct patrol *patrol, weft_time now)
         return mode->next_round;
     if (stealing_has_work(mode)) {
         mode->quiet_rounds = 0;
-        stealing_recruit(mode);
+        stealing_wake_thief(mode);
         for (unsigned i = 0; i < mode->pool->config.threads; i++)
-            relieved |= relieve(mode, &mode->queues[i], now);
+            handed_over |= hand_over(mode, &mode->queues[i], now);
     } else if (++mode->quiet_rounds >= QUIET_ROUNDS) {
         mode->quiet_rounds = 0;
         mode->patrolled = false;
@@ -80,7 +80,7 @@ weft_time stealing_relieve(struct patrol *patrol, weft_time now)
             return WEFT_FOREVER;
         mode->patrolled = true;
     }
-    mode->interval = relieved ? SHORTEST_INTERVAL
-                              : MIN(2 * mode->interval + SHORTEST_INTERVAL, LONGEST_INTERVAL);
+    mode->interval = handed_over ? SHORTEST_INTERVAL
+                                 : MIN(2 * mode->interval + SHORTEST_INTERVAL, LONGEST_INTERVAL);
     return mode->next_round = now + mode->interval;
 }
