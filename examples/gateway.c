@@ -101,7 +101,9 @@ static int handle(weft_request *request, void *client)
     weft_log(WEFT_WARNING, "the upstream failed", "cause",
              relay.why ? relay.why : weft_strerror(error));
     /* If the reply has begun this does nothing, and the error cuts it short. */
-    weft_http_reply_status(request, error == -ETIMEDOUT ? 504 : error == -EAGAIN ? 503 : 502);
+    weft_http_reply_status(request, error == -ETIMEDOUT       ? 504
+                                    : weft_is_overload(error) ? 503
+                                                              : 502);
     return error;
 }
 

@@ -31,7 +31,13 @@ int weft_connect(weft_conn **out, const char *address, weft_time deadline);
 /* The same, to an IP address that is already parsed. */
 int weft_connect_to(weft_conn **out, const weft_address *address, weft_time deadline);
 
-/* Waits for input and copies up to `size` bytes. Returns their count, or 0 at end of stream. */
+/*
+ * Waits for input and copies up to `size` bytes. Returns their count, or 0 at end of stream.
+ *
+ * With a deadline of 0, any read takes only what the reactor has already received, and otherwise
+ * returns -ETIMEDOUT at once. If the caller tries again, that call first lets the reactor poll, so
+ * a polling loop makes progress.
+ */
 ssize_t weft_read(weft_conn *conn, void *buf, size_t size, weft_time deadline);
 
 /*

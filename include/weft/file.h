@@ -73,11 +73,11 @@ ssize_t weft_file_send(const weft_file *file, weft_conn *conn, int64_t offset, s
                        weft_time deadline);
 
 /*
- * The same for a peer of any speed: in place of a deadline, it fails with -ETIMEDOUT once the peer
- * has taken nothing, or the disk has given nothing, for `patience`.
+ * As weft_file_send, for a peer of any speed. It also fails with -ETIMEDOUT once the peer has taken
+ * nothing, or the disk has given nothing, for the duration `stall_timeout`.
  */
 ssize_t weft_file_stream(const weft_file *file, weft_conn *conn, int64_t offset, size_t size,
-                         weft_time patience);
+                         weft_time stall_timeout, weft_time deadline);
 
 /* The descriptor, which stays the file's: for weft_poll, or for other system calls on the pool. */
 int weft_file_descriptor(const weft_file *file);

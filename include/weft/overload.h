@@ -18,6 +18,15 @@ typedef struct weft_limits {
     void *arg;
 } weft_limits;
 
+/*
+ * Whether a call failed for a full queue or a limit, so that it may work later: -ENOBUFS or
+ * -EAGAIN. Test with this, since calls differ in which of the two they return.
+ */
+static inline bool weft_is_overload(ssize_t result)
+{
+    return result == -ENOBUFS || result == -EAGAIN;
+}
+
 /* This reactor's. */
 weft_limits weft_get_limits(void);
 

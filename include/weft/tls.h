@@ -77,20 +77,20 @@ typedef struct weft_tls_service {
 int weft_tls_connection(weft_conn *conn, void *service);
 
 /*
- * Wait for the handshake, as the server or as the client, until the deadline or the config's
- * timeout. No other fiber may read or write meanwhile. `host` is the name or IP address that the
- * server's certificate must have, with no port.
+ * Waits for the handshake, until the deadline or the config's timeout. This end is the server or
+ * the client as `tls` is. No other fiber may read or write meanwhile. For a client, `host` is the
+ * name or IP address that the server's certificate must have, with no port. A server passes NULL.
  *
- * They return 0, -EKEYREJECTED for a certificate that fails its checks, -EPROTO, -ETIMEDOUT,
- * -EINVAL, -EBUSY if the server sheds it for --shed-after or --memory, or the connection's error.
- * After a failure the connection is closed, and the handle freed as by weft_close; *why, if `why`
- * is not NULL, is then static text that gives the cause.
+ * Returns 0, -EKEYREJECTED for a certificate that fails its checks, -EPROTO, -ETIMEDOUT, -EINVAL,
+ * -EBUSY if the server sheds it for --shed-after or --memory, or the connection's error. After a
+ * failure, reads and writes give -EBADF, and the caller must still close or abort the connection,
+ * unless the result is -EBADF because another fiber has done so.
+ * *why, if `why` is not NULL, is then static text that gives the cause.
  */
-int weft_tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time deadline);
-int weft_tls_start(weft_conn *conn, weft_tls *tls, const char *host, const char **why,
-                   weft_time deadline);
+int weft_tls_handshake(weft_conn *conn, weft_tls *tls, const char *host, const char **why,
+                       weft_time deadline);
 
-/* weft_connect, and weft_tls_start with the address's host. The caller must close or abort *out. */
+/* weft_connect, and a handshake with the address's host. The caller must close or abort *out. */
 int weft_tls_connect(weft_conn **out, weft_tls *tls, const char *address, const char **why,
                      weft_time deadline);
 

@@ -44,8 +44,9 @@ static int try_connect(struct shard *shard, weft_conn **out)
                                             : weft_connect(&conn, load->address, deadline);
 
     shard->refusal = NULL;
-    if (!error && load->tls)
-        error = weft_tls_start(conn, load->tls, load->tls_host, &shard->refusal, deadline);
+    if (!error && load->tls &&
+        (error = weft_tls_handshake(conn, load->tls, load->tls_host, &shard->refusal, deadline)))
+        weft_abort(conn);
     if (!error)
         *out = conn;
     return error;

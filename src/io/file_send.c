@@ -1,7 +1,7 @@
 /*
  * Sending a range of a file. A long, cached stretch goes straight to a kernel socket once its queue
- * is empty. All else is read into chunks that join the queue, and so is a scrap whenever the socket
- * fills: the driver says when it has sent that, so nothing else need watch for room.
+ * is empty. All else is read into chunks that join the queue, and so is a small chunk whenever the
+ * socket fills: the driver says when it has sent that, so nothing else need watch for room.
  */
 #include "fiber/slice.h"
 #include "fiber/wait.h"
@@ -10,12 +10,12 @@
 #include "os/kernel_compat.h"
 
 #define CHUNK (64 * KIB - sizeof(struct buffer))
-#define SCRAP (4 * KIB - sizeof(struct buffer))
+#define SMALL_CHUNK (4 * KIB - sizeof(struct buffer))
 #define STRETCH (2 * MIB)         /* the most that is sent between looks at the time slice */
 #define SAMPLE_STRIDE (128 * KIB) /* the kernel's usual read-ahead */
 #define STAYS_CACHED (100 * WEFT_MILLISECOND) /* how long a look at the cache is trusted */
 
-enum { PATIENCE_CHECKS = 4 };
+enum { PROGRESS_CHECKS = 4 };
 
 struct sending {
     const weft_file *file;
@@ -23,7 +23,7 @@ struct sending {
     int64_t offset;
     size_t left;
     weft_time deadline;
-    weft_time patience;
+    weft_time stall_timeout;
     int64_t cached_end; /* of the stretch that was last seen to be cached */
     weft_time cached_until;
     bool has_turn; /* this fiber is the one that set conn->writing */
@@ -31,8 +31,9 @@ struct sending {
 
 static weft_time deadline_after(const struct sending *sending, weft_time span)
 {
-    return sending->patience == WEFT_FOREVER ? sending->deadline
-                                             : time_add(sending->conn->net->scheduler->now, span);
+    return sending->stall_timeout == WEFT_FOREVER
+               ? sending->deadline
+               : MIN(sending->deadline, time_add(sending->conn->net->scheduler->now, span));
 }
 
 static int await_queue(const struct sending *sending, size_t most, weft_time deadline)
@@ -52,11 +53,12 @@ static int await_peer(const struct sending *sending, size_t most)
 {
     size_t seen = SIZE_MAX;
 
-    for (unsigned idle = 0; idle < PATIENCE_CHECKS;) {
-        const int error = await_queue(sending, most,
-                                      deadline_after(sending, sending->patience / PATIENCE_CHECKS));
+    for (unsigned idle = 0; idle < PROGRESS_CHECKS;) {
+        const int error = await_queue(
+            sending, most, deadline_after(sending, sending->stall_timeout / PROGRESS_CHECKS));
 
-        if (error != -ETIMEDOUT || sending->patience == WEFT_FOREVER)
+        if (error != -ETIMEDOUT || sending->stall_timeout == WEFT_FOREVER ||
+            sending->deadline <= sending->conn->net->scheduler->now)
             return error;
 
         const size_t backlog = conn_backlog(sending->conn);
@@ -76,7 +78,7 @@ static void advance(struct sending *sending, size_t size)
 /* Takes the chunk over. A scrap is copied, so that it leaves in one piece with its neighbours. */
 static int enqueue(weft_conn *conn, struct buffer *chunk)
 {
-    if (chunk->size > SCRAP) {
+    if (chunk->size > SMALL_CHUNK) {
         queue_push(conn_written(conn), chunk);
     } else {
         const bool copied =
@@ -102,7 +104,7 @@ static int copy_chunk(struct sending *sending, size_t most)
         return -ENOMEM;
 
     const ssize_t count = weft_file_read(sending->file, chunk->data, size, sending->offset,
-                                         deadline_after(sending, sending->patience));
+                                         deadline_after(sending, sending->stall_timeout));
     const int error = count < 0 ? (int)count : (size_t)count < size ? -ENODATA : conn_status(conn);
 
     if (error) {
@@ -193,7 +195,7 @@ static int send_stretch(struct sending *sending)
     conn->net->scheduler->counters.bytes_sent += (size_t)sent;
     advance(sending, (size_t)sent);
     if ((size_t)sent < size)
-        return copy_chunk(sending, SCRAP);
+        return copy_chunk(sending, SMALL_CHUNK);
     /* A peer that keeps up never makes the sender wait. */
     return sending->left > 0 ? weft_checkpoint() : 0;
 }
@@ -240,8 +242,8 @@ ssize_t weft_file_send(const weft_file *file, weft_conn *conn, int64_t offset, s
 }
 
 ssize_t weft_file_stream(const weft_file *file, weft_conn *conn, int64_t offset, size_t size,
-                         weft_time patience)
+                         weft_time stall_timeout, weft_time deadline)
 {
-    return send_range(&(struct sending){file, conn, offset, size, WEFT_FOREVER, patience},
+    return send_range(&(struct sending){file, conn, offset, size, deadline, stall_timeout},
                       __func__);
 }

@@ -61,12 +61,14 @@ struct weft_conn {
     bool input_moved;      /* input came, ended or was taken since the handler was called */
     bool throttled;        /* the driver may have stopped receiving */
     bool output_ended;
-    bool sending;    /* the driver has yet to finish with `output` */
-    bool wants_idle; /* the running handler has called weft_idle */
-    bool idle;       /* served, with no handler running or about to */
-    uint8_t at_stop; /* enum at_stop */
-    bool closed;     /* the program's calls fail */
-    bool detached;   /* the driver has been told to close */
+    bool sending;          /* the driver has yet to finish with `output` */
+    bool wants_idle;       /* the running handler has called weft_idle */
+    bool idle;             /* served, with no handler running or about to */
+    uint8_t at_stop : 2;   /* enum at_stop */
+    bool read_nothing : 1; /* a read with a deadline of 0 has just returned without parking */
+    bool handle_kept : 1;  /* see conn_close_keeping_handle */
+    bool closed;           /* the program's calls fail */
+    bool detached;         /* the driver has been told to close */
     bool connecting : 1;
     bool accepted : 1;
     bool writing : 1;    /* a fiber is part-way through a write */
@@ -233,8 +235,8 @@ void conn_continue_closing(weft_conn *conn);
 /* Stops waiting for the peer of a closed connection. */
 void conn_give_up(weft_conn *conn);
 
-/* As weft_close, but it does not wait. */
-void conn_close_in_background(weft_conn *conn);
+/* Closes or resets it in the background. The program's own close or abort then only frees it. */
+void conn_close_keeping_handle(weft_conn *conn, bool reset);
 
 /* Gives up the program's handle, and closes in the background. */
 void conn_release(weft_conn *conn, bool reset);

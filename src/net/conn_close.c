@@ -153,6 +153,10 @@ int weft_close(weft_conn *conn, weft_time deadline)
     int error = 0;
 
     net_check_owner(conn->net, __func__);
+    if (conn->handle_kept) {
+        let_go(conn);
+        return 0;
+    }
     if (conn->closed)
         return -EBADF;
     conn_flush_layer(conn, false);
@@ -174,15 +178,18 @@ int weft_close(weft_conn *conn, weft_time deadline)
     return error;
 }
 
-void conn_close_in_background(weft_conn *conn)
+void conn_close_keeping_handle(weft_conn *conn, bool reset)
 {
-    begin_closing(conn, false);
-    let_go(conn);
+    if (conn->closed)
+        return;
+    conn->handle_kept = true;
+    begin_closing(conn, reset);
 }
 
 void weft_abort(weft_conn *conn)
 {
     net_check_owner(conn->net, __func__);
-    begin_closing(conn, true);
+    if (!conn->handle_kept)
+        begin_closing(conn, true);
     let_go(conn);
 }

@@ -61,6 +61,16 @@ void conn_drop_input(weft_conn *conn, size_t size)
     drop_input(conn, size);
 }
 
+/*
+ * Whether a read with a deadline of 0 can fail without parking. A second in a row parks for a turn,
+ * since its caller is polling, and only a turn lets input in.
+ */
+static inline bool may_skip_parking(weft_conn *conn)
+{
+    conn->read_nothing = !conn->read_nothing && !conn->throttled;
+    return conn->read_nothing;
+}
+
 /* Returns 1 once `size` bytes are queued, 0 at a clean end of stream, or an error. */
 static inline int await_input(weft_conn *conn, size_t size, weft_time deadline)
 {
@@ -76,6 +86,8 @@ static inline int await_input(weft_conn *conn, size_t size, weft_time deadline)
             return conn_status(conn);
         if (unlikely(conn->input_ended))
             return conn->input.bytes == 0 ? 0 : -ENODATA;
+        if (deadline == 0 && may_skip_parking(conn))
+            return fiber_status(conn->net->scheduler->running) ?: -ETIMEDOUT;
 
         const int error = conn_wait(conn, "input", &conn->readers, deadline);
 

@@ -91,6 +91,7 @@ static void call_handler(struct job *job)
     self->name = "handler";
     conn->handler = self;
     conn->wants_idle = false;
+    conn->read_nothing = false;
     conn->input_moved = false;
     conn->net->memory.used += HANDLER_STACK_COST; /* the next budget_charge publishes it */
     if (likely(!conn->closed))

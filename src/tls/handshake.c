@@ -218,15 +218,10 @@ static void give_up(struct handshake *handshake, int error)
     counters->tls_handshake_failures += error != -EBUSY;
     counters->tls_handshake_timeouts += error == -ETIMEDOUT;
     tls_session_free(handshake->session);
-    if (conn->closed)
-        return;
-    if (error == -EPROTO || error == -EKEYREJECTED)
-        conn_close_in_background(conn);
-    else
-        weft_abort(conn);
+    conn_close_keeping_handle(conn, error != -EPROTO && error != -EKEYREJECTED);
 }
 
-static int shake_hands(struct handshake *handshake, const char *host, const char **why)
+static int run_handshake(struct handshake *handshake, const char *host, const char **why)
 {
     const struct tls_settings *settings = tls_settings_of(handshake->tls);
     weft_conn *conn = handshake->conn;
@@ -260,25 +255,22 @@ static int shake_hands(struct handshake *handshake, const char *host, const char
 
 int tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time timeout_at)
 {
-    return shake_hands(&(struct handshake){conn, tls, true, WEFT_FOREVER, timeout_at}, NULL, why);
-}
-
-int weft_tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time deadline)
-{
-    net_check_owner(conn->net, __func__);
-    return shake_hands(&(struct handshake){conn, tls, true, deadline, WEFT_FOREVER}, NULL, why);
+    return run_handshake(&(struct handshake){conn, tls, true, WEFT_FOREVER, timeout_at}, NULL, why);
 }
 
 int tls_start(weft_conn *conn, weft_tls *tls, const char *host, bool only_http1, const char **why,
               weft_time deadline)
 {
-    return shake_hands(&(struct handshake){conn, tls, false, deadline, WEFT_FOREVER, only_http1},
-                       host, why);
+    return run_handshake(&(struct handshake){conn, tls, false, deadline, WEFT_FOREVER, only_http1},
+                         host, why);
 }
 
-int weft_tls_start(weft_conn *conn, weft_tls *tls, const char *host, const char **why,
-                   weft_time deadline)
+int weft_tls_handshake(weft_conn *conn, weft_tls *tls, const char *host, const char **why,
+                       weft_time deadline)
 {
+    const bool as_server = !host && tls_settings_of(tls)->is_server;
+
     net_check_owner(conn->net, __func__);
-    return tls_start(conn, tls, host, false, why, deadline);
+    return run_handshake(&(struct handshake){conn, tls, as_server, deadline, WEFT_FOREVER}, host,
+                         why);
 }

@@ -80,11 +80,15 @@ int weft_tls_connect(weft_conn **out, weft_tls *tls, const char *address, const 
     weft_conn *conn;
     int error = endpoint_parse(&to, address) ? -EINVAL : weft_connect(&conn, address, deadline);
 
-    if (!error)
-        error = weft_tls_start(conn, tls, tls_host_of(&to, text), why, deadline);
-    else if (why)
-        *why = weft_strerror(error);
-    if (!error)
+    if (error) {
+        if (why)
+            *why = weft_strerror(error);
+        return error;
+    }
+    error = weft_tls_handshake(conn, tls, tls_host_of(&to, text), why, deadline);
+    if (error)
+        weft_abort(conn);
+    else
         *out = conn;
     return error;
 }

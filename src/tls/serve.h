@@ -5,7 +5,7 @@
 
 #include "net/endpoint.h"
 
-/* As weft_tls_start. With `only_http1`, ALPN offers that in place of the config's list. */
+/* As weft_tls_handshake. With `only_http1`, ALPN offers that in place of the config's list. */
 int tls_start(weft_conn *conn, weft_tls *tls, const char *host, bool only_http1, const char **why,
               weft_time deadline);
 

@@ -68,7 +68,8 @@ void tls_session_hold(struct tls_session *session, size_t size);
 
 /* handshake.c */
 
-/* As weft_tls_accept. The time that it waits for its turn does not count towards `timeout_at`. */
+/* A server's weft_tls_handshake. The time that it waits for its turn does not count towards
+ * `timeout_at`. */
 int tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time timeout_at);
 
 /* records.c */

@@ -286,8 +286,10 @@ static int secure(const struct conn_pool *pool, struct pooled *pooled, const cha
                                 pool->config.server_name ?: tls_host_of(&to, text), pool->for_http,
                                 why, deadline);
 
-    if (error)
+    if (error) {
+        weft_abort(pooled->lease.conn);
         pooled->lease.conn = NULL;
+    }
     return error;
 }
 

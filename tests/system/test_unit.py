@@ -1,5 +1,7 @@
 """Runs the cmocka programs in tests/unit."""
 
+import re
+
 import pytest
 
 from support import BUILD, CPUS, KERNEL_DRIVERS, NULL_DEVICE, PROGRAMS, UNIT, need, run
@@ -73,9 +75,13 @@ def test_on_wefts_own_stack(name, reactors):
     need("dpdk", *(["two CPUs"] if reactors == 2 else []))
     log = check(name, *NULL_DEVICE, "--host", rigs.WEFT_IP,
                 "--cpus", ",".join(map(str, CPUS[:reactors])))
-    assert "frames_received=" in log
-    # In test_conn, both ends of every connection are on one reactor.
-    assert ("handoffs=" in log) == (reactors == 2 and name != "conn")
+    totals = {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", log.splitlines()[-1])}
+    assert totals["frames_received"] > 0
+    if reactors == 2 and name == "conn":
+        # Both ends are on one reactor. Only a segment of a closed flow may look for another owner.
+        assert totals.get("handoffs", 0) < totals["frames_received"] / 100
+    else:
+        assert ("handoffs" in totals) == (reactors == 2)
 
 
 def test_asan_sees_into_fibers_exactly_when_it_is_built_in():

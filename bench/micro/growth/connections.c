@@ -54,7 +54,7 @@ static weft_conn *connect_and_talk(void)
     char byte = 0;
 
     REQUIRE(weft_connect(&conn, address, WEFT_FOREVER) == 0);
-    REQUIRE(!client_tls || weft_tls_start(conn, client_tls, host, NULL, WEFT_FOREVER) == 0);
+    REQUIRE(!client_tls || weft_tls_handshake(conn, client_tls, host, NULL, WEFT_FOREVER) == 0);
     REQUIRE(weft_write(conn, "!", 1, WEFT_FOREVER) == 1);
     REQUIRE(weft_read(conn, &byte, 1, WEFT_FOREVER) == 1 && byte == '!');
     return conn;

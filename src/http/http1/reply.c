@@ -225,7 +225,7 @@ int exchange_write_file(struct exchange *exchange, const weft_file *file, uint64
                         uint64_t size)
 {
     const ssize_t sent = weft_file_stream(file, exchange->head.request.conn, (int64_t)offset, size,
-                                          exchange->idle_timeout);
+                                          exchange->idle_timeout, WEFT_FOREVER);
 
     if (sent < 0)
         return exchange->reply_error = (int)sent;

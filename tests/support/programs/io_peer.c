@@ -118,7 +118,7 @@ static int send_file(weft_conn *conn, void *root)
     weft_write(conn, "[", 1, WEFT_FOREVER);
     result = weft_file_stat(file, &info);
     if (result == 0)
-        result = weft_file_stream(file, conn, 0, info.size, timeout);
+        result = weft_file_stream(file, conn, 0, info.size, timeout, WEFT_FOREVER);
     weft_write(conn, "]", 1, WEFT_FOREVER);
     weft_file_close(file);
     return result < 0 ? (int)result : 0;

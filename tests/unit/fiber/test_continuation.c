@@ -76,7 +76,7 @@ TEST(a_ticket_cancels_its_own_continuation_or_nothing)
         assert_true(weft_unschedule(first.ticket));
         assert_int_equal(first.releases, 1);
         weft_schedule(&second.ticket, pinned(note, &second), delay);
-        assert_ptr_equal(first.ticket.slot, second.ticket.slot);
+        assert_ptr_equal(first.ticket.record, second.ticket.record);
         assert_false(weft_unschedule(first.ticket));
         await_value(&second.calls, 1);
         assert_false(weft_unschedule(second.ticket));

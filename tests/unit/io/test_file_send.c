@@ -11,7 +11,7 @@ struct range {
     weft_conn *conn;
     size_t offset;
     size_t size;
-    weft_time patience;
+    weft_time stall_timeout;
 };
 
 static int send_range(void *argument)
@@ -19,8 +19,9 @@ static int send_range(void *argument)
     const struct range *range = argument;
     const int64_t offset = (int64_t)range->offset;
 
-    return (int)(range->patience
-                     ? weft_file_stream(file, range->conn, offset, range->size, range->patience)
+    return (int)(range->stall_timeout
+                     ? weft_file_stream(file, range->conn, offset, range->size,
+                                        range->stall_timeout, WEFT_FOREVER)
                      : weft_file_send(file, range->conn, offset, range->size, SOON));
 }
 
@@ -146,6 +147,16 @@ TEST(a_range_past_the_end_never_passes_for_a_whole_one)
     pair_abort(pair);
 }
 
+TEST(a_stream_ends_at_its_deadline_whatever_its_stall_timeout)
+{
+    const struct pair pair = *(struct pair *)*state;
+
+    assert_int_equal(weft_file_stream(file, pair.server, 0, LARGE, 3600 * WEFT_SECOND, BRIEFLY),
+                     -ETIMEDOUT);
+    assert_int_equal(read_to_the_end(pair.client), -ECONNRESET);
+    pair_abort(pair);
+}
+
 TEST(a_peer_that_stops_reading_is_reset)
 {
     const struct pair pair = *(struct pair *)*state;
@@ -154,8 +165,9 @@ TEST(a_peer_that_stops_reading_is_reset)
     assert_int_equal(weft_file_send(file, pair.server, 0, LARGE, weft_after(50 * WEFT_MILLISECOND)),
                      -ETIMEDOUT);
     assert_int_equal(read_to_the_end(pair.client), -ECONNRESET);
-    assert_int_equal(weft_file_stream(file, other.server, 0, LARGE, 50 * WEFT_MILLISECOND),
-                     -ETIMEDOUT);
+    assert_int_equal(
+        weft_file_stream(file, other.server, 0, LARGE, 50 * WEFT_MILLISECOND, WEFT_FOREVER),
+        -ETIMEDOUT);
     assert_int_equal(read_to_the_end(other.client), -ECONNRESET);
     pair_abort(pair);
     pair_abort(other);
@@ -233,6 +245,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup(what_is_cached_goes_to_a_kernel_socket_uncopied, set_up),
         cmocka_unit_test_setup(another_fibers_write_comes_after_the_whole_range, set_up),
         cmocka_unit_test_setup(a_range_past_the_end_never_passes_for_a_whole_one, set_up),
+        cmocka_unit_test_setup(a_stream_ends_at_its_deadline_whatever_its_stall_timeout, set_up),
         cmocka_unit_test_setup(a_peer_that_stops_reading_is_reset, set_up),
         cmocka_unit_test_setup(a_slow_peer_may_take_longer_than_the_patience, set_up),
         cmocka_unit_test_setup(closing_the_connection_ends_the_send, set_up),

@@ -6,6 +6,29 @@
 static uint8_t sent[LARGE];
 static uint8_t received[LARGE];
 
+static int note_run(void *flag)
+{
+    return *(bool *)flag = true;
+}
+
+TEST(a_read_with_no_time_does_not_park_and_a_loop_of_them_gets_input)
+{
+    const struct pair pair = pair_open();
+    bool has_run = false;
+    weft_fiber *other = spawn(note_run, &has_run);
+    const weft_time give_up_at = SOON;
+    ssize_t result;
+
+    assert_int_equal(weft_read(pair.server, received, 1, 0), -ETIMEDOUT);
+    assert_false(has_run);
+    say(pair.client, "a");
+    while ((result = weft_read(pair.server, received, 1, 0)) == -ETIMEDOUT)
+        assert_true(weft_now() < give_up_at);
+    assert_int_equal(result, 1);
+    assert_int_equal(join(other), true);
+    pair_abort(pair);
+}
+
 TEST(both_ends_agree_on_the_addresses)
 {
     const struct pair pair = pair_open();
@@ -517,6 +540,7 @@ TEST(short_timeouts_lose_no_connection_and_no_byte)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_read_with_no_time_does_not_park_and_a_loop_of_them_gets_input),
         cmocka_unit_test(both_ends_agree_on_the_addresses),
         cmocka_unit_test(forwarding_keeps_the_stream_whole_whatever_the_sizes),
         cmocka_unit_test(forwarding_survives_either_connection_being_closed_while_it_waits),

@@ -207,7 +207,7 @@ TEST(an_old_handle_does_not_cancel_what_has_its_record_now)
     weft_schedule_on_thread(&old, weft_thread_self(), NULL, noting(&probe), 0);
     assert_true(weft_unschedule(old));
     weft_schedule_on_thread(&new, weft_thread_self(), NULL, noting(&probe), 0);
-    assert_ptr_equal(new.slot, old.slot);
+    assert_ptr_equal(new.record, old.record);
     assert_false(weft_unschedule(old));
     assert_ptr_equal(ran_on(&probe), weft_thread_self());
 }

@@ -27,13 +27,23 @@ weft_tls *new_client(weft_tls_config config)
     return tls;
 }
 
+/* A failed handshake leaves the handle with its caller, and lets nothing through in plain text. */
+static void close_after_failure(struct side *side)
+{
+    if (side->result == 0)
+        return;
+    assert_int_equal(weft_write(side->conn, "secret", 6, SOON), -EBADF);
+    assert_int_equal(weft_read(side->conn, &(char){0}, 1, SOON), -EBADF);
+    assert_int_equal(weft_close(side->conn, SOON), 0);
+    side->conn = NULL;
+}
+
 static int accept_side(void *argument)
 {
     struct side *side = argument;
 
-    side->result = weft_tls_accept(side->conn, side->tls, &side->why, SOON);
-    if (side->result)
-        side->conn = NULL;
+    side->result = weft_tls_handshake(side->conn, side->tls, NULL, &side->why, SOON);
+    close_after_failure(side);
     return 0;
 }
 
@@ -42,9 +52,9 @@ struct meeting meet_on(struct pair pair, weft_tls *client, weft_tls *server, con
     struct meeting meeting = {{pair.client, client}, {pair.server, server}};
     weft_fiber *accepting = spawn(accept_side, &meeting.server);
 
-    meeting.client.result = weft_tls_start(pair.client, client, host, &meeting.client.why, SOON);
-    if (meeting.client.result)
-        meeting.client.conn = NULL;
+    meeting.client.result =
+        weft_tls_handshake(pair.client, client, host, &meeting.client.why, SOON);
+    close_after_failure(&meeting.client);
     join(accepting);
     return meeting;
 }

@@ -74,8 +74,8 @@ static int measure_handshake(void *argument)
 
     for (size_t i = 0; i < PAINTED - SPARED; i++)
         bottom[i] = PAINT;
-    assert_int_equal(side->host ? weft_tls_start(side->conn, side->tls, side->host, NULL, SOON)
-                                : weft_tls_accept(side->conn, side->tls, NULL, SOON),
+    assert_int_equal(side->host ? weft_tls_handshake(side->conn, side->tls, side->host, NULL, SOON)
+                                : weft_tls_handshake(side->conn, side->tls, NULL, NULL, SOON),
                      0);
     while (bottom[untouched] == PAINT)
         untouched++;

@@ -221,7 +221,7 @@ static int start_side(void *argument)
 {
     struct side *side = argument;
 
-    return side->result = weft_tls_start(side->conn, side->tls, "localhost", &side->why, SOON);
+    return side->result = weft_tls_handshake(side->conn, side->tls, "localhost", &side->why, SOON);
 }
 
 TEST(a_stalled_handshake_ends_by_timeout_cancel_close_or_the_peer)
@@ -243,6 +243,8 @@ TEST(a_stalled_handshake_ends_by_timeout_cancel_close_or_the_peer)
             weft_shutdown(pair.server);
         assert_int_equal(join(starting), endings[i]);
         assert_non_null(side.why);
+        if (endings[i] != -EBADF)
+            weft_abort(pair.client);
         weft_abort(pair.server);
         weft_tls_free(side.tls);
     }

@@ -39,10 +39,12 @@ static int pay_visit(void *argument)
 {
     const struct visit *visit = argument;
     weft_conn *conn = connect_to(visit->address);
-    const int error = weft_tls_start(conn, visit->client, visit->host, NULL, SOON);
+    const int error = weft_tls_handshake(conn, visit->client, visit->host, NULL, SOON);
 
-    if (error)
+    if (error) {
+        weft_abort(conn);
         return error;
+    }
     hear(conn, "CN=shop");
 
     const bool resumed = info_of(conn).resumed;

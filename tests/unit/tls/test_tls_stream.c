@@ -152,7 +152,7 @@ static int speak_and_end(void *argument)
 {
     struct side *side = argument;
 
-    assert_int_equal(weft_tls_start(side->conn, side->tls, "localhost", NULL, SOON), 0);
+    assert_int_equal(weft_tls_handshake(side->conn, side->tls, "localhost", NULL, SOON), 0);
     say(side->conn, "early");
     if (side->result)
         cut(side->conn);
@@ -167,7 +167,7 @@ TEST(what_comes_with_the_handshakes_last_message_is_kept)
         weft_tls *server = SERVER();
         weft_fiber *speaker = spawn(speak_and_end, &client);
 
-        assert_int_equal(weft_tls_accept(pair.server, server, NULL, SOON), 0);
+        assert_int_equal(weft_tls_handshake(pair.server, server, NULL, NULL, SOON), 0);
         hear(pair.server, "early");
         assert_int_equal(read_some(pair.server), ending);
         join(speaker);
@@ -316,7 +316,7 @@ TEST(stopping_a_server_ends_its_idle_connections_cleanly)
     weft_conn *silent = connect_to(weft_server_address(server));
     weft_conn *conn = connect_to(weft_server_address(server));
 
-    assert_int_equal(weft_tls_start(conn, client, "localhost", NULL, SOON), 0);
+    assert_int_equal(weft_tls_handshake(conn, client, "localhost", NULL, SOON), 0);
     say(conn, "ping");
     hear(conn, "ping");
     weft_server_stop(server);
