@@ -217,6 +217,16 @@ static int open_raw_socket(int family)
     return fd;
 }
 
+/* Many reactors share the new flows, so each needs less room. The least holds any one packet. */
+static uint32_t ring_size(unsigned reactor_count)
+{
+    uint32_t size = CLAIM_RING_SIZE;
+
+    while (size > 128 * KIB && (size_t)size * reactor_count > 8 * MIB)
+        size /= 2;
+    return size;
+}
+
 static bool open_descriptors(struct xdp_link *link)
 {
     if ((link->raw_sockets[0] = open_raw_socket(AF_INET)) < 0 ||
@@ -228,8 +238,8 @@ static bool open_descriptors(struct xdp_link *link)
         mnl_socket_setsockopt(link->conntrack, NETLINK_NO_ENOBUFS, &(int){1}, sizeof(int));
     else if (errno != EPROTONOSUPPORT)
         return false;
-    link->base.admitted_fd =
-        bpf_map_create(BPF_MAP_TYPE_RINGBUF, "weft_admitted", 0, 0, CLAIM_RING_SIZE, NULL);
+    link->base.admitted_fd = bpf_map_create(BPF_MAP_TYPE_RINGBUF, "weft_admitted", 0, 0,
+                                            ring_size(link->device->reactor_count), NULL);
     return link->base.admitted_fd >= 0 &&
            (link->ring = ring_buffer__new(link->base.admitted_fd, on_record, link, NULL));
 }
