@@ -1,5 +1,5 @@
 project('weft', 'c',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>= 1.0',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=release', 'debug=true'])
 
@@ -39,7 +39,6 @@ have_xdp = get_option('xdp').require(have_ebpf).allowed() and libxdp.found() and
 
 dpdk_module_name = 'weft-dpdk-' + meson.project_version()
 config = configuration_data()
-config.set_quoted('WEFT_VERSION', meson.project_version())
 config.set_quoted('DPDK_MODULE_NAME', 'lib' + dpdk_module_name + '.so')
 config.set10('HAVE_EBPF', have_ebpf)
 config.set10('HAVE_JANSSON', jansson.found())
@@ -69,9 +68,10 @@ program_rpath = in_system_path ? '' : get_option('prefix') / get_option('libdir'
 # The DPDK module is found by the run path.
 libweft = shared_library('weft',
   link_whole: internal,
-  link_args: '-Wl,-Bsymbolic-functions',
+  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + meson.current_source_dir() / 'abi/libweft.map'],
+  link_depends: 'abi/libweft.map',
   dependencies: library_dependencies,
-  version: meson.project_version(),
+  version: '1.0.0', # see docs/reference/compatibility.md
   build_rpath: '$ORIGIN',
   install_rpath: in_system_path ? '' : '$ORIGIN',
   install: true)

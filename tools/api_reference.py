@@ -41,6 +41,7 @@ def prose(comment: str) -> str:
 def section(header: Path) -> str:
     text = header.read_text().split(PRIVATE_FROM_HERE)[0]
     text = re.sub(r"^(#pragma|#include|WEFT_BEGIN_API|WEFT_END_API).*\n", "", text, flags=re.M)
+    text = re.sub(r"^WEFT_INLINE ", "", text, flags=re.M)
     text = re.sub(r" *\\\n(.*\\\n)*.*", "", text)  # the bodies of long macros
     parts = [f"## {header.name}"]
     for comment, code in re.findall(r"(?:^(/\*.*?\*/))?(.*?)(?=^/\*|\n\n(?=\S)|\Z)|\n", text,
@@ -54,7 +55,7 @@ def section(header: Path) -> str:
 
 def page() -> str:
     headers = [path for path in sorted(HEADERS.iterdir()) if path.name not in SKIPPED]
-    included = "".join((HEADERS / name).read_text() for name in ("weft.h", "continuation.h"))
+    included = "".join((HEADERS / name).read_text() for name in ("weft.h", "continuation.h", "api.h"))
     apart = ", ".join(f"`{path.name}`" for path in headers if f"/{path.name}>" not in included)
     contents = textwrap.fill(" · ".join(f"[{path.stem}](#{path.stem}h)" for path in headers), 100)
     return "\n\n".join([PREFACE.format(apart=apart).strip(), contents, *map(section, headers)])

@@ -14,7 +14,7 @@
     };                                                                                             \
     static void name##_begin(void *packed, weft_continuation done)                                 \
     {                                                                                              \
-        const struct name##_arguments *arguments = (struct name##_arguments *)packed;              \
+        const struct name##_arguments *arguments = WEFT_CAST(struct name##_arguments *, packed);   \
         callback_style(WEFT_EACH_(WEFT_UNPACK_, WEFT_COMMA_, __VA_ARGS__), done);                  \
     }                                                                                              \
     static int name(WEFT_EACH_(WEFT_PARAMETER_, WEFT_COMMA_, __VA_ARGS__))                         \
@@ -34,7 +34,7 @@
     };                                                                                             \
     static int name##_run(void *packed)                                                            \
     {                                                                                              \
-        const struct name##_arguments *arguments = (struct name##_arguments *)packed;              \
+        const struct name##_arguments *arguments = WEFT_CAST(struct name##_arguments *, packed);   \
         return blocking(WEFT_EACH_(WEFT_UNPACK_, WEFT_COMMA_, __VA_ARGS__));                       \
     }                                                                                              \
     static void name(WEFT_EACH_(WEFT_PARAMETER_, WEFT_COMMA_, __VA_ARGS__),                        \

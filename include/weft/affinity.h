@@ -28,6 +28,7 @@ void weft_thread_set_priority(weft_thread *thread, int priority);
 /* The thread that an object's continuations keep to. Embed it there. Zeroed, it has none. */
 typedef struct weft_affinity {
     weft_thread *thread;
+    WEFT_RESERVED(1);
 } weft_affinity;
 
 void weft_affinity_set(weft_affinity *affinity, weft_thread *thread);

@@ -6,8 +6,13 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <weft/version.h>
 
-/* The library exports what is declared between these two, and nothing else. */
+/*
+ * The library exports what is declared between WEFT_BEGIN_API and WEFT_END_API, and nothing else.
+ * WEFT_RESERVED is room for later fields, in a struct whose size no call can pass. It must be zero,
+ * as any initialiser leaves it.
+ */
 #ifdef __cplusplus
 #define WEFT_BEGIN_API                                                                             \
     _Pragma("GCC visibility push(default)") extern "C"                                             \
@@ -15,7 +20,14 @@
 #define WEFT_END_API                                                                               \
     }                                                                                              \
     _Pragma("GCC visibility pop")
+#define WEFT_RESERVED(words) uint64_t reserved[words] = {}
+#define WEFT_CAST(type, value) static_cast<type>(value)
 #else
 #define WEFT_BEGIN_API _Pragma("GCC visibility push(default)")
 #define WEFT_END_API _Pragma("GCC visibility pop")
+#define WEFT_RESERVED(words) uint64_t reserved[words]
+#define WEFT_CAST(type, value) ((type)(value))
 #endif
+
+/* Always inlined, so that a dump of fibers shows the program's own line as the caller. */
+#define WEFT_INLINE static inline __attribute__((always_inline))

@@ -48,6 +48,15 @@ typedef struct weft_case {
  * at random, so none starves. Returns -EINVAL past WEFT_SELECT_MAX, or for a case with two things.
  * A connection stays readable while it holds part of a line, so give such reads their own fiber.
  */
-int weft_select(weft_case *cases, size_t count, weft_time deadline);
+WEFT_INLINE int weft_select(weft_case *cases, size_t count, weft_time deadline);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_select_sized(weft_case *cases, size_t count, weft_time deadline, size_t case_size);
+
+WEFT_INLINE int weft_select(weft_case *cases, size_t count, weft_time deadline)
+{
+    return weft_select_sized(cases, count, deadline, sizeof *cases);
+}
 
 WEFT_END_API

@@ -29,7 +29,7 @@ typedef struct weft_client_config {
 } weft_client_config;
 
 /* Copies the config, which may be NULL, and returns as weft_upstream_new does. */
-int weft_client_new(weft_client **out, const weft_client_config *config);
+WEFT_INLINE int weft_client_new(weft_client **out, const weft_client_config *config);
 
 /* Waits as weft_upstream_free does. Precondition: its fetches are freed. It may be NULL. */
 void weft_client_free(weft_client *client);
@@ -73,8 +73,8 @@ typedef struct weft_fetch_request {
  * Sends the request, and waits for the whole reply. Returns 0, after which the caller must free
  * *out, or an error of weft_client_start or weft_fetch_gather.
  */
-int weft_client_fetch(weft_client *client, weft_fetch **out, const weft_fetch_request *request,
-                      weft_time deadline);
+WEFT_INLINE int weft_client_fetch(weft_client *client, weft_fetch **out,
+                                  const weft_fetch_request *request, weft_time deadline);
 
 /*
  * Waits for a connection, and queues the request. With `Expect: 100-continue` among its fields, it
@@ -82,8 +82,8 @@ int weft_client_fetch(weft_client *client, weft_fetch **out, const weft_fetch_re
  * which the caller must free *out, -EINVAL for a bad URL, method or field, -EMSGSIZE for a head
  * over 64 KiB, or an error of weft_upstream_acquire.
  */
-int weft_client_start(weft_client *client, weft_fetch **out, const weft_fetch_request *request,
-                      weft_time deadline);
+WEFT_INLINE int weft_client_start(weft_client *client, weft_fetch **out,
+                                  const weft_fetch_request *request, weft_time deadline);
 
 /*
  * Queues more of a streamed body, and waits as weft_write does: up to 128 KiB is queued whole or
@@ -130,5 +130,35 @@ int weft_fetch_relay_head(const weft_fetch *fetch, weft_request *request);
  * tells the server to stop. Precondition: no call on it is under way. It may be NULL.
  */
 void weft_fetch_free(weft_fetch *fetch);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_client_new_sized(weft_client **out, const weft_client_config *config, size_t config_size,
+                          size_t pool_size);
+
+WEFT_INLINE int weft_client_new(weft_client **out, const weft_client_config *config)
+{
+    return weft_client_new_sized(out, config, sizeof *config, sizeof config->pool);
+}
+
+int weft_client_fetch_sized(weft_client *client, weft_fetch **out,
+                            const weft_fetch_request *request, weft_time deadline,
+                            size_t request_size);
+
+WEFT_INLINE int weft_client_fetch(weft_client *client, weft_fetch **out,
+                                  const weft_fetch_request *request, weft_time deadline)
+{
+    return weft_client_fetch_sized(client, out, request, deadline, sizeof *request);
+}
+
+int weft_client_start_sized(weft_client *client, weft_fetch **out,
+                            const weft_fetch_request *request, weft_time deadline,
+                            size_t request_size);
+
+WEFT_INLINE int weft_client_start(weft_client *client, weft_fetch **out,
+                                  const weft_fetch_request *request, weft_time deadline)
+{
+    return weft_client_start_sized(client, out, request, deadline, sizeof *request);
+}
 
 WEFT_END_API

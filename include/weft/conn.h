@@ -23,7 +23,7 @@ WEFT_BEGIN_API
 typedef struct weft_conn weft_conn;
 
 /* The most that weft_peek can be asked for, and that weft_read_until searches. */
-#define WEFT_PEEK_MAX ((size_t)128 * 1024)
+#define WEFT_PEEK_MAX WEFT_CAST(size_t, 128 * 1024)
 
 /* Waits for the handshake. The caller must close or abort *out. */
 int weft_connect(weft_conn **out, const char *address, weft_time deadline);

@@ -17,6 +17,7 @@ typedef struct weft_pin {
     const void *owner;
     uint32_t count;
     uint32_t generation;
+    WEFT_RESERVED(1);
 } weft_pin;
 
 /* It begins with one reference, the caller's. release(pin) is called when the last is dropped. */

@@ -26,8 +26,8 @@ typedef struct weft_spawn_options {
 } weft_spawn_options;
 
 /* Also returns -EINVAL for a larger stack, and -ENOSPC as weft_group_enter does. */
-int weft_spawn_with(weft_fiber **out, int (*fn)(void *), void *arg,
-                    const weft_spawn_options *options);
+WEFT_INLINE int weft_spawn_with(weft_fiber **out, int (*fn)(void *), void *arg,
+                                const weft_spawn_options *options);
 
 /*
  * Waits for the fiber to end, stores what it returned in *result (which may be NULL) and frees it.
@@ -79,6 +79,7 @@ size_t weft_fiber_count(void);
  */
 typedef struct weft_key {
     void (*destroy)(void *value); /* may be NULL, and may wait */
+    WEFT_RESERVED(3);
 } weft_key;
 
 /*
@@ -89,5 +90,16 @@ int weft_key_set(const weft_key *key, void *value);
 
 /* NULL until it is set. A new fiber inherits none. */
 void *weft_key_get(const weft_key *key);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_spawn_with_sized(weft_fiber **out, int (*fn)(void *), void *arg,
+                          const weft_spawn_options *options, size_t options_size);
+
+WEFT_INLINE int weft_spawn_with(weft_fiber **out, int (*fn)(void *), void *arg,
+                                const weft_spawn_options *options)
+{
+    return weft_spawn_with_sized(out, fn, arg, options, sizeof *options);
+}
 
 WEFT_END_API

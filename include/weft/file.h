@@ -26,7 +26,7 @@ typedef struct weft_file_info {
 } weft_file_info;
 
 /* As an offset: the file's own position, which the call advances. */
-#define WEFT_FILE_POSITION ((int64_t)-1)
+#define WEFT_FILE_POSITION INT64_C(-1)
 
 /*
  * Waits for open(2), whose `flags` and `mode` these are. O_CLOEXEC is added, and so is O_NONBLOCK,
@@ -57,10 +57,10 @@ ssize_t weft_file_write(const weft_file *file, const void *buf, size_t size, int
 int weft_file_sync(const weft_file *file, weft_time deadline);
 
 /* Does not wait. On a network file system it gives what this host last heard. */
-int weft_file_stat(const weft_file *file, weft_file_info *out);
+WEFT_INLINE int weft_file_stat(const weft_file *file, weft_file_info *out);
 
 /* Waits for the same about a path. It follows symbolic links. */
-int weft_path_stat(const char *path, weft_file_info *out, weft_time deadline);
+WEFT_INLINE int weft_path_stat(const char *path, weft_file_info *out, weft_time deadline);
 
 /*
  * Writes `size` bytes of the file, from `offset`, to a connection: after what was written before,
@@ -88,5 +88,22 @@ int weft_file_descriptor(const weft_file *file);
  * closed outside a fiber, as in a destructor or after weft_run.
  */
 int weft_file_close(weft_file *file);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_file_stat_sized(const weft_file *file, weft_file_info *out, size_t out_size);
+
+WEFT_INLINE int weft_file_stat(const weft_file *file, weft_file_info *out)
+{
+    return weft_file_stat_sized(file, out, sizeof *out);
+}
+
+int weft_path_stat_sized(const char *path, weft_file_info *out, weft_time deadline,
+                         size_t out_size);
+
+WEFT_INLINE int weft_path_stat(const char *path, weft_file_info *out, weft_time deadline)
+{
+    return weft_path_stat_sized(path, out, deadline, sizeof *out);
+}
 
 WEFT_END_API

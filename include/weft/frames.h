@@ -12,11 +12,12 @@ WEFT_BEGIN_API
 
 typedef struct weft_frames weft_frames;
 
-/* The head of the driver's own record, so a frame is never copied. It has no FCS. */
+/* An Ethernet frame, with no FCS. The library allocates it, and its bytes are never copied. */
 typedef struct __attribute__((may_alias)) weft_frame {
     void *user;    /* the holder's, to use as it likes */
     uint8_t *data; /* the destination MAC is first. Write the bytes, and leave the pointer */
     uint32_t size;
+    uint32_t opaque;
 } weft_frame;
 
 typedef enum weft_device_id {
@@ -24,17 +25,19 @@ typedef enum weft_device_id {
     WEFT_SECOND_DEVICE /* --second-device, which carries only raw frames */
 } weft_device_id;
 
+typedef enum weft_claim_kind {
+    WEFT_CLAIM_NONE,
+    WEFT_CLAIM_ALL,        /* ARP too. On AF_XDP, this takes the interface from the host */
+    WEFT_CLAIM_ETHER_TYPE, /* `value` */
+    WEFT_CLAIM_UDP_PORT,   /* to or from `value`, unfragmented and with no extension header */
+} weft_claim_kind;
+
 /*
  * Which frames come to a handle. The rest go where they would without it: to Weft's stack, or on
  * AF_XDP to the kernel. One VLAN tag is looked past, and left in the frame.
  */
 typedef struct weft_claim {
-    enum {
-        WEFT_CLAIM_NONE,
-        WEFT_CLAIM_ALL,        /* ARP too. On AF_XDP, this takes the interface from the host */
-        WEFT_CLAIM_ETHER_TYPE, /* `value` */
-        WEFT_CLAIM_UDP_PORT,   /* to or from `value`, unfragmented and with no extension header */
-    } kind;
+    weft_claim_kind kind;
     uint16_t value;
 } weft_claim;
 
@@ -46,7 +49,7 @@ typedef struct weft_claim {
  * process. Returns 0, -ENODEV without such a device, as on a kernel driver, -ENXIO if the device
  * has no queue for this reactor, -EBUSY if they are open, -EINVAL or -ENOMEM.
  */
-int weft_frames_open(weft_frames **out, weft_device_id device, weft_claim claim);
+WEFT_INLINE int weft_frames_open(weft_frames **out, weft_device_id device, weft_claim claim);
 
 /* Waits for frames, and returns how many. The caller must send or free each, on this handle. */
 ssize_t weft_frames_receive(weft_frames *frames, weft_frame **batch, size_t count,
@@ -83,6 +86,7 @@ typedef struct weft_drops {
     uint64_t receive_errors;
     uint64_t send_errors;
     uint64_t by_queue[WEFT_MAX_QUEUES]; /* on the way in */
+    WEFT_RESERVED(8);
 } weft_drops;
 
 typedef struct weft_device {
@@ -98,6 +102,23 @@ typedef struct weft_device {
 } weft_device;
 
 /* Asks the device, which may hold up the reactor for a millisecond. Returns 0 or an error. */
-int weft_device_read(weft_device_id device, weft_device *out);
+WEFT_INLINE int weft_device_read(weft_device_id device, weft_device *out);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_device_read_sized(weft_device_id device, weft_device *out, size_t out_size);
+
+WEFT_INLINE int weft_device_read(weft_device_id device, weft_device *out)
+{
+    return weft_device_read_sized(device, out, sizeof *out);
+}
+
+int weft_frames_open_sized(weft_frames **out, weft_device_id device, const weft_claim *claim,
+                           size_t claim_size);
+
+WEFT_INLINE int weft_frames_open(weft_frames **out, weft_device_id device, weft_claim claim)
+{
+    return weft_frames_open_sized(out, device, &claim, sizeof claim);
+}
 
 WEFT_END_API

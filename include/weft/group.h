@@ -13,6 +13,7 @@ typedef struct weft_group {
     const char *name;
     unsigned shares; /* busy groups get time in this proportion; 0 is 100, as the default has */
     bool urgent;     /* runs ahead of the others, for up to every other time slice */
+    WEFT_RESERVED(4);
 } weft_group;
 
 /*

@@ -56,6 +56,7 @@ typedef struct weft_http_config {
     weft_time idle_timeout; /* 60 s between requests, or without progress on a body or a reply */
     uint64_t min_body_rate; /* 256 bytes a second: a body may fall `idle_timeout` behind that */
     bool access_log;        /* log a line for each reply */
+    WEFT_RESERVED(16);
 } weft_http_config;
 
 /* Speaks HTTP on a served connection: `weft_serve(address, weft_http_connection, &config)`. */
@@ -169,7 +170,7 @@ typedef struct weft_router weft_router;
  * Copies the routes, which end with a zeroed entry. Returns 0, -ENOMEM, or -EINVAL for a pattern
  * that is wrong or repeated, and logs which. The caller frees *out, once nothing is served by it.
  */
-int weft_router_new(weft_router **out, const weft_route *routes);
+WEFT_INLINE int weft_router_new(weft_router **out, const weft_route *routes);
 void weft_router_free(weft_router *router);
 
 /*
@@ -179,7 +180,7 @@ void weft_router_free(weft_router *router);
 weft_http_handler weft_http_route;
 
 /* Makes a router, and serves it as weft_http_serve does. */
-int weft_http_serve_routes(const char *address, const weft_route *routes);
+WEFT_INLINE int weft_http_serve_routes(const char *address, const weft_route *routes);
 
 /* What the route's `{name}` or `{name...}` took, decoded, or NULL if it has no such name. */
 const char *weft_http_param(weft_request *request, const char *name);
@@ -206,5 +207,21 @@ int weft_http_reply_file(weft_request *request, const weft_file *file, const cha
 
 /* The type for a file name's extension, or else application/octet-stream. The text is static. */
 const char *weft_http_media_type(const char *name);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_router_new_sized(weft_router **out, const weft_route *routes, size_t route_size);
+
+WEFT_INLINE int weft_router_new(weft_router **out, const weft_route *routes)
+{
+    return weft_router_new_sized(out, routes, sizeof *routes);
+}
+
+int weft_http_serve_routes_sized(const char *address, const weft_route *routes, size_t route_size);
+
+WEFT_INLINE int weft_http_serve_routes(const char *address, const weft_route *routes)
+{
+    return weft_http_serve_routes_sized(address, routes, sizeof *routes);
+}
 
 WEFT_END_API

@@ -21,12 +21,13 @@ bool weft_log_enabled(weft_log_level level);
  */
 #define weft_log(level, ...)                                                                       \
     (WEFT_CHECK_LOG_FIELDS(__VA_ARGS__),                                                           \
-     weft_log_enabled(level)                                                                       \
-         ? weft_log_fields((level), (const char *const[]){"msg", __VA_ARGS__, NULL})               \
-         : (void)0)
+     weft_log_enabled(level) ? WEFT_LOG_FIELDS(level, __VA_ARGS__) : WEFT_CAST(void, 0))
 
-/* Formats a value of up to 255 bytes, which lives until the end of the enclosing block. */
-#define WEFT_TEXT(...) weft_format((char[256]){0}, 256, __VA_ARGS__)
+/*
+ * Formats a value of up to 255 bytes, as printf does. In C the text lives until the end of the
+ * enclosing block, and in C++ until the end of the statement.
+ */
+#define WEFT_TEXT(...) weft_format(WEFT_TEXT_BUFFER, 256, __VA_ARGS__)
 
 /*
  * `fields` holds keys and values in turn, and ends with a NULL key. A NULL value is left out. In a
@@ -48,29 +49,52 @@ uint64_t weft_log_drops(void);
 const char *weft_format(char *text, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* The rest is how weft_log checks its arguments. It evaluates none of them. */
+/* The rest is how those two macros work. The check of the arguments evaluates none of them. */
 
 /* clang-format off */
 #ifdef __cplusplus
-#define WEFT_STATIC_ASSERT static_assert
-#define WEFT_REQUIRE_STRINGS
-#else
-#define WEFT_STATIC_ASSERT _Static_assert
-#define WEFT_REQUIRE_STRINGS                                                                       \
-    _Pragma("GCC diagnostic error \"-Wint-conversion\"")                                           \
-    _Pragma("GCC diagnostic error \"-Wincompatible-pointer-types\"")
-#endif
+extern "C++" {
+struct weft_text_buffer {
+    char text[256];
+    char *get() { return text; }
+};
 
+template <typename... Texts>
+char (&weft_count_texts(const Texts &...))[sizeof...(Texts)];
+
+template <size_t count>
+inline void weft_check_log_fields()
+{
+    static_assert(count % 2 == 1, "weft_log takes a message, and then pairs of a key and a value. "
+                                  "To format text, use WEFT_TEXT");
+}
+
+template <size_t count>
+inline void weft_log_array(weft_log_level level, const char *const (&fields)[count])
+{
+    weft_log_fields(level, fields);
+}
+}
+
+#define WEFT_TEXT_BUFFER weft_text_buffer().get()
+#define WEFT_LOG_FIELDS(level, ...) weft_log_array((level), {"msg", __VA_ARGS__, nullptr})
+#define WEFT_CHECK_LOG_FIELDS(...) weft_check_log_fields<sizeof weft_count_texts(__VA_ARGS__)>()
+#else
+#define WEFT_TEXT_BUFFER (char[256]){0}
+#define WEFT_LOG_FIELDS(level, ...)                                                                \
+    weft_log_fields((level), (const char *const[]){"msg", __VA_ARGS__, NULL})
 #define WEFT_CHECK_LOG_FIELDS(...)                                                                 \
     __extension__({                                                                                \
         _Pragma("GCC diagnostic push")                                                             \
-        WEFT_REQUIRE_STRINGS                                                                       \
-        WEFT_STATIC_ASSERT(sizeof((const char *const[]){__VA_ARGS__}) / sizeof(char *) % 2 == 1,   \
-                           "weft_log takes a message, and then pairs of a key and a value. "       \
-                           "To format text, use WEFT_TEXT");                                       \
+        _Pragma("GCC diagnostic error \"-Wint-conversion\"")                                       \
+        _Pragma("GCC diagnostic error \"-Wincompatible-pointer-types\"")                           \
+        _Static_assert(sizeof((const char *const[]){__VA_ARGS__}) / sizeof(char *) % 2 == 1,       \
+                       "weft_log takes a message, and then pairs of a key and a value. "           \
+                       "To format text, use WEFT_TEXT");                                           \
         _Pragma("GCC diagnostic pop")                                                              \
         (void)0;                                                                                   \
     })
+#endif
 /* clang-format on */
 
 WEFT_END_API

@@ -29,7 +29,7 @@ typedef struct weft_metric_config {
  * the handle. It works before weft_run too. Returns 0, -EINVAL (and logs why), -ENOSPC past 4,096
  * series, or -ENOMEM.
  */
-int weft_metric_new(weft_metric **out, const weft_metric_config *config);
+WEFT_INLINE int weft_metric_new(weft_metric **out, const weft_metric_config *config);
 
 /* For a counter or a gauge. NaN is ignored, and so is a negative amount for a counter. */
 void weft_metric_add(weft_metric *metric, double amount);
@@ -45,5 +45,14 @@ double weft_metric_read(const weft_metric *metric);
 
 /* On a reactor: counts requests of a protocol other than HTTP, so that `weft top` shows them. */
 void weft_count_requests(uint64_t count);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_metric_new_sized(weft_metric **out, const weft_metric_config *config, size_t config_size);
+
+WEFT_INLINE int weft_metric_new(weft_metric **out, const weft_metric_config *config)
+{
+    return weft_metric_new_sized(out, config, sizeof *config);
+}
 
 WEFT_END_API

@@ -28,13 +28,13 @@ static inline bool weft_is_overload(ssize_t result)
 }
 
 /* This reactor's. */
-weft_limits weft_get_limits(void);
+WEFT_INLINE weft_limits weft_get_limits(void);
 
 /*
  * Sets them on every reactor, and waits for that. Returns 0, -EINVAL for a negative time, or
  * -ENOMEM.
  */
-int weft_set_limits(const weft_limits *limits);
+WEFT_INLINE int weft_set_limits(const weft_limits *limits);
 
 /*
  * Whether a handler should refuse the request that it is about to start on, as cheaply as its
@@ -48,5 +48,24 @@ bool weft_should_shed(weft_conn *conn);
  * reads files, so call it at start. Any thread may, even before weft_main.
  */
 uint64_t weft_memory_limit(void);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_set_limits_sized(const weft_limits *limits, size_t limits_size);
+
+WEFT_INLINE int weft_set_limits(const weft_limits *limits)
+{
+    return weft_set_limits_sized(limits, sizeof *limits);
+}
+
+void weft_get_limits_sized(weft_limits *out, size_t out_size);
+
+WEFT_INLINE weft_limits weft_get_limits(void)
+{
+    weft_limits limits;
+
+    weft_get_limits_sized(&limits, sizeof limits);
+    return limits;
+}
 
 WEFT_END_API

@@ -57,7 +57,7 @@ typedef struct weft_pool_config {
  * -EEXIST if a pool that is not stopped has the name, -ENOSPC past 256 pools, -ENOMEM, -EMFILE, or
  * -ESHUTDOWN if the runtime is not running.
  */
-int weft_pool_new(weft_pool **out, const weft_pool_config *config);
+WEFT_INLINE int weft_pool_new(weft_pool **out, const weft_pool_config *config);
 
 /* The running pool of that name, or NULL. The runtime makes "default" and "reactors". */
 weft_pool *weft_pool_find(const char *name);
@@ -79,7 +79,7 @@ typedef struct weft_pool_stats {
     uint64_t hand_overs; /* times that the monitor gave a run queue to a spare */
 } weft_pool_stats;
 
-weft_pool_stats weft_pool_read(weft_pool *pool);
+WEFT_INLINE weft_pool_stats weft_pool_read(weft_pool *pool);
 
 /* The caller owns it, usually on its stack, and must wait for it once before its task ends. */
 typedef struct weft_subtask {
@@ -106,5 +106,24 @@ int weft_pool_watch(weft_pool *pool, int fd, int events, void (*fn)(void *arg, i
 
 /* Returns true if that took the watch back, so that its fn is never called. */
 bool weft_pool_unwatch(weft_pool *pool, int fd);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_pool_new_sized(weft_pool **out, const weft_pool_config *config, size_t config_size);
+
+WEFT_INLINE int weft_pool_new(weft_pool **out, const weft_pool_config *config)
+{
+    return weft_pool_new_sized(out, config, sizeof *config);
+}
+
+void weft_pool_read_sized(weft_pool *pool, weft_pool_stats *out, size_t out_size);
+
+WEFT_INLINE weft_pool_stats weft_pool_read(weft_pool *pool)
+{
+    weft_pool_stats stats;
+
+    weft_pool_read_sized(pool, &stats, sizeof stats);
+    return stats;
+}
 
 WEFT_END_API

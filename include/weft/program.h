@@ -51,7 +51,29 @@ typedef struct weft_program {
 } weft_program;
 
 /* weft_main, for a program with options of its own. One runtime runs in a process at a time. */
-int weft_run(int argc, char **argv, const weft_program *program);
+WEFT_INLINE int weft_run(int argc, char **argv, const weft_program *program);
+
+/*
+ * Starts the runtime on new threads, for a program that owns its main, arguments and signals. Weft
+ * then sets no signal handler, changes no limit of the process, reads no option from the
+ * environment, tells systemd nothing, and never exits the process.
+ *
+ * `settings` holds the names and values of options in turn, and ends with NULL, as in
+ * {"driver", "epoll", "cpus", "2-3", NULL}. It may be NULL. With no `start`, the runtime runs until
+ * weft_stop, and the program reaches it with weft_call_in and weft_post.
+ *
+ * Blocks until the ready line is printed (see weft_ready), or `start` has returned. Returns 0,
+ * after which the caller must call weft_wait. Or it logs the cause and returns a negative errno:
+ * -EINVAL for a wrong setting, -EBUSY if a runtime is running, or the error that ended start-up.
+ */
+WEFT_INLINE int weft_launch(const weft_program *program, const char *const *settings);
+
+/*
+ * Blocks until a launched runtime has shut down, and returns what `start` returned, or the error
+ * that stopped it. If a fiber or a task will not end, it returns -ETIMEDOUT. The runtime's threads
+ * then remain, and no other runtime can start. Call it on a thread that is not Weft's.
+ */
+int weft_wait(void);
 
 /* Prints the ready line, once. Serving does this; a client or a weft_listen user calls it. */
 void weft_ready(void);
@@ -61,5 +83,23 @@ void weft_stop(void);
 
 /* Whether shutdown has reached this reactor. */
 bool weft_stopping(void);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_run_sized(int argc, char **argv, const weft_program *program, size_t program_size,
+                   size_t option_size);
+
+WEFT_INLINE int weft_run(int argc, char **argv, const weft_program *program)
+{
+    return weft_run_sized(argc, argv, program, sizeof *program, sizeof *program->options);
+}
+
+int weft_launch_sized(const weft_program *program, const char *const *settings, size_t program_size,
+                      size_t option_size);
+
+WEFT_INLINE int weft_launch(const weft_program *program, const char *const *settings)
+{
+    return weft_launch_sized(program, settings, sizeof *program, sizeof *program->options);
+}
 
 WEFT_END_API

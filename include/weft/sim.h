@@ -59,7 +59,7 @@ typedef struct weft_sim_config {
  * Adds a host, which runs start(arg) as weft_main does. `out` may be NULL. Returns 0, or logs why
  * and returns -EINVAL, -EADDRINUSE, -ENOSPC past 64 hosts, -ENOMEM or -EMFILE.
  */
-int weft_sim_add(weft_sim *sim, weft_sim_host **out, const weft_sim_config *config);
+WEFT_INLINE int weft_sim_add(weft_sim *sim, weft_sim_host **out, const weft_sim_config *config);
 
 /* Begins its shutdown, as SIGTERM does. */
 void weft_sim_stop(weft_sim_host *host);
@@ -109,8 +109,8 @@ typedef struct weft_sim_link {
  * Sets one direction. A NULL host is every host, those added later too. Frames already on their way
  * still arrive. Returns 0, or logs why and returns -EINVAL.
  */
-int weft_sim_set_link(weft_sim *sim, const weft_sim_host *from, const weft_sim_host *to,
-                      const weft_sim_link *link);
+WEFT_INLINE int weft_sim_set_link(weft_sim *sim, const weft_sim_host *from, const weft_sim_host *to,
+                                  const weft_sim_link *link);
 
 /* Cut and mend both directions, and keep their settings. NULL is again every host. */
 void weft_sim_partition(weft_sim *sim, const weft_sim_host *a, const weft_sim_host *b);
@@ -136,5 +136,24 @@ int weft_sim_inject(weft_sim_host *host, const void *frame, size_t size);
 
 /* Its device's six bytes. */
 const uint8_t *weft_sim_mac(const weft_sim_host *host);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_sim_add_sized(weft_sim *sim, weft_sim_host **out, const weft_sim_config *config,
+                       size_t config_size);
+
+WEFT_INLINE int weft_sim_add(weft_sim *sim, weft_sim_host **out, const weft_sim_config *config)
+{
+    return weft_sim_add_sized(sim, out, config, sizeof *config);
+}
+
+int weft_sim_set_link_sized(weft_sim *sim, const weft_sim_host *from, const weft_sim_host *to,
+                            const weft_sim_link *link, size_t link_size);
+
+WEFT_INLINE int weft_sim_set_link(weft_sim *sim, const weft_sim_host *from, const weft_sim_host *to,
+                                  const weft_sim_link *link)
+{
+    return weft_sim_set_link_sized(sim, from, to, link, sizeof *link);
+}
 
 WEFT_END_API

@@ -13,6 +13,7 @@ WEFT_BEGIN_API
 
 typedef struct weft_waiters {
     void *opaque[3];
+    WEFT_RESERVED(1);
 } weft_waiters;
 
 typedef struct weft_semaphore {

@@ -10,10 +10,10 @@ WEFT_BEGIN_API
 
 typedef int64_t weft_time; /* nanoseconds */
 
-#define WEFT_MICROSECOND ((weft_time)1000)
-#define WEFT_MILLISECOND ((weft_time)1000000)
-#define WEFT_SECOND ((weft_time)1000000000)
-#define WEFT_FOREVER ((weft_time)INT64_MAX)
+#define WEFT_MICROSECOND INT64_C(1000)
+#define WEFT_MILLISECOND INT64_C(1000000)
+#define WEFT_SECOND INT64_C(1000000000)
+#define WEFT_FOREVER INT64_MAX
 
 weft_time weft_now(void);
 

@@ -49,8 +49,8 @@ typedef struct weft_tls_config {
  * Return 0, after which the caller must free *out. Otherwise they log the file and the cause, and
  * return the file's error (-ENOENT, -EACCES), -EINVAL, -ENOMEM or -ECANCELED.
  */
-int weft_tls_server_new(weft_tls **out, const weft_tls_config *config);
-int weft_tls_client_new(weft_tls **out, const weft_tls_config *config);
+WEFT_INLINE int weft_tls_server_new(weft_tls **out, const weft_tls_config *config);
+WEFT_INLINE int weft_tls_client_new(weft_tls **out, const weft_tls_config *config);
 
 /*
  * Reads the files again, for later handshakes, and waits and returns as above. After a failure the
@@ -71,6 +71,7 @@ typedef struct weft_tls_service {
     weft_tls *tls;
     weft_handler *handler;
     void *arg;
+    WEFT_RESERVED(5);
 } weft_tls_service;
 
 /* The same as a handler, for weft_server_start or weft_attend. `service` must outlive its calls. */
@@ -107,6 +108,31 @@ typedef struct weft_tls_info {
 } weft_tls_info;
 
 /* Returns 0, -ENOPROTOOPT for a plain connection, or -ENOMEM. */
-int weft_tls_describe(weft_conn *conn, weft_tls_info *out);
+WEFT_INLINE int weft_tls_describe(weft_conn *conn, weft_tls_info *out);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_tls_server_new_sized(weft_tls **out, const weft_tls_config *config, size_t config_size,
+                              size_t identity_size);
+
+WEFT_INLINE int weft_tls_server_new(weft_tls **out, const weft_tls_config *config)
+{
+    return weft_tls_server_new_sized(out, config, sizeof *config, sizeof config->identity);
+}
+
+int weft_tls_client_new_sized(weft_tls **out, const weft_tls_config *config, size_t config_size,
+                              size_t identity_size);
+
+WEFT_INLINE int weft_tls_client_new(weft_tls **out, const weft_tls_config *config)
+{
+    return weft_tls_client_new_sized(out, config, sizeof *config, sizeof config->identity);
+}
+
+int weft_tls_describe_sized(weft_conn *conn, weft_tls_info *out, size_t out_size);
+
+WEFT_INLINE int weft_tls_describe(weft_conn *conn, weft_tls_info *out)
+{
+    return weft_tls_describe_sized(conn, out, sizeof *out);
+}
 
 WEFT_END_API

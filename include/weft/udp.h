@@ -30,11 +30,12 @@ int weft_udp_open(weft_udp **out, const char *address);
  * Waits for datagrams and describes up to `count` of them. Returns how many. Their bytes are lent
  * until the socket's next receive, read or close.
  */
-ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count, weft_time deadline);
+WEFT_INLINE ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count,
+                                     weft_time deadline);
 
 /* Copies one datagram, cut to `size`, and returns the count. `about` may be NULL. */
-ssize_t weft_udp_read(weft_udp *udp, void *buf, size_t size, weft_datagram *about,
-                      weft_time deadline);
+WEFT_INLINE ssize_t weft_udp_read(weft_udp *udp, void *buf, size_t size, weft_datagram *about,
+                                  weft_time deadline);
 
 /*
  * Copies a datagram to a queue that is sent by the end of the turn, and waits only if that is full,
@@ -77,5 +78,25 @@ const weft_address *weft_udp_address(const weft_udp *udp);
 
 /* Sends what it can of the queue, and frees the socket. */
 void weft_udp_close(weft_udp *udp);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+ssize_t weft_udp_receive_sized(weft_udp *udp, weft_datagram *batch, size_t count,
+                               weft_time deadline, size_t datagram_size);
+
+WEFT_INLINE ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count,
+                                     weft_time deadline)
+{
+    return weft_udp_receive_sized(udp, batch, count, deadline, sizeof *batch);
+}
+
+ssize_t weft_udp_read_sized(weft_udp *udp, void *buf, size_t size, weft_datagram *about,
+                            weft_time deadline, size_t about_size);
+
+WEFT_INLINE ssize_t weft_udp_read(weft_udp *udp, void *buf, size_t size, weft_datagram *about,
+                                  weft_time deadline)
+{
+    return weft_udp_read_sized(udp, buf, size, about, deadline, sizeof *about);
+}
 
 WEFT_END_API

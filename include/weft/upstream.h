@@ -35,7 +35,7 @@ typedef struct weft_upstream_config {
  * Copies the config, and neither waits nor connects. Returns 0, after which the caller must free
  * *out, or -ENOMEM, or logs what is wrong with the address and returns -EINVAL.
  */
-int weft_upstream_new(weft_upstream **out, const weft_upstream_config *config);
+WEFT_INLINE int weft_upstream_new(weft_upstream **out, const weft_upstream_config *config);
 
 /*
  * Waits, even in a cancelled fiber, while each reactor closes its idle connections. A lease that is
@@ -72,5 +72,15 @@ typedef enum weft_lease_end {
 
 /* Gives the lease and its connection back to the pool. Does not wait. */
 void weft_lease_release(weft_lease *lease, weft_lease_end end);
+
+/* The rest is how the calls above tell the library the sizes of their structs. */
+
+int weft_upstream_new_sized(weft_upstream **out, const weft_upstream_config *config,
+                            size_t config_size);
+
+WEFT_INLINE int weft_upstream_new(weft_upstream **out, const weft_upstream_config *config)
+{
+    return weft_upstream_new_sized(out, config, sizeof *config);
+}
 
 WEFT_END_API

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <weft/version.h>
 
 #include "commands.h"
-#include "config.h"
 
 static const struct command {
     const char *name;

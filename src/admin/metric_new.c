@@ -5,6 +5,7 @@
 
 #include "admin/exposition.h"
 #include "admin/metric.h"
+#include "os/abi.h"
 
 enum { MAX_LABELS = 16 };
 
@@ -187,8 +188,10 @@ static int enrol(weft_metric **out, weft_metric *metric)
     return 0;
 }
 
-int weft_metric_new(weft_metric **out, const weft_metric_config *config)
+int weft_metric_new_sized(weft_metric **out, const weft_metric_config *config, size_t config_size)
 {
+    config = IMPORT(weft_metric_config, config, config_size);
+
     const char *mistake = check(config);
 
     if (mistake)

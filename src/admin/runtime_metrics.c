@@ -1,7 +1,6 @@
 /* The runtime's part of /metrics. A reactor does nothing for it, so a stalled one is seen too. */
 
 #include "admin/exposition.h"
-#include "config.h"
 #include "inspect/stall.h"
 #include "net/net.h"
 #include "pool/pools.h"

@@ -1,6 +1,7 @@
 /* A fiber's life: spawn, end, join, cancel. */
 #include "fiber/internal.h"
 #include "fiber/wait.h"
+#include "os/abi.h"
 
 /* Stacks that weft_spawn leaves for jobs, so that connections are still served when it fails. */
 enum { STACKS_FOR_JOBS = 8 };
@@ -192,9 +193,11 @@ int fiber_spawn_own(weft_fiber **out, const char *name, int (*function)(void *),
                  true);
 }
 
-int weft_spawn_with(weft_fiber **out, int (*fn)(void *), void *arg,
-                    const weft_spawn_options *options)
+int weft_spawn_with_sized(weft_fiber **out, int (*fn)(void *), void *arg,
+                          const weft_spawn_options *options, size_t options_size)
 {
+    options = IMPORT(weft_spawn_options, options, options_size);
+
     return fiber_spawn(out, fn, arg, options, __builtin_return_address(0));
 }
 

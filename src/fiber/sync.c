@@ -10,7 +10,7 @@ struct __attribute__((may_alias)) waiters {
     struct list queue;
 };
 
-_Static_assert(sizeof(struct waiters) == sizeof(weft_waiters), "one stands for the other");
+_Static_assert(sizeof(struct waiters) <= sizeof(weft_waiters), "the public type must hold it");
 
 /* It belongs to the reactor that uses it first. */
 static struct list *queue_of(weft_waiters *opaque, const char *call)

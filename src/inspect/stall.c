@@ -25,7 +25,7 @@ enum { SAMPLE_SIGNAL = SIGURG };
 
 enum sampling { IDLE, WANTED, TAKING, TAKEN, REPORTED };
 
-struct lookout {
+struct sampler {
     struct reactor *reactor;
     timer_t timer;
     _Atomic weft_time turn;      /* the one that is wanted */
@@ -35,40 +35,41 @@ struct lookout {
 };
 
 static struct {
-    struct patrol patrol;
-    pthread_mutex_t lock; /* between the patrol and stall_find */
-    struct lookout *lookouts;
+    struct watchdog watchdog;
+    pthread_mutex_t lock; /* between the watchdog and stall_find */
+    struct sampler *samplers;
     unsigned count;
     weft_time limit;
+    bool signals;
     weft_time next_log;
     uint64_t unlogged;
     struct sigaction previous;
 } watch = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static weft_time turn_of(const struct lookout *lookout)
+static weft_time turn_of(const struct sampler *sampler)
 {
-    return atomic_load_explicit(&lookout->reactor->scheduler.slice.turn_began,
+    return atomic_load_explicit(&sampler->reactor->scheduler.slice.turn_began,
                                 memory_order_relaxed);
 }
 
-static void take(struct lookout *lookout, const struct snapshot *registers, bool blocked)
+static void take(struct sampler *sampler, const struct snapshot *registers, bool blocked)
 {
-    struct stall *stall = &lookout->stall;
+    struct stall *stall = &sampler->stall;
     enum sampling expected = WANTED;
     const void *running = NULL;
     struct weft_fiber fiber = {0};
 
-    if (!atomic_compare_exchange_strong(&lookout->state, &expected, TAKING))
+    if (!atomic_compare_exchange_strong(&sampler->state, &expected, TAKING))
         return;
-    memory_peek(&running, &lookout->reactor->scheduler.running, sizeof running);
+    memory_peek(&running, &sampler->reactor->scheduler.running, sizeof running);
     memory_peek(&fiber, running, sizeof fiber);
     name_copy(stall->fiber_name, fiber.name);
     stall->fiber_id = fiber.id;
-    stall->began = lookout->turn;
+    stall->began = sampler->turn;
     stall->blocked = blocked;
     stall->snapshot = *registers;
     snapshot_copy_stack(&stall->snapshot, stall->stack, sizeof stall->stack);
-    lookout->state = turn_of(lookout) == stall->began ? TAKEN : IDLE;
+    sampler->state = turn_of(sampler) == stall->began ? TAKEN : IDLE;
 }
 
 static void on_signal(int number, siginfo_t *info, void *context)
@@ -83,9 +84,9 @@ static void on_signal(int number, siginfo_t *info, void *context)
     errno = own_errno;
 }
 
-static void take_if_blocked(struct lookout *lookout)
+static void take_if_blocked(struct sampler *sampler)
 {
-    const pid_t thread = lookout->reactor->thread_id;
+    const pid_t thread = sampler->reactor->thread_id;
     struct snapshot registers = {0};
     char text[512];
 
@@ -100,7 +101,7 @@ static void take_if_blocked(struct lookout *lookout)
 
     if (sp)
         snapshot_at(&registers, strtoull(sp, NULL, 16), strtoull(pc, NULL, 16));
-    take(lookout, &registers, true);
+    take(sampler, &registers, true);
 }
 
 static const char *format_backtrace(const struct snapshot *snapshot, char *text, size_t size)
@@ -121,9 +122,9 @@ static const char *format_backtrace(const struct snapshot *snapshot, char *text,
     return count ? text : NULL;
 }
 
-static void report(const struct lookout *lookout, weft_time now)
+static void report(const struct sampler *sampler, weft_time now)
 {
-    const struct stall *stall = &lookout->stall;
+    const struct stall *stall = &sampler->stall;
     char backtrace[3 * KIB];
 
     if (!log_is_due(&watch.next_log, now)) {
@@ -131,7 +132,7 @@ static void report(const struct lookout *lookout, weft_time now)
         return;
     }
     weft_log(WEFT_WARNING, "a reactor has stalled", "reactor",
-             WEFT_TEXT("%u", lookout->reactor->id), "ms",
+             WEFT_TEXT("%u", sampler->reactor->id), "ms",
              WEFT_TEXT("%" PRId64, (now - stall->began) / WEFT_MILLISECOND), "state",
              stall->blocked ? "blocked" : "computing", "fiber", stall->fiber_name, "id",
              WEFT_TEXT("%" PRIu64, stall->fiber_id), "unlogged",
@@ -142,94 +143,100 @@ static void report(const struct lookout *lookout, weft_time now)
     watch.unlogged = 0;
 }
 
-static void ask_for_sample(struct lookout *lookout, weft_time turn)
+static void ask_for_sample(struct sampler *sampler, weft_time turn)
 {
-    enum sampling state = lookout->state;
+    enum sampling state = sampler->state;
 
-    if (state == TAKING || state == TAKEN || (state == REPORTED && lookout->stall.began == turn))
+    if (state == TAKING || state == TAKEN || (state == REPORTED && sampler->stall.began == turn))
         return;
-    lookout->turn = turn;
+    sampler->turn = turn;
     if (state != WANTED)
-        lookout->state = WANTED;
-    timer_settime(lookout->timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
-    take_if_blocked(lookout);
+        sampler->state = WANTED;
+    if (watch.signals)
+        timer_settime(sampler->timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1}, NULL);
+    take_if_blocked(sampler);
+    if (!watch.signals)
+        take(sampler, &(struct snapshot){0}, false);
 }
 
-static weft_time check(struct patrol *patrol, weft_time now)
+static weft_time check(struct watchdog *watchdog, weft_time now)
 {
     weft_time period = IDLE_PERIOD;
 
     pthread_mutex_lock(&watch.lock);
-    for (struct lookout *lookout = watch.lookouts; lookout < watch.lookouts + watch.count;
-         lookout++) {
-        struct slice *slice = &lookout->reactor->scheduler.slice;
-        const weft_time turn = turn_of(lookout);
+    for (struct sampler *sampler = watch.samplers; sampler < watch.samplers + watch.count;
+         sampler++) {
+        struct slice *slice = &sampler->reactor->scheduler.slice;
+        const weft_time turn = turn_of(sampler);
 
         if (turn != WEFT_FOREVER)
             period = BUSY_PERIOD;
         if (now - turn >= slice->length)
             slice_check_soon(slice);
         if (watch.limit && now - turn >= watch.limit)
-            ask_for_sample(lookout, turn);
-        if (lookout->state == TAKEN) {
-            lookout->count++;
-            report(lookout, now);
-            lookout->state = REPORTED;
+            ask_for_sample(sampler, turn);
+        if (sampler->state == TAKEN) {
+            sampler->count++;
+            report(sampler, now);
+            sampler->state = REPORTED;
         }
     }
     pthread_mutex_unlock(&watch.lock);
     return now + period;
 }
 
-int stalls_watch(const struct reactor_group *group, weft_time limit)
+int stalls_watch(const struct reactor_group *group, weft_time limit, bool may_signal)
 {
     const struct sigaction action = {.sa_sigaction = on_signal,
                                      .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
 
-    watch.lookouts = calloc(group->count, sizeof *watch.lookouts);
-    if (!watch.lookouts)
+    watch.samplers = calloc(group->count, sizeof *watch.samplers);
+    if (!watch.samplers)
         return -ENOMEM;
-    watch.patrol.check = check;
+    watch.watchdog.check = check;
     watch.limit = limit;
-    list_init(&watch.patrol.link);
-    sigaction(SAMPLE_SIGNAL, limit ? &action : NULL, &watch.previous);
+    list_init(&watch.watchdog.link);
+    watch.signals = limit && may_signal;
+    if (watch.signals)
+        sigaction(SAMPLE_SIGNAL, &action, &watch.previous);
     for (watch.count = 0; watch.count < group->count; watch.count++) {
-        struct lookout *lookout = &watch.lookouts[watch.count];
-        struct reactor *reactor = lookout->reactor = group->reactors[watch.count];
+        struct sampler *sampler = &watch.samplers[watch.count];
+        struct reactor *reactor = sampler->reactor = group->reactors[watch.count];
         struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID,
                                  .sigev_signo = SAMPLE_SIGNAL,
-                                 .sigev_value.sival_ptr = lookout,
+                                 .sigev_value.sival_ptr = sampler,
                                  ._sigev_un._tid = reactor->thread_id};
 
-        if (timer_create(reactor->cpu_clock, &event, &lookout->timer) < 0)
+        if (timer_create(reactor->cpu_clock, &event, &sampler->timer) < 0)
             return -errno;
     }
-    monitor_add(&watch.patrol);
+    monitor_add(&watch.watchdog);
     return 0;
 }
 
 void stalls_unwatch(void)
 {
-    if (!watch.lookouts)
+    if (!watch.samplers)
         return;
-    monitor_remove(&watch.patrol);
+    monitor_remove(&watch.watchdog);
     while (watch.count > 0)
-        timer_delete(watch.lookouts[--watch.count].timer);
-    sigaction(SAMPLE_SIGNAL, &watch.previous, NULL);
-    free(watch.lookouts);
-    watch.lookouts = NULL;
+        timer_delete(watch.samplers[--watch.count].timer);
+    if (watch.signals)
+        sigaction(SAMPLE_SIGNAL, &watch.previous, NULL);
+    free(watch.samplers);
+    watch.samplers = NULL;
 }
 
 bool stall_find(unsigned reactor, struct stall *out)
 {
     pthread_mutex_lock(&watch.lock);
 
-    const struct lookout *lookout = reactor < watch.count ? &watch.lookouts[reactor] : NULL;
+    const struct sampler *sampler = reactor < watch.count ? &watch.samplers[reactor] : NULL;
     const bool found =
-        lookout && lookout->state == REPORTED && lookout->stall.began == turn_of(lookout);
+        sampler && sampler->state == REPORTED && sampler->stall.began == turn_of(sampler);
 
     if (found) {
-        *out = lookout->stall;
+        *out = sampler->stall;
         out->snapshot.stack = out->stack;
     }
     pthread_mutex_unlock(&watch.lock);
@@ -241,7 +248,7 @@ weft_time stalls_longest(weft_time now)
     weft_time earliest = now;
 
     for (unsigned id = 0; id < watch.count; id++) {
-        const weft_time turn = turn_of(&watch.lookouts[id]);
+        const weft_time turn = turn_of(&watch.samplers[id]);
 
         earliest = MIN(earliest, turn);
     }
@@ -255,5 +262,5 @@ bool stalls_any(void)
 
 uint64_t stalls_count(unsigned reactor)
 {
-    return watch.lookouts[reactor].count;
+    return watch.samplers[reactor].count;
 }

@@ -1,6 +1,6 @@
 /*
- * The monitor's patrol of the reactors. It has one that is past its time slice read the clock, and
- * reports one that has stalled.
+ * The monitor's watchdog of the reactors. It has one that is past its time slice read the clock,
+ * and reports one that has stalled.
  */
 #pragma once
 
@@ -17,8 +17,11 @@ struct stall {
     char stack[SNAPSHOT_MOST_STACK];
 };
 
-/* Once each reactor has its thread. A `limit` of 0 reports nothing. Returns 0 or -errno. */
-int stalls_watch(const struct reactor_group *group, weft_time limit);
+/*
+ * Once each reactor has its thread. A `limit` of 0 reports nothing. Without a signal, a reactor
+ * that is computing is reported with no backtrace. Returns 0 or -errno.
+ */
+int stalls_watch(const struct reactor_group *group, weft_time limit, bool may_signal);
 
 /* Precondition: the reactors' threads have ended, or it never began. */
 void stalls_unwatch(void);

@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include "fiber/slice.h"
+#include "os/abi.h"
 
 #define COPY_STEP (256 * KIB) /* the most that a reactor copies between looks at its time slice */
 #define CALL_STEP (8 * MIB)   /* the most that a deadline or a cancel has to wait for */
@@ -130,16 +131,25 @@ int file_stat_here(const weft_file *from, const char *path, weft_file_info *out)
     return describe(error, &about, out);
 }
 
-int weft_file_stat(const weft_file *file, weft_file_info *out)
+int weft_file_stat_sized(const weft_file *file, weft_file_info *out, size_t out_size)
 {
-    return file_stat_here(file, "", out);
+    weft_file_info info;
+    const int error = file_stat_here(file, "", &info);
+
+    if (!error)
+        abi_export(out, out_size, &info, sizeof info);
+    return error;
 }
 
-int weft_path_stat(const char *path, weft_file_info *out, weft_time deadline)
+int weft_path_stat_sized(const char *path, weft_file_info *out, weft_time deadline, size_t out_size)
 {
     struct statx about = {0};
+    weft_file_info info;
     const int error =
-        file_call_make(&(struct file_call){FILE_STAT, AT_FDCWD, path, &about}, deadline);
+        describe(file_call_make(&(struct file_call){FILE_STAT, AT_FDCWD, path, &about}, deadline),
+                 &about, &info);
 
-    return describe(error, &about, out);
+    if (!error)
+        abi_export(out, out_size, &info, sizeof info);
+    return error;
 }

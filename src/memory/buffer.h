@@ -9,12 +9,13 @@
 
 #include "memory/slab.h"
 
+/* From `next` on, a frame's buffer is also the public weft_frame, so new fields go before that. */
 struct buffer {
+    struct buffer_pool *pool;
     struct buffer *next;
     uint8_t *data;
     uint32_t size;
     uint32_t room; /* bytes that may be added after `size`; 0 in a driver's buffer */
-    struct buffer_pool *pool;
 };
 
 struct buffer_pool {

@@ -3,12 +3,13 @@
 #include <weft/overload.h>
 
 #include "net/conn.h"
+#include "os/abi.h"
 #include "os/cgroup.h"
 #include "os/log.h"
 
-weft_limits weft_get_limits(void)
+void weft_get_limits_sized(weft_limits *out, size_t out_size)
 {
-    return scheduler_for(__func__)->limits;
+    abi_export(out, out_size, &scheduler_for(__func__)->limits, sizeof *out);
 }
 
 static int set_here(void *limits)
@@ -17,8 +18,10 @@ static int set_here(void *limits)
     return 0;
 }
 
-int weft_set_limits(const weft_limits *limits)
+int weft_set_limits_sized(const weft_limits *limits, size_t limits_size)
 {
+    limits = IMPORT(weft_limits, limits, limits_size);
+
     return limits->shed_after < 0 ? -EINVAL : call_on_all_shielded(set_here, (void *)limits);
 }
 

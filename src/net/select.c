@@ -6,6 +6,7 @@
 
 #include "fiber/slice.h"
 #include "net/conn.h"
+#include "os/abi.h"
 #include "reactor/chan.h"
 
 struct selection {
@@ -169,12 +170,12 @@ static void hold_conns(const struct selection *selection, bool hold)
     }
 }
 
-int weft_select(weft_case *cases, size_t count, weft_time deadline)
+static int select_whole(weft_case *cases, size_t count, weft_time deadline)
 {
     struct selection selection;
     int result;
 
-    selection.reactor = reactor_for(__func__);
+    selection.reactor = reactor_for("weft_select");
     selection.cases = cases;
     selection.count = count;
     if (count > WEFT_SELECT_MAX || !prepare(&selection))
@@ -188,4 +189,25 @@ int weft_select(weft_case *cases, size_t count, weft_time deadline)
     for_each_chan(&selection, chan_end_select);
     hold_conns(&selection, false);
     return result;
+}
+
+SLOW_PATH static int select_shorter(char *cases, size_t count, weft_time deadline, size_t case_size)
+{
+    weft_case whole[WEFT_SELECT_MAX];
+
+    for (size_t i = 0; i < MIN(count, WEFT_SELECT_MAX); i++)
+        abi_import(&whole[i], sizeof *whole, cases + i * case_size, case_size);
+
+    const int chosen = select_whole(whole, count, deadline);
+
+    if (chosen >= 0)
+        abi_export(cases + (size_t)chosen * case_size, case_size, &whole[chosen], sizeof *whole);
+    return chosen;
+}
+
+int weft_select_sized(weft_case *cases, size_t count, weft_time deadline, size_t case_size)
+{
+    return likely(case_size == sizeof *cases)
+               ? select_whole(cases, count, deadline)
+               : select_shorter((char *)cases, count, deadline, case_size);
 }

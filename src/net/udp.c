@@ -2,6 +2,7 @@
 #include "net/udp.h"
 
 #include "fiber/wait.h"
+#include "os/abi.h"
 
 /*
  * A busy socket may never have to wait, so it gives the rest of the reactor a turn by count.
@@ -119,9 +120,9 @@ static size_t receive_ready(weft_udp *udp, weft_datagram *batch, size_t count)
     return found;
 }
 
-ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count, weft_time deadline)
+static ssize_t receive_whole(weft_udp *udp, weft_datagram *batch, size_t count, weft_time deadline)
 {
-    net_check_owner(udp->net, __func__);
+    net_check_owner(udp->net, "weft_udp_receive");
     if (count == 0)
         return -EINVAL;
 
@@ -147,11 +148,30 @@ ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count, weft
     return error;
 }
 
-ssize_t weft_udp_read(weft_udp *udp, void *buf, size_t size, weft_datagram *about,
-                      weft_time deadline)
+SLOW_PATH static ssize_t receive_shorter(weft_udp *udp, char *batch, size_t count,
+                                         weft_time deadline, size_t datagram_size)
+{
+    weft_datagram whole[WEFT_UDP_BATCH];
+    const ssize_t found = receive_whole(udp, whole, count, deadline);
+
+    for (ssize_t i = 0; i < found; i++)
+        abi_export(batch + (size_t)i * datagram_size, datagram_size, &whole[i], sizeof *whole);
+    return found;
+}
+
+ssize_t weft_udp_receive_sized(weft_udp *udp, weft_datagram *batch, size_t count,
+                               weft_time deadline, size_t datagram_size)
+{
+    return likely(datagram_size == sizeof *batch)
+               ? receive_whole(udp, batch, count, deadline)
+               : receive_shorter(udp, (char *)batch, count, deadline, datagram_size);
+}
+
+ssize_t weft_udp_read_sized(weft_udp *udp, void *buf, size_t size, weft_datagram *about,
+                            weft_time deadline, size_t about_size)
 {
     weft_datagram datagram = {0};
-    const ssize_t received = weft_udp_receive(udp, &datagram, 1, deadline);
+    const ssize_t received = receive_whole(udp, &datagram, 1, deadline);
 
     if (received < 0)
         return received;
@@ -161,7 +181,7 @@ ssize_t weft_udp_read(weft_udp *udp, void *buf, size_t size, weft_datagram *abou
         memcpy(buf, datagram.data, datagram.size);
     datagram.data = buf;
     if (about)
-        *about = datagram;
+        abi_export(about, about_size, &datagram, sizeof datagram);
     return (ssize_t)datagram.size;
 }
 

@@ -151,7 +151,10 @@ bool log_is_due(weft_time *next, weft_time now)
 
 void log_misuse(const char *call, const char *mistake)
 {
-    weft_log(WEFT_ERROR, WEFT_TEXT("%s %s", call, mistake));
+    const char *suffix = strstr(call, "_sized"); /* the program called an inline wrapper */
+
+    weft_log(WEFT_ERROR,
+             WEFT_TEXT("%.*s %s", suffix ? (int)(suffix - call) : INT_MAX, call, mistake));
     weft_log_flush();
     abort();
 }

@@ -301,14 +301,15 @@ static int start_writer(void)
     return 0;
 }
 
-int log_output_start(struct problem *problem)
+int log_output_start(bool may_set_handlers, struct problem *problem)
 {
     const int error = writer_started ? 0 : start_writer();
 
     if (error)
         return problem_set(problem, error, THREAD_FIX, "cannot start the log's writer: %s",
                            strerror(-error));
-    catch_signals();
+    if (may_set_handlers)
+        catch_signals();
     queueing = may_write_at_once = true;
     return 0;
 }

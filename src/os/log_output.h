@@ -10,8 +10,8 @@
 /* The line ends with a line feed, holds no NUL, and has at most PIPE_BUF bytes. */
 void log_output(const char *line, size_t size, bool is_vital);
 
-/* Precondition: thread_set_aside_cpus has been called. */
-int log_output_start(struct problem *problem);
+/* Precondition: thread_set_aside_cpus has been called. Handlers flush the log at a crash. */
+int log_output_start(bool may_set_handlers, struct problem *problem);
 
 /* Waits for the queue. Returns false if standard error has stopped taking it. */
 bool log_output_finish(void);

@@ -1,4 +1,5 @@
 library_sources += files(
+  'abi.c',
   'cgroup.c',
   'clock.c',
   'counters.c',

@@ -7,21 +7,21 @@
 static pthread_t thread;
 static sem_t wakes;
 static _Atomic bool stopping;
-static pthread_mutex_t patrols_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list patrols = {&patrols, &patrols};
+static pthread_mutex_t watchdogs_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list watchdogs = {&watchdogs, &watchdogs};
 
 static weft_time make_rounds(void)
 {
     weft_time due = WEFT_FOREVER;
 
-    pthread_mutex_lock(&patrols_lock);
-    list_for_each (node, &patrols) {
-        struct patrol *patrol = container_of(node, struct patrol, link);
-        const weft_time own = patrol->check(patrol, clock_read(CLOCK_MONOTONIC));
+    pthread_mutex_lock(&watchdogs_lock);
+    list_for_each (node, &watchdogs) {
+        struct watchdog *watchdog = container_of(node, struct watchdog, link);
+        const weft_time own = watchdog->check(watchdog, clock_read(CLOCK_MONOTONIC));
 
         due = MIN(due, own);
     }
-    pthread_mutex_unlock(&patrols_lock);
+    pthread_mutex_unlock(&watchdogs_lock);
     return due;
 }
 
@@ -46,19 +46,19 @@ void monitor_stop(void)
     pthread_join(thread, NULL);
 }
 
-void monitor_add(struct patrol *patrol)
+void monitor_add(struct watchdog *watchdog)
 {
-    pthread_mutex_lock(&patrols_lock);
-    list_append(&patrols, &patrol->link);
-    pthread_mutex_unlock(&patrols_lock);
+    pthread_mutex_lock(&watchdogs_lock);
+    list_append(&watchdogs, &watchdog->link);
+    pthread_mutex_unlock(&watchdogs_lock);
     monitor_wake();
 }
 
-void monitor_remove(struct patrol *patrol)
+void monitor_remove(struct watchdog *watchdog)
 {
-    pthread_mutex_lock(&patrols_lock);
-    list_remove(&patrol->link);
-    pthread_mutex_unlock(&patrols_lock);
+    pthread_mutex_lock(&watchdogs_lock);
+    list_remove(&watchdog->link);
+    pthread_mutex_unlock(&watchdogs_lock);
 }
 
 void monitor_wake(void)

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "os/abi.h"
 #include "os/thread.h"
 
 enum { MAX_POOLS = 256, SETTLE_POLL_US = 500 };
@@ -255,8 +256,10 @@ void pools_free(void)
     pool_free_in_background(pools.names);
 }
 
-int weft_pool_new(weft_pool **out, const weft_pool_config *config)
+int weft_pool_new_sized(weft_pool **out, const weft_pool_config *config, size_t config_size)
 {
+    config = IMPORT(weft_pool_config, config, config_size);
+
     WITH_POOLS(running);
 
     if (!running && current_scheduler) {
@@ -292,17 +295,16 @@ int weft_pool_stop(weft_pool *pool)
     return 0;
 }
 
-weft_pool_stats weft_pool_read(weft_pool *pool)
+void weft_pool_read_sized(weft_pool *pool, weft_pool_stats *out, size_t out_size)
 {
     WITH_POOLS(running);
+    weft_pool_stats stats = {0};
 
-    if (!running || !pool)
-        return (weft_pool_stats){0};
-    pool_lock(pool);
-
-    const weft_pool_stats stats = {pool->started, pool->waiting, pool->overflows,
-                                   pool->wakes,   pool->steals,  pool->hand_overs};
-
-    pool_unlock(pool);
-    return stats;
+    if (running && pool) {
+        pool_lock(pool);
+        stats = (weft_pool_stats){pool->started, pool->waiting, pool->overflows,
+                                  pool->wakes,   pool->steals,  pool->hand_overs};
+        pool_unlock(pool);
+    }
+    abi_export(out, out_size, &stats, sizeof stats);
 }

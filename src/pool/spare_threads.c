@@ -58,9 +58,9 @@ static bool hand_over(struct stealing *mode, struct task_run_queue *queue, weft_
     return handed_over;
 }
 
-weft_time stealing_hand_over(struct patrol *patrol, weft_time now)
+weft_time stealing_hand_over(struct watchdog *watchdog, weft_time now)
 {
-    struct stealing *mode = container_of(patrol, struct stealing, patrol);
+    struct stealing *mode = container_of(watchdog, struct stealing, watchdog);
     bool handed_over = false;
 
     if (!mode->patrolled)
@@ -75,7 +75,7 @@ weft_time stealing_hand_over(struct patrol *patrol, weft_time now)
     } else if (++mode->quiet_rounds >= QUIET_ROUNDS) {
         mode->quiet_rounds = 0;
         mode->patrolled = false;
-        /* Whoever added work just now may have seen that it was still on patrol. */
+        /* Whoever added work just now may have seen that it was still on watchdog. */
         if (!stealing_has_work(mode))
             return WEFT_FOREVER;
         mode->patrolled = true;

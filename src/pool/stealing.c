@@ -240,7 +240,7 @@ static int open_stealing(weft_pool *pool)
         free(thieves);
         return -ENOMEM;
     }
-    *mode = (struct stealing){pool, thieves, config->threads, .patrol.check = stealing_hand_over};
+    *mode = (struct stealing){pool, thieves, config->threads, .watchdog.check = stealing_hand_over};
     for (unsigned i = 0; i <= config->threads; i++) {
         queue_init(&mode->queues[i].queue);
         mode->queues[i].holder = NULL;
@@ -248,7 +248,7 @@ static int open_stealing(weft_pool *pool)
     for (unsigned i = 0; i < config->max_threads; i++)
         thieves[i] = (struct thief){.thread = &pool->threads[i], .seed = i};
     pool->mode = mode;
-    monitor_add(&mode->patrol);
+    monitor_add(&mode->watchdog);
     return 0;
 }
 
@@ -256,7 +256,7 @@ static void free_stealing(weft_pool *pool)
 {
     struct stealing *mode = pool->mode;
 
-    monitor_remove(&mode->patrol);
+    monitor_remove(&mode->watchdog);
     free(mode->thieves);
     free(mode);
 }

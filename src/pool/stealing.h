@@ -2,7 +2,8 @@
  * Work stealing. There is a run queue for each of the pool's `threads`, and a thread computes only
  * while it holds one. Who holds what changes under the pool's lock.
  *
- * Whenever a task waits, a thread is searching or the monitor is on patrol, so none is overlooked.
+ * Whenever a task waits, a thread is searching or the monitor is on watchdog, so none is
+ * overlooked.
  */
 #pragma once
 
@@ -35,7 +36,7 @@ struct stealing {
     _Atomic bool patrolled;
 
     /* The monitor's. */
-    alignas(CACHE_LINE) struct patrol patrol;
+    alignas(CACHE_LINE) struct watchdog watchdog;
     weft_time interval;
     weft_time next_round;
     unsigned quiet_rounds;
@@ -65,5 +66,5 @@ void stealing_step_aside(struct pool_thread *self);
 /* With the lock: gives the queue to a spare thread, if one can be had. */
 bool stealing_hand_to_spare(struct stealing *mode, struct task_run_queue *queue);
 
-/* The patrol's `check`. */
-weft_time stealing_hand_over(struct patrol *patrol, weft_time now);
+/* The watchdog's `check`. */
+weft_time stealing_hand_over(struct watchdog *watchdog, weft_time now);

@@ -24,7 +24,7 @@ static unsigned count;
 static unsigned phases_begun;
 
 struct overseer {
-    struct patrol patrol;
+    struct watchdog watchdog;
     weft_phase phase;
     weft_time deadline;
 };
@@ -43,9 +43,9 @@ int weft_on_phase(weft_phase phase, int (*hook)(void *arg), void *arg)
     return error;
 }
 
-static weft_time oversee(struct patrol *patrol, weft_time now)
+static weft_time oversee(struct watchdog *watchdog, weft_time now)
 {
-    const struct overseer *overseer = container_of(patrol, struct overseer, patrol);
+    const struct overseer *overseer = container_of(watchdog, struct overseer, watchdog);
 
     if (now < overseer->deadline)
         return overseer->deadline;
@@ -67,7 +67,7 @@ int hooks_run(weft_phase phase, weft_time deadline)
 
     pthread_mutex_unlock(&lock);
     if (deadline != WEFT_FOREVER)
-        monitor_add(&overseer.patrol);
+        monitor_add(&overseer.watchdog);
     for (unsigned i = 0; i < known && !(starting && first_error); i++) {
         const struct hook *hook = &hooks[starting ? i : known - 1 - i];
         const int result = hook->phase == phase ? hook->function(hook->argument) : 0;
@@ -79,7 +79,7 @@ int hooks_run(weft_phase phase, weft_time deadline)
         first_error = first_error ? first_error : result;
     }
     if (deadline != WEFT_FOREVER)
-        monitor_remove(&overseer.patrol);
+        monitor_remove(&overseer.watchdog);
     return first_error;
 }
 

@@ -15,7 +15,7 @@ static weft_time feed_interval; /* 0 while there is no watchdog to feed */
 static weft_time next_feed;
 static bool said_ready;
 
-static weft_time feed(struct patrol *patrol, weft_time now)
+static weft_time feed(struct watchdog *watchdog, weft_time now)
 {
     if (now < next_feed)
         return next_feed;
@@ -24,7 +24,7 @@ static weft_time feed(struct patrol *patrol, weft_time now)
     return next_feed = now + feed_interval;
 }
 
-static struct patrol feeder = {.check = feed};
+static struct watchdog systemd_watchdog = {.check = feed};
 
 void notices_start(void)
 {
@@ -33,13 +33,13 @@ void notices_start(void)
     if (sd_watchdog_enabled(0, &timeout_us) <= 0)
         return;
     feed_interval = (weft_time)MIN(timeout_us, UINT32_MAX) * WEFT_MICROSECOND / FEEDS_IN_A_TIMEOUT;
-    monitor_add(&feeder);
+    monitor_add(&systemd_watchdog);
 }
 
 void notices_stop(void)
 {
     if (feed_interval)
-        monitor_remove(&feeder);
+        monitor_remove(&systemd_watchdog);
     feed_interval = 0;
 }
 

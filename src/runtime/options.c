@@ -8,7 +8,6 @@
 #include <unistd.h>
 #include <weft/log.h>
 
-#include "config.h"
 #include "runtime/spelling.h"
 
 enum { MAX_OPTIONS = 128, HELP_COLUMN = 26, FIRST_FLAG = 256 };
@@ -25,6 +24,7 @@ struct option_text {
 struct reader {
     const weft_option *options[MAX_OPTIONS];
     const char *given[MAX_OPTIONS]; /* the text from the command line, or NULL */
+    bool from_code;                 /* so the environment is not read */
     size_t count;
     size_t first_common; /* the program's own options come before it */
     struct option_texts *texts;
@@ -109,7 +109,7 @@ static const char *variable_of(const weft_option *option, char variable[MAX_SPEL
 static int apply_fallback(struct reader *reader, const weft_option *option)
 {
     char variable[MAX_SPELLING];
-    const char *value = getenv(variable_of(option, variable));
+    const char *value = reader->from_code ? NULL : getenv(variable_of(option, variable));
 
     if (value && *value)
         return apply(reader, option, variable, value);
@@ -285,6 +285,40 @@ static int read_flags(struct reader *reader, int argc, char **argv)
     return found == -1 ? read_positionals(reader, argv + optind, MAX(argc - optind, 0)) : found;
 }
 
+static int read_pair(struct reader *reader, const char *name, const char *value)
+{
+    name += strspn(name, "-");
+    for (size_t i = 0; i < reader->count; i++) {
+        if (option_choose(name, (const char *[]){reader->options[i]->name, NULL}) < 0)
+            continue;
+        return value ? read_flag(reader, i, value)
+                     : problem_set(reader->problem, -EINVAL, "give a switch on or off",
+                                   "the setting '%s' needs a value", name);
+    }
+
+    const weft_option *nearest = nearest_option(reader, name);
+
+    return problem_set(reader->problem, -EINVAL,
+                       "name an option of weft-httpd --help, or the program's own",
+                       "unknown setting '%s'%s", name,
+                       nearest ? WEFT_TEXT(": did you mean '%s'?", nearest->name) : "");
+}
+
+static int read_pairs(struct reader *reader, const char *const *pairs)
+{
+    for (; pairs && *pairs; pairs += 2) {
+        const int error = read_pair(reader, pairs[0], pairs[1]);
+
+        if (error)
+            return error;
+    }
+    for (size_t i = 0; i < reader->count; i++)
+        if (reader->options[i]->positional && !reader->given[i])
+            return problem_set(reader->problem, -EINVAL, NULL, "the setting '%s' is missing",
+                               reader->options[i]->name);
+    return 0;
+}
+
 static bool add_table(struct reader *reader, const weft_option *table)
 {
     for (; table && table->name; table++) {
@@ -295,10 +329,10 @@ static bool add_table(struct reader *reader, const weft_option *table)
     return true;
 }
 
-int options_read(int argc, char **argv, const weft_program *program, const weft_option *common,
-                 struct option_texts *texts, struct problem *problem)
+int options_read(struct option_source source, const weft_program *program,
+                 const weft_option *common, struct option_texts *texts, struct problem *problem)
 {
-    struct reader reader = {.texts = texts, .problem = problem};
+    struct reader reader = {.from_code = !source.argv, .texts = texts, .problem = problem};
     const bool fits = add_table(&reader, program->options);
 
     reader.first_common = reader.count;
@@ -306,7 +340,8 @@ int options_read(int argc, char **argv, const weft_program *program, const weft_
         return problem_set(problem, -EINVAL, NULL, "the program has more than %d options",
                            MAX_OPTIONS);
 
-    int result = read_flags(&reader, argc, argv);
+    int result = source.argv ? read_flags(&reader, source.argc, source.argv)
+                             : read_pairs(&reader, source.pairs);
 
     if (result == 'h')
         print_help(&reader, program, common);
@@ -314,7 +349,8 @@ int options_read(int argc, char **argv, const weft_program *program, const weft_
         printf("%s (Weft %s)\n", program_invocation_short_name, WEFT_VERSION);
     if (result > 0)
         return OPTIONS_ANSWERED;
-    warn_of_misspelt_variables(&reader);
+    if (source.argv)
+        warn_of_misspelt_variables(&reader);
     for (size_t i = 0; i < reader.count && result == 0; i++) {
         const weft_option *option = reader.options[i];
 

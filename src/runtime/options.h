@@ -1,4 +1,4 @@
-/* Reading a command line and the environment by tables of options. */
+/* Reading a command line and the environment, or settings given in code, by tables of options. */
 #pragma once
 
 #include <weft/program.h>
@@ -13,9 +13,16 @@ struct option_texts {
     struct option_text *first;
 };
 
+/* A command line, with the environment behind it. Or, if `argv` is NULL, only `pairs`. */
+struct option_source {
+    int argc;
+    char **argv;
+    const char *const *pairs; /* names and values in turn, and then NULL; may be NULL */
+};
+
 /* `common` are the runtime's own. Returns one of the above, or -EINVAL. */
-int options_read(int argc, char **argv, const weft_program *program, const weft_option *common,
-                 struct option_texts *texts, struct problem *problem);
+int options_read(struct option_source source, const weft_program *program,
+                 const weft_option *common, struct option_texts *texts, struct problem *problem);
 
 void option_texts_free(struct option_texts *texts);
 

@@ -253,8 +253,8 @@ static int check(struct settings *settings, struct problem *problem)
     return settings->driver == DRIVER_DPDK ? check_dpdk(settings, problem) : 0;
 }
 
-int settings_parse(struct settings *settings, int argc, char **argv, const weft_program *program,
-                   struct problem *problem)
+int settings_parse(struct settings *settings, struct option_source source,
+                   const weft_program *program, struct problem *problem)
 {
     /* clang-format off */
     const weft_option table[] = {
@@ -406,13 +406,13 @@ int settings_parse(struct settings *settings, int argc, char **argv, const weft_
     /* clang-format on */
 
     *settings = (struct settings){0};
-    return options_read(argc, argv, program, table, &settings->texts, problem);
+    return options_read(source, program, table, &settings->texts, problem);
 }
 
-int settings_read(struct settings *settings, int argc, char **argv, const weft_program *program,
-                  struct problem *problem)
+int settings_read(struct settings *settings, struct option_source source,
+                  const weft_program *program, struct problem *problem)
 {
-    const int result = settings_parse(settings, argc, argv, program, problem);
+    const int result = settings_parse(settings, source, program, problem);
 
     return result == OPTIONS_READ ? check(settings, problem) : result;
 }

@@ -66,9 +66,9 @@ struct settings {
 };
 
 /* Returns as options_read does. The caller frees settings->texts in any case. */
-int settings_read(struct settings *settings, int argc, char **argv, const weft_program *program,
-                  struct problem *problem);
+int settings_read(struct settings *settings, struct option_source source,
+                  const weft_program *program, struct problem *problem);
 
 /* The same, without the rules between options. */
-int settings_parse(struct settings *settings, int argc, char **argv, const weft_program *program,
-                   struct problem *problem);
+int settings_parse(struct settings *settings, struct option_source source,
+                   const weft_program *program, struct problem *problem);

@@ -24,6 +24,13 @@ struct worker *runtime_lead(struct runtime *runtime, enum phase phase, weft_time
     return NULL;
 }
 
+static _Noreturn void give_up(const struct runtime *runtime)
+{
+    if (runtime->launched)
+        runtime->launched->stuck();
+    exit_at_once();
+}
+
 /* The first to be late may only be waiting for a reactor or a pool that is stuck. */
 static _Noreturn void name_the_stuck(struct runtime *runtime, const struct worker *late)
 {
@@ -40,7 +47,7 @@ static _Noreturn void name_the_stuck(struct runtime *runtime, const struct worke
     }
     if (!named && !pools_name_busy())
         worker_log_late(late, runtime->settings.drain);
-    exit_at_once();
+    give_up(runtime);
 }
 
 static void lead(struct runtime *runtime, enum phase phase, weft_time deadline)
@@ -118,7 +125,7 @@ void shutdown_drain(struct runtime *runtime)
     pools_close();
     step(runtime, PHASE_FINISHING, drained_by);
     if (!pools_settle(with_grace(drained_by)))
-        exit_at_once();
+        give_up(runtime);
     for (enum phase phase = PHASE_TEARING_DOWN; phase < PHASE_EXITING; phase++)
         step(runtime, phase, drained_by);
 

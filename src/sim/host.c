@@ -1,6 +1,7 @@
 /* A simulation's hosts and links, as its user sets them up and looks at them. */
 #include <arpa/inet.h>
 
+#include "os/abi.h"
 #include "sim/sim.h"
 
 static unsigned or_default(unsigned value, unsigned usual)
@@ -71,8 +72,11 @@ static int configure(weft_sim_host *host, const struct network *network,
     return 0;
 }
 
-int weft_sim_add(weft_sim *sim, weft_sim_host **out, const weft_sim_config *config)
+int weft_sim_add_sized(weft_sim *sim, weft_sim_host **out, const weft_sim_config *config,
+                       size_t config_size)
 {
+    config = IMPORT(weft_sim_config, config, config_size);
+
     weft_sim_host *host = calloc(1, sizeof *host);
     struct problem problem;
     int error =
@@ -164,9 +168,11 @@ static bool is_chance(double chance)
     return chance >= 0 && chance <= 1;
 }
 
-int weft_sim_set_link(weft_sim *sim, const weft_sim_host *from, const weft_sim_host *to,
-                      const weft_sim_link *link)
+int weft_sim_set_link_sized(weft_sim *sim, const weft_sim_host *from, const weft_sim_host *to,
+                            const weft_sim_link *link, size_t link_size)
 {
+    link = IMPORT(weft_sim_link, link, link_size);
+
     if (!is_chance(link->loss) || !is_chance(link->duplicate) || !is_chance(link->reorder) ||
         !is_chance(link->corrupt) || MIN(link->delay, link->jitter) < 0 ||
         MAX(link->delay, link->jitter) > WEFT_SECOND * 24 * 60 * 60) {

@@ -1,4 +1,4 @@
-/* A simulated host from one start to its end. It does for its workers what main.c does. */
+/* A simulated host from one start to its end. It does for its workers what runtime.c does. */
 #pragma once
 
 #include "runtime/worker.h"

@@ -39,12 +39,13 @@ enum frame_flag {
 
 /* The driver keeps one with each of its buffers, and sets `start`. */
 struct frame {
-    struct buffer buffer;
     uint8_t *start; /* the device's `frame_capacity` to build in, after FRAME_HEADROOM */
     uint16_t flags;
     uint16_t hops; /* received: how many reactors have passed it on; the driver need not set it */
     uint16_t segment_size;
     weft_time arrived; /* the stack's, while it holds a datagram */
+    /* Last, so that a weft_frame can grow past its end while the fields above change freely. */
+    struct buffer buffer;
 };
 
 /* One reactor's share of the device: one queue or several. */

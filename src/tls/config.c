@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "fiber/scheduler.h"
+#include "os/abi.h"
 #include "tls/context.h"
 #include "tls/reload.h"
 
@@ -253,7 +254,7 @@ static int set_up(struct load *load, const weft_tls_config *config, bool is_serv
 static int tls_new(weft_tls **out, const weft_tls_config *config, bool is_server)
 {
     struct load load = {0};
-    const int error = set_up(&load, config ? config : &(weft_tls_config){0}, is_server);
+    const int error = set_up(&load, config, is_server);
 
     if (error && error != -ECANCELED)
         log_problem(WEFT_ERROR, &load.problem);
@@ -268,14 +269,38 @@ static int tls_new(weft_tls **out, const weft_tls_config *config, bool is_server
     return 0;
 }
 
-int weft_tls_server_new(weft_tls **out, const weft_tls_config *config)
+static int import_and_make(weft_tls **out, const weft_tls_config *given, size_t config_size,
+                           size_t identity_size, bool is_server)
 {
-    return tls_new(out, config, true);
+    weft_tls_config config = {0};
+
+    if (given)
+        abi_import_nested(&config, sizeof config, sizeof config.identity, given, config_size,
+                          identity_size);
+
+    /* A count past the limit is refused later, with its cause, and its array is never read. */
+    weft_tls_identity *more = abi_import_array(
+        sizeof *more, config.more_identities, identity_size,
+        config.more_identity_count < TLS_MAX_IDENTITIES ? config.more_identity_count : 0);
+
+    config.more_identities = more;
+
+    const int error = more ? tls_new(out, &config, is_server) : -ENOMEM;
+
+    free(more);
+    return error;
 }
 
-int weft_tls_client_new(weft_tls **out, const weft_tls_config *config)
+int weft_tls_server_new_sized(weft_tls **out, const weft_tls_config *config, size_t config_size,
+                              size_t identity_size)
 {
-    return tls_new(out, config, false);
+    return import_and_make(out, config, config_size, identity_size, true);
+}
+
+int weft_tls_client_new_sized(weft_tls **out, const weft_tls_config *config, size_t config_size,
+                              size_t identity_size)
+{
+    return import_and_make(out, config, config_size, identity_size, false);
 }
 
 void weft_tls_free(weft_tls *tls)

@@ -2,6 +2,7 @@
 #include "tls/session.h"
 
 #include "net/memory.h"
+#include "os/abi.h"
 
 static int read_wire(BIO *bio, char *out, size_t size, size_t *count)
 {
@@ -121,7 +122,7 @@ static char *subject_of(const X509 *certificate)
     return subject;
 }
 
-int weft_tls_describe(weft_conn *conn, weft_tls_info *out)
+int weft_tls_describe_sized(weft_conn *conn, weft_tls_info *out, size_t out_size)
 {
     net_check_owner(conn->net, __func__);
     if (!conn->layer)
@@ -138,7 +139,8 @@ int weft_tls_describe(weft_conn *conn, weft_tls_info *out)
         session->protocol = strndup((const char *)protocol, protocol_size);
     if (peer && !session->peer_subject)
         session->peer_subject = subject_of(peer);
-    *out = (weft_tls_info){
+
+    const weft_tls_info info = {
         .version = SSL_get_version(ssl),
         .cipher = SSL_get_cipher_name(ssl),
         .protocol = session->protocol,
@@ -148,5 +150,7 @@ int weft_tls_describe(weft_conn *conn, weft_tls_info *out)
         .failure = session->failure,
         .resumed = SSL_session_reused(ssl),
     };
+
+    abi_export(out, out_size, &info, sizeof info);
     return (protocol && !session->protocol) || (peer && !session->peer_subject) ? -ENOMEM : 0;
 }

@@ -5,6 +5,7 @@
 #include <weft/reactor.h>
 
 #include "net/endpoint.h"
+#include "os/abi.h"
 #include "reactor/reactor.h"
 #include "upstream/conn_pool.h"
 
@@ -47,9 +48,10 @@ int upstream_config_copy(weft_upstream_config *to, const weft_upstream_config *f
     return -ENOMEM;
 }
 
-int weft_upstream_new(weft_upstream **out, const weft_upstream_config *config)
+int weft_upstream_new_sized(weft_upstream **out, const weft_upstream_config *config,
+                            size_t config_size)
 {
-    weft_upstream_config given = *config;
+    weft_upstream_config given = *IMPORT(weft_upstream_config, config, config_size);
     weft_upstream *upstream =
         calloc(1, sizeof *upstream + weft_reactor_count() * sizeof(struct conn_pool *));
 

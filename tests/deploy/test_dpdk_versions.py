@@ -23,7 +23,7 @@ TARGETS = ("weft-echo weft-httpd weft-proxy weft-bench libweft-dpdk-$version.so 
            "tests/support/libmany_cpus.so tests/support/libmodel_nic.so")
 BUILD_AND_TEST = f"""
 meson setup "$build" --werror -Ddpdk=enabled -Dman=disabled
-version=$(sed -n 's/.*WEFT_VERSION "\\(.*\\)"/\\1/p' "$build/config.h")
+version=$(sed -n 's/.*WEFT_VERSION "\\(.*\\)"/\\1/p' include/weft/version.h)
 ninja -C "$build" {TARGETS}
 CI=true WEFT_TEST_BUILD=$build /usr/bin/python3 -m pytest --tb=short --maxfail=5 \\
     -k 'dpdk or nic_models' tests/system/test_conformance.py tests/system/test_nic_models*.py

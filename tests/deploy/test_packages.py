@@ -30,7 +30,7 @@ def root(base, tmp_path):
 
 
 def test_the_minimal_server_builds_and_serves(root):
-    root.install("./libweft0.deb ./libweft-dev.deb gcc pkg-config cmake ninja-build")
+    root.install("./libweft1.deb ./libweft-dev.deb gcc pkg-config cmake ninja-build")
     consumers.write_cmake_project(root.path / "srv")
     root.run(f"cd /srv; {consumers.recipe('sh', 'pkg-config')} {consumers.CMAKE_BUILD}; "
              "cc echo.c $(pkg-config --cflags weft) -l:libweft.a -Wl,--as-needed "
@@ -48,7 +48,7 @@ def test_the_minimal_server_builds_and_serves(root):
 
 
 def test_the_programs_serve_and_a_purge_leaves_nothing(root):
-    root.install("./libweft0.deb ./weft.deb")
+    root.install("./libweft1.deb ./weft.deb")
     assert root.run("id -un weft") == "weft\n"
     for program in root.path.glob("usr/*bin/weft*"):
         assert "(Weft " in root.run(f"{program.name} --version")
@@ -57,6 +57,6 @@ def test_the_programs_serve_and_a_purge_leaves_nothing(root):
         with rig.connect((rig.ip, 8080)) as client:
             assert get(client, "/plaintext") == "Hello, World!"
 
-    root.run("apt-get purge -y weft libweft0")
+    root.run("apt-get purge -y weft libweft1")
     assert [Path("/", left.relative_to(root.path)) for top in ("etc", "usr")
             for left in (root.path / top).rglob("*weft*")] == []

@@ -9,6 +9,7 @@ heap_meter = declare_dependency(
 foreach name : [
   'application',
   'conformance_peer',
+  'every_struct',
   'frames_calls',
   'inspected',
   'io_peer',
@@ -24,6 +25,7 @@ foreach name : [
   executable(name, 'programs' / name + '.c', dependencies: weft_dep)
 endforeach
 executable('deny', 'programs/deny.c', include_directories: private_includes, dependencies: seccomp)
+executable('embedded', 'programs/embedded.c', dependencies: [weft_dep, threads])
 executable('failing_start', 'programs/failing_start.c', dependencies: [weft_dep, seccomp, threads])
 executable('generation', 'programs/generation.c', include_directories: private_includes, link_with: internal)
 executable('sim_seeds', 'programs/sim_seeds.c', dependencies: [unit, heap_meter])

@@ -12,7 +12,7 @@ from support import CPUS, NULL_DEVICE, ROOT, check_echo, need, receive_all, rig_
 from tools import api_reference
 from harness.program import Program
 
-DECLARED = re.compile(r"^(?!typedef|static|#| |/)[\w *]+\b(weft_\w+)[(;]", re.M)
+DECLARED = re.compile(r"^(?!typedef|static|inline|WEFT_INLINE|#| |/)[\w *]+\b(weft_\w+)[(;]", re.M)
 NO_HINTS = {"LD_LIBRARY_PATH": ""}
 
 
@@ -70,9 +70,12 @@ def test_one_version_is_everywhere(prefix):
     version = run("pkg-config", "--modversion", prefix / "lib/pkgconfig/weft.pc").stdout.strip()
     assert (ROOT / "debian/changelog").read_text().startswith(f"weft ({version}) ")
     assert f"\n## {version}\n" in (ROOT / "CHANGELOG.md").read_text()
-    soname = f"libweft.so.{version.split('.')[0]}"
+    macros = re.findall(r"#define WEFT_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)",
+                        (prefix / "include/weft/version.h").read_text())
+    assert ".".join(macros) == version
+    [symbols] = ROOT.glob("debian/*.symbols")
+    soname = symbols.read_text().split()[0]
     assert f"soname: [{soname}]" in run("readelf", "-d", prefix / "lib/libweft.so").stdout
-    assert (prefix / "lib" / soname).resolve().name == f"libweft.so.{version}"
     for program in prefix.glob("*bin/*"):
         done = run(program, "--version", env=NO_HINTS)
         assert (done.returncode, done.stdout) == (0, f"{program.name} (Weft {version})\n")
@@ -113,7 +116,7 @@ def test_an_installed_program_finds_its_library_and_module(prefix):
 @pytest.mark.parametrize("library, scope", [("libweft.so", "--dynamic"), ("libweft.a", "-g")])
 def test_exactly_what_the_headers_declare_is_exported(prefix, library, scope):
     listing = run("nm", scope, "--defined-only", prefix / "lib" / library).stdout
-    exported = {line.split()[2] for line in listing.splitlines() if len(line.split()) == 3}
+    exported = set(re.findall(r" [^A] (\w+)(?:@@WEFT_[\d.]+)?$", listing, re.M))
     headers = "".join(path.read_text() for path in (prefix / "include/weft").iterdir())
     assert exported == set(DECLARED.findall(headers))
 
@@ -176,4 +179,5 @@ def test_the_api_reference_is_what_the_headers_say():
     page = (ROOT / "docs/reference/api.md").read_text()
     assert page == api_reference.page() + "\n", "run ./dev docs"
     for header in (ROOT / "include/weft").iterdir():
-        assert [name for name in DECLARED.findall(header.read_text()) if name not in page] == []
+        assert [name for name in DECLARED.findall(header.read_text())
+                if name.removesuffix("_sized") not in page] == []

@@ -1,12 +1,18 @@
 """What compilers make of Weft: C++'s exceptions in fibers, and calls that must not compile."""
 
+import re
+
 import pytest
 
-from support import BUILD, ROOT, run
+from support import BUILD, ROOT, need, rig_for, run
 from harness.program import parse_log
 
 INCLUDE = BUILD.parent / "include"
 SHARED = ["-L", BUILD, "-lweft"]
+HEADERS = sorted((INCLUDE / "weft").iterdir())
+CXX = ["g++", "clang++"]
+STRICT = ["-I", INCLUDE, "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wold-style-cast", "-Werror"]
+FOR_THE_HEADERS = {"WEFT_RESERVED", "WEFT_CAST"}
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++", "g++ -static-libstdc++"])
@@ -19,8 +25,62 @@ def test_each_fiber_has_its_own_exceptions(compiler, tmp_path):
         assert done.returncode == 0, done.stderr
 
 
-def compile_call(compiler, call, *options):
-    return run(compiler, "-I", INCLUDE, "-xc", "-", *options, input=f"""
+@pytest.mark.parametrize("standard", ["c++17", "c++2b"])
+@pytest.mark.parametrize("compiler", CXX)
+def test_each_header_stands_alone_in_strict_cpp(compiler, standard):
+    for header in HEADERS:
+        done = run(compiler, f"-std={standard}", *STRICT, "-fsyntax-only", "-xc++", "-",
+                   input=f"#include <weft/{header.name}>\n")
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("compiler", CXX)
+def test_each_macro_works_in_cpp(compiler, tmp_path):
+    source = ROOT / "tests/support/programs/macros.cc"
+    defined = re.findall(r"^#define (\w*[^_\W])\(", "".join(
+        header.read_text().split("/* The rest is how")[0] for header in HEADERS), re.M)
+    assert {name for name in defined if name not in source.read_text()} == FOR_THE_HEADERS
+    built = run(compiler, "-std=c++17", *STRICT, source, *SHARED, "-o", tmp_path / "program")
+    assert built.returncode == 0, built.stderr
+    done = run(tmp_path / "program")
+    assert done.returncode == 0, done.stderr
+    alone, results = parse_log(done.stderr)
+    assert alone == {"level": "info", "msg": "alone"}
+    assert list(results.values())[1:-1] == ["results", "42", "a b"]
+
+
+@pytest.mark.parametrize("compiler", CXX)
+@pytest.mark.parametrize("arguments", ['"hello %s", name', '"hello %s %d", name, count'])
+def test_a_wrong_log_call_does_not_compile_in_cpp(compiler, arguments):
+    def status_of(call):
+        return compile_call(compiler, call, "-fsyntax-only", language="c++").returncode
+
+    assert status_of('weft_log(WEFT_INFO, "hello", "name", name)') == 0
+    assert status_of(f"weft_log(WEFT_INFO, {arguments})") != 0
+
+
+@pytest.mark.parametrize("compiler", CXX)
+def test_the_cpp_example_answers_and_unwinds(compiler, tmp_path):
+    need("root")
+    built = run(compiler, "-std=c++17", *STRICT, ROOT / "examples/raii.cc", *SHARED,
+                "-o", tmp_path / "program")
+    assert built.returncode == 0, built.stderr
+    with rig_for("epoll") as rig:
+        server = rig.start(tmp_path / "program")
+        with rig.connect((rig.ip, 7000)) as client:
+            client.sendall(b"84 2\n1 0\nx\n")
+            replies = client.makefile()
+            assert [replies.readline() for _ in range(3)] == [
+                "42\n", "error: cannot divide by zero\n", "error: expected two numbers\n"]
+            client.sendall(b"9" * 300)
+            with pytest.raises(ConnectionResetError):
+                replies.readline()
+        server.stop()
+        assert "level=error" not in server.log()
+
+
+def compile_call(compiler, call, *options, language="c"):
+    return run(compiler, "-I", INCLUDE, f"-x{language}", "-", *options, input=f"""
         #include <weft/log.h>
         int main(int count, char **words) {{ const char *name = *words; {call}; }}\n""")
 

@@ -239,7 +239,7 @@ static bool open_descriptors(struct xdp_link *link)
     else if (errno != EPROTONOSUPPORT)
         return false;
     link->base.admitted_fd = bpf_map_create(BPF_MAP_TYPE_RINGBUF, "weft_admitted", 0, 0,
-                                            ring_size(link->device->reactor_count), NULL);
+                                            ring_size(link->device->request.reactor_count), NULL);
     return link->base.admitted_fd >= 0 &&
            (link->ring = ring_buffer__new(link->base.admitted_fd, on_record, link, NULL));
 }

@@ -162,7 +162,8 @@ int doctor_main(int argc, char **argv)
 
     program_invocation_short_name = name;
 
-    const int read = settings_parse(&settings, argc, argv, &program, &problem);
+    const int read =
+        settings_parse(&settings, (struct option_source){argc, argv}, &program, &problem);
     const int result = read == OPTIONS_READ ? examine(&settings, &problem) : MIN(read, 0);
 
     option_texts_free(&settings.texts);

@@ -4,15 +4,41 @@
 #include <pthread.h>
 
 #include "fiber/wait.h"
+#include "os/abi.h"
 
 /* A busy handle may never have to wait, so it gives the rest of the reactor a turn by count. */
 enum { CALLS_A_TURN = 32 };
 
-_Static_assert(offsetof(weft_frame, user) == offsetof(struct frame, buffer.next) &&
-                   offsetof(weft_frame, data) == offsetof(struct frame, buffer.data) &&
-                   offsetof(weft_frame, size) == offsetof(struct frame, buffer.size),
-               "a weft_frame is the head of a frame");
+#define SHOWN_FROM offsetof(struct frame, buffer.next)
+
+_Static_assert(SHOWN_FROM + offsetof(weft_frame, data) == offsetof(struct frame, buffer.data) &&
+                   SHOWN_FROM + offsetof(weft_frame, size) == offsetof(struct frame, buffer.size) &&
+                   SHOWN_FROM + sizeof(weft_frame) <= sizeof(struct frame),
+               "a weft_frame is the tail of a frame");
 _Static_assert(WEFT_MAX_QUEUES == MAX_QUEUES, "every queue's drops have a place");
+
+static inline size_t show_frames(weft_frame **batch, struct frame *const *own, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        batch[i] = (weft_frame *)((char *)own[i] + SHOWN_FROM);
+    return count;
+}
+
+/* Finds the frames at the front of the batch, up to WEFT_FRAMES_BATCH, and returns how many. */
+static inline size_t find_frames(struct frame **own, weft_frame *const *batch, size_t count)
+{
+    count = MIN(count, WEFT_FRAMES_BATCH);
+    for (size_t i = 0; i < count; i++)
+        own[i] = (struct frame *)((char *)batch[i] - SHOWN_FROM);
+    return count;
+}
+
+static inline size_t take_shown(weft_frames *frames, weft_frame **batch, size_t count)
+{
+    struct frame *own[WEFT_FRAMES_BATCH];
+
+    return show_frames(batch, own, frames_take(frames, own, MIN(count, WEFT_FRAMES_BATCH)));
+}
 
 /* NULL if there is none. */
 static struct packet_device *find_device(const struct net *net, weft_device_id id)
@@ -34,8 +60,10 @@ static void tell_device(const weft_frames *frames, weft_claim claim)
         device->claim_frames(device, net->reactor->id, claim);
 }
 
-int weft_frames_open(weft_frames **out, weft_device_id id, weft_claim claim)
+int weft_frames_open_sized(weft_frames **out, weft_device_id id, const weft_claim *given,
+                           size_t claim_size)
 {
+    const weft_claim claim = *IMPORT(weft_claim, given, claim_size);
     const struct net *net = reactor_for(__func__)->net;
     const struct packet_device *device = find_device(net, id);
 
@@ -171,7 +199,7 @@ static int await_room(weft_frames *frames, weft_time deadline)
 size_t weft_frames_poll(weft_frames *frames, weft_frame **batch, size_t count)
 {
     check_owner(frames, __func__);
-    return frames_take(frames, (struct frame **)batch, MIN(count, WEFT_FRAMES_BATCH));
+    return take_shown(frames, batch, count);
 }
 
 ssize_t weft_frames_receive(weft_frames *frames, weft_frame **batch, size_t count,
@@ -180,8 +208,7 @@ ssize_t weft_frames_receive(weft_frames *frames, weft_frame **batch, size_t coun
     int error = begin_call(frames, count, __func__);
 
     for (; !error; error = wait_in(frames, &frames->receivers, deadline)) {
-        const size_t taken =
-            frames_take(frames, (struct frame **)batch, MIN(count, WEFT_FRAMES_BATCH));
+        const size_t taken = take_shown(frames, batch, count);
 
         if (taken > 0)
             return (ssize_t)taken;
@@ -192,7 +219,7 @@ ssize_t weft_frames_receive(weft_frames *frames, weft_frame **batch, size_t coun
 ssize_t weft_frames_allocate(weft_frames *frames, weft_frame **batch, size_t count,
                              weft_time deadline)
 {
-    struct frame **own = (struct frame **)batch;
+    struct frame *own[WEFT_FRAMES_BATCH];
     int error = begin_call(frames, count, __func__);
 
     for (; !error; error = await_room(frames, deadline)) {
@@ -204,7 +231,7 @@ ssize_t weft_frames_allocate(weft_frames *frames, weft_frame **batch, size_t cou
             own[i]->flags = 0;
         }
         if (made > 0)
-            return (ssize_t)made;
+            return (ssize_t)show_frames(batch, own, made);
         frames->scheduler->counters.frame_shortages++;
     }
     return error;
@@ -223,10 +250,10 @@ static inline size_t count_sendable(const weft_frames *frames, struct frame **ba
 
 ssize_t weft_frames_send(weft_frames *frames, weft_frame **batch, size_t count, weft_time deadline)
 {
-    struct frame **own = (struct frame **)batch;
+    struct frame *own[WEFT_FRAMES_BATCH];
     int error = begin_call(frames, count, __func__);
 
-    if (!error && (count = count_sendable(frames, own, MIN(count, WEFT_FRAMES_BATCH))) == 0)
+    if (!error && (count = count_sendable(frames, own, find_frames(own, batch, count))) == 0)
         return -EMSGSIZE;
     for (; !error; error = await_room(frames, deadline)) {
         const size_t taken =
@@ -243,8 +270,11 @@ ssize_t weft_frames_send(weft_frames *frames, weft_frame **batch, size_t count, 
 
 void weft_frames_free(weft_frames *frames, weft_frame **batch, size_t count)
 {
+    struct frame *own[WEFT_FRAMES_BATCH];
+
     check_owner(frames, __func__);
-    frames->wrapper.inner->ops->free(frames->wrapper.inner, (struct frame **)batch, count);
+    for (size_t done = 0; done < count; done += WEFT_FRAMES_BATCH)
+        wrapper_free(&frames->wrapper.packet, own, find_frames(own, batch + done, count - done));
 }
 
 static void describe_stack(const struct ip_config *ip, weft_device *out)
@@ -271,7 +301,7 @@ int bypass_read_device(struct packet_device *device, weft_device *out)
     return error;
 }
 
-int weft_device_read(weft_device_id id, weft_device *out)
+int weft_device_read_sized(weft_device_id id, weft_device *out, size_t out_size)
 {
     const struct net *net = reactor_for(__func__)->net;
     struct packet_device *device = find_device(net, id);
@@ -280,13 +310,17 @@ int weft_device_read(weft_device_id id, weft_device *out)
         return -ENODEV;
 
     const struct bypass_driver *driver = bypass_driver_of(net->drivers[BYPASS]);
-
-    *out = (weft_device){.link_up = true,
+    weft_device state = {.link_up = true,
                          .shared = driver->config->host != NULL,
                          .mtu = device->mtu,
                          .queue_count = device->queue_count};
-    memcpy(out->mac, device->mac, MAC_SIZE);
+
+    memcpy(state.mac, device->mac, MAC_SIZE);
     if (id == WEFT_MAIN_DEVICE)
-        describe_stack(&driver->stack.ip, out);
-    return bypass_read_device(device, out);
+        describe_stack(&driver->stack.ip, &state);
+
+    const int error = bypass_read_device(device, &state);
+
+    abi_export(out, out_size, &state, sizeof state);
+    return error;
 }

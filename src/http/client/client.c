@@ -6,6 +6,7 @@
 
 #include "http/client/fetch.h"
 #include "http/core/compose.h"
+#include "os/abi.h"
 #include "reactor/reactor.h"
 
 /* A key is `s` or `-`, for whether it is secure, and then `host:port` in lower case. */
@@ -31,9 +32,14 @@ struct weft_client {
     struct origins *origins[]; /* by reactor */
 };
 
-int weft_client_new(weft_client **out, const weft_client_config *config)
+int weft_client_new_sized(weft_client **out, const weft_client_config *config, size_t config_size,
+                          size_t pool_size)
 {
-    const weft_client_config given = config ? *config : (weft_client_config){0};
+    weft_client_config given = {0};
+
+    if (config)
+        abi_import_nested(&given, sizeof given, sizeof given.pool, config, config_size, pool_size);
+
     weft_client *client =
         calloc(1, sizeof *client + weft_reactor_count() * sizeof(struct origins *));
     const int error = client ? upstream_config_copy(&client->config.pool, &given.pool) : -ENOMEM;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "http/client/fetch.h"
+#include "os/abi.h"
 
 enum { MAX_INTERIM_REPLIES = 16 };
 
@@ -236,9 +237,12 @@ int weft_fetch_gather(weft_fetch *shown, weft_time deadline)
     return 0;
 }
 
-int weft_client_fetch(weft_client *client, weft_fetch **out, const weft_fetch_request *request,
-                      weft_time deadline)
+int weft_client_fetch_sized(weft_client *client, weft_fetch **out,
+                            const weft_fetch_request *request, weft_time deadline,
+                            size_t request_size)
 {
+    request = IMPORT(weft_fetch_request, request, request_size);
+
     weft_fetch *shown = NULL;
 
     if (unlikely(!request->body && (request->length > 0 || request->forwarded)))

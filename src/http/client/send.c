@@ -1,6 +1,7 @@
 /* Sending a request, and sending it again when a pooled connection proves stale. */
 #include "http/client/fetch.h"
 #include "net/conn.h"
+#include "os/abi.h"
 
 /* With its head, it is queued without a wait. */
 #define SHORT_BODY (128 * KIB)
@@ -95,9 +96,12 @@ int fetch_recover(struct fetch *fetch, int error, weft_time deadline)
     return error;
 }
 
-int weft_client_start(weft_client *client, weft_fetch **out, const weft_fetch_request *request,
-                      weft_time deadline)
+int weft_client_start_sized(weft_client *client, weft_fetch **out,
+                            const weft_fetch_request *request, weft_time deadline,
+                            size_t request_size)
 {
+    request = IMPORT(weft_fetch_request, request, request_size);
+
     struct url url;
     struct fetch *fetch = NULL;
     int error = fetch_new(&fetch, &url, request);

@@ -3,6 +3,7 @@
 #include <weft/log.h>
 
 #include "http/router/router.h"
+#include "os/abi.h"
 
 #define BLANKS " \t\r\n"
 
@@ -154,7 +155,7 @@ static weft_router *allocate(const weft_route *routes)
     return NULL;
 }
 
-int weft_router_new(weft_router **out, const weft_route *routes)
+static int build(weft_router **out, const weft_route *routes)
 {
     weft_router *router = allocate(routes);
 
@@ -191,4 +192,14 @@ void weft_router_free(weft_router *router)
     free(router->routes);
     free(router->text);
     free(router);
+}
+
+int weft_router_new_sized(weft_router **out, const weft_route *routes, size_t route_size)
+{
+    weft_route *whole =
+        abi_import_array(sizeof *whole, routes, route_size, abi_array_length(routes, route_size));
+    const int error = whole ? build(out, whole) : -ENOMEM;
+
+    free(whole);
+    return error;
 }

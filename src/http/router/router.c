@@ -159,10 +159,10 @@ const char *router_rest_of(weft_request *request)
     return match && match->takes_rest ? match->values[match->route->parameter_count - 1] : NULL;
 }
 
-int weft_http_serve_routes(const char *address, const weft_route *routes)
+int weft_http_serve_routes_sized(const char *address, const weft_route *routes, size_t route_size)
 {
     weft_router *router;
-    int error = weft_router_new(&router, routes);
+    int error = weft_router_new_sized(&router, routes, route_size);
 
     if (error)
         return error;

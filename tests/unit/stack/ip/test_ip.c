@@ -82,7 +82,7 @@ TEST(summing_while_copying_agrees_wherever_the_pieces_are_cut)
     for (uint32_t size = 2; size <= sizeof bytes; size++) {
         for (uint32_t cut = 1; cut < size; cut += 1 + cut / 8) {
             struct buffer second = {.data = bytes + cut, .size = sizeof bytes - cut};
-            const struct buffer first = {&second, bytes, cut};
+            const struct buffer first = {.next = &second, .data = bytes, .size = cut};
 
             memset(copy, 0, sizeof copy);
             assert_int_equal(

@@ -1,37 +1,30 @@
 /* The main thread: it starts everything, waits for a reason to stop, and frees it all. */
+#include <sys/resource.h>
 #include <unistd.h>
 #include <weft/foreign.h>
 
 #include "admin/admin.h"
 #include "inspect/stall.h"
+#include "os/abi.h"
 #include "os/log_output.h"
 #include "os/monitor.h"
 #include "os/thread.h"
 #include "pool/pools.h"
-#include "runtime/exit.h"
 #include "runtime/hooks.h"
 #include "runtime/notices.h"
 #include "runtime/process.h"
 #include "runtime/runtime.h"
-#include "runtime/signals.h"
 #include "tls/reload.h"
 
-enum { EXIT_USAGE = 2 };
-
-/* timeout(1) and other wrappers signal both the process and its group, which is one request. */
-#define DUPLICATE_SIGNAL_WINDOW (50 * WEFT_MILLISECOND)
-
 /* Signal handlers, other threads and gdb reach the one runtime through these. */
-static struct runtime *the_runtime;
+static struct runtime *_Atomic the_runtime;
 static sem_t events;
 static _Atomic bool ready;
 static _Atomic bool is_server;
 static _Atomic bool stop_requested;
 static _Atomic bool reload_requested;
-static _Atomic weft_time first_signal_at; /* that asked for a stop; or 0 */
-static _Atomic int first_signal;
 
-static void stop_process(void)
+void runtime_request_stop(void)
 {
     stop_requested = true;
     sem_post(&events);
@@ -46,13 +39,13 @@ void weft_stop(void)
     if (shared && shared->stop)
         shared->stop(shared);
     else
-        stop_process();
+        runtime_request_stop();
 }
 
 void runtime_hand_over(void)
 {
     the_runtime->handed_over = true;
-    stop_process();
+    runtime_request_stop();
 }
 
 bool weft_is_ready(void)
@@ -60,20 +53,7 @@ bool weft_is_ready(void)
     return ready && !stop_requested;
 }
 
-static void on_stop_signal(int number)
-{
-    const weft_time now = clock_read(CLOCK_MONOTONIC);
-    weft_time first = 0;
-
-    if (atomic_compare_exchange_strong(&first_signal_at, &first, now)) {
-        first_signal = number;
-        stop_process();
-    } else if (now - first > DUPLICATE_SIGNAL_WINDOW || (first_signal && number != first_signal)) {
-        exit_at_once();
-    }
-}
-
-static void on_reload_signal(int number)
+void runtime_request_reload(void)
 {
     reload_requested = true;
     sem_post(&events);
@@ -137,7 +117,7 @@ static int start_workers(struct runtime *runtime, struct problem *problem)
             return runtime->workers[id].error;
         }
     }
-    error = stalls_watch(&shared->group, runtime->settings.stall);
+    error = stalls_watch(&shared->group, runtime->settings.stall, !runtime->launched);
     return error ? problem_set(problem, error, "raise the limit on memory, or on pending signals",
                                "cannot watch for stalls: %s", strerror(-error))
                  : 0;
@@ -193,15 +173,6 @@ static int start_monitor(const struct placement *placement, struct problem *prob
                        strerror(-error));
 }
 
-static int exit_status(int result, uint64_t errors_before)
-{
-    if (result >= 0)
-        return result;
-    if (log_error_count() == errors_before)
-        weft_log(WEFT_ERROR, WEFT_TEXT("the program failed: %s", strerror(-result)));
-    return EXIT_FAILURE;
-}
-
 static int add_to_own_counters(void *counters)
 {
     counters_add(&current_scheduler->counters, counters);
@@ -234,8 +205,11 @@ static void await_stop(struct runtime *runtime)
     if (runtime->hook_error)
         return;
     if (!stop_requested) {
-        notices_say_ready();
+        if (!runtime->launched)
+            notices_say_ready();
         takeover_complete();
+        if (runtime->launched)
+            runtime->launched->ready();
     }
     while (!stop_requested)
         await_event();
@@ -243,7 +217,8 @@ static void await_stop(struct runtime *runtime)
 
 static void serve(struct runtime *runtime)
 {
-    notices_start();
+    if (!runtime->launched)
+        notices_start();
     runtime->hook_error = hooks_run(WEFT_PHASE_STARTED, WEFT_FOREVER);
     if (runtime->hook_error) {
         runtime->shared.program = NULL;
@@ -255,6 +230,36 @@ static void serve(struct runtime *runtime)
     shutdown_drain(runtime);
 }
 
+static int open_reactors(struct runtime *runtime, struct problem *problem)
+{
+    return drivers_prepare(&runtime->drivers, &runtime->settings, &runtime->placement, problem)
+               ?: start_workers(runtime, problem);
+}
+
+/* Only in the runtime's own process, where no other thread is opening descriptors. */
+static int open_reactors_closed_on_exec(struct runtime *runtime, struct problem *problem)
+{
+    struct inheritable programs_own = process_list_inheritable();
+    const int error = open_reactors(runtime, problem);
+
+    process_close_new_on_exec(&programs_own);
+    return error;
+}
+
+/* DPDK raises the limit on open files as it starts. */
+static int open_reactors_within_limits(struct runtime *runtime, struct problem *problem)
+{
+    struct rlimit files;
+
+    getrlimit(RLIMIT_NOFILE, &files);
+
+    const int error = open_reactors(runtime, problem);
+
+    if (runtime->drivers.chosen == DRIVER_DPDK)
+        setrlimit(RLIMIT_NOFILE, &files);
+    return error;
+}
+
 /* With the monitor and the log's writer running. */
 static int start_and_serve(struct runtime *runtime, struct problem *problem)
 {
@@ -262,13 +267,9 @@ static int start_and_serve(struct runtime *runtime, struct problem *problem)
     if (runtime->hook_error)
         return 0;
 
-    struct inheritable programs_own = process_list_inheritable();
-    int error =
-        drivers_prepare(&runtime->drivers, &runtime->settings, &runtime->placement, problem);
+    int error = runtime->launched ? open_reactors_within_limits(runtime, problem)
+                                  : open_reactors_closed_on_exec(runtime, problem);
 
-    if (!error)
-        error = start_workers(runtime, problem);
-    process_close_new_on_exec(&programs_own);
     if (!error)
         error = pools_start(&runtime->shared.group, runtime->settings.pool, runtime->shared.spin,
                             problem);
@@ -281,7 +282,7 @@ static int start_and_serve(struct runtime *runtime, struct problem *problem)
     return error;
 }
 
-static int run(struct runtime *runtime)
+int runtime_run(struct runtime *runtime)
 {
     const uint64_t errors_before = log_error_count();
     struct counters totals = {0};
@@ -297,7 +298,7 @@ static int run(struct runtime *runtime)
     log_set_level(runtime->settings.log_level);
     slab_freelists = runtime->settings.freelists;
     if (!error)
-        error = log_output_start(&problem);
+        error = log_output_start(!runtime->launched, &problem);
     if (!error)
         error = start_and_serve(runtime, &problem);
     if (error)
@@ -311,63 +312,67 @@ static int run(struct runtime *runtime)
     if (runtime->announced)
         counters_log(&totals, "stopped");
 
-    const int status =
-        exit_status(error ? error : worker_group_result(&runtime->shared), errors_before);
+    const int result = error ?: worker_group_result(&runtime->shared);
 
-    return log_output_finish() || status ? status : EXIT_FAILURE;
+    if (result < 0 && log_error_count() == errors_before)
+        weft_log(WEFT_ERROR, WEFT_TEXT("the program failed: %s", strerror(-result)));
+    return log_output_finish() || result ? result : -EIO;
 }
 
-static int run_with_signals(struct runtime *runtime)
+static int read_settings(struct runtime *runtime, size_t option_size, struct option_source source,
+                         struct problem *problem)
 {
-    the_runtime = runtime;
-    ready = false;
-    stop_requested = false;
-    reload_requested = false;
-    first_signal_at = 0;
-    first_signal = 0;
-    sem_init(&events, 0, 0);
-    signals_take(on_stop_signal, on_reload_signal);
-    process_begin();
-    overflow_handler_install();
+    weft_program program = runtime->program;
+    weft_option *options = abi_import_array(sizeof *options, program.options, option_size,
+                                            abi_array_length(program.options, option_size));
 
-    const int status = run(runtime);
+    program.options = options;
 
-    overflow_handler_remove();
-    process_end();
-    signals_restore();
-    the_runtime = NULL;
-    return status;
+    const int read = options ? settings_read(&runtime->settings, source, &program, problem)
+                             : problem_no_memory(problem);
+
+    free(options);
+    return read;
 }
 
-int weft_run(int argc, char **argv, const weft_program *program)
+int runtime_new(struct runtime **out, const weft_program *program, size_t program_size,
+                size_t option_size, struct option_source source)
 {
-    if (the_runtime)
-        log_misuse(__func__, "was called while the runtime is running");
-    process_fill_standard_descriptors();
-
     struct runtime *runtime = calloc(1, sizeof *runtime);
     struct problem problem;
 
     if (!runtime) {
         weft_log(WEFT_ERROR, "out of memory");
-        return EXIT_FAILURE;
+        return -ENOMEM;
     }
+    if (!atomic_compare_exchange_strong(&the_runtime, &(struct runtime *){NULL}, runtime)) {
+        weft_log(WEFT_ERROR, "a runtime is running already");
+        free(runtime);
+        return -EBUSY;
+    }
+    ready = false;
+    stop_requested = false;
+    reload_requested = false;
+    sem_init(&events, 0, 0);
+    if (program)
+        abi_import(&runtime->program, sizeof runtime->program, program, program_size);
+    runtime->shared.program = &runtime->program;
 
-    const int read = settings_read(&runtime->settings, argc, argv, program, &problem);
-    int status = read == -ENOMEM ? EXIT_FAILURE : read < 0 ? EXIT_USAGE : EXIT_SUCCESS;
+    const int read = read_settings(runtime, option_size, source, &problem);
 
-    runtime->shared.program = program;
     if (read < 0)
         log_problem(WEFT_ERROR, &problem);
-    else if (read == OPTIONS_READ)
-        status = run_with_signals(runtime);
+    if (read == OPTIONS_READ)
+        *out = runtime;
+    else
+        runtime_free(runtime);
+    return read;
+}
+
+void runtime_free(struct runtime *runtime)
+{
     hooks_clear();
     option_texts_free(&runtime->settings.texts);
     free(runtime);
-    return status;
-}
-
-int weft_main(int argc, char **argv, int (*start)(void *), void *arg)
-{
-    return weft_run(argc, argv, &(weft_program){.start = start, .arg = arg});
+    the_runtime = NULL;
 }
