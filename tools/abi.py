@@ -28,11 +28,10 @@ def describe(library: Path, headers: Path) -> str:
 
 
 def breaks(library: Path, headers: Path) -> str:
-    """abidiff's report of changes that an existing program would notice, or nothing."""
+    """abidiff's report of every change but a new function, or nothing."""
     described = library.with_name("libweft.abi")
     described.write_text(describe(library, headers))
-    done = subprocess.run(["abidiff", "--no-added-syms", "--leaf-changes-only", "--suppressions",
-                           ROOT / "abi/allowed-changes", RECORD, described],
+    done = subprocess.run(["abidiff", "--no-added-syms", "--leaf-changes-only", RECORD, described],
                           capture_output=True, text=True)
     return done.stdout + done.stderr if done.returncode else ""
 

@@ -45,8 +45,7 @@ def test_the_library_has_the_recorded_abi():
     assert abi.breaks(BUILD / "libweft.so", ROOT / "include/weft") == ""
 
 
-def test_abidiff_sees_a_struct_that_has_moved_its_fields(grown):
-    """Growing the head of weft_client_config moves the rest, which only its sizes make safe."""
+def test_abidiff_sees_a_struct_that_has_changed(grown):
     assert "weft_client_config" in abi.breaks(grown / "build/libweft.so", grown / "include/weft")
 
 

@@ -1,14 +1,16 @@
 """The last release's programs work with today's library, and its server hands over to today's."""
 
 import re
+import shutil
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
 import pytest
 
 from harness.program import Program, wait_for
-from harness.rigs import Namespace
+from pki import pki
 from support import BUILD, CPUS, HTTPD, KERNEL_DRIVERS, ROOT, check_echo, get, need, rig_for, run
 from test_install import programs_in
 
@@ -35,10 +37,15 @@ def release():
 
 
 @pytest.fixture(autouse=True)
-def own_network(monkeypatch, tmp_path_factory):
+def own_directory(monkeypatch, tmp_path):
+    """With the files that the programs open."""
     need("root")
-    monkeypatch.setenv("WEFT_RUNTIME_DIR", str(tmp_path_factory.mktemp("run")))
-    with Namespace() as namespace, namespace.entered():
+    (tmp_path / "public").mkdir()
+    for suffix in ("pem", "key"):
+        shutil.copy(pki() / f"localhost.{suffix}", tmp_path / f"site.{suffix}")
+    monkeypatch.chdir(tmp_path)
+    with tempfile.TemporaryDirectory() as directory:
+        monkeypatch.setenv("WEFT_RUNTIME_DIR", directory)
         yield
 
 
@@ -66,7 +73,7 @@ def test_each_program_in_its_docs_compiles_and_runs(release, page, tmp_path):
             if re.search(r"weft_\w*serve", code) and "weft_sim" not in code:
                 rig.start(program).stop()
             else:
-                done = run(program)
+                done = rig.run(program)
                 assert done.returncode == 0, done.stderr
 
 
@@ -78,12 +85,14 @@ def test_each_example_compiles_and_runs(release, pattern, tmp_path):
         if EXAMPLES[pattern] == "end":
             assert run(program).returncode == 0
         elif EXAMPLES[pattern] == "fetch":
-            done = run(program, f"http://{ip}:{port}/plaintext", env={"no_proxy": "*"})
+            url = f"http://{ip}:{port}/plaintext"
+            done = rig.run(program, "-" if pattern == "client/fetch.c" else url, input=url,
+                           env={"no_proxy": "*"})
             assert done.returncode == 0 and re.search(r"Hello|\b200\b", done.stdout + done.stderr)
         else:
-            upstream = f"{'http://' if 'gateway' in pattern else ''}{ip}:{port}"
-            server = rig.start(program, *(["--upstream", upstream]
-                                          if EXAMPLES[pattern] == "relay" else []))
+            upstream = {"proxy.c": ["--upstream", f"{ip}:{port}"],
+                        "client/gateway.c": [f"http://{ip}:{port}"]}
+            server = rig.start(program, *upstream.get(pattern, []))
             address = (ip, int(server.line(msg="ready")["listen"].rpartition(":")[2]))
             with rig.connect(address) as client:
                 if EXAMPLES[pattern] == "echo":
@@ -116,7 +125,7 @@ def test_todays_server_takes_over_from_it_and_no_request_fails(released_httpd, d
         before = len(answered)
         wait_for(lambda: len(answered) > before + 200 or asking.done(), "answers")
 
-    with rig_for(driver) as rig, Program([released_httpd, *options]) as old:
+    with rig_for(driver) as rig, rig.on_weft(), Program([released_httpd, *options]) as old:
         old.line(msg="ready")
         assert "(Weft 0.1.0)" in run(released_httpd, "--version").stdout
         with ThreadPoolExecutor() as pool:
