@@ -55,7 +55,7 @@ def section(header: Path) -> str:
 
 def page() -> str:
     headers = [path for path in sorted(HEADERS.iterdir()) if path.name not in SKIPPED]
-    included = "".join((HEADERS / name).read_text() for name in ("weft.h", "continuation.h", "api.h"))
+    included = "".join((HEADERS / name).read_text() for name in ("continuation.h", *SKIPPED))
     apart = ", ".join(f"`{path.name}`" for path in headers if f"/{path.name}>" not in included)
     contents = textwrap.fill(" · ".join(f"[{path.stem}](#{path.stem}h)" for path in headers), 100)
     return "\n\n".join([PREFACE.format(apart=apart).strip(), contents, *map(section, headers)])

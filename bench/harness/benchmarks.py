@@ -47,6 +47,8 @@ PEERS = on_loopback({"nginx": servers.nginx, "h2o": servers.h2o, "Go net/http": 
 FLOORS = on_loopback({"libuv, no parsing": servers.libuv("http")} | {
     f"bare {driver} loop": servers.bare_loop(driver, "spin") for driver in links.KERNEL_DRIVERS})
 WEFT = on_every_driver(servers.httpd)
+SLEEPING = on_loopback({"io_uring, --spin 0": servers.weft("weft-httpd", *servers.LISTEN,
+                                                           "--spin", "0")})
 ON_VETH: dict[str, Setup] = {"nginx, with RPS": (partial(links.veth, steered=True), servers.nginx),
                              "nginx": (links.veth, servers.nginx), XDP: WEFT[XDP]}
 ON_CURVES = PEERS | {name: setup for name, setup in WEFT.items() if name != "epoll"}
@@ -89,7 +91,8 @@ def http_benchmarks() -> dict[str, Benchmark]:
                                     each(PEERS | FLOORS | WEFT, http(128, "--pipeline", 16)))),
         "browser": one(Comparison("HTTP, 128 connections, a browser's 700-byte request",
                                   each(PEERS | WEFT, browser))),
-        "latency": one(Comparison("HTTP, 1 connection", every_http_server(1), ("p50_us", "p99_us"),
+        "latency": one(Comparison("HTTP, 1 connection", every_http_server(1) | each(SLEEPING, http(1)),
+                                  ("p50_us", "p99_us"),
                                   "DPDK's median at most 0.1x, and its p99 0.2x")),
         "close": one(Comparison(
             "HTTP, 128 connections, a new one for each request",

@@ -54,15 +54,79 @@ int hold_address(int type, struct port_entry *entry, uint32_t scope)
     return error;
 }
 
-static bool take_port(struct bypass_driver *driver, const struct bind_request *request,
-                      in_port_t port)
-{
-    _Atomic uint16_t *use = port_use(driver, request->type, port);
-    const unsigned pin = request->every_reactor ? 0 : driver->stream.net->reactor->id + 1;
-    uint16_t before = *use;
+static pthread_mutex_t bindings_lock = PTHREAD_MUTEX_INITIALIZER;
 
-    return !(before & PORT_BOUND) &&
-           atomic_compare_exchange_strong(use, &before, (uint16_t)(PORT_BOUND | pin));
+static bool overlap(const struct port_entry *a, const struct port_entry *b)
+{
+    if (!ip_is_wildcard(&a->ip) || !ip_is_wildcard(&b->ip))
+        return ip_is_wildcard(&a->ip) ? port_takes(a, &b->ip) : port_takes(b, &a->ip);
+    return (!a->only_v6 && !b->only_v6) || (ip_is_none(&a->ip) && ip_is_none(&b->ip));
+}
+
+static bool share_a_port(const struct bypass_binding *a, const struct bypass_binding *b)
+{
+    return a->binding.type == b->binding.type && a->entry.port == b->entry.port;
+}
+
+/*
+ * A port's flows go to one reactor or to all. And on a shared host a port's claim names one address
+ * or whole families, so claiming a second address would take other programs' packets too.
+ */
+static int check_sharing(const struct bypass_driver *driver, const struct bypass_binding *binding,
+                         uint16_t use)
+{
+    int error = 0;
+
+    list_for_each (node, &driver->config->bindings) {
+        const struct bypass_binding *other = container_of(node, struct bypass_binding, link);
+        const bool are_wildcards =
+            ip_is_wildcard(&binding->entry.ip) && ip_is_wildcard(&other->entry.ip);
+
+        if (!share_a_port(binding, other))
+            continue;
+        if (overlap(&binding->entry, &other->entry))
+            return -EADDRINUSE;
+        if (use != *port_use(driver, binding->binding.type, binding->entry.port) ||
+            (driver->config->host && !are_wildcards))
+            error = -EBUSY;
+    }
+    return error;
+}
+
+static int take_port(struct bypass_driver *driver, const struct bind_request *request,
+                     struct bypass_binding *binding, bool may_share)
+{
+    _Atomic uint16_t *use = port_use(driver, request->type, binding->entry.port);
+    const unsigned pin = request->every_reactor ? 0 : driver->stream.net->reactor->id + 1;
+    const uint16_t wanted = (uint16_t)(PORT_BOUND | pin);
+
+    pthread_mutex_lock(&bindings_lock);
+
+    const int error = !(*use & PORT_BOUND) ? 0
+                      : may_share          ? check_sharing(driver, binding, wanted)
+                                           : -EADDRINUSE;
+
+    if (!error) {
+        *use = wanted;
+        list_append(&driver->config->bindings, &binding->link);
+    }
+    pthread_mutex_unlock(&bindings_lock);
+    return error;
+}
+
+/* Returns whether it was the port's last binding. */
+static bool give_port_up(struct bypass_driver *driver, struct bypass_binding *binding)
+{
+    bool was_last = true;
+
+    pthread_mutex_lock(&bindings_lock);
+    list_remove(&binding->link);
+    list_for_each (node, &driver->config->bindings)
+        was_last &= !share_a_port(binding, container_of(node, struct bypass_binding, link));
+    if (was_last)
+        *port_use(driver, binding->binding.type, binding->entry.port) = 0;
+    pthread_mutex_unlock(&bindings_lock);
+    return was_last;
 }
 
 static void lend_holder(struct offer *offer, struct loan *loan)
@@ -104,19 +168,29 @@ static int hold(struct bypass_driver *driver, const struct bind_request *request
 }
 
 static int reserve(struct bypass_driver *driver, const struct bind_request *request,
-                   struct port_entry *entry)
+                   struct bypass_binding *binding)
 {
-    if (entry->port != 0)
-        return take_port(driver, request, entry->port) ? 0 : -EADDRINUSE;
+    if (binding->entry.port != 0)
+        return take_port(driver, request, binding, true);
 
     const uint32_t offset = stack_random(&driver->stack) % CHOSEN_PORT_COUNT;
 
     for (uint32_t i = 0; i < CHOSEN_PORT_COUNT; i++) {
-        entry->port = htons(FIRST_CHOSEN_PORT + (offset + i) % CHOSEN_PORT_COUNT);
-        if (take_port(driver, request, entry->port))
+        binding->entry.port = htons(FIRST_CHOSEN_PORT + (offset + i) % CHOSEN_PORT_COUNT);
+        if (take_port(driver, request, binding, false) == 0)
             return 0;
     }
     return -EADDRINUSE;
+}
+
+static void refuse_port(const struct bind_request *request, int error, struct problem *problem)
+{
+    if (error == -EBUSY)
+        problem_set(problem, error, "give each address its own port, or listen once on :PORT",
+                    "cannot serve %s by bypass: its port is in use for another address",
+                    request->text);
+    else
+        bind_failed(request, error, problem);
 }
 
 static void binding_free(struct bypass_binding *binding)
@@ -153,8 +227,8 @@ int bypass_bind(struct stream_driver *stream, const struct bind_request *request
     const bool needs_holder = driver->config->host && request->endpoint.path == PATH_BYPASS;
     int error = needs_holder ? hold(driver, request, binding, problem) : 0;
 
-    if (!error && (error = reserve(driver, request, &binding->entry)))
-        bind_failed(request, error, problem);
+    if (!error && (error = reserve(driver, request, binding)))
+        refuse_port(request, error, problem);
     if (error) {
         binding_free(binding);
         return error;
@@ -171,11 +245,9 @@ int bypass_bind(struct stream_driver *stream, const struct bind_request *request
 
 void bypass_unbind(struct stream_driver *stream, struct binding *binding)
 {
-    _Atomic uint16_t *use =
-        port_use(bypass_driver_of(stream), binding->type, binding->address.v4.sin_port);
+    struct bypass_binding *own = container_of(binding, struct bypass_binding, binding);
 
-    if (binding->type == SOCK_DGRAM)
-        relay_note_udp_port(bypass_driver_of(stream), binding->address.v4.sin_port, false);
-    *use = 0;
-    binding_free(container_of(binding, struct bypass_binding, binding));
+    if (give_port_up(bypass_driver_of(stream), own) && binding->type == SOCK_DGRAM)
+        relay_note_udp_port(bypass_driver_of(stream), own->entry.port, false);
+    binding_free(own);
 }

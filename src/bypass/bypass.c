@@ -342,6 +342,7 @@ void bypass_prepare(struct bypass_config *config, unsigned reactor_count)
         memcpy(config->ip.mac, config->device->mac, MAC_SIZE);
         route_add_link_local(&config->ip);
     }
+    list_init(&config->bindings);
     owner_map_init(&config->owners, config->device, reactor_count, &config->secret);
 }
 

@@ -23,6 +23,7 @@ struct bypass_config {
     struct owner_map owners;
     struct probe_times probe_times;
     _Atomic bool warned_of_handoffs;
+    struct list bindings;                             /* under a lock of bind.c's */
     _Atomic uint16_t port_uses[2][UINT16_MAX + 1];    /* TCP's and UDP's */
     struct handoff *handoffs[CPU_SETSIZE];            /* by reactor */
     struct flow_filter *_Atomic filters[CPU_SETSIZE]; /* likewise, if there is more than one */

@@ -50,6 +50,7 @@ struct bypass_binding {
     struct port_entry entry; /* for each port to copy */
     int holder;              /* or -1 */
     struct offer offer;      /* of that */
+    struct list link;        /* in the config's `bindings` */
 };
 
 struct bypass_port {

@@ -85,8 +85,13 @@ static int reserve_address(struct bound *bound, struct net *net, struct bind_req
 
         const int error = driver->port_ops->bind(driver, request, &bound->bindings[kind], problem);
 
+        if (error == -EBUSY && bound->bindings[KERNEL]) {
+            weft_log(WEFT_WARNING, WEFT_TEXT("%s, so the kernel serves it", problem->cause), "fix",
+                     problem->fix);
+            return 0;
+        }
         if (error)
-            return error;
+            return error == -EBUSY ? -EADDRINUSE : error;
         /* If the first driver chose the port, the second is asked for the same. */
         request->endpoint.ip = bound->address = bound->bindings[kind]->address;
     }

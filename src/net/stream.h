@@ -103,6 +103,7 @@ struct conn_ops {
 };
 
 struct port_ops {
+    /* Returns -EBUSY if the address is free, but this driver cannot add it to the port's others. */
     int (*bind)(struct stream_driver *driver, const struct bind_request *request,
                 struct binding **out, struct problem *problem);
     /* Precondition: its ports are closed. The address is free when this returns. */

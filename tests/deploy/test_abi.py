@@ -60,7 +60,8 @@ def test_a_program_runs_with_a_library_whose_structs_are_longer(grown):
 def test_that_program_uses_every_extensible_struct():
     names = {name for header in (ROOT / "include/weft").iterdir()
              for _, name in STRUCT.findall(header.read_text())}
-    used = set(re.findall(r"weft_\w+", (ROOT / "tests/support/programs/every_struct.c").read_text()))
+    source = (ROOT / "tests/support/programs/every_struct.c").read_text()
+    used = set(re.findall(r"weft_\w+", source))
     within_others = {"weft_drops", "weft_pool_stats", "weft_waiters"}
     assert len(names) > 30 and names - FROZEN - OPAQUE - used == within_others
 

@@ -11,7 +11,8 @@ INCLUDE = BUILD.parent / "include"
 SHARED = ["-L", BUILD, "-lweft"]
 HEADERS = sorted((INCLUDE / "weft").iterdir())
 CXX = ["g++", "clang++"]
-STRICT = ["-I", INCLUDE, "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wold-style-cast", "-Werror"]
+STRICT = ["-I", INCLUDE, "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wold-style-cast",
+          "-Werror"]
 FOR_THE_HEADERS = {"WEFT_RESERVED", "WEFT_CAST"}
 
 

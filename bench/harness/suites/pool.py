@@ -35,8 +35,10 @@ def libuv(count: int, threads: int) -> Contender:
 
 def offload(count: int) -> Comparison:
     peers = {"libuv": libuv(count, 4), "libuv, 1 thread": libuv(count, 1)}
+    sleeping = {"Weft, --spin 0": weft("offload", count, "--cpus", SERVER_CPU, "--spin", 0)}
     return Comparison(f"Empty tasks from one loop, on two cores, {count:,} at a time",
-                      peers | in_each_place("offload", count), target="2x", seconds=1, rounds=3)
+                      peers | in_each_place("offload", count) | sleeping, target="2x", seconds=1,
+                      rounds=3)
 
 
 def fork_join(number: int, serial_below: int) -> Comparison:
