@@ -17,10 +17,13 @@ but {apart}.
 
 - A call returns 0 or a count, or a negative errno.
 - A call that can wait takes an absolute `deadline`: `weft_after(duration)`, `WEFT_FOREVER`, or 0
-  to try. It returns `-ETIMEDOUT` there, and `-ECANCELED` in a cancelled fiber.
+  to try without waiting. It returns `-ETIMEDOUT` at the deadline, and `-ECANCELED` in a
+  cancelled fiber.
 - Other fibers may run during such a call, even if it need not wait.
 - Unless a comment says otherwise, call from a fiber, and use an object on the reactor that made it.
   Misuse aborts the process with a message.
+- A [reactor](architecture.md#one-core-one-owner) is one thread's event loop, and a
+  [turn](architecture.md#a-turn) is one pass of that loop. A bypass driver is AF_XDP or DPDK.
 """
 
 

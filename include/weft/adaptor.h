@@ -1,6 +1,7 @@
 /*
- * Macros that make either adaptor of continuation.h from a signature. Each takes the name to
- * define, the function to adapt, and the types of its arguments, from one to six.
+ * Macros that convert a function between blocking style and the callback style of continuation.h.
+ * Each takes the name to define, the function to adapt, and the types of that function's one to six
+ * arguments.
  */
 #pragma once
 
@@ -26,7 +27,7 @@
 
 /*
  * From `int blocking(A, B)`, defines `static void name(A, B, weft_continuation then)`, which runs
- * it on a fiber, as weft_start does. The arguments are copied, but not what they point to.
+ * `blocking` on a fiber, as weft_start does. The arguments are copied, but not what they point to.
  */
 #define WEFT_CALLBACK_VERSION(name, blocking, ...)                                                 \
     struct name##_arguments {                                                                      \

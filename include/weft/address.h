@@ -24,6 +24,7 @@ int weft_address_parse(weft_address *out, const char *text);
 /* Writes the form that weft_address_parse reads, and returns `text`. */
 const char *weft_address_format(const weft_address *address, char text[WEFT_ADDRESS_TEXT_SIZE]);
 
+/* Returns the port in host byte order, or 0 for a Unix socket. */
 uint16_t weft_address_port(const weft_address *address);
 
 WEFT_END_API

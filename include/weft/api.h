@@ -10,8 +10,8 @@
 
 /*
  * The library exports what is declared between WEFT_BEGIN_API and WEFT_END_API, and nothing else.
- * WEFT_RESERVED is room for later fields, in a struct whose size no call can pass. It must be zero,
- * as any initialiser leaves it.
+ * WEFT_RESERVED reserves room for future fields, in a struct whose size is never passed to the
+ * library. That room must be zero, as any initialiser leaves it.
  */
 #ifdef __cplusplus
 #define WEFT_BEGIN_API                                                                             \

@@ -13,40 +13,56 @@ WEFT_BEGIN_API
 
 typedef struct weft_chan weft_chan;
 
-/* With a `capacity` of 0, a send waits for its receiver. The caller must free *out. */
+/*
+ * Makes a channel that buffers `capacity` items. With a `capacity` of 0, a send waits for a
+ * receiver. Returns 0, -EINVAL if the buffer is too large, or -ENOMEM. The caller must free *out.
+ */
 int weft_chan_new(weft_chan **out, size_t item_size, size_t capacity);
 
-/* Waits for room or a receiver, and copies the item. Returns 0, or -EPIPE once it is closed. */
+/*
+ * Waits for room or a receiver, and copies the item. Returns 0, or -EPIPE once the channel is
+ * closed.
+ */
 int weft_chan_send(weft_chan *chan, const void *item, weft_time deadline);
 
-/* Waits for the oldest item. Returns 0, or -EPIPE once it is closed and empty. */
+/*
+ * Waits for the oldest item, and copies it to *item. Returns 0, or -EPIPE once the channel is
+ * closed and empty.
+ */
 int weft_chan_recv(weft_chan *chan, void *item, weft_time deadline);
 
-/* Wakes all who wait on it. Closing it again does nothing. */
+/* Closes the channel, and wakes every fiber that waits on it. Closing it again does nothing. */
 void weft_chan_close(weft_chan *chan);
 
-/* Precondition: no call on it is under way. It drops the items that are left. */
+/* Frees the channel, and drops any items left in it. Precondition: no call on it is under way. */
 void weft_chan_free(weft_chan *chan);
 
 #define WEFT_SELECT_MAX 64
 
-/* One thing to wait for. Set one of the first seven; a case with none is never chosen. */
+/*
+ * One thing for weft_select to wait for. Set one of the first seven fields. A case with none set is
+ * never chosen.
+ */
 typedef struct weft_case {
     weft_chan *send;     /* sends *item */
     weft_chan *recv;     /* receives into *item */
-    weft_conn *readable; /* until a read would not wait. It takes nothing */
-    weft_conn *writable; /* until a write of up to 256 KiB would not wait */
-    weft_fiber *join;    /* joins it, and frees it */
-    weft_time at;        /* until this time */
-    bool stopping;       /* until shutdown begins to drain: see weft_stopping */
-    int result;          /* if it is chosen: 0, -EPIPE, -EBADF, or what the joined fiber returned */
+    weft_conn *readable; /* ready when a read would not wait. Consumes no input */
+    weft_conn *writable; /* ready when a write of up to 256 KiB would not wait */
+    weft_fiber *join;    /* joins the fiber, and frees it */
+    weft_time at;        /* ready at this time */
+    bool stopping;       /* ready when shutdown begins to drain: see weft_stopping */
+    /* Set in the chosen case: 0, -EPIPE, -EBADF, or what the joined fiber returned. */
+    int result;
     void *item;
 } weft_case;
 
 /*
- * Waits until a case is ready, does that one alone, and returns its index. Of several it picks one
- * at random, so none starves. Returns -EINVAL past WEFT_SELECT_MAX, or for a case with two things.
- * A connection stays readable while it holds part of a line, so give such reads their own fiber.
+ * Waits until a case is ready, performs only that case, and returns its index. If several are ready
+ * it picks one at random, so none starves. Returns -EINVAL for more than WEFT_SELECT_MAX cases, or
+ * for a case that sets two things to wait for.
+ *
+ * A connection stays readable while it holds part of a line, so read whole lines in a fiber of
+ * their own.
  */
 WEFT_INLINE int weft_select(weft_case *cases, size_t count, weft_time deadline);
 

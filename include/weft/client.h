@@ -2,10 +2,11 @@
  * An HTTP/1.1 client, with a pool of connections for each origin. docs/guide/client.md has its
  * limits.
  *
- * Every reactor may use a client. A fetch stays on its reactor, where one fiber may write it while
- * another reads. Calls on it return -ETIMEDOUT or -ECANCELED with nothing lost, -EBADMSG for a
- * reply that is not HTTP, -EMSGSIZE for one past a limit, -ENODATA for one cut short, or the
- * connection's error. Any status, 500 too, is a success.
+ * Every reactor may use a client. A fetch (one request and its reply) stays on its reactor, where
+ * one fiber may write the request while another reads the reply. Calls on a fetch return -ETIMEDOUT
+ * or -ECANCELED with nothing lost, -EBADMSG for a reply that is not HTTP, -EMSGSIZE for a reply
+ * over a limit, -ENODATA for a reply cut short, or the connection's error. Any HTTP status, even
+ * 500, is a success.
  */
 #pragma once
 
@@ -17,53 +18,72 @@ WEFT_BEGIN_API
 
 typedef struct weft_client weft_client;
 
-/* Anything that is 0 is the default. */
+/* A field that is 0 takes its default. */
 typedef struct weft_client_config {
     /*
-     * For each origin's pool. Its `tls` is for https URLs, and by default trusts the system's list.
-     * Its `address`, if there is one, is where requests go whatever their URL's host.
+     * The settings of each origin's pool. `pool.tls` is used for https URLs. Default: trust the
+     * system's CAs. If `pool.address` is set, every request goes there, whatever the host in its
+     * URL.
      */
     weft_upstream_config pool;
-    size_t max_origins;     /* 1,024 on each reactor; then the least recently used pool is closed */
-    uint64_t max_body_size; /* 16 MiB, of a body that is gathered in memory */
+    /*
+     * The most origins on each reactor. Beyond that, the least recently used pool is closed.
+     * Default: 1,024.
+     */
+    size_t max_origins;
+    /* The largest reply body that is gathered in memory. Default: 16 MiB. */
+    uint64_t max_body_size;
 } weft_client_config;
 
-/* Copies the config, which may be NULL, and returns as weft_upstream_new does. */
+/*
+ * Makes a client from a copy of the config, which may be NULL. Returns as weft_upstream_new does.
+ * The caller must free *out.
+ */
 WEFT_INLINE int weft_client_new(weft_client **out, const weft_client_config *config);
 
-/* Waits as weft_upstream_free does. Precondition: its fetches are freed. It may be NULL. */
+/*
+ * Frees the client, which may be NULL, and waits as weft_upstream_free does. Precondition: all its
+ * fetches are freed.
+ */
 void weft_client_free(weft_client *client);
 
 weft_option_parser weft_parse_url;    /* const char *, checked to be a URL that a client takes */
-weft_option_parser weft_parse_origin; /* the same, with no path or query */
+weft_option_parser weft_parse_origin; /* const char *, such a URL with no path or query */
 
-/* A request and its reply. All that it points to is valid until it is freed. */
+/* A request and its reply. Everything that it points to is valid until weft_fetch_free. */
 typedef struct weft_fetch {
-    bool wants_body; /* the request's is to be streamed, and has not been refused or ended */
-    int status;      /* 0 until the reply's head has come */
+    /* True while the request's body is to be streamed, and has been neither refused nor ended. */
+    bool wants_body;
+    int status; /* 0 until the reply's head has come */
     weft_span reason;
     const weft_http_field *fields;
     size_t field_count;
-    uint64_t length; /* that the head gives the body, or WEFT_HTTP_UNKNOWN_LENGTH */
-    weft_span body;  /* once it has been gathered. A NUL follows it */
+    uint64_t length; /* the body length in the reply's head, or WEFT_HTTP_UNKNOWN_LENGTH */
+    weft_span body;  /* the reply's body, once gathered. A NUL follows it */
 } weft_fetch;
 
 /* `url` is required. `body`, `why` and `arg` must outlive the fetch, and the rest is copied. */
 typedef struct weft_fetch_request {
     const char *url;
-    const char *method;            /* GET, or POST if there is a body */
-    const weft_http_field *fields; /* but none that frames the request */
+    const char *method; /* Default: GET, or POST if there is a body. */
+    /* Header fields. Those that frame the request, such as Content-Length, are not allowed. */
+    const weft_http_field *fields;
     size_t field_count;
-    /* With a `length` and no `body`, that follows by weft_fetch_write. It may then be unknown. */
+    /*
+     * To stream the body with weft_fetch_write, leave `body` NULL and set `length`, which may then
+     * be WEFT_HTTP_UNKNOWN_LENGTH.
+     */
     const void *body;
     uint64_t length;
-    bool idempotent; /* it may be sent twice, as a GET or a PUT may, whatever its method */
+    /* The request is safe to send twice, as a GET or a PUT is, whatever its method. */
+    bool idempotent;
     /*
-     * For a gateway: the request to pass on. It gives the method, the target if `url` has no path,
-     * its end-to-end fields but those named in `fields`, and the length if there is no `body`.
+     * For a gateway: the incoming request to pass on. It supplies the method, the target if `url`
+     * has no path, its end-to-end fields except those named in `fields`, and the length if there is
+     * no `body`.
      */
     const weft_request *forwarded;
-    /* Sees each 1xx reply, whose text is valid until it returns. */
+    /* Called for each 1xx reply. The reply's text is valid until the callback returns. */
     void (*interim)(const weft_fetch *reply, void *arg);
     void *arg;
     const char **why; /* if not NULL, each call that fails stores static text for a log here */
@@ -87,47 +107,55 @@ WEFT_INLINE int weft_client_start(weft_client *client, weft_fetch **out,
 
 /*
  * Queues more of a streamed body, and waits as weft_write does: up to 128 KiB is queued whole or
- * not at all. Returns 0, -EMSGSIZE past its length, or -EPIPE if no more is wanted. After an error
- * there may still be a reply that says why.
+ * not at all. Returns 0, -EMSGSIZE if the body would exceed its declared length, or -EPIPE if the
+ * server wants no more. After an error there may still be a reply that says why.
  */
 int weft_fetch_write(weft_fetch *fetch, const void *data, size_t size, weft_time deadline);
 
 /*
- * Ends a streamed body, and waits as weft_fetch_write does. Only one of unknown length can have
+ * Ends a streamed body, and waits as weft_fetch_write does. Only a body of unknown length can have
  * trailers. Returns 0, -EINVAL for a bad trailer, or -ENODATA if the body is short of its length.
  */
 int weft_fetch_end(weft_fetch *fetch, const weft_http_field *trailers, size_t count,
                    weft_time deadline);
 
-/* Waits for the reply's head, past any 1xx replies, and returns 0. The calls below do so too. */
+/*
+ * Waits for the reply's head, skipping any 1xx replies, and returns 0. weft_fetch_read,
+ * weft_fetch_next and weft_fetch_gather also wait for the head.
+ */
 int weft_fetch_wait(weft_fetch *fetch, weft_time deadline);
 
 /* Waits for more of the body, and copies up to `size` bytes. Returns the count, 0 at its end. */
 ssize_t weft_fetch_read(weft_fetch *fetch, void *buf, size_t size, weft_time deadline);
 
-/* The same, but lends the next piece uncopied, until the fetch is read again or freed. */
+/*
+ * As weft_fetch_read, but points *data at the next piece instead of copying it. The piece is valid
+ * until the fetch is read again or freed.
+ */
 ssize_t weft_fetch_next(weft_fetch *fetch, const void **data, weft_time deadline);
 
-/* Waits for the rest of the body, sets `body` to it, and returns 0. */
+/* Waits for the rest of the body, sets `fetch->body` to it, and returns 0. */
 int weft_fetch_gather(weft_fetch *fetch, weft_time deadline);
 
 /*
- * The value of the first field, or once the body has been read the first trailer, with that name in
- * any letter case. Its `data` is NULL if none.
+ * Return the value of the reply's first header field, or first trailer, with that name in any
+ * letter case. The span's `data` is NULL if there is none. Trailers are available once the body has
+ * been read.
  */
 weft_span weft_fetch_header(const weft_fetch *fetch, const char *name);
 weft_span weft_fetch_trailer(const weft_fetch *fetch, const char *name);
 
 /*
- * For a gateway, after weft_fetch_wait: begins the reply to `request` with this reply's status,
- * length and end-to-end fields. Waits and returns as weft_http_add_field and weft_http_begin do.
- * After an error that reply has no added field.
+ * For a gateway, after weft_fetch_wait: begins the reply to `request` with the fetched reply's
+ * status, length and end-to-end fields. Waits and returns as weft_http_add_field and
+ * weft_http_begin do. After an error the reply to `request` has no added fields.
  */
 int weft_fetch_relay_head(const weft_fetch *fetch, weft_request *request);
 
 /*
- * Frees it, and waits for no peer. If the exchange is unfinished the connection is reset, which
- * tells the server to stop. Precondition: no call on it is under way. It may be NULL.
+ * Frees the fetch, which may be NULL, without waiting for the server. If the exchange is unfinished
+ * the connection is reset, which tells the server to stop. Precondition: no call on it is under
+ * way.
  */
 void weft_fetch_free(weft_fetch *fetch);
 

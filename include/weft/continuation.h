@@ -1,8 +1,8 @@
 /*
  * Continuations: callbacks that run on a reactor with no stack of their own, and the adaptors
- * between them and fibers. A continuation must not wait: a call that would aborts the process,
- * unless its deadline has passed, when it returns -ETIMEDOUT. Pins and tickets stay on the reactor
- * that made them.
+ * between them and fibers. A continuation must not wait: a call that would wait aborts the process,
+ * unless its deadline has already passed, in which case it returns -ETIMEDOUT. Pins and tickets
+ * stay on the reactor that made them.
  */
 #pragma once
 
@@ -20,12 +20,18 @@ typedef struct weft_pin {
     WEFT_RESERVED(1);
 } weft_pin;
 
-/* It begins with one reference, the caller's. release(pin) is called when the last is dropped. */
+/*
+ * Initialise a pin with one reference, the caller's; add a reference; and drop a reference.
+ * release(pin) is called when the last is dropped.
+ */
 void weft_pin_init(weft_pin *pin, void (*release)(weft_pin *pin));
 void weft_pin_hold(weft_pin *pin);
 void weft_pin_drop(weft_pin *pin);
 
-/* What to do next. It is passed by value, and whoever has it continues or discards it, once. */
+/*
+ * A callback and its argument, passed by value. Whoever holds a continuation must either continue
+ * it or discard it, exactly once.
+ */
 typedef struct weft_continuation {
     void (*fn)(void *arg, int result);
     void *arg;
@@ -33,17 +39,25 @@ typedef struct weft_continuation {
     uint32_t generation;
 } weft_continuation;
 
-/* Holds `pin` until it is continued or discarded. `fn` and `pin` may each be NULL. */
+/*
+ * Makes a continuation, which holds a reference to `pin` until it is continued or discarded. `fn`
+ * and `pin` may each be NULL.
+ */
 weft_continuation weft_then(void (*fn)(void *arg, int result), void *arg, weft_pin *pin);
 
 /*
- * Calls fn(arg, result) and drops the pin. That is at once, unless 32 continuations are already
- * running inside each other: then it is queued, so that a chain cannot overflow the stack.
+ * Calls fn(arg, result) and drops the pin. The call is immediate, unless 32 continuations are
+ * already nested: then it is queued, so that a chain cannot overflow the stack.
  */
 void weft_continue(weft_continuation then, int result);
+
+/* Drops the continuation's pin without calling its function. */
 void weft_discard(weft_continuation then);
 
-/* Stands for a scheduled continuation. It is safe to keep after that has run, and when zeroed. */
+/*
+ * The handle of a scheduled continuation. It is safe to use after the continuation has run, and
+ * when zeroed.
+ */
 typedef struct weft_ticket {
     void *record;
     uint64_t serial;
@@ -51,15 +65,18 @@ typedef struct weft_ticket {
 } weft_ticket;
 
 /*
- * Continues `then` with 0 after `delay`, which may be 0, or at every `interval`. Repeats that a
- * busy reactor misses are skipped. `out` may be NULL. What is pending at shutdown is discarded.
- * Returns 0, or discards it and returns -ENOMEM, -ECANCELED at shutdown, or -EINVAL for an interval
- * under 1.
+ * Continue `then` with a result of 0 after `delay`, which may be 0, or at every `interval`. Repeats
+ * that a busy reactor misses are skipped, and continuations still pending at shutdown are
+ * discarded. *out receives a ticket, unless `out` is NULL. Return 0. On failure they discard
+ * `then`, and return -ENOMEM, -ECANCELED at shutdown, or -EINVAL for an interval under 1 ns.
  */
 int weft_schedule(weft_ticket *out, weft_continuation then, weft_time delay);
 int weft_repeat(weft_ticket *out, weft_continuation then, weft_time interval);
 
-/* Discards it, and returns whether it was still to run. A repeating one may cancel itself. */
+/*
+ * Cancels and discards a scheduled continuation. Returns whether it was still pending. A repeating
+ * continuation may cancel itself.
+ */
 bool weft_unschedule(weft_ticket ticket);
 
 /*
@@ -76,9 +93,9 @@ void weft_start_with_copy(int (*fn)(void *), const void *arg, size_t size, weft_
 
 /*
  * For a fiber that needs a callback-style function: calls start(arg, done), which must not wait,
- * and returns the result that `done` is continued with, or -ECANCELED if it is discarded, or
- * -ENOMEM. If that happens at once there is no switch. A cancel does not end the wait, so `arg` may
- * be on the stack.
+ * and waits for `done`. Returns the result that `done` is continued with, or -ECANCELED if `done`
+ * is discarded, or -ENOMEM. If `start` continues or discards `done` at once, no other fiber runs. A
+ * cancel does not end the wait, so `arg` may be on the stack.
  */
 int weft_await(void (*start)(void *arg, weft_continuation done), void *arg);
 

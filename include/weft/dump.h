@@ -1,5 +1,7 @@
-/* Why is this not running? docs/guide/debugging.md shows a dump, and how to get one from a core
- * file. */
+/*
+ * A dump of all fibers, to find out why one is not running. docs/guide/debugging.md shows a dump,
+ * and how to get one from a core file.
+ */
 #pragma once
 
 #include <stdio.h>

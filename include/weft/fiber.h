@@ -1,6 +1,6 @@
 /*
  * Fibers. A fiber stays on the reactor that spawned it, and only that reactor may use its handle.
- * Others run only while it is in a call that can wait, or in one of those here that say so.
+ * Other fibers of that reactor run only while the fiber is in a call that can wait or that yields.
  */
 #pragma once
 
@@ -11,27 +11,36 @@ WEFT_BEGIN_API
 typedef struct weft_fiber weft_fiber;
 
 /*
- * Queues fn(arg) on a new 256 KiB stack. The caller must join *out; with out == NULL the fiber is
- * detached and frees itself. Returns -EAGAIN at --max-fibers, or logs why no stack can be had and
- * returns -ENOMEM.
+ * Makes a fiber with a 256 KiB stack, and queues it to run fn(arg). Does not wait. The caller must
+ * join or detach *out. If `out` is NULL, the fiber is detached and frees itself. Returns 0, -EAGAIN
+ * at the --max-fibers limit, or -ENOMEM, with the cause logged, if no stack can be allocated.
  */
 int weft_spawn(weft_fiber **out, int (*fn)(void *), void *arg);
 
-/* Any that is 0 is the default. */
+/* A field that is 0 takes its default. */
 typedef struct weft_spawn_options {
-    const char *name;        /* as for weft_set_name */
-    size_t stack_size;       /* rounded up to a power of two, from 16 KiB to 64 MiB */
-    const weft_group *group; /* by default the caller's */
-    weft_time start_by; /* if its turn comes later, fn is not run and the result is -ETIMEDOUT */
+    const char *name; /* as for weft_set_name */
+    /* Rounded up to a power of two, from 16 KiB to 64 MiB. Default: 256 KiB. */
+    size_t stack_size;
+    /* The scheduling group. Default: the caller's. */
+    const weft_group *group;
+    /*
+     * If the fiber has not started by this time, fn is not run and the fiber's result is
+     * -ETIMEDOUT. Default: no deadline.
+     */
+    weft_time start_by;
 } weft_spawn_options;
 
-/* Also returns -EINVAL for a larger stack, and -ENOSPC as weft_group_enter does. */
+/*
+ * As weft_spawn, with options. Also returns -EINVAL for a stack over 64 MiB, and -ENOSPC as
+ * weft_group_enter does.
+ */
 WEFT_INLINE int weft_spawn_with(weft_fiber **out, int (*fn)(void *), void *arg,
                                 const weft_spawn_options *options);
 
 /*
- * Waits for the fiber to end, stores what it returned in *result (which may be NULL) and frees it.
- * After -ETIMEDOUT or -ECANCELED the handle is still the caller's.
+ * Waits for the fiber to end, stores what it returned in *result (which may be NULL) and frees the
+ * fiber. Returns 0. After -ETIMEDOUT or -ECANCELED the handle is still the caller's.
  */
 int weft_join(weft_fiber *fiber, int *result, weft_time deadline);
 
@@ -42,9 +51,9 @@ void weft_detach(weft_fiber *fiber);
 void weft_cancel(weft_fiber *fiber);
 
 /*
- * Returns fn(arg), whose waits ignore a cancel. It is for cleaning up, such as a call to another
- * reactor that takes a pointer out of a list: in a cancelled fiber that call would be withdrawn.
- * Shutdown waits for fn, so give a deadline to any wait for a peer.
+ * Calls fn(arg) with cancellation ignored in its waits, and returns its result. Use it for clean-up
+ * that a cancel would otherwise withdraw, such as a call to another reactor that takes a pointer
+ * out of a list. Shutdown waits for fn, so give a deadline to any wait for a peer.
  */
 int weft_shielded(int (*fn)(void *), void *arg);
 
@@ -52,9 +61,9 @@ int weft_shielded(int (*fn)(void *), void *arg);
 int weft_yield(void);
 
 /*
- * Yields straight to that fiber, which runs on the caller's time slice. Once that is used up, a
- * second in a row is a plain yield. Returns 0, -ECANCELED, or -EAGAIN with no switch if it is
- * waiting or has ended.
+ * Switches directly to `fiber`, which runs on the caller's time slice. Once the slice is used up,
+ * only the first weft_yield_to switches directly, and the next acts as weft_yield. Returns 0,
+ * -ECANCELED, or -EAGAIN without switching if `fiber` is waiting or has ended.
  */
 int weft_yield_to(weft_fiber *fiber);
 
@@ -68,14 +77,14 @@ weft_fiber *weft_self(void);
 void weft_set_name(weft_fiber *fiber, const char *name);
 
 /*
- * The program's fibers on this reactor that have not ended. A handler or a call is one while it
- * runs. The runtime's own are left out.
+ * Returns how many of the program's fibers on this reactor have not ended. A handler, or a call
+ * from another reactor, counts as a fiber while it runs. The runtime's own fibers are not counted.
  */
 size_t weft_fiber_count(void);
 
 /*
- * Names a value of which each fiber has its own. It is known by its address, so define it as a
- * static.
+ * A key for fiber-local storage: each fiber has its own value for it. A key is identified by its
+ * address, so define it as a static.
  */
 typedef struct weft_key {
     void (*destroy)(void *value); /* may be NULL, and may wait */
@@ -83,12 +92,16 @@ typedef struct weft_key {
 } weft_key;
 
 /*
- * Sets the calling fiber's value. One that is not NULL is destroyed when it is replaced, or when
- * the fiber's function or handler call returns, newest key first. Returns 0 or -ENOMEM.
+ * Sets the calling fiber's value for the key. A value that is not NULL is destroyed when it is
+ * replaced, or when the fiber's function or handler call returns, newest key first. Returns 0 or
+ * -ENOMEM.
  */
 int weft_key_set(const weft_key *key, void *value);
 
-/* NULL until it is set. A new fiber inherits none. */
+/*
+ * Returns the calling fiber's value for the key, or NULL if it has set none. A new fiber inherits
+ * no values.
+ */
 void *weft_key_get(const weft_key *key);
 
 /* The rest is how the calls above tell the library the sizes of their structs. */

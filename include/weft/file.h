@@ -1,10 +1,12 @@
 /*
- * Files, with calls that park the fiber and never the reactor. What the kernel has cached is done
- * at once. The rest goes to io_uring where the reactor has a ring, and otherwise to the task pool,
- * whose refusals are then returned too. Other errors are the system call's: a full disk is -ENOSPC.
+ * Files, with calls that suspend the fiber and never block the reactor. Operations that the
+ * kernel's cache can satisfy complete at once. The rest go to io_uring where the reactor has a
+ * ring, and otherwise to the task pool, in which case weft_offload's errors are possible too. Other
+ * errors are the system call's: a full disk is -ENOSPC.
  *
- * A deadline or a cancel withdraws work that has not begun. The kernel is lent the caller's buffer,
- * so work that has begun is waited for. Fibers of any reactors may use one file at the same time.
+ * A deadline or a cancel withdraws work that has not begun. Once work has begun the call waits for
+ * it, because the kernel is using the caller's buffer. Fibers of any reactors may use one file at
+ * the same time.
  */
 #pragma once
 
@@ -18,8 +20,8 @@ typedef struct weft_file weft_file;
 
 typedef struct weft_file_info {
     uint64_t size;
-    int64_t modified_ns; /* since 1970 */
-    int64_t changed_ns;  /* by any change, to its owner or its times too */
+    int64_t modified_ns; /* the last change of contents, in nanoseconds since 1970 */
+    int64_t changed_ns;  /* the last change of any kind, including to the owner or the times */
     uint64_t device;
     uint64_t inode;
     mode_t mode; /* for S_ISREG and the like */
@@ -29,15 +31,16 @@ typedef struct weft_file_info {
 #define WEFT_FILE_POSITION INT64_C(-1)
 
 /*
- * Waits for open(2), whose `flags` and `mode` these are. O_CLOEXEC is added, and so is O_NONBLOCK,
- * so that a FIFO cannot hold the call up. The caller must close *out.
+ * Opens a file, and waits for that. `flags` and `mode` are as for open(2). O_CLOEXEC is added, and
+ * so is O_NONBLOCK, so that a FIFO cannot hold the call up. Returns 0, after which the caller must
+ * close *out.
  */
 int weft_file_open(weft_file **out, const char *path, int flags, mode_t mode, weft_time deadline);
 
 /*
- * The same for a path relative to `root`, which was opened with O_DIRECTORY. Returns -EXDEV for a
- * path or a symbolic link that is absolute or leads out of it. Opening a cached path on a local
- * file system for reading does not wait, and neither does closing that file.
+ * As weft_file_open, for a path relative to `root`, which was opened with O_DIRECTORY. Returns
+ * -EXDEV for a path or a symbolic link that is absolute or leads out of `root`. Opening a cached
+ * path on a local file system for reading does not wait, and neither does closing that file.
  */
 int weft_file_open_beneath(weft_file **out, const weft_file *root, const char *path, int flags,
                            mode_t mode, weft_time deadline);
@@ -49,17 +52,23 @@ int weft_file_open_beneath(weft_file **out, const weft_file *root, const char *p
 ssize_t weft_file_read(const weft_file *file, void *buf, size_t size, int64_t offset,
                        weft_time deadline);
 
-/* Waits until the kernel has it all. Returns `size`, or an error, when it may have some. */
+/*
+ * Writes `size` bytes at `offset`, and waits until the kernel has them all. Returns `size` or an
+ * error. After an error, some of the bytes may have been written.
+ */
 ssize_t weft_file_write(const weft_file *file, const void *buf, size_t size, int64_t offset,
                         weft_time deadline);
 
 /* Waits until what was written is on the device, as fsync(2) does. */
 int weft_file_sync(const weft_file *file, weft_time deadline);
 
-/* Does not wait. On a network file system it gives what this host last heard. */
+/*
+ * Stores the file's metadata in *out, and returns 0. Does not wait, so on a network file system the
+ * metadata is what this host has cached.
+ */
 WEFT_INLINE int weft_file_stat(const weft_file *file, weft_file_info *out);
 
-/* Waits for the same about a path. It follows symbolic links. */
+/* Waits for a path's metadata, stores it in *out, and returns 0. Follows symbolic links. */
 WEFT_INLINE int weft_path_stat(const char *path, weft_file_info *out, weft_time deadline);
 
 /*
@@ -79,7 +88,10 @@ ssize_t weft_file_send(const weft_file *file, weft_conn *conn, int64_t offset, s
 ssize_t weft_file_stream(const weft_file *file, weft_conn *conn, int64_t offset, size_t size,
                          weft_time stall_timeout, weft_time deadline);
 
-/* The descriptor, which stays the file's: for weft_poll, or for other system calls on the pool. */
+/*
+ * Returns the descriptor, which the file still owns. Use it with weft_poll, or for other system
+ * calls on the task pool.
+ */
 int weft_file_descriptor(const weft_file *file);
 
 /*

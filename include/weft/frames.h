@@ -1,7 +1,8 @@
 /*
- * Raw Ethernet frames, on a bypass driver. A handle is one reactor's share of a device. It and its
- * frames stay on that reactor. Calls that wait return -ETIMEDOUT, -ECANCELED, or -EBADF if another
- * fiber closes the handle. When they need not wait, they still let the reactor turn now and then.
+ * Raw Ethernet frames, on a bypass driver. A handle is one reactor's share of a device. The handle
+ * and its frames stay on that reactor. Calls that wait return -ETIMEDOUT, -ECANCELED, or -EBADF if
+ * another fiber closes the handle. When they need not wait, they still yield now and then, so that
+ * the reactor can poll.
  */
 #pragma once
 
@@ -14,8 +15,9 @@ typedef struct weft_frames weft_frames;
 
 /* An Ethernet frame, with no FCS. The library allocates it, and its bytes are never copied. */
 typedef struct __attribute__((may_alias)) weft_frame {
-    void *user;    /* the holder's, to use as it likes */
-    uint8_t *data; /* the destination MAC is first. Write the bytes, and leave the pointer */
+    void *user; /* free for the program's use while it holds the frame */
+    /* Starts at the destination MAC. The bytes may be changed, but not the pointer. */
+    uint8_t *data;
     uint32_t size;
     uint32_t opaque;
 } weft_frame;
@@ -28,13 +30,14 @@ typedef enum weft_device_id {
 typedef enum weft_claim_kind {
     WEFT_CLAIM_NONE,
     WEFT_CLAIM_ALL,        /* ARP too. On AF_XDP, this takes the interface from the host */
-    WEFT_CLAIM_ETHER_TYPE, /* `value` */
-    WEFT_CLAIM_UDP_PORT,   /* to or from `value`, unfragmented and with no extension header */
+    WEFT_CLAIM_ETHER_TYPE, /* frames whose EtherType is `value` */
+    /* UDP to or from port `value`, unfragmented and with no extension header. */
+    WEFT_CLAIM_UDP_PORT,
 } weft_claim_kind;
 
 /*
- * Which frames come to a handle. The rest go where they would without it: to Weft's stack, or on
- * AF_XDP to the kernel. One VLAN tag is looked past, and left in the frame.
+ * Which frames come to a handle. The rest go where they would without the claim: to Weft's stack,
+ * or on AF_XDP to the kernel. One VLAN tag is skipped when matching, and left in the frame.
  */
 typedef struct weft_claim {
     weft_claim_kind kind;
@@ -45,63 +48,82 @@ typedef struct weft_claim {
 #define WEFT_FRAMES_BATCH 64
 
 /*
- * Opens this reactor's queues. The claim holds for those queues, until the close or the end of the
- * process. Returns 0, -ENODEV without such a device, as on a kernel driver, -ENXIO if the device
- * has no queue for this reactor, -EBUSY if they are open, -EINVAL or -ENOMEM.
+ * Opens this reactor's queues on the device. The caller closes *out. The claim holds for those
+ * queues, until the close or the end of the process. Returns 0, -ENODEV without such a device, as
+ * on a kernel driver, -ENXIO if the device has no queue for this reactor, -EBUSY if the queues are
+ * already open, -EINVAL or -ENOMEM.
  */
 WEFT_INLINE int weft_frames_open(weft_frames **out, weft_device_id device, weft_claim claim);
 
-/* Waits for frames, and returns how many. The caller must send or free each, on this handle. */
+/*
+ * Waits for frames, stores up to `count` in `batch`, and returns how many. The caller must send or
+ * free each, on this handle.
+ */
 ssize_t weft_frames_receive(weft_frames *frames, weft_frame **batch, size_t count,
                             weft_time deadline);
 
-/* The same, for a loop that has sending to do: it neither waits nor yields, and may return 0. */
+/*
+ * As weft_frames_receive, for a loop that also has sending to do: it neither waits nor yields, and
+ * may return 0.
+ */
 size_t weft_frames_poll(weft_frames *frames, weft_frame **batch, size_t count);
 
 /*
- * Waits for frames to build in, and returns how many. Each has room for the MTU and 18 bytes, and
- * holds what it last did. The caller sets its size, and must send or free it.
+ * Waits for free frames, stores up to `count` in `batch`, and returns how many. Each has room for
+ * the MTU plus 18 bytes, and is not cleared. The caller sets each frame's size, and must send or
+ * free it.
  */
 ssize_t weft_frames_allocate(weft_frames *frames, weft_frame **batch, size_t count,
                              weft_time deadline);
 
 /*
- * Waits until the device takes frames from the front of the batch, and returns how many. The rest,
- * and after an error all, are still the caller's. Returns -EMSGSIZE if the first is shorter than an
- * Ethernet header or longer than a frame's room.
+ * Waits until the device takes frames from the front of the batch, and returns how many. The caller
+ * still owns the rest, or all of them after an error. Returns -EMSGSIZE if the first frame is
+ * shorter than an Ethernet header or longer than a frame's room.
  */
 ssize_t weft_frames_send(weft_frames *frames, weft_frame **batch, size_t count, weft_time deadline);
 
+/* Gives frames back without sending them. */
 void weft_frames_free(weft_frames *frames, weft_frame **batch, size_t count);
 
-/* Precondition: the program holds none of its frames. Shutdown closes a handle that is left. */
+/*
+ * Closes and frees the handle. Precondition: the program holds none of its frames. Shutdown closes
+ * any handle that is left open.
+ */
 void weft_frames_close(weft_frames *frames);
 
 #define WEFT_MAX_QUEUES 256
 
-/* What a device has dropped since some time before the start. What it does not count is 0. */
+/*
+ * A device's drop counters. They need not be 0 when the program starts. A counter that the device
+ * lacks stays 0.
+ */
 typedef struct weft_drops {
-    uint64_t missed;    /* by the NIC, which had no room for them */
+    uint64_t missed;    /* frames that the NIC had no room for */
     uint64_t no_buffer; /* times that a receive ring could not be given a buffer, or had none */
     uint64_t receive_errors;
     uint64_t send_errors;
-    uint64_t by_queue[WEFT_MAX_QUEUES]; /* on the way in */
+    uint64_t by_queue[WEFT_MAX_QUEUES]; /* received frames dropped, for each queue */
     WEFT_RESERVED(8);
 } weft_drops;
 
 typedef struct weft_device {
     bool link_up;
-    bool shared;       /* with the kernel, as on AF_XDP */
-    uint32_t megabits; /* a second, or 0 if unknown. A virtual device makes its own up */
+    bool shared; /* with the kernel, as on AF_XDP */
+    /* The link speed in Mbit/s, or 0 if unknown. A virtual device reports an arbitrary speed. */
+    uint32_t megabits;
     uint16_t mtu;
-    uint16_t vlan; /* that Weft's stack is on, or 0 */
+    uint16_t vlan; /* the VLAN that Weft's stack is on, or 0 */
     uint8_t mac[6];
-    struct in_addr ipv4; /* the stack's first, or 0 */
+    struct in_addr ipv4; /* the first IPv4 address of Weft's stack, or 0 */
     unsigned queue_count;
     weft_drops drops;
 } weft_device;
 
-/* Asks the device, which may hold up the reactor for a millisecond. Returns 0 or an error. */
+/*
+ * Stores the device's state in *out. The query may block the reactor for a millisecond. Returns 0
+ * or an error.
+ */
 WEFT_INLINE int weft_device_read(weft_device_id device, weft_device *out);
 
 /* The rest is how the calls above tell the library the sizes of their structs. */

@@ -10,7 +10,10 @@ typedef struct weft_hash_key {
     uint64_t words[2];
 } weft_hash_key;
 
-/* SipHash-1-3. Without the key nobody can choose inputs that collide, even from seen hashes. */
+/*
+ * Returns the SipHash-1-3 of the data. Without the key nobody can choose inputs that collide, even
+ * after seeing hashes.
+ */
 uint64_t weft_hash(const weft_hash_key *key, const void *data, size_t size);
 
 WEFT_END_API

@@ -11,12 +11,13 @@
 
 WEFT_BEGIN_API
 
-/* Bytes that are not followed by a NUL. */
+/* A run of bytes that need not be followed by a NUL. */
 typedef struct weft_span {
     const char *data;
     size_t size;
 } weft_span;
 
+/* Returns whether the span equals `text` exactly. False if its `data` is NULL. */
 static inline bool weft_span_is(weft_span span, const char *text)
 {
     return span.data && span.size == strlen(text) && memcmp(span.data, text, strlen(text)) == 0;
@@ -27,7 +28,7 @@ typedef struct weft_http_field {
     weft_span value; /* without the spaces round it */
 } weft_http_field;
 
-/* It and all that it points to are valid until the handler returns. */
+/* A request. It and everything that it points to are valid until the handler returns. */
 typedef struct weft_request {
     weft_conn *conn; /* for its addresses and state: do not read, write or close it */
     weft_span method;
@@ -38,46 +39,62 @@ typedef struct weft_request {
 } weft_request;
 
 /*
- * Runs as a fiber, and can return the result of whichever call it ends on. If it has not replied,
- * the client gets 500, or the status that its unreadable body deserves. If it has begun a streamed
- * reply, a negative result cuts that short, so that a part never passes for the whole.
+ * Handles one request, as a fiber. It can simply return the result of its last call. If it returns
+ * without replying, the client gets 500, or the matching error status if the request's body could
+ * not be read. If it has begun a streamed reply, a negative result aborts that reply, so that the
+ * client cannot mistake a part for the whole.
  */
 typedef int weft_http_handler(weft_request *request, void *arg);
 
 /* Serves on every reactor, with the default limits. Returns as weft_serve does. */
 int weft_http_serve(const char *address, weft_http_handler *handler, void *arg);
 
-/* A limit of 0 is the default. */
+/* A limit that is 0 takes its default. */
 typedef struct weft_http_config {
     weft_http_handler *handler;
     void *arg;
-    uint64_t max_body_size; /* 16 MiB */
-    weft_time head_timeout; /* 10 s from a request's first byte to its blank line */
-    weft_time idle_timeout; /* 60 s between requests, or without progress on a body or a reply */
-    uint64_t min_body_rate; /* 256 bytes a second: a body may fall `idle_timeout` behind that */
-    bool access_log;        /* log a line for each reply */
+    /* The largest request body. Default: 16 MiB. */
+    uint64_t max_body_size;
+    /* The time allowed from a request's first byte to the end of its head. Default: 10 s. */
+    weft_time head_timeout;
+    /*
+     * The time allowed between requests, or without progress on a body or a reply. Default: 60 s.
+     */
+    weft_time idle_timeout;
+    /*
+     * The slowest rate for a request's body, in bytes a second. A body may fall `idle_timeout`
+     * behind this rate. Default: 256.
+     */
+    uint64_t min_body_rate;
+    bool access_log; /* log a line for each reply */
     WEFT_RESERVED(16);
 } weft_http_config;
 
 /* Speaks HTTP on a served connection: `weft_serve(address, weft_http_connection, &config)`. */
 int weft_http_connection(weft_conn *conn, void *config);
 
-/* The value of the first field with that name, in any letter case. Its `data` is NULL if none. */
+/*
+ * The value of the first field with that name, in any letter case. The span's `data` is NULL if
+ * there is none.
+ */
 weft_span weft_http_header(const weft_request *request, const char *name);
 
 /*
- * The path, percent-decoded, with `.`, `..` and repeated slashes resolved. NULL if it has a bad
- * escape, %00 or %2F, if it climbs above the root, or without memory. Like all that is decoded
- * here, it is valid until the handler returns.
+ * Returns the path, percent-decoded, with `.`, `..` and repeated slashes resolved. Returns NULL if
+ * the path has a bad escape, %00 or %2F, if it climbs above the root, or if memory runs out. Like
+ * all text that these calls decode, the result is valid until the handler returns.
  */
 const char *weft_http_path(weft_request *request);
 
-/* The query's first value for the name, decoded. NULL if it has none, or that holds a NUL. */
+/*
+ * Returns the query's first value for the name, decoded, or NULL if there is none or the value
+ * contains a NUL.
+ */
 const char *weft_http_query(weft_request *request, const char *name);
 
 /*
  * Takes the next `name=value` from *form, which starts as request->query or a posted form, and
- * decodes both. A NUL follows each. Returns 1, 0 at the end, or -ENOMEM.
+ * decodes both into *pair. A NUL follows each. Returns 1, 0 at the end, or -ENOMEM.
  */
 int weft_http_next_pair(weft_request *request, weft_span *form, weft_http_field *pair);
 
@@ -88,8 +105,9 @@ int weft_http_next_pair(weft_request *request, weft_span *form, weft_http_field 
 ssize_t weft_http_read(weft_request *request, void *buf, size_t size);
 
 /*
- * Waits for the rest of the body, and lends it in one piece. Returns 0, -ENOBUFS for a long one
- * while this reactor holds 16 times `max_body_size`, -ENOMEM, or as weft_http_read.
+ * Waits for the rest of the body, and points *body at it, in one piece, until the handler returns.
+ * Returns 0, -ENOBUFS for a long body while this reactor already holds 16 times `max_body_size`,
+ * -ENOMEM, or an error of weft_http_read.
  */
 int weft_http_body(weft_request *request, weft_span *body);
 
@@ -97,38 +115,40 @@ int weft_http_body(weft_request *request, weft_span *body);
 weft_span weft_http_trailer(weft_request *request, const char *name);
 
 /*
- * Copy a field into the reply. A Date, Server or Content-Type replaces the server's own. Return
- * -EINVAL for a name or value that could split the reply, or for a field that frames it other than
- * `Connection: close`; -EMSGSIZE once the added fields take 8 KiB; -EALREADY after the reply.
+ * Copy a field into the reply. A Date, Server or Content-Type replaces the server's own. Return 0;
+ * -EINVAL for a name or value that could split the reply, or for a framing field other than
+ * `Connection: close`; -EMSGSIZE once the added fields take 8 KiB; -EALREADY once the reply has
+ * begun.
  */
 int weft_http_add_header(weft_request *request, const char *name, const char *value);
 int weft_http_add_field(weft_request *request, weft_http_field field);
 
 /*
- * Queues the reply, and waits as weft_write does. `content_type` may be NULL. A reply to HEAD loses
- * its body. Returns 0, -EINVAL, -EALREADY for a second reply, or the connection's error.
+ * Queues the reply, and waits as weft_write does. `content_type` may be NULL. The body is left out
+ * of a reply to HEAD. Returns 0, -EINVAL, -EALREADY for a second reply, or the connection's error.
  */
 int weft_http_reply(weft_request *request, int status, const char *content_type, const void *body,
                     size_t size);
 
-/* The same, with the status and its reason as the text: `404 Not Found`. */
+/* As weft_http_reply, with the status and its reason as the body: `404 Not Found`. */
 int weft_http_reply_status(weft_request *request, int status);
 
 #define WEFT_HTTP_UNKNOWN_LENGTH UINT64_MAX
 
 /*
  * Queues the head of a streamed reply, whose body follows by weft_http_write and ends when the
- * handler returns. One of unknown length is sent in chunks, or to HTTP/1.0 until a close. One that
- * falls short of its length ends the connection. Waits and returns as weft_http_reply does.
+ * handler returns. A body of WEFT_HTTP_UNKNOWN_LENGTH is sent in chunks, or for an HTTP/1.0 client
+ * is ended by closing the connection. A body that falls short of `length` ends the connection.
+ * Waits and returns as weft_http_reply does.
  */
 int weft_http_begin(weft_request *request, int status, const char *content_type, uint64_t length);
 
 /*
  * Copies more of the body to the queue that is sent by the end of the turn, and waits as weft_write
  * does. One fiber at a time may write, while another reads the request. Returns 0, -EINVAL before
- * weft_http_begin, -EMSGSIZE past the length, or the connection's error. Where the reply has no
- * body, as to HEAD, it returns -ENODATA, which ends a loop, and which the handler may return with
- * no harm.
+ * weft_http_begin, -EMSGSIZE past the length, or the connection's error. If the reply can have no
+ * body, as for HEAD, it returns -ENODATA so that a writing loop ends. The handler may safely return
+ * that error.
  */
 int weft_http_write(weft_request *request, const void *data, size_t size);
 
@@ -154,8 +174,8 @@ int weft_http_upgrade(weft_request *request, const char *protocol, weft_handler 
                       void *arg);
 
 /*
- * A pattern is a path, with a method before it or not: `GET /users/{id}`, `/files/{path...}`.
- * `{name}` takes one segment, and `{name...}` all the rest. GET also takes HEAD.
+ * A pattern is a path, optionally preceded by a method: `GET /users/{id}`, `/files/{path...}`.
+ * `{name}` matches one segment, and `{name...}` all the rest. GET also matches HEAD.
  */
 typedef struct weft_route {
     const char *pattern;
@@ -163,45 +183,53 @@ typedef struct weft_route {
     void *arg;
 } weft_route;
 
-/* It never changes, so every reactor may use it. */
+/* A table of routes. It never changes, so every reactor may use it. */
 typedef struct weft_router weft_router;
 
 /*
- * Copies the routes, which end with a zeroed entry. Returns 0, -ENOMEM, or -EINVAL for a pattern
- * that is wrong or repeated, and logs which. The caller frees *out, once nothing is served by it.
+ * Makes a router from a copy of the routes, which end with a zeroed entry. Returns 0, -ENOMEM, or
+ * -EINVAL for a pattern that is wrong or repeated, and logs which. The caller frees *out, once
+ * nothing is served by it.
  */
 WEFT_INLINE int weft_router_new(weft_router **out, const weft_route *routes);
 void weft_router_free(weft_router *router);
 
 /*
- * The handler whose `arg` is a router. It calls the most exact route that takes the request, in
- * whatever order they were given, or replies 400, 404, or 405 with Allow.
+ * The handler whose `arg` is a router. It calls the most specific route that matches the request,
+ * whatever the order of the routes. Otherwise it replies 400, 404, or 405 with Allow.
  */
 weft_http_handler weft_http_route;
 
 /* Makes a router, and serves it as weft_http_serve does. */
 WEFT_INLINE int weft_http_serve_routes(const char *address, const weft_route *routes);
 
-/* What the route's `{name}` or `{name...}` took, decoded, or NULL if it has no such name. */
+/*
+ * Returns the decoded text that the route's `{name}` or `{name...}` matched, or NULL if the route
+ * has no such name.
+ */
 const char *weft_http_param(weft_request *request, const char *name);
 
 /* A directory of static files. Every reactor may use it. */
 typedef struct weft_site weft_site;
 
-/* Waits for the disk. A failure is logged. The caller closes *out, once nothing is served by it. */
+/*
+ * Opens the directory, and waits for the disk. Returns 0, or logs the failure and returns its
+ * error. The caller closes *out, once nothing is served by it.
+ */
 int weft_site_open(weft_site **out, const char *directory);
 void weft_site_close(weft_site *site);
 
 /*
  * The handler whose `arg` is a site. Nothing outside its directory is served. The file's name is
- * what the route's `{name...}` took, or else the whole path. A directory has its index.html served.
+ * what the route's `{name...}` matched, or else the whole path. A directory has its index.html
+ * served.
  */
 weft_http_handler weft_http_files;
 
 /*
  * Replies with a regular file, or as the request's conditions and ranges say: 206, 304, 412 or 416.
  * Waits for the disk and the client, and leaves the file open. Returns as weft_http_reply does, or
- * the file's error, which is -ENODATA if it has shrunk.
+ * the file's error, which is -ENODATA if the file has shrunk.
  */
 int weft_http_reply_file(weft_request *request, const weft_file *file, const char *content_type);
 

@@ -1,7 +1,8 @@
 /*
  * Logging: one logfmt line on standard error. Values are escaped, so any text is safe in one. Any
- * thread may log, and while the runtime runs, none waits: what standard error will not take at once
- * is queued, and past 1 MiB is dropped. A later line says how many were.
+ * thread may log, and while the runtime runs, logging never blocks: lines that standard error will
+ * not take at once are queued, and are dropped once 1 MiB is queued. A later line says how many
+ * were dropped.
  */
 #pragma once
 
@@ -11,7 +12,7 @@ WEFT_BEGIN_API
 
 typedef enum weft_log_level { WEFT_DEBUG, WEFT_INFO, WEFT_WARNING, WEFT_ERROR } weft_log_level;
 
-/* Whether --log-level lets such lines through. */
+/* Returns whether --log-level lets lines of this level through. */
 bool weft_log_enabled(weft_log_level level);
 
 /*
@@ -30,15 +31,15 @@ bool weft_log_enabled(weft_log_level level);
 #define WEFT_TEXT(...) weft_format(WEFT_TEXT_BUFFER, 256, __VA_ARGS__)
 
 /*
- * `fields` holds keys and values in turn, and ends with a NULL key. A NULL value is left out. In a
- * key, a character that would need quotes becomes `_`. A line is cut at 4 KiB.
+ * Logs one line. `fields` holds alternating keys and values, and ends with a NULL key. A NULL value
+ * is left out. In a key, a character that would need quotes becomes `_`. A line is cut at 4 KiB.
  */
 void weft_log_fields(weft_log_level level, const char *const *fields);
 
 /*
- * Blocks the thread until what is queued has been written, or nothing has been for a second. It is
- * for a program that calls _exit or exec, and is safe in a signal handler. A return from weft_run,
- * exit, abort and a crash do it themselves.
+ * Blocks the thread until what is queued has been written, or nothing could be written for a
+ * second. It is for a program that calls _exit or exec, and is safe in a signal handler. A return
+ * from weft_run, exit, abort and a crash flush the log themselves.
  */
 void weft_log_flush(void);
 

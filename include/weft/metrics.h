@@ -1,7 +1,7 @@
 /*
- * A program's own figures for /metrics. Each reactor writes its own share of one, with no lock, and
- * a reader adds the shares up. Other threads may call these too: they have one share between them.
- * None waits.
+ * A program's own metrics, for /metrics. Each reactor writes its own share of a metric, with no
+ * lock, and a reader adds the shares up. Other threads may make these calls too, and have one share
+ * between them. None of the calls waits.
  */
 #pragma once
 
@@ -9,19 +9,22 @@
 
 WEFT_BEGIN_API
 
-/* It belongs to the process, and is never freed. */
+/* One time series. It belongs to the process, and is never freed. */
 typedef struct weft_metric weft_metric;
 
 typedef enum weft_metric_kind { WEFT_COUNTER, WEFT_GAUGE, WEFT_HISTOGRAM } weft_metric_kind;
 
-/* All of it is copied. */
+/* weft_metric_new copies the config and everything that it points to. */
 typedef struct weft_metric_config {
     weft_metric_kind kind;
-    const char *name; /* by Prometheus's rules: a counter's ends in _total, and no other's does */
+    /* Follows Prometheus's rules: a counter's name ends in _total, and no other name does. */
+    const char *name;
     const char *help;
-    const char *const *labels; /* up to 16 names and values in turn, and then NULL; may be NULL */
-    const double *bounds;      /* of a histogram's buckets, rising. NULL: 100 µs to 10 s */
-    size_t bound_count;        /* up to 64 */
+    /* Up to 16 labels, as alternating names and values, and then NULL. Default: none. */
+    const char *const *labels;
+    /* The upper bounds of a histogram's buckets, in rising order. Default: 100 µs to 10 s. */
+    const double *bounds;
+    size_t bound_count; /* up to 64 */
 } weft_metric_config;
 
 /*
@@ -31,7 +34,9 @@ typedef struct weft_metric_config {
  */
 WEFT_INLINE int weft_metric_new(weft_metric **out, const weft_metric_config *config);
 
-/* For a counter or a gauge. NaN is ignored, and so is a negative amount for a counter. */
+/*
+ * Adds `amount` to a counter or a gauge. NaN is ignored, and so is a negative amount for a counter.
+ */
 void weft_metric_add(weft_metric *metric, double amount);
 
 /* Sets the caller's share of a gauge. */

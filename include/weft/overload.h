@@ -5,14 +5,20 @@
 
 WEFT_BEGIN_API
 
-/* Each is for one reactor, and 0 is no limit. The options of the same names set them at start. */
+/*
+ * Each limit applies to one reactor, and 0 means no limit. The options of the same names set them
+ * at start-up.
+ */
 typedef struct weft_limits {
-    uint64_t max_connections; /* accepted and open. More are reset */
-    uint64_t max_fibers;      /* at it, weft_spawn gives -EAGAIN and new connections are reset */
-    weft_time shed_after;     /* in the run queue. See weft_should_shed */
+    /* The most accepted connections that may be open. Further ones are reset. */
+    uint64_t max_connections;
+    /* At this many fibers, weft_spawn returns -EAGAIN and new connections are reset. */
+    uint64_t max_fibers;
+    /* The longest that a request may wait in the run queue. See weft_should_shed. */
+    weft_time shed_after;
     /*
-     * If not NULL, it has the last word on each weft_should_shed that would be true. It must not
-     * wait.
+     * If not NULL, this is called whenever weft_should_shed would return true, and its result is
+     * returned instead. It must not wait.
      */
     bool (*on_shed)(weft_conn *conn, weft_time waited, void *arg);
     void *arg;
@@ -27,25 +33,25 @@ static inline bool weft_is_overload(ssize_t result)
     return result == -ENOBUFS || result == -EAGAIN;
 }
 
-/* This reactor's. */
+/* Returns this reactor's limits. */
 WEFT_INLINE weft_limits weft_get_limits(void);
 
 /*
- * Sets them on every reactor, and waits for that. Returns 0, -EINVAL for a negative time, or
+ * Sets the limits on every reactor, and waits for that. Returns 0, -EINVAL for a negative time, or
  * -ENOMEM.
  */
 WEFT_INLINE int weft_set_limits(const weft_limits *limits);
 
 /*
  * Whether a handler should refuse the request that it is about to start on, as cheaply as its
- * protocol allows: it has waited longer than `shed_after` for the core, or there are more than
- * `max_fibers`. The HTTP server asks for each request, and answers 503.
+ * protocol allows. True if the request has waited longer than `shed_after` for the core, or there
+ * are more than `max_fibers` fibers. The HTTP server calls this for each request, and answers 503.
  */
 bool weft_should_shed(weft_conn *conn);
 
 /*
  * The bytes of memory that the process may use: the RAM, or its cgroup's limit if that is less. It
- * reads files, so call it at start. Any thread may, even before weft_main.
+ * reads files, so call it at start. Any thread may call it, even before weft_main.
  */
 uint64_t weft_memory_limit(void);
 

@@ -6,10 +6,10 @@
 
 WEFT_BEGIN_API
 
-/* In the order that they come. A hook runs before the step that its phase names. */
+/* The phases, in the order that they come. A hook runs before the step that its phase names. */
 typedef enum weft_phase {
     WEFT_PHASE_STARTING,   /* the options have been read; next, devices and reactors start */
-    WEFT_PHASE_STARTED,    /* they have; next, the program's `start` runs */
+    WEFT_PHASE_STARTED,    /* devices and reactors have started; next, the program's `start` runs */
     WEFT_PHASE_READY,      /* the ready line has been printed; next, systemd is told */
     WEFT_PHASE_NOT_READY,  /* shutdown has been asked for, and reported; next, --shutdown-delay */
     WEFT_PHASE_DRAINING,   /* listeners and idle connections close, and requests finish */
@@ -20,18 +20,20 @@ typedef enum weft_phase {
 } weft_phase;
 
 /*
- * Has hook(arg) called in that phase of the current or the next weft_run, on the thread that called
- * weft_run, where it may block, and use weft_call_in until WEFT_PHASE_FINISHING. Hooks of one phase
- * run oldest first up to WEFT_PHASE_READY, and newest first after it.
+ * Registers hook(arg) to be called in that phase of the current or the next weft_run, on the thread
+ * that called weft_run. The hook may block, and may use weft_call_in until WEFT_PHASE_FINISHING.
+ * Hooks of one phase run oldest first up to WEFT_PHASE_READY, and newest first after it.
  *
  * A negative errno from a hook makes the exit status 1. Up to WEFT_PHASE_READY it also stops the
- * program. After a failure before WEFT_PHASE_STARTED only WEFT_PHASE_STOPPED comes. A simulation
- * has no phases. Any thread may call this. Returns 0, -EINVAL, -EALREADY if the phase has begun, or
- * -ENOSPC past 64 hooks.
+ * program. After a failure before WEFT_PHASE_STARTED the only later phase is WEFT_PHASE_STOPPED. A
+ * simulation has no phases. Any thread may call this. Returns 0, -EINVAL, -EALREADY if the phase
+ * has begun, or -ENOSPC past 64 hooks.
  */
 int weft_on_phase(weft_phase phase, int (*hook)(void *arg), void *arg);
 
-/* What /readyz says: true from the ready line until shutdown is asked for. For any thread. */
+/*
+ * What /readyz says: true from the ready line until shutdown is asked for. Any thread may call it.
+ */
 bool weft_is_ready(void);
 
 WEFT_END_API

@@ -13,15 +13,18 @@ WEFT_BEGIN_API
  */
 int weft_main(int argc, char **argv, int (*start)(void *), void *arg);
 
-/* Stores the value of `text` in *target and returns NULL, or returns what was expected instead. */
+/*
+ * Parses `text` into *target and returns NULL. For bad text, returns a description of what was
+ * expected.
+ */
 typedef const char *weft_option_parser(const char *text, void *target);
 
 /*
  * One option: --some-name on the command line, and WEFT_SOME_NAME in the environment.
  *
- * An option with a `separator` may be repeated. Without one, a second text or address is wrong
- * usage, a second switch or number replaces the first with a warning, and a parser of the program's
- * own is called for each value.
+ * An option with a `separator` may be repeated. If any other option is repeated, a second text or
+ * address is a usage error, a second switch or number replaces the first with a warning, and a
+ * parser of the program's own is called for each value.
  */
 typedef struct weft_option {
     const char *name;
@@ -32,12 +35,12 @@ typedef struct weft_option {
     void *target;
     bool positional; /* a required argument, given by position alone */
     char separator;  /* joins repeated values into one list, which `parse` is then given */
-    bool positive;   /* a size or a duration of 0 is wrong usage */
+    bool positive;   /* a size or a duration of 0 is a usage error */
 } weft_option;
 
 weft_option_parser weft_parse_text;      /* const char *, valid until weft_run returns */
-weft_option_parser weft_parse_address;   /* the same, checked to be an address */
-weft_option_parser weft_parse_addresses; /* the same, or several with commas between them */
+weft_option_parser weft_parse_address;   /* const char *, checked to be an address */
+weft_option_parser weft_parse_addresses; /* const char *, one or more addresses with commas */
 weft_option_parser weft_parse_switch;    /* bool: on, off, yes, no, true, false, 1, 0 */
 weft_option_parser weft_parse_count;     /* uint64_t, from 1: 128, 10k, 1M */
 weft_option_parser weft_parse_size;      /* uint64_t bytes: 512, 64k, 4MiB (powers of 1024) */
@@ -58,13 +61,14 @@ WEFT_INLINE int weft_run(int argc, char **argv, const weft_program *program);
  * then sets no signal handler, changes no limit of the process, reads no option from the
  * environment, tells systemd nothing, and never exits the process.
  *
- * `settings` holds the names and values of options in turn, and ends with NULL, as in
- * {"driver", "epoll", "cpus", "2-3", NULL}. It may be NULL. With no `start`, the runtime runs until
- * weft_stop, and the program reaches it with weft_call_in and weft_post.
+ * `settings` holds alternating option names and values, and ends with NULL, as in {"driver",
+ * "epoll", "cpus", "2-3", NULL}. It may be NULL. With no `start`, the runtime runs until weft_stop,
+ * and the program reaches it with weft_call_in and weft_post.
  *
  * Blocks until the ready line is printed (see weft_ready), or `start` has returned. Returns 0,
- * after which the caller must call weft_wait. Or it logs the cause and returns a negative errno:
- * -EINVAL for a wrong setting, -EBUSY if a runtime is running, or the error that ended start-up.
+ * after which the caller must call weft_wait. On failure it logs the cause and returns a negative
+ * errno: -EINVAL for a wrong setting, -EBUSY if a runtime is running, or the error that ended
+ * start-up.
  */
 WEFT_INLINE int weft_launch(const weft_program *program, const char *const *settings);
 
@@ -75,7 +79,11 @@ WEFT_INLINE int weft_launch(const weft_program *program, const char *const *sett
  */
 int weft_wait(void);
 
-/* Prints the ready line, once. Serving does this; a client or a weft_listen user calls it. */
+/*
+ * Prints the ready line, the log line that announces that start-up is complete, once. Serving
+ * prints it automatically. A program that is only a client, or that uses weft_listen, calls this
+ * itself.
+ */
 void weft_ready(void);
 
 /* Begins shutdown, as SIGTERM does. Any thread may call it. */

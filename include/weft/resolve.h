@@ -18,13 +18,16 @@ ssize_t weft_resolve(weft_address *out, size_t capacity, const char *address, we
 
 /*
  * Waits for a connection to any of the addresses, as in RFC 8305: each is tried 250 ms after the
- * one before, or as soon as that fails, and the first handshake to finish wins. If all fail, the
- * result is the first error that came from the network. The caller must close or abort *out.
+ * one before, or as soon as that attempt fails, and the first handshake to finish wins. If all
+ * fail, the result is the first error that came from the network. The caller must close or abort
+ * *out.
  */
 int weft_connect_any(weft_conn **out, const weft_address *addresses, size_t count,
                      weft_time deadline);
 
-/* strerror for a negative result, with better words for the two errors of a look-up. */
+/*
+ * As strerror, for a negative result, with clearer text for weft_resolve's -ENXIO and -EREMOTEIO.
+ */
 const char *weft_strerror(int error);
 
 WEFT_END_API

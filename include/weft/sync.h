@@ -1,9 +1,10 @@
 /*
- * For fibers of one reactor; using one from another aborts the process. Zeroed memory is ready to
- * use, and needs no freeing. It must not be copied or moved afterwards.
+ * Synchronisation between the fibers of one reactor. Using an object from another reactor aborts
+ * the process. A zeroed object is ready to use, and needs no freeing. It must not be copied or
+ * moved once used.
  *
  * Waiters are served in order. Calls that wait return 0, or -ETIMEDOUT or -ECANCELED with nothing
- * taken.
+ * acquired.
  */
 #pragma once
 
@@ -17,29 +18,42 @@ typedef struct weft_waiters {
 } weft_waiters;
 
 typedef struct weft_semaphore {
-    size_t count; /* may be set before its first use */
+    size_t count; /* the units available. May be set before the first use */
     weft_waiters waiters;
 } weft_semaphore;
 
+/* Waits for a unit, and takes it. */
 int weft_semaphore_acquire(weft_semaphore *semaphore, weft_time deadline);
+
+/* Gives a unit to the first waiter, or else adds it to `count`. */
 void weft_semaphore_release(weft_semaphore *semaphore);
 
-/* Needed only round calls that can wait, since nothing else runs between those. */
+/*
+ * A mutex is needed only when it is held across a call that can wait, since no other fiber runs
+ * between such calls.
+ */
 typedef struct weft_mutex {
     const void *holder;
     weft_waiters waiters;
 } weft_mutex;
 
-/* Returns -EDEADLK to the fiber that holds it. */
+/* Waits for the mutex, and locks it. Returns -EDEADLK if the caller already holds it. */
 int weft_mutex_lock(weft_mutex *mutex, weft_time deadline);
+
+/* Unlocks the mutex, which the calling fiber must hold. */
 void weft_mutex_unlock(weft_mutex *mutex);
 
 typedef struct weft_cond {
     weft_waiters waiters;
 } weft_cond;
 
-/* `mutex` may be NULL. If not, it is let go for the wait, and held again whatever the result. */
+/*
+ * Waits for a signal or a broadcast. `mutex` may be NULL. Otherwise it is unlocked for the wait,
+ * and locked again whatever the result.
+ */
 int weft_cond_wait(weft_cond *cond, weft_mutex *mutex, weft_time deadline);
+
+/* Wake the first waiter, or all waiters. */
 void weft_cond_signal(weft_cond *cond);
 void weft_cond_broadcast(weft_cond *cond);
 
@@ -48,10 +62,11 @@ typedef struct weft_wait_group {
     weft_waiters waiters;
 } weft_wait_group;
 
+/* Add `count` to the group's count, or subtract 1. Going below 0 aborts the process. */
 void weft_wait_group_add(weft_wait_group *group, size_t count);
 void weft_wait_group_done(weft_wait_group *group);
 
-/* Waits until there has been a done for all that was added. */
+/* Waits until the group's count is 0. */
 int weft_wait_group_wait(weft_wait_group *group, weft_time deadline);
 
 WEFT_END_API

@@ -15,6 +15,7 @@ typedef int64_t weft_time; /* nanoseconds */
 #define WEFT_SECOND INT64_C(1000000000)
 #define WEFT_FOREVER INT64_MAX
 
+/* Reads the monotonic clock. Any thread may call it. */
 weft_time weft_now(void);
 
 /* The clock as this reactor last read it, which it does once a turn. Costs one load. */

@@ -21,27 +21,37 @@ typedef struct weft_tls_identity {
 } weft_tls_identity;
 
 typedef enum weft_tls_verify {
-    /* A client checks the server. A server demands a certificate if it has a `ca_file`. */
+    /* A client verifies the server. A server demands a client certificate if it has a `ca_file`. */
     WEFT_TLS_VERIFY_DEFAULT,
     /* For a server with a `ca_file`: a client may show no certificate, but not a bad one. */
     WEFT_TLS_VERIFY_IF_SHOWN,
-    /* Anyone on the path can then pose as the peer. */
+    /* Verifies nothing, so anyone on the path can pose as the peer. */
     WEFT_TLS_VERIFY_NOTHING,
 } weft_tls_verify;
 
-/* A server needs an `identity`. Anything else that is 0 is the default. */
+/* A server needs an `identity`. Any other field that is 0 takes its default. */
 typedef struct weft_tls_config {
     weft_tls_identity identity;
-    /* A server's others, at most 255. The name that a client asks for (SNI) picks among all. */
+    /*
+     * A server's further identities, at most 255. The name that a client asks for (SNI) picks among
+     * these and `identity`.
+     */
     const weft_tls_identity *more_identities;
     size_t more_identity_count;
-    const char *ca_file; /* who may sign the peer's certificate; for a client, the system's list */
+    /* The CAs that may sign the peer's certificate. Default for a client: the system's CAs. */
+    const char *ca_file;
     weft_tls_verify verify;
-    /* For ALPN, best first. Weft's HTTP server and client offer HTTP/1 in place of any list. */
+    /*
+     * ALPN protocols, best first, with commas between them. Weft's HTTP server and client offer
+     * HTTP/1 in place of any list.
+     */
     const char *protocols;
-    const char *ciphers;         /* OpenSSL's names; a version with none in the list is off */
-    weft_time handshake_timeout; /* 10 s */
-    weft_time reload_interval;   /* how often to see whether the files have changed; never */
+    /* Ciphers, by OpenSSL's names. A TLS version with no cipher in the list is disabled. */
+    const char *ciphers;
+    /* The time allowed for a handshake. Default: 10 s. */
+    weft_time handshake_timeout;
+    /* How often to check the files for changes. Default: never. */
+    weft_time reload_interval;
 } weft_tls_config;
 
 /*
@@ -53,14 +63,15 @@ WEFT_INLINE int weft_tls_server_new(weft_tls **out, const weft_tls_config *confi
 WEFT_INLINE int weft_tls_client_new(weft_tls **out, const weft_tls_config *config);
 
 /*
- * Reads the files again, for later handshakes, and waits and returns as above. After a failure the
- * old certificates stay in use.
+ * Reads the files again, for later handshakes, and waits and returns as weft_tls_server_new does.
+ * After a failure the old certificates stay in use.
  */
 int weft_tls_reload(weft_tls *tls);
 
 /*
- * Connections that have begun their handshake are not affected. With a `reload_interval`, call it
- * on the reactor that made `tls`: it waits for a reload that is under way. `tls` may be NULL.
+ * Frees `tls`, which may be NULL. Connections that have begun their handshake are not affected. If
+ * `tls` has a `reload_interval`, call this on the reactor that made it: the call waits for any
+ * reload that is under way.
  */
 void weft_tls_free(weft_tls *tls);
 
@@ -74,24 +85,31 @@ typedef struct weft_tls_service {
     WEFT_RESERVED(5);
 } weft_tls_service;
 
-/* The same as a handler, for weft_server_start or weft_attend. `service` must outlive its calls. */
+/*
+ * weft_tls_serve in the form of a handler, for weft_server_start or weft_attend. `service` is a
+ * weft_tls_service, which must outlive the handler's calls.
+ */
 int weft_tls_connection(weft_conn *conn, void *service);
 
 /*
- * Waits for the handshake, until the deadline or the config's timeout. This end is the server or
- * the client as `tls` is. No other fiber may read or write meanwhile. For a client, `host` is the
- * name or IP address that the server's certificate must have, with no port. A server passes NULL.
+ * Waits for the handshake, until the deadline or the config's timeout. `tls` decides whether this
+ * end is the server or the client. No other fiber may read or write meanwhile. For a client, `host`
+ * is the name or IP address that the server's certificate must have, with no port. A server passes
+ * NULL.
  *
  * Returns 0, -EKEYREJECTED for a certificate that fails its checks, -EPROTO, -ETIMEDOUT, -EINVAL,
- * -EBUSY if the server sheds it for --shed-after or --memory, or the connection's error. After a
- * failure, reads and writes give -EBADF, and the caller must still close or abort the connection,
- * unless the result is -EBADF because another fiber has done so.
- * *why, if `why` is not NULL, is then static text that gives the cause.
+ * -EBUSY if the server sheds the handshake for --shed-after or --memory, or the connection's error.
+ * After a failure, reads and writes give -EBADF, and the caller must still close or abort the
+ * connection, unless the result is -EBADF because another fiber has done so. *why, if `why` is not
+ * NULL, is set on failure to static text that gives the cause.
  */
 int weft_tls_handshake(weft_conn *conn, weft_tls *tls, const char *host, const char **why,
                        weft_time deadline);
 
-/* weft_connect, and a handshake with the address's host. The caller must close or abort *out. */
+/*
+ * Waits for weft_connect, and then for weft_tls_handshake with the host in `address`. Returns 0,
+ * after which the caller must close or abort *out, or an error of either call.
+ */
 int weft_tls_connect(weft_conn **out, weft_tls *tls, const char *address, const char **why,
                      weft_time deadline);
 
@@ -99,15 +117,19 @@ int weft_tls_connect(weft_conn **out, weft_tls *tls, const char *address, const 
 typedef struct weft_tls_info {
     const char *version; /* "TLSv1.3" */
     const char *cipher;
-    const char *protocol;     /* that ALPN chose */
-    const char *server_name;  /* that the client asked for */
-    const char *peer_subject; /* of a certificate that passed its checks: "CN=billing,O=Shop" */
-    const struct x509_st *peer_certificate; /* the same one, as OpenSSL's X509 */
+    const char *protocol;    /* the protocol that ALPN chose */
+    const char *server_name; /* the name that the client asked for (SNI) */
+    /* The subject of the peer's certificate, if that was verified: "CN=billing,O=Shop". */
+    const char *peer_subject;
+    const struct x509_st *peer_certificate; /* that certificate, as OpenSSL's X509 */
     const char *failure;                    /* why TLS broke the connection */
     bool resumed;
 } weft_tls_info;
 
-/* Returns 0, -ENOPROTOOPT for a plain connection, or -ENOMEM. */
+/*
+ * Describes the connection's TLS session in *out. Returns 0, -ENOPROTOOPT for a plain connection,
+ * or -ENOMEM.
+ */
 WEFT_INLINE int weft_tls_describe(weft_conn *conn, weft_tls_info *out);
 
 /* The rest is how the calls above tell the library the sizes of their structs. */

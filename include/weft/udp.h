@@ -1,6 +1,7 @@
 /*
  * UDP. A socket stays on one reactor. Calls that wait return -ETIMEDOUT, -ECANCELED, or -EBADF if
- * another fiber closes the socket. A served socket's receives return -ESHUTDOWN once it stops.
+ * another fiber closes the socket. Receives on a server's socket return -ESHUTDOWN once the server
+ * stops.
  */
 #pragma once
 
@@ -16,7 +17,7 @@ typedef struct weft_datagram {
     size_t size;
     weft_time arrived;  /* when the kernel or the device handed it over, on weft_now's clock */
     weft_address peer;  /* who sent it */
-    weft_address local; /* where it was sent: an address of this host, or a group */
+    weft_address local; /* where it was sent: an address of this host, or a multicast group */
     bool truncated;     /* it was longer than `size` */
 } weft_datagram;
 
@@ -27,25 +28,31 @@ typedef struct weft_datagram {
 int weft_udp_open(weft_udp **out, const char *address);
 
 /*
- * Waits for datagrams and describes up to `count` of them. Returns how many. Their bytes are lent
- * until the socket's next receive, read or close.
+ * Waits for datagrams and describes up to `count` of them. Returns how many. Their bytes belong to
+ * the socket, and are valid until the socket's next receive, read or close.
  */
 WEFT_INLINE ssize_t weft_udp_receive(weft_udp *udp, weft_datagram *batch, size_t count,
                                      weft_time deadline);
 
-/* Copies one datagram, cut to `size`, and returns the count. `about` may be NULL. */
+/*
+ * Waits for one datagram, copies up to `size` bytes of it, and returns the count. *about describes
+ * the datagram, unless `about` is NULL.
+ */
 WEFT_INLINE ssize_t weft_udp_read(weft_udp *udp, void *buf, size_t size, weft_datagram *about,
                                   weft_time deadline);
 
 /*
- * Copies a datagram to a queue that is sent by the end of the turn, and waits only if that is full,
- * or to let other fibers run. Returns 0, or -EMSGSIZE for one that the driver cannot carry. One
- * that the network refuses later is only counted.
+ * Copies a datagram to a queue that is sent by the end of the turn, and waits only if the queue is
+ * full, or to let other fibers run. Returns 0, or -EMSGSIZE for a datagram that the driver cannot
+ * carry. If the network refuses the datagram later, that is counted but not reported to the caller.
  */
 int weft_udp_send(weft_udp *udp, const weft_address *to, const void *data, size_t size,
                   weft_time deadline);
 
-/* Sends to the request's peer, from the address that it asked, unless that was a group. */
+/*
+ * As weft_udp_send, to the request's peer. The source is the address to which the request was sent,
+ * unless that was a multicast group.
+ */
 int weft_udp_reply(weft_udp *udp, const weft_datagram *request, const void *data, size_t size,
                    weft_time deadline);
 
@@ -54,26 +61,32 @@ int weft_udp_reply(weft_udp *udp, const weft_datagram *request, const void *data
 #define WEFT_UDP_MAX_GROUPS 1024
 
 /*
- * Makes the socket receive what is sent to a group and port, as "239.1.2.3:5000", whatever its own
- * port is. `sources` lists the senders to take, with commas; NULL takes any. `interface` is a name
- * or an address of this host; NULL is the one with the socket's address, else the bypass device,
- * else the route's. It may wait for a turn of each reactor. A failure is logged, and is -EADDRINUSE
- * if a socket of this process has that group and port on that interface already.
+ * Makes the socket receive what is sent to a multicast group and port, such as "239.1.2.3:5000",
+ * whatever the socket's own port is. `sources` lists the senders to take, with commas; NULL takes
+ * any. `interface` is a name or an address of this host; NULL picks the interface with the socket's
+ * address, else the bypass device, else the interface of the route to the group. It may wait for a
+ * turn of each reactor. A failure is logged, and the result is -EADDRINUSE if a socket of this
+ * process has that group and port on that interface already.
  */
 int weft_udp_join(weft_udp *udp, const char *group, const char *sources, const char *interface);
 
-/* Leaves on every interface, as a close does. What had arrived may still be received. */
+/*
+ * Leaves the group on every interface, as closing the socket does. Datagrams that have already
+ * arrived may still be received. Returns 0, -EINVAL for a bad group, or -EADDRNOTAVAIL if the
+ * socket has not joined the group.
+ */
 int weft_udp_leave(weft_udp *udp, const char *group);
 
 /*
- * Chooses the interface, as for a join, and the hop limit for what is sent to groups. They start as
- * NULL and 1. Members on this host get no copy.
+ * Sets the interface, named as for weft_udp_join, and the hop limit for datagrams sent to multicast
+ * groups. Default: NULL and 1. Members on this host get no copy.
  */
 int weft_udp_set_multicast(weft_udp *udp, const char *interface, unsigned hop_limit);
 
 /* How many datagrams this socket has lost because its receive queue was full. */
 uint64_t weft_udp_drops(weft_udp *udp);
 
+/* Returns the address that was bound. The socket owns it. */
 const weft_address *weft_udp_address(const weft_udp *udp);
 
 /* Sends what it can of the queue, and frees the socket. */

@@ -1,7 +1,7 @@
 /*
  * A pool of connections to one service, for any protocol. Every reactor may use the handle. Each
- * has its own connections, limits and opinion of the back ends, so nothing is locked.
- * docs/guide/client.md says how it picks a back end.
+ * reactor has its own connections, limits and record of the back ends' health, so nothing is
+ * locked. docs/guide/client.md says how the pool picks a back end.
  */
 #pragma once
 
@@ -11,48 +11,69 @@ WEFT_BEGIN_API
 
 typedef struct weft_upstream weft_upstream;
 
-/* `address` is required. Anything else that is 0 is the default. Counts are for each reactor. */
+/*
+ * `address` is required. Any other field that is 0 takes its default. Counts are for each reactor.
+ */
 typedef struct weft_upstream_config {
-    /* As for weft_connect, or up to 16 of those with commas. Each address is a back end. */
+    /* An address as for weft_connect, or up to 16 with commas between them. Each is a back end. */
     const char *address;
-    weft_tls *tls; /* a client's, which must outlive the pool; NULL for plain connections */
-    const char *server_name; /* that the certificate must have; the host in `address` */
-    /* Runs on each new connection, as to log in, and may wait. A negative errno fails it. */
+    /* A client's TLS settings, which must outlive the pool. Default: plain connections. */
+    weft_tls *tls;
+    /* The name that the server's certificate must have. Default: the host in `address`. */
+    const char *server_name;
+    /*
+     * Runs on each new connection, for example to log in, and may wait. A negative errno fails the
+     * connection.
+     */
     int (*prepare)(weft_conn *conn, void *arg, weft_time deadline);
     void *arg;
 
-    size_t max_connections;    /* 256 */
-    size_t max_waiting;        /* 4,096 fibers may wait for one of those */
-    weft_time connect_timeout; /* 10 s to look up, connect, shake hands and prepare */
-    weft_time idle_timeout;    /* 30 s unused, and a connection is closed */
-    weft_time max_age;         /* 10 min after it was made, it is no longer lent */
-    weft_time lookup_interval; /* 30 s, and names are looked up afresh */
-    unsigned max_failures;     /* 3 in a row eject a back end */
-    weft_time ejection_time;   /* for 10 s */
+    /* The most connections. Default: 256. */
+    size_t max_connections;
+    /* The most fibers that may wait for a connection. Default: 4,096. */
+    size_t max_waiting;
+    /* The time allowed for the look-up, connect, TLS handshake and `prepare`. Default: 10 s. */
+    weft_time connect_timeout;
+    /* A connection that is unused for this long is closed. Default: 30 s. */
+    weft_time idle_timeout;
+    /* A connection older than this is no longer leased. Default: 10 min. */
+    weft_time max_age;
+    /* How often names are looked up again. Default: 30 s. */
+    weft_time lookup_interval;
+    /* This many failures in a row eject a back end. Default: 3. */
+    unsigned max_failures;
+    /* How long a back end stays ejected. Default: 10 s. */
+    weft_time ejection_time;
 } weft_upstream_config;
 
 /*
- * Copies the config, and neither waits nor connects. Returns 0, after which the caller must free
- * *out, or -ENOMEM, or logs what is wrong with the address and returns -EINVAL.
+ * Makes a pool from a copy of the config. Neither waits nor connects. Returns 0, after which the
+ * caller must free *out, or -ENOMEM, or logs what is wrong with the address and returns -EINVAL.
  */
 WEFT_INLINE int weft_upstream_new(weft_upstream **out, const weft_upstream_config *config);
 
 /*
- * Waits, even in a cancelled fiber, while each reactor closes its idle connections. A lease that is
- * out stays good until its release. Precondition: no acquire is under way. It may be NULL.
+ * Frees the pool, which may be NULL. Waits, even in a cancelled fiber, while each reactor closes
+ * its idle connections. An outstanding lease stays valid until it is released. Precondition: no
+ * acquire is under way.
  */
 void weft_upstream_free(weft_upstream *upstream);
 
 /* The sole use of one connection, on the reactor that acquired it. Do not close `conn`. */
 typedef struct weft_lease {
     weft_conn *conn;
-    bool reused; /* so the peer may have closed it too lately for the pool to know */
+    /*
+     * The connection was used before, so the peer may have closed it too recently for the pool to
+     * know.
+     */
+    bool reused;
 } weft_lease;
 
 /*
- * Waits in turn for an idle connection, or to make one. The caller must release *out. Returns 0,
- * -EAGAIN at once past `max_waiting`, -ETIMEDOUT, -ECANCELED, or the error of the look-up, the
- * connect, the handshake or `prepare`. *why, if `why` is not NULL, is then static text for a log.
+ * Waits, behind earlier callers, for an idle connection or a new one. The caller must release *out.
+ * Returns 0, -EAGAIN at once if `max_waiting` fibers already wait, -ETIMEDOUT, -ECANCELED, or the
+ * error of the look-up, the connect, the handshake or `prepare`. *why, if `why` is not NULL, is set
+ * on failure to static text for a log.
  */
 int weft_upstream_acquire(weft_upstream *upstream, weft_lease **out, const char **why,
                           weft_time deadline);
@@ -65,9 +86,9 @@ int weft_lease_renew(weft_lease *lease, const char **why, weft_time deadline);
 
 typedef enum weft_lease_end {
     WEFT_LEASE_REUSE,   /* all went well, and the stream is between two exchanges */
-    WEFT_LEASE_CLOSE,   /* all went well, but the connection is used up */
-    WEFT_LEASE_ABANDON, /* the caller gave up part-way: reset it */
-    WEFT_LEASE_FAILED,  /* reset it, and hold that against its back end */
+    WEFT_LEASE_CLOSE,   /* all went well, but the connection cannot be used again */
+    WEFT_LEASE_ABANDON, /* the caller gave up part-way: reset the connection */
+    WEFT_LEASE_FAILED,  /* reset the connection, and count a failure of its back end */
 } weft_lease_end;
 
 /* Gives the lease and its connection back to the pool. Does not wait. */
