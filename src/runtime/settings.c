@@ -259,28 +259,28 @@ int settings_parse(struct settings *settings, struct option_source source,
     /* clang-format off */
     const weft_option table[] = {
         {"driver", "NAME", "auto",
-         "io_uring, epoll, xdp, dpdk, or auto: io_uring, else epoll",
+         "io_uring, epoll, xdp or dpdk. auto tries io_uring, then epoll",
          parse_driver, &settings->driver},
         {"cpus", "LIST", NULL,
-         "A reactor on each of these CPUs, such as 2-5,8. By default the\n"
-         "affinity mask, within the NUMA node of a --device, or as many\n"
-         "unpinned as a smaller cgroup quota allows",
+         "Run a reactor on each of these CPUs, such as 2-5,8. Default: the CPUs in\n"
+         "the affinity mask, within the NUMA node of any --device. If the cgroup's\n"
+         "CPU quota is smaller, as many unpinned reactors as it allows",
          cpus_parse, &settings->cpus},
         {"spin", "TIME", "100us",
          "The longest that a busy reactor polls before it sleeps, or forever",
          parse_spin, &settings->spin},
         {"shutdown-delay", "TIME", "0s",
-         "How long to go on accepting after reporting not ready",
+         "How long shutdown goes on accepting after it reports not ready",
          weft_parse_duration, &settings->shutdown_delay},
         {"drain", "TIME", "30s",
-         "How long shutdown waits for requests",
+         "How long shutdown waits for requests to finish",
          weft_parse_duration, &settings->drain},
         {"admin", "ADDRESS", NULL,
-         "Serve /metrics, /healthz and /readyz to anyone who can reach this\n"
-         "kernel socket, and /fibers to this host",
+         "Serve /metrics, /healthz and /readyz on this kernel socket, to anyone\n"
+         "who can reach it. /fibers is served only to this host",
          weft_parse_address, &settings->admin},
         {"control", "MODE", "on",
-         "off opens no socket for the weft command",
+         "Whether to open the socket that the weft command uses: on or off",
          weft_parse_switch, &settings->control},
         {"takeover", NULL, NULL,
          "Take the listeners over from the running instance",
@@ -293,33 +293,37 @@ int settings_parse(struct settings *settings, struct option_source source,
          weft_parse_duration, &settings->stall},
         {"memory", "SIZE", NULL,
          "The process's budget for connections, their buffers, TLS and bodies.\n"
-         "By default a quarter of the cgroup's limit, or of the RAM",
+         "Default: a quarter of the cgroup's memory limit, or of the RAM",
          parse_memory, &settings->memory},
         {"max-connections", "COUNT", NULL,
-         "For each reactor. More are reset",
+         "The most accepted connections on each reactor. Further ones are reset",
          weft_parse_count, &settings->limits.max_connections},
         {"max-fibers", "COUNT", NULL,
-         "For each reactor. At it, spawns, connections and requests are refused",
+         "The most fibers on each reactor. At the limit, spawns, connections and\n"
+         "requests are refused",
          weft_parse_count, &settings->limits.max_fibers},
         {"shed-after", "TIME", NULL,
-         "Refuse a request that has waited this long for its core, as HTTP\n"
-         "does with 503; 0 for never, as by default",
+         "Refuse a request that has waited this long for its core. HTTP answers\n"
+         "503. Default: 0, which means never",
          weft_parse_duration, &settings->limits.shed_after},
         {"pool-threads", "COUNT", NULL,
-         "Tasks that the default pool computes at once. By default one for each\n"
-         "CPU without a reactor, or for each CPU if all have one",
+         "How many tasks the default pool runs at once. Default: one for each CPU\n"
+         "without a reactor, or for each CPU if all have a reactor",
          parse_threads, &settings->pool.threads},
         {"pool-max-threads", "COUNT", NULL,
-         "Its threads, with spares for tasks that block. By default 256 more",
+         "The most threads in the default pool, including spares for tasks that\n"
+         "block. Default: 256 more than --pool-threads",
          parse_threads, &settings->pool.max_threads},
         {"pool-queue", "COUNT", "4096",
-         "Tasks that it queues. More wait for room",
+         "The most tasks that the default pool queues. Further tasks wait for\n"
+         "room",
          weft_parse_count, &settings->pool.queue_limit},
         {"hugepages", "MODE", "auto",
-         "For buffers and connections: on, off, or auto: if there are enough",
+         "Whether buffers and connections use hugepages: on, off, or auto, which\n"
+         "uses them if there are enough",
          parse_hugepages, &settings->hugepages},
         {"log-level", "LEVEL", "info",
-         "The least that is logged: debug, info, warning or error",
+         "The lowest level that is logged: debug, info, warning or error",
          parse_log_level, &settings->log_level},
         {"freelists", "MODE", WITH_ASAN ? "off" : "on",
          "off takes each connection and buffer from malloc, for sanitizers\n"
@@ -327,29 +331,29 @@ int settings_parse(struct settings *settings, struct option_source source,
          weft_parse_switch, &settings->freelists},
         {"steering", "POLICY", "local",
          "Which reactor gets a kernel connection: local (the receiving CPU's,\n"
-         "unless overloaded), queue (that one always), hash (by flow),\n"
-         "source (by the peer's address) or least (loaded)",
+         "unless overloaded), queue (always the receiving CPU's), hash (by flow),\n"
+         "source (by the peer's address) or least (the least loaded)",
          parse_steering, &settings->steering},
         {"require-ebpf", NULL, NULL,
-         "Fail instead of steering without eBPF",
+         "Fail to start if steering cannot use eBPF",
          weft_parse_switch, &settings->require_ebpf},
         {"buffers", "COUNT", "512",
          "Receive buffers of 16 KiB for each reactor's kernel sockets",
          parse_buffers, &settings->buffers},
         {"device", "DEVICE", NULL,
          "xdp: an interface. dpdk: a PCI address, a vmbus UUID, or a virtual\n"
-         "device such as net_memif0,role=server; by default the one in\n"
-         "PCIDEVICE_*. There are several only with --bond",
+         "device such as net_memif0,role=server. Default on dpdk: the device in\n"
+         "PCIDEVICE_*. Several devices need --bond",
          weft_parse_text, &settings->device, .separator = ' '},
         {"second-device", "DEVICE", NULL,
-         "xdp, dpdk: another, which carries only raw frames",
+         "xdp, dpdk: a second device, which carries only raw frames",
          weft_parse_text, &settings->second_device},
         {"promiscuous", NULL, NULL,
-         "xdp, dpdk: let in frames for every MAC address",
+         "xdp, dpdk: receive frames for every MAC address",
          weft_parse_switch, &settings->promiscuous},
         {"ring-size", "COUNT", NULL,
-         "xdp, dpdk: frames in each queue's rings. By default 1024, and 2048\n"
-         "for receiving on xdp",
+         "xdp, dpdk: frames in each queue's rings. Default: 1024, but 2048 for\n"
+         "receiving on xdp",
          parse_ring_size, &settings->ring_size},
         {"xdp-mode", "MODE", "auto",
          "xdp: zero-copy, copy, generic, or auto: the fastest that works",
@@ -358,45 +362,45 @@ int settings_parse(struct settings *settings, struct option_source source,
          "xdp: run the NIC driver's poll from the reactors",
          weft_parse_switch, &settings->busy_poll},
         {"firewall", "MODE", NULL,
-         "xdp: whether the host's nftables and iptables rules judge new flows:\n"
-         "on, by default, or off",
+         "xdp: whether the host's nftables and iptables rules apply to new flows:\n"
+         "on or off. Default: on",
          parse_firewall, &settings->firewall},
         {"congestion", "NAME", NULL,
-         "xdp, dpdk: cubic, by default, or newreno",
+         "xdp, dpdk: TCP congestion control, cubic or newreno. Default: cubic",
          parse_congestion, &settings->congestion},
         {"buffer-budget", "SIZE", NULL,
-         "xdp, dpdk: the most that a reactor spends on TCP windows past 256KiB,\n"
-         "and on what arrives out of order. By default 256MiB, or half of the\n"
+         "xdp, dpdk: the most memory that a reactor spends on TCP windows over\n"
+         "256KiB and on out-of-order data. Default: 256MiB, or half of the\n"
          "reactor's share of --memory if that is less",
          parse_budget, &settings->buffer_budget},
         {"ip", "ADDRESSES", NULL,
-         "dpdk: 198.18.0.1/16, 2001:db8::1/64, a range such as\n"
-         "198.18.0.2-198.18.0.33/16, or several with commas",
+         "dpdk: the local addresses: 198.18.0.1/16, 2001:db8::1/64, a range such\n"
+         "as 198.18.0.2-198.18.0.33/16, or several with commas",
          addresses_parse, &settings->ip, .separator = ','},
         {"gateway", "ADDRESSES", NULL,
-         "dpdk: the router for every other address, or one for each family",
+         "dpdk: the default gateway, or one for each address family",
          gateways_parse, &settings->gateways, .separator = ','},
         {"route", "ROUTES", NULL,
          "dpdk: a network and its gateway, such as 10.0.0.0/8=192.0.2.254, or\n"
          "a network alone if it is on the link",
          routes_parse, &settings->routes, .separator = ','},
         {"bond", "MODE", NULL,
-         "dpdk: make one link of each --device: active-backup or lacp",
+         "dpdk: bond every --device into one link: active-backup or lacp",
          parse_bond, &settings->bond},
         {"network-status", "FILE", NULL,
-         "dpdk: take the addresses from this annotation of a pod. --ip then\n"
-         "gives their networks",
+         "dpdk: take the addresses from this file, a pod's network-status\n"
+         "annotation. --ip then gives their networks",
          weft_parse_text, &settings->network_status},
         {"mtu", "BYTES", NULL,
-         "dpdk: the link's MTU, up to 9216. By default 1500, or the device's\n"
-         "limit if that is lower",
+         "dpdk: the link's MTU, up to 9216. Default: 1500, or the device's limit\n"
+         "if that is lower",
          parse_mtu, &settings->mtu},
         {"vlan", "ID", NULL,
-         "dpdk: send and take only frames with this 802.1Q tag",
+         "dpdk: send and receive only frames with this 802.1Q tag",
          parse_vlan, &settings->vlan},
         {"queues", "COUNT", NULL,
-         "dpdk: queue pairs. By default one for each reactor where there is\n"
-         "RSS, else those that the device was made with, else one",
+         "dpdk: the number of queue pairs. Default: one for each reactor if the\n"
+         "device has RSS, else as many as it was created with, else one",
          parse_queues, &settings->queues},
         {"dpdk-args", "ARGUMENTS", NULL,
          "dpdk: more EAL arguments, after those that Weft derives",
