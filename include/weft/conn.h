@@ -129,16 +129,16 @@ void weft_abort(weft_conn *conn);
  * Sets TCP keep-alive. After `idle` with nothing from the peer, sends a probe every `interval`.
  * When `probes` in a row go unanswered, the connection breaks with -ECONNABORTED, or with a known
  * cause such as -EHOSTUNREACH. Times are rounded up to seconds, and may be up to 9 hours. `probes`
- * is 1 to 127. An `idle` of 0 turns keep-alive off. Default: off. TCP only. Returns 0, or -EINVAL
- * for a value out of range.
+ * is 1 to 127. An `idle` of 0 turns keep-alive off. Default: off. TCP only. Returns 0, -EINVAL for
+ * a value out of range, or the connection's error.
  */
 int weft_keep_alive(weft_conn *conn, weft_time idle, weft_time interval, unsigned probes);
 
 /*
  * Breaks the connection, with the errors of a failed keep-alive, when for `timeout` the peer
  * accepts none of the pending output or answers no keep-alive probe. `timeout` may be up to 24
- * days. Default: 0, which leaves the decision to TCP. TCP only. Returns 0, or -EINVAL for a value
- * out of range.
+ * days. Default: 0, which leaves the decision to TCP. TCP only. Returns 0, -EINVAL for a value out
+ * of range, or the connection's error.
  */
 int weft_user_timeout(weft_conn *conn, weft_time timeout);
 
