@@ -1,5 +1,4 @@
-/* Tests an unchanged echo server over bad links, for a hundred seeds. docs/guide/sim.md explains.
- */
+/* Tests an unchanged echo server over bad links, for a hundred seeds. See docs/guide/sim.md. */
 #include <assert.h>
 #include <string.h>
 #include <weft/sim.h>

@@ -73,9 +73,11 @@ def spawned(fiber: Any) -> str:
         return "by the reactor"
     pc = int(fiber["spawned_at"]) - 1
     block = gdb.current_progspace().block_for_pc(pc)
-    while block and not block.function:
-        block = block.superblock
-    return "at " + describe(block.function.name if block else hex(pc), gdb.find_pc_line(pc))
+    place = gdb.find_pc_line(pc)
+    while block and (not block.function or block.function.name == "weft_spawn_with"):
+        # The symbol of an inlined call has the line that made the call.
+        place, block = block.function or place, block.superblock
+    return "at " + describe(block.function.name if block else hex(pc), place)
 
 
 def stack_peak(fiber: Any) -> int:
@@ -133,8 +135,8 @@ class Fibers(gdb.Command):  # type: ignore[misc]
             queue = scheduler["queues"][index]
             ids = [str(fiber["id"]) for fiber in members(queue["fibers"], "weft_fiber", "turn")]
             print(f"  run queue {group_name(queue)}: {' '.join(ids) or 'empty'}")
-        jobs, batch, continuations = (len(list(members(scheduler[name], "job", "link")))
-                                      for name in ("jobs", "batch", "continuations"))
+        queues = scheduler["jobs"], scheduler["batch"], scheduler["continuations"]["due"]
+        jobs, batch, continuations = (len(list(members(each, "job", "link"))) for each in queues)
         print(f"  yet to start: {jobs + batch} handlers and calls, {continuations} continuations")
         for thread in gdb.selected_inferior().threads():
             if thread.ptid[1] == reactor["thread_id"]:
@@ -153,7 +155,7 @@ class Fibers(gdb.Command):  # type: ignore[misc]
         runtime = gdb.lookup_static_symbol("the_runtime")
         if not runtime or not runtime.value():
             raise gdb.GdbError("Weft is not running here, or libweft has no debugging information")
-        group = runtime.value()["crew"]["group"]
+        group = runtime.value()["shared"]["group"]
         selected = gdb.selected_thread()
         try:
             for index in range(int(group["count"])):

@@ -91,7 +91,8 @@ def http_benchmarks() -> dict[str, Benchmark]:
                                     each(PEERS | FLOORS | WEFT, http(128, "--pipeline", 16)))),
         "browser": one(Comparison("HTTP, 128 connections, a browser's 700-byte request",
                                   each(PEERS | WEFT, browser))),
-        "latency": one(Comparison("HTTP, 1 connection", every_http_server(1) | each(SLEEPING, http(1)),
+        "latency": one(Comparison("HTTP, 1 connection",
+                                  every_http_server(1) | each(SLEEPING, http(1)),
                                   ("p50_us", "p99_us"),
                                   "DPDK's median at most 0.1x, and its p99 0.2x")),
         "close": one(Comparison(

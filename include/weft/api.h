@@ -29,5 +29,5 @@
 #define WEFT_CAST(type, value) ((type)(value))
 #endif
 
-/* Always inlined, so that a dump of fibers shows the program's own line as the caller. */
+/* Always inlined, so that a wrapper adds no frame to a backtrace. */
 #define WEFT_INLINE static inline __attribute__((always_inline))

@@ -1,6 +1,7 @@
 /* libdw is shown one thread, which is whichever snapshot is being walked. */
 #include "inspect/unwinder.h"
 
+#include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <inttypes.h>
 #include <search.h>
@@ -102,6 +103,29 @@ size_t unwinder_walk(struct unwinder *unwinder, const struct snapshot *snapshot,
     return unwinder->count;
 }
 
+/* For code of an inline wrapper in Weft's headers, the program's line that called the wrapper. */
+static const char *leave_wrapper(Dwfl_Module *module, uint64_t place, const char *file, int *number)
+{
+    Dwarf_Addr bias;
+    Dwarf_Die *unit = strstr(file, "/weft/") ? dwfl_module_addrdie(module, place, &bias) : NULL;
+    Dwarf_Die *scopes = NULL;
+    Dwarf_Attribute attribute;
+    Dwarf_Files *files;
+    Dwarf_Word index;
+    Dwarf_Word line;
+
+    if (unit && dwarf_getscopes(unit, place - bias, &scopes) > 0 &&
+        strncmp(dwarf_diename(scopes) ?: "", "weft_", strlen("weft_")) == 0 &&
+        dwarf_formudata(dwarf_attr(scopes, DW_AT_call_file, &attribute), &index) == 0 &&
+        dwarf_formudata(dwarf_attr(scopes, DW_AT_call_line, &attribute), &line) == 0 &&
+        dwarf_getsrcfiles(unit, &files, NULL) == 0) {
+        file = dwarf_filesrc(files, index, NULL, NULL);
+        *number = (int)line;
+    }
+    free(scopes);
+    return file;
+}
+
 static void describe(Dwfl *modules, struct description *out)
 {
     Dwfl_Module *module = dwfl_addrmodule(modules, out->place);
@@ -113,6 +137,8 @@ static void describe(Dwfl *modules, struct description *out)
     const char *object =
         module ? dwfl_module_info(module, NULL, &base, NULL, NULL, NULL, NULL, NULL) : "";
 
+    if (file)
+        file = leave_wrapper(module, out->place, file, &number);
     weft_format(out->text, sizeof out->text, "%.120s (%s)", function ? function : "?",
                 file ? WEFT_TEXT("%.100s:%d", basename(file), number)
                      : WEFT_TEXT("%.100s+%#" PRIx64, basename(object), out->place - base));

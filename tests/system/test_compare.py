@@ -44,6 +44,9 @@ def test_only_wefts_contenders_run_from_an_earlier_build_and_are_compared_with_i
     def weft(seconds):
         return {"rate": 100 if builds.subject("weft-httpd").parent == tmp_path else 150}
 
+    (tmp_path / "meson-info").mkdir()
+    (tmp_path / "meson-info/intro-targets.json").write_text(json.dumps(
+        [{"name": "weft-httpd", "type": "executable", "filename": [f"{tmp_path}/weft-httpd"]}]))
     results = rounds.compare(rounds.Comparison(
         "Made up", {"peer": lambda seconds: {"rate": 50}, "epoll": weft}), tmp_path).results
     assert list(results) == ["peer", "epoll", "epoll, earlier"]

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness.program import parse_log
-from support import CPUS, DRIVERS, PROGRAMS, errors_in, get, rig_for, run
+from support import CPUS, DRIVERS, PROGRAMS, endpoint, errors_in, get, rig_for, run
 
 EMBEDDED = PROGRAMS / "embedded"
 ONE_CPU = ["cpus", CPUS[0]]
@@ -21,8 +21,8 @@ def result_of(done):
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_it_serves_until_the_program_stops_it(driver):
     with rig_for(driver) as rig:
-        server, address = rig.serve(EMBEDDED, "serve")
-        with rig.connect(address) as client:
+        server = rig.start(EMBEDDED, "serve", "listen", endpoint(rig.ip, 80))
+        with rig.connect((rig.ip, 80)) as client:
             assert get(client, "/") == "embedded"
         rig.check_path(server.stop())
 

@@ -17,7 +17,8 @@ from pki import pki
 from support import (BUILD, CPUS, HTTPD, KERNEL_DRIVERS, PROGRAMS, freeze, get, need,
                      port_of, read_reply, receive, receive_all, rig_for)
 from test_tls import secure, trusting
-from harness.suites import bench_fairness, certificates
+from harness import certificates
+from harness.suites import fairness as fairness_suite
 from harness.program import Program, wait_for
 
 ONE_CPU = ["--cpus", str(CPUS[0])]
@@ -58,7 +59,7 @@ def connect_many(rig, address, stack, count):
 
 @pytest.mark.parametrize("driver", [*KERNEL_DRIVERS, "xdp-1q-1r"])
 def test_an_open_connection_is_served_ahead_of_a_burst_of_handshakes(driver, slow_key):
-    hello = bench_fairness.client_hello(trusting())
+    hello = fairness_suite.client_hello(trusting())
     with rig_for(driver) as rig, ExitStack() as stack:
         server, address = rig.serve(HTTPD, *ONE_CPU, *slow_key)
         burst = connect_many(rig, address, stack, 200)
@@ -81,7 +82,7 @@ def test_the_wait_for_a_turn_does_not_count_as_the_clients_delay(slow_key):
             return get(secured, "/plaintext")
 
     trusted = trusting()
-    hello = bench_fairness.client_hello(trusted)
+    hello = fairness_suite.client_hello(trusted)
     with rig_for("epoll") as rig, ExitStack() as stack, ThreadPoolExecutor(1) as thread:
         server, address = rig.serve(HTTPD, *ONE_CPU, *slow_key, "--head-timeout", "1s")
         with stopped(server):
@@ -98,7 +99,7 @@ def test_handshakes_are_shed_before_they_are_paid_for(slow_key):
         except ConnectionResetError:
             return False
 
-    hello = bench_fairness.client_hello(trusting())
+    hello = fairness_suite.client_hello(trusting())
     with rig_for("epoll") as rig, ExitStack() as stack:
         server, address = rig.serve(HTTPD, *ONE_CPU, *slow_key, "--shed-after", "50ms")
         with stopped(server):

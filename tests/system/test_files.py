@@ -14,7 +14,7 @@ import pytest
 import stalling_disk
 from support import (BUILD, CPUS, DRIVERS, HTTPD, KERNEL_DRIVERS, PROGRAMS, errors_in, get, need,
                      port_of, receive_all, rig_for, run)
-from harness.suites import bench_io
+from harness.suites import io as io_suite
 from harness.program import Program
 
 PEER = PROGRAMS / "io_peer"
@@ -126,5 +126,5 @@ def test_with_freelists_off_each_reply_comes_from_a_preloaded_malloc():
 
 @pytest.mark.parametrize("mode", ["blocks", "files"])
 def test_each_reader_of_the_benchmark_checks_what_it_reads(mode):
-    readers = bench_io.readers_of(CPUS, 65536, 4, mode)
+    readers = io_suite.readers_of(CPUS, 65536, 4, mode)
     assert all(reader(0.05)["rate"] > 0 for reader in readers.values())

@@ -14,7 +14,8 @@ from support import (BUILD, HTTPD, KERNEL_DRIVERS, STRESS, check_echo, check_htt
                      check_no_spinning, echo_request, get, need, read_reply, receive, reset,
                      rig_for, run)
 from test_tls import identity, secure, trusting
-from harness.suites import bench_fairness, rigs
+from harness import rigs
+from harness.suites import fairness as fairness_suite
 from harness.program import wait_for
 
 MIB = 1 << 20
@@ -173,7 +174,7 @@ def test_long_bodies_go_on_while_stalled_ones_keep_arriving():
 
 
 def test_handshakes_that_never_end_stay_within_the_budget():
-    hello = bench_fairness.client_hello(trusting())
+    hello = fairness_suite.client_hello(trusting())
     with rig_for("epoll") as rig, ExitStack() as stack:
         server, address = serve(rig, HTTPD, "--memory", "32MiB", "--buffers", "16",
                                 *identity("localhost"))

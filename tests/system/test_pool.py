@@ -5,7 +5,8 @@ import json
 import pytest
 
 from support import BUILD, need, run
-from harness.suites import bench_pool, cost_split, links, loads
+from harness import cost_split, links, loads
+from harness.suites import pool as pool_suite
 
 COSTS = BUILD / "bench/pool-costs"
 
@@ -27,12 +28,12 @@ def test_a_wrong_option_is_named(options, cause):
     assert done.returncode == 2 and cause in done.stderr
 
 
-@pytest.mark.parametrize("way", bench_pool.WAYS.values())
+@pytest.mark.parametrize("way", pool_suite.WAYS.values())
 def test_each_way_to_dispatch_answers_correctly(way):
     need("root")
     figures = loads.measure(
-        links.loopback, lambda link: bench_pool.dispatch_server(way, 8, ["--blocks", "50us"], link),
-        bench_pool.echo_load(8), 0.3)
+        links.loopback, lambda link: pool_suite.dispatch_server(way, 8, ["--blocks", "50us"], link),
+        pool_suite.echo_load(8), 0.3)
     assert figures["requests"] > 0 and figures["errors"] == 0
 
 
