@@ -1,10 +1,11 @@
 """Two addresses on one port, as a host with both families often has them."""
 
+import socket
+
 import pytest
 
 from harness.rigs import WEFT_IP
-from support import (BUILD, HTTPD, OVER_IPV6, WEFT_IP6, check_datagrams, check_echo, errors_in, get,
-                     rig_for, run)
+from support import BUILD, HTTPD, OVER_IPV6, WEFT_IP6, check_echo, errors_in, get, rig_for, run
 
 OTHER_IP = "198.18.0.77"
 
@@ -17,7 +18,9 @@ def test_each_family_is_served(driver, addresses):
         server = rig.start(BUILD / "weft-echo", *(f"--listen={ip}:81" for ip in addresses))
         for ip in (WEFT_IP, WEFT_IP6):
             check_echo(rig.connect((ip, 81)), 1000)
-            check_datagrams(rig, (ip, 81))
+            with rig.socket(socket.SOCK_DGRAM, ip) as client:
+                client.sendto(b"hello", (ip, 81))
+                assert client.recv(10) == b"hello"
         rig.check_path(server.stop())
         left_to_kernel = "xdp" in driver and WEFT_IP in addresses
         assert ("so the kernel serves it" in server.log()) == left_to_kernel
