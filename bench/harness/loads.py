@@ -71,7 +71,7 @@ def wrk(connections: int, *options: object, scheme: str = "http") -> Load:
 
 def stream(link: Link, seconds: float) -> Figures:
     """Receives one stream from stream-weft."""
-    command = weft_command(link, "stream-weft", f"{link.ip}:{PORT}", "--receive", seconds)
+    command = weft_command(link, "bench/stream-weft", f"{link.ip}:{PORT}", "--receive", seconds)
     return {"mbit_s": float(line["mbit_s"])
             for line in parse_log(finish(link, seconds, command).stderr) if "mbit_s" in line}
 

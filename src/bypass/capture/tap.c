@@ -8,7 +8,7 @@
 enum { LONGEST_BATCH = STACK_OUTPUT_FRAMES };
 
 /* Positions only grow. Each side keeps the other's last, to spare it the cache line. */
-struct tap {
+struct tap { /* NOLINT(clang-analyzer-optin.performance.Padding): a line for each side */
     alignas(CACHE_LINE) _Atomic uint64_t written;
     _Atomic uint64_t drops;
     alignas(CACHE_LINE) _Atomic uint64_t read;
