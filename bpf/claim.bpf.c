@@ -7,6 +7,7 @@
 #include "claim_parse.h"
 #include "claim_raw.h"
 #include "claim_redirect.h"
+#include "claim_timestamp.h"
 
 #define ICMP_UNREACHABLE 3
 #define ICMP_TIME_EXCEEDED 11
@@ -17,7 +18,9 @@
 enum verdict {
     KERNELS,
     WEFTS,
+    RAW_FRAME, /* Weft's too */
     EITHERS,   /* it begins something, which Weft's kernel socket can serve too */
+    DATAGRAM,  /* likewise */
     FIREWALLS, /* it is Weft's if the host's firewall lets it in */
 };
 
@@ -161,11 +164,11 @@ static __always_inline enum verdict judge_udp(const struct packet *packet,
 
     /* The kernel looks for no one socket for a group's datagram, so no sink can get it. */
     if (!is_own_port(CLAIM_UDP, packet->is_v6, &packet->destination, ports->destination))
-        return !filters && is_own_group(packet, ports->destination) ? EITHERS : KERNELS;
+        return !filters && is_own_group(packet, ports->destination) ? DATAGRAM : KERNELS;
     if (!filters)
-        return EITHERS;
+        return DATAGRAM;
     *digest = digest_of_ends(CLAIM_UDP, ends_of(packet, ports));
-    return is_admitted_udp_flow(*digest) ? EITHERS : FIREWALLS;
+    return is_admitted_udp_flow(*digest) ? DATAGRAM : FIREWALLS;
 }
 
 /* Pings and neighbour discovery are not errors, and so stay the kernel's. */
@@ -279,22 +282,33 @@ static __always_inline __u32 raw_claim_of(__u32 queue)
     return queue < CLAIM_MAX_QUEUES ? claims.raw[index % CLAIM_MAX_QUEUES] : 0;
 }
 
+static __always_inline void add_timestamp(struct xdp_md *frame)
+{
+    struct claim_timestamp timestamp = {claims.queues.timestamp_mark, bpf_ktime_get_ns()};
+
+    if (timestamp.mark && bpf_xdp_adjust_head(frame, -(int)sizeof timestamp) == 0)
+        bpf_xdp_store_bytes(frame, 0, &timestamp, sizeof timestamp);
+}
+
 SEC("xdp")
 int weft_claim(struct xdp_md *frame)
 {
     const __u32 queue = queue_number(&claims.queues, frame->ingress_ifindex, frame->rx_queue_index);
     const __u32 raw = raw_claim_of(queue);
     const enum verdict verdict =
-        raw && is_claimed_raw(frame, raw, claims.vlan) ? WEFTS : judge(frame, queue);
+        raw && is_claimed_raw(frame, raw, claims.vlan) ? RAW_FRAME : judge(frame, queue);
 
     if (verdict == KERNELS)
         return XDP_PASS;
 
-    const int action = redirect_to_socket(&claims.queues, queue);
+    const int is_feed = verdict == DATAGRAM || verdict == RAW_FRAME;
+    const int action = redirect_to_socket(&claims.queues, queue, is_feed);
 
+    if (action == XDP_REDIRECT && is_feed)
+        add_timestamp(frame);
     if (action != XDP_ABORTED)
         return action;
     /* A queue was added after the start. The kernel would reset a connection of Weft's. */
     claims.stray_queue = queue + 1;
-    return verdict == EITHERS ? XDP_PASS : XDP_DROP;
+    return verdict == EITHERS || verdict == DATAGRAM ? XDP_PASS : XDP_DROP;
 }

@@ -19,12 +19,16 @@ struct claim_member {
 /* The counts wrap round. Only the CPU that polls the queue writes them. */
 struct claim_queue {
     __u32 redirected;
-    __u32 redirect_limit; /* the reactor's: `redirected` may reach this, if `limits_redirects` */
+    __u32 redirect_limit; /* the reactor's: how far `redirected` may go, if there is a limit */
     __u32 over_limit;
+    __u32 feeds_over_limit; /* those of `over_limit` that were datagrams or raw frames */
+    __u32
+        feed_reserve; /* the reactor's: room that only those may take. If not 0, there is a limit */
 } __attribute__((aligned(64)));
 
 struct claim_queues {
     struct claim_member members[CLAIM_MAX_MEMBERS]; /* none unless the device has members */
     __u32 limits_redirects;
+    __u64 timestamp_mark; /* see claim_timestamp.h. 0 for no timestamps */
     struct claim_queue each[CLAIM_MAX_QUEUES];
 };

@@ -50,7 +50,8 @@ static __always_inline __u32 queue_number(const struct claim_queues *queues, __u
 }
 
 /* Returns XDP_REDIRECT, XDP_DROP, or XDP_ABORTED if the queue has no socket. */
-static __always_inline int redirect_to_socket(struct claim_queues *queues, __u32 number)
+static __always_inline int redirect_to_socket(struct claim_queues *queues, __u32 number,
+                                              int is_feed)
 {
     __u64 index = number;
 
@@ -60,13 +61,17 @@ static __always_inline int redirect_to_socket(struct claim_queues *queues, __u32
     barrier_var(index);
 
     struct claim_queue *queue = &queues->each[index % CLAIM_MAX_QUEUES];
+    const __u32 reserve = queue->feed_reserve;
+    const __s32 room = (__s32)(queue->redirect_limit - queue->redirected - (is_feed ? 0 : reserve));
 
     /*
      * In zero-copy mode a driver stops a queue whose socket is full, and with it the host's own
-     * traffic. So a reactor that is stuck or overloaded loses its frames here instead.
+     * traffic. So a reactor that is stuck or overloaded loses its frames here instead. In any mode
+     * TCP's are lost first, since they will be sent again.
      */
-    if (queues->limits_redirects && (__s32)(queue->redirect_limit - queue->redirected) <= 0) {
+    if ((queues->limits_redirects || reserve) && room <= 0) {
         queue->over_limit++;
+        queue->feeds_over_limit += is_feed;
         return XDP_DROP;
     }
     if (bpf_redirect_map(&sockets, number, XDP_DROP) != XDP_REDIRECT)

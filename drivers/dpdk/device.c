@@ -84,6 +84,7 @@ static int examine_port(struct dpdk_port *port, struct problem *problem)
         return cannot_start(port, error, problem);
     port->quirks = quirks_of(info.driver_name);
     port->offloads = offloads_claimed(port, &info);
+    timestamps_choose(port, &info);
     port->wants_interrupts = request->interrupts && !port->quirks->interrupts_delay_frames;
     if (!request->queue_count)
         packet->queue_count = MIN(packet->queue_count, rss_choose_queue_count(port, &info));
@@ -164,15 +165,18 @@ static int allocate(struct dpdk_device *device)
     return error;
 }
 
-static int start_port(struct dpdk_port *port)
+static int start_port(struct dpdk_port *port, const char *arguments)
 {
     struct rte_eth_dev_info info;
     int error = rte_eth_dev_info_get(port->id, &info);
 
     if (!error)
         error = supervisor_begin(port);
-    if (!error && strcmp(info.driver_name, "net_af_packet") == 0)
-        error = af_packet_find_sockets(port, info.if_index);
+    if (!error && is_af_packet(&info)) {
+        pthread_mutex_lock(&port->lock);
+        error = af_packet_find_sockets(port, info.if_index, arguments);
+        pthread_mutex_unlock(&port->lock);
+    }
     if (!error && strcmp(info.driver_name, "net_memif") == 0)
         error = memif_guard(port);
     return error;
@@ -204,7 +208,8 @@ static void describe_device(struct dpdk_device *device)
     device->has_interrupts = interrupts;
 }
 
-static int start(struct dpdk_device *device, struct problem *problem)
+static int start(struct dpdk_device *device, const struct dpdk_devices *devices,
+                 struct problem *problem)
 {
     int error;
 
@@ -215,7 +220,7 @@ static int start(struct dpdk_device *device, struct problem *problem)
         return cannot_start(device->ports, error, problem);
     for_each_port (port, device) {
         eal_capture();
-        if ((error = start_port(port)))
+        if ((error = start_port(port, devices->names[port->member])))
             return cannot_start(port, error, problem);
     }
     describe_device(device);
@@ -281,7 +286,7 @@ int weft_dpdk_open(const struct dpdk_request *request, struct packet_device **ou
     if (!device)
         return problem_no_memory(problem);
     device->packet.close = close_device;
-    if ((error = start(device, problem))) {
+    if ((error = start(device, &devices, problem))) {
         close_device(&device->packet);
         return error;
     }

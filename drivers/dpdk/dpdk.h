@@ -10,6 +10,7 @@
 
 #include "dpdk/lacp.h"
 #include "dpdk/quirks.h"
+#include "dpdk/timestamps.h"
 
 /* A frame lives in its mbuf's private area, which follows the mbuf. */
 static inline struct frame *frame_in(struct rte_mbuf *mbuf)
@@ -68,6 +69,7 @@ struct dpdk_port {
     int host_socket;       /* if it is isolated: see isolation.c. Else -1 */
     unsigned socket_count; /* for net_af_packet; else 0 */
     int sockets[MAX_QUEUES];
+    struct port_timestamps timestamps;
 
     pthread_t supervisor;
     int event_fd; /* -1 without a supervisor */
@@ -156,7 +158,20 @@ static inline weft_time dpdk_now(void)
 
 /* af_packet.c */
 
-int af_packet_find_sockets(struct dpdk_port *port, unsigned interface);
+bool is_af_packet(const struct rte_eth_dev_info *info);
+
+/* Maps their rings too. `arguments` are the device's. */
+int af_packet_find_sockets(struct dpdk_port *port, unsigned interface, const char *arguments);
+void af_packet_unmap_rings(struct dpdk_port *port);
+
+/* Reads when the frames that wait arrived, by CLOCK_REALTIME. Returns how many. */
+uint16_t af_packet_peek_times(const struct packet_ring *ring, weft_time *times, uint16_t count);
+
+/* The driver has taken so many frames. */
+void af_packet_advance(struct packet_ring *ring, uint16_t count);
+
+/* What the port's rings had no room for since the last call. 0 for any other driver. */
+uint64_t af_packet_take_drops(const struct dpdk_port *port);
 
 /* bond.c */
 

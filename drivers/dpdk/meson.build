@@ -17,5 +17,6 @@ dpdk_sources = files(
   'service.c',
   'state.c',
   'supervisor.c',
+  'timestamps.c',
   'transmit.c',
 )

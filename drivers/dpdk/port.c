@@ -17,6 +17,8 @@ static struct rte_eth_conf choose_config(const struct dpdk_port *port,
                       .rmv = (*info->dev_flags & RTE_ETH_DEV_INTR_RMV) != 0},
     };
 
+    if (port->timestamps.from_nic)
+        config.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_TIMESTAMP;
     if (port->offloads.finishes_checksums)
         config.txmode.offloads = TX_CHECKSUMS;
     if (port->offloads.max_frame_parts)
@@ -179,6 +181,7 @@ void port_close(struct dpdk_port *port)
     /* A member with a kernel interface behind it would keep the bond's address. */
     if (port->member > 0 && !rte_is_zero_ether_addr(&port->own_mac))
         rte_eth_dev_default_mac_addr_set(port->id, &port->own_mac);
+    af_packet_unmap_rings(port);
     rte_eth_dev_stop(port->id);
     rte_eth_dev_close(port->id);
     if (port->host_socket >= 0)

@@ -59,8 +59,12 @@ SLOW_PATH void queue_follow_gate(struct dpdk_queue *queue, uint64_t state)
              roles.running >> member & 1 && index < device->packet.queue_count;
              index += device->request.reactor_count)
             queue->sources[queue->source_count++] =
-                (struct source){port->id, (uint16_t)index, (uint8_t)member, collecting,
-                                !collecting || device->request.bond == BOND_LACP};
+                (struct source){port->id,
+                                (uint16_t)index,
+                                (uint8_t)member,
+                                collecting,
+                                !collecting || device->request.bond == BOND_LACP,
+                                port->timestamps.mbuf_flag != 0};
     }
     if (queue->next_source >= queue->source_count)
         queue->next_source = 0;
@@ -183,6 +187,7 @@ static struct dpdk_queue *queue_new(struct dpdk_device *device, unsigned reactor
     for (unsigned member = 0; member < device->port_count; member++) {
         const struct dpdk_port *port = &device->ports[member];
 
+        queue->timestamp_flag |= port->timestamps.mbuf_flag;
         queue->needs_prodding |= port->socket_count > 0 || port->quirks->needs_empty_bursts;
     }
     queue->must_prod = queue->needs_prodding;

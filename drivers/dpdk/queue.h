@@ -15,12 +15,14 @@ struct source {
     uint8_t member;
     bool collecting;
     bool needs_sifting;
+    bool has_timestamps;
 };
 
 struct dpdk_queue {
     struct packet_queue packet;
     struct dpdk_device *device;
     struct rte_mempool *pool;
+    uint64_t timestamp_flag; /* that of any of the ports, or 0 */
     const struct gate *gate;
     struct gate_slot *slot;
     uint16_t first_index; /* which is the reactor's number. Every `reactor_count`th follows */

@@ -28,8 +28,8 @@ static const struct quirks table[] = {
     {"net_i40e", .shortest_frame = 17, .interrupts_delay_frames = true},
     /* IAVF_TX_MIN_PKT_LEN. In Linux, i40e_vc_config_promiscuous_mode_msg. */
     {"net_iavf", .shortest_frame = 17, .needs_trust = true},
-    /* ICE_TX_MIN_PKT_LEN. */
-    {"net_ice", .shortest_frame = 17},
+    /* ICE_TX_MIN_PKT_LEN. ice_rx_vec_queue_default refuses a queue with timestamps. */
+    {"net_ice", .shortest_frame = 17, .timestamps_slow_receiving = true},
     /* IXGBE_MAX_RSS_INDICES in Linux: before the X550, an entry of the table has four bits. */
     {"net_ixgbe", .max_rss_queues = 16},
     /* ixgbe_update_mc_addr_list_vf. In Linux, ixgbe_update_vf_xcast_mode. */

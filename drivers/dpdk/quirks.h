@@ -20,6 +20,7 @@ struct quirks {
     bool key_is_set_apart;     /* by rte_eth_dev_rss_hash_update, before the start */
     bool table_is_round_robin; /* if it can be neither set nor read */
     bool interrupts_delay_frames;
+    bool timestamps_slow_receiving; /* of every frame, so they are left off */
 
     /* The link and the host. */
     bool peer_is_process;         /* so a link that is down, or a full ring, is no fault */

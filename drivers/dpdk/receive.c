@@ -49,12 +49,16 @@ SLOW_PATH static void make_plain(struct dpdk_queue *queue, struct rte_mbuf *mbuf
         gather(queue, mbuf);
     if (mbuf->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED)
         restore_tag(queue, mbuf);
+    if (mbuf->ol_flags & queue->timestamp_flag)
+        frame_in(mbuf)->flags |= FRAME_TIMESTAMPED;
 }
 
 /* Out of line, the loop has registers enough. */
 __attribute__((noinline)) void queue_make_frames(struct dpdk_queue *queue, struct rte_mbuf **mbufs,
                                                  struct frame **frames, size_t count)
 {
+    const uint64_t unusual = NOT_ITS_OWN | RTE_MBUF_F_RX_VLAN_STRIPPED | queue->timestamp_flag;
+
     for (size_t i = 0; i < count; i++) {
         struct rte_mbuf *mbuf = mbufs[i];
         struct frame *frame = frames[i] = frame_in(mbuf);
@@ -62,7 +66,7 @@ __attribute__((noinline)) void queue_make_frames(struct dpdk_queue *queue, struc
 
         /* GOOD and NONE have this bit. NONE is a virtual device's word that it is intact. */
         frame->flags = flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD ? FRAME_CHECKSUM_GOOD : 0;
-        if (unlikely(mbuf->nb_segs > 1 || flags & (NOT_ITS_OWN | RTE_MBUF_F_RX_VLAN_STRIPPED)))
+        if (unlikely(mbuf->nb_segs > 1 || flags & unusual))
             make_plain(queue, mbuf);
         frame->buffer.data = rte_pktmbuf_mtod(mbuf, uint8_t *);
         frame->buffer.size = mbuf->data_len;
@@ -77,7 +81,10 @@ static inline uint16_t poll_sources(struct dpdk_queue *queue, struct rte_mbuf **
     for (unsigned tried = 0; tried < queue->source_count && received == 0; tried++) {
         const struct source *source = &queue->sources[queue->next_source];
 
-        received = rte_eth_rx_burst(source->port, source->index, mbufs, count);
+        received = unlikely(source->has_timestamps)
+                       ? timestamps_receive(&queue->device->ports[source->member], source->index,
+                                            mbufs, count)
+                       : rte_eth_rx_burst(source->port, source->index, mbufs, count);
         if (unlikely(source->needs_sifting))
             received = bond_sift(&queue->device->ports[source->member], source->collecting, mbufs,
                                  received);

@@ -26,9 +26,16 @@ void port_read_counts(struct dpdk_port *port)
 
     if (rte_eth_stats_get(port->id, &now) != 0)
         return;
-    port->drops.missed += growth(before->imissed, now.imissed);
+
+    const uint64_t missed = growth(before->imissed, now.imissed) + af_packet_take_drops(port);
+    const uint64_t damaged = growth(before->ierrors, now.ierrors);
+
+    port->device->packet.feed_drops += missed + damaged;
+    if (missed + damaged > 0 && port->device->packet.feed_count > 0)
+        queues_notify(port->device);
+    port->drops.missed += missed;
     port->drops.no_buffer += growth(before->rx_nombuf, now.rx_nombuf);
-    port->drops.receive_errors += growth(before->ierrors, now.ierrors);
+    port->drops.receive_errors += damaged;
     port->drops.send_errors += growth(before->oerrors, now.oerrors);
 #if RTE_VERSION < RTE_VERSION_NUM(25, 11, 0, 0)
     for (size_t queue = 0; queue < MIN(COUNT_OF(now.q_errors), WEFT_MAX_QUEUES); queue++)

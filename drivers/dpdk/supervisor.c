@@ -210,11 +210,15 @@ static void look_at_port(struct supervisor *supervisor)
     pthread_mutex_lock(&port->lock);
     rte_timer_manage(); /* ENA's watchdog is a timer of the thread that started the port */
     port_read_link(port);
+    if (port->timestamps.from_nic)
+        timestamps_read_clock(port);
     if (!port->quirks->peer_is_process && dpdk_now() >= supervisor->count_at) {
         supervisor->count_at = dpdk_now() + WEFT_SECOND;
         watch_sending(supervisor);
         if (is_forgotten(supervisor))
             supervisor_tell(port, EVENT_RESET);
+    } else if (port->device->packet.feed_count > 0) {
+        port_read_counts(port);
     }
     pthread_mutex_unlock(&port->lock);
 }

@@ -3,7 +3,9 @@
  * short, and sends, wait on a list for the end of the turn.
  */
 #include <poll.h>
+#include <sys/ioctl.h>
 
+#include "kernel/busy_poll.h"
 #include "kernel/kernel.h"
 #include "os/raw_call.h"
 
@@ -15,6 +17,16 @@ enum {
 
 /* Beside a bypass driver most turns are short and epoll has nothing, so it is asked less often. */
 #define SIDE_POLL_INTERVAL (50 * WEFT_MICROSECOND)
+
+/* Linux 6.9's struct epoll_params and EPIOCSPARAMS, which older headers lack. */
+struct busy_poll_parameters {
+    uint32_t microseconds;
+    uint16_t budget; /* 0 for the kernel's default */
+    uint8_t prefer_busy_poll;
+    uint8_t padding;
+};
+
+#define SET_BUSY_POLL _IOW(0x8a, 0x01, struct busy_poll_parameters)
 
 struct epoll_driver {
     struct kernel_driver kernel;
@@ -268,7 +280,8 @@ static bool poll_events(struct poller *poller)
 
     if (net->scheduler->now < driver->next_poll)
         return false;
-    driver->event_count = raw_epoll_poll(driver->fd, driver->events, EVENT_BATCH);
+    if (driver->event_count <= 0)
+        driver->event_count = raw_epoll_poll(driver->fd, driver->events, EVENT_BATCH);
     driver->batch_was_full = driver->event_count == EVENT_BATCH;
     if (driver->event_count <= 0) {
         driver->next_poll = net->drivers[BYPASS] ? net->scheduler->now + SIDE_POLL_INTERVAL : 0;
@@ -321,6 +334,33 @@ static void wait_for_events(struct poller *poller, weft_time timeout)
 
     ppoll(&(struct pollfd){driver->fd, POLLIN}, 1, &span, NULL);
     driver->next_poll = 0;
+}
+
+/* Only a call that would block polls the NIC, so this one fetches the next turn's events. */
+static int fetch_events(struct epoll_driver *driver, weft_time timeout)
+{
+    const struct timespec span = time_to_timespec(timeout);
+
+    return driver->event_count = (int)syscall(SYS_epoll_pwait2, driver->fd, driver->events,
+                                              EVENT_BATCH, &span, NULL, 0L);
+}
+
+/* The shortest timeout gets a whole busy poll too, and adds no sleep to it. */
+static void busy_poll_for_events(struct poller *poller, weft_time timeout)
+{
+    fetch_events(driver_polled_by(poller), timeout > poller->busy_poll ? timeout : 1);
+}
+
+static int start_busy_polling(struct epoll_driver *driver, struct problem *problem)
+{
+    const struct busy_poll_parameters parameters = {BUSY_POLL_US, .prefer_busy_poll = true};
+    struct poller *poller = &driver->kernel.stream.poller;
+
+    if (ioctl(driver->fd, SET_BUSY_POLL, &parameters) < 0 || fetch_events(driver, 0) < 0)
+        return busy_poll_refused("epoll", -errno, problem);
+    poller->wait = busy_poll_for_events;
+    poller->busy_poll = BUSY_POLL_US * WEFT_MICROSECOND;
+    return 0;
 }
 
 static void destroy(struct stream_driver *stream)
@@ -378,5 +418,5 @@ int epoll_driver_open(struct net *net, struct kernel_config *config, struct prob
     if (error)
         return problem_set(problem, error, "raise the open-file limit (ulimit -n)",
                            "cannot start epoll: %s", strerror(-error));
-    return 0;
+    return config->busy_poll ? start_busy_polling(driver, problem) : 0;
 }

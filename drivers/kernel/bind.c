@@ -25,6 +25,13 @@ static bool is_unix(const struct kernel_binding *binding)
     return binding->endpoint.ip.any.sa_family == AF_UNIX;
 }
 
+/* The kernel makes a group of a UDP socket only when a second one joins it. */
+static bool forms_group(const struct kernel_binding *binding)
+{
+    return binding->every_reactor && !is_unix(binding) &&
+           (binding->binding.type == SOCK_STREAM || binding->count > 1);
+}
+
 /* Unix sockets have no reuseport, so all reactors accept from one. */
 static int bind_unix(struct kernel_binding *binding)
 {
@@ -69,9 +76,7 @@ static int open_member(const struct kernel_binding *binding, weft_address *addre
     if (kernel_set_options(fd, address->any.sa_family, type, binding->endpoint.wildcard) &&
         socket_set(fd, SOL_SOCKET, SO_REUSEPORT, joins) == 0 &&
         bind(fd, &address->any, address_size(&address->any)) == 0 &&
-        /* For UDP always, so that groups can be joined on the same port. */
-        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, binding->every_reactor || type == SOCK_DGRAM) ==
-            0 &&
+        socket_set(fd, SOL_SOCKET, SO_REUSEPORT, forms_group(binding)) == 0 &&
         getsockname(fd, &address->any, &(socklen_t){sizeof *address}) == 0 &&
         (type == SOCK_DGRAM || listen(fd, INT_MAX) == 0))
         return fd;
@@ -131,13 +136,6 @@ static bool make_room(struct kernel_binding *binding, unsigned count)
     for (unsigned i = 0; i < binding->count; i++)
         binding->sockets[i] = -1;
     return binding->sockets;
-}
-
-/* The kernel makes a group of a UDP socket only when a second one joins it. */
-static bool forms_group(const struct kernel_binding *binding)
-{
-    return binding->every_reactor && !is_unix(binding) &&
-           (binding->binding.type == SOCK_STREAM || binding->count > 1);
 }
 
 /* The sockets, and then the steering program's map of them if there is one. */

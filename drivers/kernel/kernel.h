@@ -14,6 +14,8 @@ struct kernel_config {
     struct steering_config steering;
     enum hugepages hugepages;
     unsigned buffer_count; /* a power of two */
+    bool busy_poll;
+    bool udp_gro;
 };
 
 /* An odd number of cache lines, so that the buffers' first lines do not share cache sets. */

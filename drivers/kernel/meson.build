@@ -4,6 +4,7 @@ library_sources += files(
   'kernel.c',
   'multicast.c',
   'port.c',
+  'port_sharing.c',
   'socket.c',
   'steering.c',
   'steering_cbpf.c',

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "kernel/kernel.h"
+#include "kernel/port_sharing.h"
 
 static int subscribe(int fd, const struct membership *membership)
 {
@@ -32,13 +33,12 @@ static int bind_group(int fd, const struct membership *membership)
 
     if (!kernel_set_options(fd, group->any.sa_family, SOCK_DGRAM, false))
         return -errno;
-    /* Other processes may join too, and a socket of Weft's may have the port on every address. */
+    /* Other processes may join too. */
     socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-    socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1);
     /* IPv6 would let in what another socket has joined on another interface. */
     if (setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &membership->interface, sizeof(int)) < 0)
         return -errno;
-    return bind(fd, &group->any, address_size(&group->any)) < 0 ? -errno : 0;
+    return port_sharing_bind(fd, group);
 }
 
 static const char *fix_for(int error)

@@ -1,15 +1,23 @@
 /*
  * UDP under both drivers: recvmmsg when the program asks, and sendmmsg once a turn. Datagrams stay
  * in the kernel's queue until then, which bounds them, keeps their order and counts what is lost.
+ * With GSO and GRO, one message holds a run of datagrams of one size, of which the last may be
+ * shorter.
  */
+#include <linux/net_tstamp.h>
 #include <linux/sock_diag.h>
+#include <netinet/udp.h>
 #include <stdalign.h>
 #include <unistd.h>
 
 #include "kernel/kernel.h"
+#include "kernel/port_sharing.h"
+#include "kernel/timestamp.h"
 #include "os/raw_call.h"
 
 enum { BATCH = WEFT_UDP_BATCH, MAX_V4_PAYLOAD = 65507, MAX_V6_PAYLOAD = 65527 };
+
+enum { MAX_GSO_SEGMENTS = 64 }; /* UDP_MAX_SEGMENTS in Linux 6.1 */
 
 #define SLOT_SIZE (64 * KIB + CACHE_LINE)
 #define SEND_SPACE (128 * KIB)
@@ -17,12 +25,26 @@ enum { BATCH = WEFT_UDP_BATCH, MAX_V4_PAYLOAD = 65507, MAX_V6_PAYLOAD = 65527 };
 /* Watching for room would wake the reactor for every datagram sent, and a full buffer is rare. */
 #define SEND_RETRY (200 * WEFT_MICROSECOND)
 
+/* SCM_TIMESTAMPING has three times, and the last is the NIC's. */
+enum { TIMESTAMPING_TIMES = 3 };
+
 struct envelope {
     weft_address address;
     struct iovec payload;
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct timespec)) +
+                                         CMSG_SPACE(TIMESTAMPING_TIMES * sizeof(struct timespec)) +
                                          CMSG_SPACE(sizeof(struct in_pktinfo)) +
-                                         CMSG_SPACE(sizeof(struct in6_pktinfo))];
+                                         CMSG_SPACE(sizeof(struct in6_pktinfo)) +
+                                         CMSG_SPACE(sizeof(int))];
+};
+
+/* What a queued message holds. */
+struct run {
+    weft_address from; /* of no family if the route is to choose */
+    size_t source_control_size;
+    size_t segment_size;
+    unsigned count;
+    int refusal; /* why the kernel would not take them as one, or 0 */
 };
 
 /* A socket that a port receives from: one of its own, or one for a group that it has joined. */
@@ -39,7 +61,8 @@ struct udp_port {
     struct kernel_port base;
     weft_udp *udp;
     unsigned own_count;
-    bool receiving; /* from its own sockets */
+    struct shared_port shared; /* the first of those */
+    bool receiving;            /* from its own sockets */
     unsigned group_interface;
     int group_hop_limit; /* -1 until it has been aimed */
     struct list inlets;
@@ -51,10 +74,14 @@ struct udp_port {
     struct envelope received_envelopes[BATCH];
     unsigned received_count;
     unsigned next_received;
+    weft_datagram rest; /* of that message, if GRO merged several and some have been taken */
+    size_t rest_segment_size;
     weft_time clock_offset; /* from the kernel's timestamps to the reactor's clock */
 
     struct mmsghdr queued[BATCH];
     struct envelope queued_envelopes[BATCH];
+    struct run runs[BATCH];
+    size_t largest_segment; /* that GSO has not been found to refuse */
     unsigned queued_count;
     unsigned next_queued;
     size_t queued_bytes;
@@ -109,17 +136,23 @@ static void refill(struct udp_port *port)
     port->clock_offset = weft_now() - clock_read(CLOCK_REALTIME);
 }
 
-static void read_control(const struct udp_port *port, struct msghdr *message,
-                         weft_datagram *datagram)
+/* Returns the size of the datagrams that GRO merged, or 0. */
+static size_t read_control(const struct udp_port *port, struct msghdr *message,
+                           weft_datagram *datagram)
 {
     const in_port_t own_port = port->received_at.v4.sin_port;
+    weft_time nic_time = 0;
+    size_t segment_size = 0;
 
     for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item; item = CMSG_NXTHDR(message, item)) {
         const void *data = CMSG_DATA(item);
 
         if (item->cmsg_level == SOL_SOCKET && item->cmsg_type == SCM_TIMESTAMPNS) {
-            datagram->arrived =
-                time_from_timespec(*(const struct timespec *)data) + port->clock_offset;
+            datagram->arrived = time_from_timespec(*(const struct timespec *)data);
+        } else if (item->cmsg_level == SOL_SOCKET && item->cmsg_type == SCM_TIMESTAMPING) {
+            nic_time = time_from_timespec(((const struct timespec *)data)[TIMESTAMPING_TIMES - 1]);
+        } else if (item->cmsg_level == SOL_UDP && item->cmsg_type == UDP_GRO) {
+            segment_size = (size_t) * (const int *)data;
         } else if (address_is_group(&port->received_at)) {
             continue;
         } else if (item->cmsg_level == IPPROTO_IP && item->cmsg_type == IP_PKTINFO) {
@@ -134,6 +167,44 @@ static void read_control(const struct udp_port *port, struct msghdr *message,
                 IN6_IS_ADDR_LINKLOCAL(&info->ipi6_addr) ? info->ipi6_ifindex : 0;
         }
     }
+    datagram->arrived_kind = nic_time && adopt_nic_time(&datagram->arrived, nic_time)
+                                 ? WEFT_TIMESTAMP_NIC
+                                 : WEFT_TIMESTAMP_KERNEL;
+    datagram->arrived += port->clock_offset;
+    return segment_size;
+}
+
+static void take_segment(struct udp_port *port, weft_datagram *datagram)
+{
+    *datagram = port->rest;
+    datagram->size = MIN(port->rest.size, port->rest_segment_size);
+    port->rest.data = (const uint8_t *)port->rest.data + datagram->size;
+    port->rest.size -= datagram->size;
+    port->next_received += port->rest.size == 0;
+}
+
+static void take_datagram(struct udp_port *port, weft_datagram *datagram)
+{
+    const unsigned i = port->next_received;
+    struct msghdr *message = &port->received[i].msg_hdr;
+
+    if (port->rest.size == 0) {
+        *datagram = (weft_datagram){
+            .data = port->slots[i],
+            .size = port->received[i].msg_len,
+            .peer = port->received_envelopes[i].address,
+            .local = port->received_at,
+            .truncated = message->msg_flags & MSG_TRUNC,
+        };
+        address_unmap(&datagram->peer);
+        port->rest_segment_size = read_control(port, message, datagram);
+        if (port->rest_segment_size == 0) {
+            port->next_received++;
+            return;
+        }
+        port->rest = *datagram;
+    }
+    take_segment(port, datagram);
 }
 
 size_t kernel_udp_receive(struct port *base, weft_datagram *batch, size_t count)
@@ -143,21 +214,60 @@ size_t kernel_udp_receive(struct port *base, weft_datagram *batch, size_t count)
 
     while (port->next_received == port->received_count && !list_empty(&port->readable) && count > 0)
         refill(port);
-    for (; found < count && port->next_received < port->received_count; found++) {
-        const unsigned i = port->next_received++;
-        struct msghdr *message = &port->received[i].msg_hdr;
-
-        batch[found] = (weft_datagram){
-            .data = port->slots[i],
-            .size = port->received[i].msg_len,
-            .peer = port->received_envelopes[i].address,
-            .local = port->received_at,
-            .truncated = message->msg_flags & MSG_TRUNC,
-        };
-        address_unmap(&batch[found].peer);
-        read_control(port, message, &batch[found]);
-    }
+    for (; found < count && port->next_received < port->received_count; found++)
+        take_datagram(port, &batch[found]);
     return found;
+}
+
+/* This and the next return false if the socket has no room. */
+static bool send_messages(struct udp_port *port)
+{
+    struct counters *counters = &scheduler_of(port)->counters;
+    struct run *first = &port->runs[port->next_queued];
+    const int sent = raw_sendmmsg(port->own->watch.fd, port->queued + port->next_queued,
+                                  port->queued_count - port->next_queued, MSG_DONTWAIT);
+
+    if (sent < 0 && errno == EAGAIN)
+        return false;
+    if (sent < 0 && first->count > 1) {
+        first->refusal = errno;
+    } else if (sent < 0) {
+        counters->udp_send_errors++;
+        port->next_queued++;
+    }
+    for (int i = 0; i < sent; i++)
+        counters->udp_sent += port->runs[port->next_queued++].count;
+    return true;
+}
+
+/* Sends the first datagram of a run that was refused. If that goes, GSO was the cause. */
+static bool send_segment(struct udp_port *port)
+{
+    struct counters *counters = &scheduler_of(port)->counters;
+    struct run *run = &port->runs[port->next_queued];
+    struct iovec *rest = &port->queued_envelopes[port->next_queued].payload;
+    struct iovec segment = {rest->iov_base, MIN(rest->iov_len, run->segment_size)};
+    struct msghdr message = port->queued[port->next_queued].msg_hdr;
+
+    message.msg_iov = &segment;
+    message.msg_controllen = run->source_control_size;
+
+    const bool sent = raw_sendmsg(port->own->watch.fd, &message, MSG_DONTWAIT) >= 0;
+
+    if (!sent && errno == EAGAIN)
+        return false;
+    counters->udp_sent += sent;
+    counters->udp_send_errors += !sent;
+    /* EIO is for IPsec, or a NIC with no checksum offload. The others are for a size over the MTU.
+     */
+    if (sent && run->refusal == EIO)
+        port->largest_segment = 0;
+    else if (sent && (run->refusal == EMSGSIZE || run->refusal == EINVAL))
+        port->largest_segment = MIN(port->largest_segment, run->segment_size - 1);
+    *rest = (struct iovec){(uint8_t *)rest->iov_base + segment.iov_len,
+                           rest->iov_len - segment.iov_len};
+    port->next_queued += --run->count == 0;
+    return true;
 }
 
 /* Returns whether the queue is empty. */
@@ -167,18 +277,10 @@ static bool flush(struct udp_port *port)
 
     list_remove(&port->link);
     while (port->next_queued < port->queued_count) {
-        const int sent = raw_sendmmsg(port->own->watch.fd, port->queued + port->next_queued,
-                                      port->queued_count - port->next_queued, MSG_DONTWAIT);
-
-        if (sent < 0 && errno == EAGAIN) {
+        if (!(port->runs[port->next_queued].refusal ? send_segment(port) : send_messages(port))) {
             timer_set(&scheduler->wheel, &port->retry, scheduler->now + SEND_RETRY);
             return false;
         }
-        if (sent < 0)
-            scheduler->counters.udp_send_errors++;
-        else
-            scheduler->counters.udp_sent += (unsigned)sent;
-        port->next_queued += (unsigned)MAX(sent, 1);
     }
     port->queued_count = port->next_queued = 0;
     port->queued_bytes = 0;
@@ -218,6 +320,64 @@ static size_t write_source(struct envelope *envelope, const weft_address *from)
     return item->cmsg_len;
 }
 
+static bool same_address(const weft_address *a, const weft_address *b)
+{
+    return same_ip(a, b) && a->v4.sin_port == b->v4.sin_port &&
+           (a->any.sa_family == AF_INET || a->v6.sin6_scope_id == b->v6.sin6_scope_id);
+}
+
+static bool continues_last_run(const struct udp_port *port, const weft_address *from,
+                               const weft_address *to, size_t size)
+{
+    if (port->queued_count == 0)
+        return false;
+
+    const struct run *run = &port->runs[port->queued_count - 1];
+    const struct envelope *envelope = &port->queued_envelopes[port->queued_count - 1];
+
+    return size > 0 && size <= run->segment_size && same_address(to, &envelope->address) &&
+           (from ? same_address(from, &run->from) : run->from.any.sa_family == AF_UNSPEC) &&
+           run->segment_size <= port->largest_segment && run->count < MAX_GSO_SEGMENTS &&
+           envelope->payload.iov_len == run->count * run->segment_size &&
+           envelope->payload.iov_len + size <= MAX_V4_PAYLOAD && !run->refusal;
+}
+
+static void extend_last_run(struct udp_port *port, size_t size)
+{
+    const unsigned last = port->queued_count - 1;
+    struct run *run = &port->runs[last];
+    struct envelope *envelope = &port->queued_envelopes[last];
+
+    envelope->payload.iov_len += size;
+    if (run->count++ > 1)
+        return;
+
+    const size_t offset = CMSG_ALIGN(run->source_control_size);
+    const uint16_t segment_size = (uint16_t)run->segment_size;
+    struct cmsghdr *item = (struct cmsghdr *)(envelope->control + offset);
+
+    *item = (struct cmsghdr){CMSG_LEN(sizeof segment_size), SOL_UDP, UDP_SEGMENT};
+    memcpy(CMSG_DATA(item), &segment_size, sizeof segment_size);
+    port->queued[last].msg_hdr.msg_controllen = offset + item->cmsg_len;
+}
+
+static void begin_run(struct udp_port *port, const weft_address *from, const weft_address *to,
+                      size_t size)
+{
+    const unsigned last = port->queued_count++;
+    struct run *run = &port->runs[last];
+    struct envelope *envelope = &port->queued_envelopes[last];
+
+    *run = (struct run){.segment_size = size, .count = 1};
+    if (from) {
+        run->from = *from;
+        run->source_control_size = write_source(envelope, from);
+    }
+    envelope->address = *to;
+    envelope->payload = (struct iovec){port->send_space + port->queued_bytes, size};
+    port->queued[last].msg_hdr = describe(envelope, run->source_control_size);
+}
+
 int kernel_udp_send(struct port *base, const weft_address *from, const weft_address *to,
                     const void *data, size_t size)
 {
@@ -231,15 +391,12 @@ int kernel_udp_send(struct port *base, const weft_address *from, const weft_addr
         return -EMSGSIZE;
     if ((port->queued_count == BATCH || port->queued_bytes + size > SEND_SPACE) && !flush(port))
         return -EAGAIN;
-
-    struct envelope *envelope = &port->queued_envelopes[port->queued_count];
-
-    envelope->address = *to;
-    envelope->payload = (struct iovec){port->send_space + port->queued_bytes, size};
+    if (continues_last_run(port, from, to, size))
+        extend_last_run(port, size);
+    else
+        begin_run(port, from, to, size);
     if (size > 0)
-        memcpy(envelope->payload.iov_base, data, size);
-    port->queued[port->queued_count++].msg_hdr =
-        describe(envelope, from ? write_source(envelope, from) : 0);
+        memcpy(port->send_space + port->queued_bytes, data, size);
     port->queued_bytes += size;
     if (!list_linked(&port->link))
         list_append(&kernel_driver_of(base->driver)->udp_unflushed, &port->link);
@@ -278,6 +435,9 @@ static void open_inlet(struct inlet *inlet, struct udp_port *port, int fd)
     *inlet = (struct inlet){.port = port, .watch = {.fd = fd, .ready = on_readable}};
     getsockname(fd, &inlet->address.any, &(socklen_t){sizeof inlet->address});
     inlet->drops_before = drops_of(inlet);
+    /* This adds a control message only to a datagram that a NIC has stamped. */
+    socket_set(fd, SOL_SOCKET, SO_TIMESTAMPING,
+               SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_RAW_HARDWARE);
     list_init(&inlet->readable_link);
     list_append(&port->inlets, &inlet->link);
 }
@@ -286,6 +446,9 @@ static int watch_inlet(struct inlet *inlet)
 {
     struct stream_driver *driver = inlet->port->base.port.driver;
 
+    /* Not before now, since a predecessor that still reads the socket may not expect it. */
+    if (kernel_driver_of(driver)->config->udp_gro)
+        socket_set(inlet->watch.fd, SOL_UDP, UDP_GRO, 1);
     return driver->kernel_ops->watch(driver, &inlet->watch);
 }
 
@@ -381,9 +544,11 @@ static void close_port(struct kernel_port *base)
 
     flush(port);
     timer_cancel(&port->retry);
+    port_sharing_remove(&port->shared);
     for (unsigned i = 0; i < port->own_count; i++)
         close_inlet(&port->own[i]);
-    counters->udp_send_errors += port->queued_count - port->next_queued;
+    for (unsigned i = port->next_queued; i < port->queued_count; i++)
+        counters->udp_send_errors += port->runs[i].count;
     counters->udp_overflows += port->past_drops;
     free(port);
 }
@@ -403,12 +568,19 @@ int kernel_udp_open(struct stream_driver *stream, struct binding *binding, weft_
     port->udp = udp;
     port->own_count = count;
     port->group_hop_limit = -1;
+    port->largest_segment = MAX_V4_PAYLOAD;
     list_init(&port->inlets);
     list_init(&port->readable);
     list_init(&port->link);
     timer_init(&port->retry, retry_flush);
     for (unsigned i = 0; i < count; i++)
         open_inlet(&port->own[i], port, kernel_port_socket(&port->base, i));
+    port->shared = (struct shared_port){.fd = port->own->watch.fd,
+                                        .port = binding->address.v4.sin_port,
+                                        .in_reuseport_group = port->base.binding->count > 1};
+    list_init(&port->shared.link);
+    if (address_is_wildcard(&binding->address))
+        port_sharing_add(&port->shared);
     *out = &port->base.port;
     return set_receiving(port, offer_is_served_here(&port->base.binding->offer));
 }

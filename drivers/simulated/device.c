@@ -74,6 +74,7 @@ static size_t receive(struct packet_queue *packet, struct frame **frames, size_t
         frame->buffer.data = memcpy(frame->start, transit->bytes, transit->size);
         frame->buffer.size = (uint32_t)transit->size;
         frame->flags = good ? FRAME_CHECKSUM_GOOD : 0;
+        frame_stamp(frame, transit->arrived, WEFT_TIMESTAMP_NIC);
         queue->ring_count--;
         free(transit);
     }
@@ -194,6 +195,7 @@ static bool add_to_ring(struct sim_device *device, struct transit *transit)
     }
     if (queue->ring_count == RING_FRAMES) {
         device->switch_port->device_overflows++;
+        device->packet.feed_drops++;
         return false;
     }
     list_append(&queue->ring, &transit->link);

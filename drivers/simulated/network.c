@@ -87,6 +87,7 @@ void network_deliver(struct network *network)
     while (network->arrival_count > 0 && network->arrivals[0].at <= network->now) {
         const struct arrival arrival = take_soonest(network);
 
+        arrival.transit->arrived = arrival.at;
         sim_device_take(arrival.receiver->device, arrival.transit);
     }
 }

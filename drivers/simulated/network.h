@@ -27,7 +27,8 @@ enum { MAX_SWITCH_PORTS = 64, EVERY_SWITCH_PORT = MAX_SWITCH_PORTS };
 
 /* A frame between devices. Whoever holds it frees it. */
 struct transit {
-    struct list link; /* in a device's ring */
+    struct list link;  /* in a device's ring */
+    weft_time arrived; /* at that device */
     size_t size;
     uint8_t bytes[];
 };

@@ -3,6 +3,7 @@
 
 #include <poll.h>
 
+#include "kernel/busy_poll.h"
 #include "os/kernel_compat.h"
 #include "os/thread.h"
 
@@ -175,18 +176,23 @@ static weft_time prepare_sleep(struct poller *poller)
     return has_submissions(driver) || io_uring_cq_ready(&driver->ring) > 0 ? 0 : WEFT_FOREVER;
 }
 
-/* A plain wait on the ring counts as iowait, which makes an idle server look short of disks. */
+/*
+ * A plain wait on the ring counts as iowait, which makes an idle server look short of disks. But
+ * only a wait on the ring polls the NIC.
+ */
 static void wait_for_events(struct poller *poller, weft_time timeout)
 {
     struct uring_driver *driver = driver_polled_by(poller);
     const struct timespec span = time_to_timespec(timeout);
     const struct __kernel_timespec ring_span = {span.tv_sec, span.tv_nsec};
     struct io_uring_getevents_arg argument = {.ts = (uintptr_t)&ring_span};
+    const unsigned no_iowait =
+        driver->ring.features & IORING_FEAT_NO_IOWAIT ? IORING_ENTER_NO_IOWAIT : 0;
 
     publish_buffers(driver);
-    if (driver->ring.features & IORING_FEAT_NO_IOWAIT)
+    if (no_iowait || poller->busy_poll)
         io_uring_enter2((unsigned)driver->ring.ring_fd, 0, 1,
-                        IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG | IORING_ENTER_NO_IOWAIT,
+                        IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG | no_iowait,
                         (sigset_t *)&argument, sizeof argument);
     else
         ppoll(&(struct pollfd){driver->ring.ring_fd, POLLIN}, 1, &span, NULL);
@@ -275,6 +281,24 @@ static int provide_buffers(struct uring_driver *driver, struct problem *problem)
     return 0;
 }
 
+/* The ring then keeps track of the NIC queues that its sockets receive from. */
+static int start_busy_polling(struct uring_driver *driver, struct problem *problem)
+{
+    /* Linux 6.9's IORING_REGISTER_NAPI and struct io_uring_napi, which older headers lack. */
+    enum { REGISTER_NAPI = 27 };
+    struct {
+        uint32_t microseconds;
+        uint8_t prefer_busy_poll;
+        uint8_t reserved[11];
+    } napi = {BUSY_POLL_US, true};
+    const int error = io_uring_register((unsigned)driver->ring.ring_fd, REGISTER_NAPI, &napi, 1);
+
+    if (error < 0)
+        return busy_poll_refused("io_uring", error, problem);
+    driver->kernel.stream.poller.busy_poll = BUSY_POLL_US * WEFT_MICROSECOND;
+    return 0;
+}
+
 int uring_probe(struct problem *problem)
 {
     struct io_uring ring;
@@ -327,5 +351,6 @@ int uring_driver_open(struct net *net, struct kernel_config *config, struct prob
     driver->messages = calloc(SUBMISSION_ENTRIES, sizeof *driver->messages);
     if (!driver->messages || kernel_watch_doorbell(&driver->kernel) < 0)
         return problem_no_memory(problem);
-    return provide_buffers(driver, problem);
+    error = provide_buffers(driver, problem);
+    return !error && config->busy_poll ? start_busy_polling(driver, problem) : error;
 }

@@ -48,6 +48,17 @@ static void add_claim(struct claims *claims, int type, in_port_t port, __u64 own
 }
 
 /* What is claimed of a predecessor's program is not released: it is replaced, or taken back. */
+/* The reactors know the mark before the program uses it. */
+void claims_start_timestamps(struct xdp_device *device)
+{
+    uint64_t mark;
+
+    arc4random_buf(&mark, sizeof mark);
+    atomic_compare_exchange_strong(&device->timestamp_mark, &(uint64_t){0}, mark | 1);
+    __atomic_store_n(&device->claims->queues.timestamp_mark, device->timestamp_mark,
+                     __ATOMIC_SEQ_CST);
+}
+
 static void claim(struct shared_host *host, int type, const struct port_entry *address)
 {
     struct xdp_device *device = device_of(host);
@@ -56,6 +67,8 @@ static void claim(struct shared_host *host, int type, const struct port_entry *a
         families_of(address) |
         (ip_is_wildcard(&address->ip) ? 0 : digest_of(&address->ip) & CLAIM_ADDRESS_BITS);
 
+    if (type == SOCK_DGRAM)
+        claims_start_timestamps(device);
     pthread_mutex_lock(&ports_lock);
     add_claim(device->own_claims, type, address->port, own);
     add_claim(device->claims, type, address->port, own);

@@ -27,6 +27,7 @@ struct xdp_device {
     struct bypass_config *config; /* NULL for a second device */
     int promiscuity;              /* the socket that keeps it so, or -1 */
     _Atomic uint64_t unsent_frames;
+    uint64_t nic_drops; /* the supervisor's last reading, or UINT64_MAX before its first */
     struct problem mode_reason;
 
     /* The supervisor holds this briefly, and a reactor while it binds or closes its sockets. */
@@ -42,6 +43,7 @@ struct xdp_device {
     struct problem bind_failure;
     weft_claim raw_claims[CPU_SETSIZE]; /* by reactor */
     _Atomic unsigned version;           /* grows when the groups have something to act on */
+    _Atomic uint64_t timestamp_mark;    /* 0 until the device's first feed */
 
     struct claims *claims;     /* the program's, which a successor writes too */
     struct claims *own_claims; /* only this process's ports and flows */
@@ -135,6 +137,9 @@ void xdp_admit_groups(struct packet_device *packet, const struct group_port *gro
 int claims_init(struct xdp_device *device, struct problem *problem);
 void claims_set_addresses(struct claims *claims, const struct ip_config *ip);
 
+/* From now on the program timestamps datagrams and raw frames. */
+void claims_start_timestamps(struct xdp_device *device);
+
 /* From now on the predecessor's program takes this process's ports too. */
 void claims_share_ports(struct xdp_device *device);
 
@@ -156,6 +161,8 @@ void xdp_claim_frames(struct packet_device *packet, unsigned reactor, weft_claim
 /* After the queues have changed reactors. The caller holds the lock. */
 void xdp_publish_raw_claims(struct xdp_device *device);
 int xdp_become_promiscuous(struct xdp_device *device, struct problem *problem);
+/* Adds what the NIC and the kernel have dropped since the last call to `feed_drops`. */
+void xdp_gather_drops(struct xdp_device *device);
 int xdp_read_state(struct packet_device *packet, weft_device *out);
 
 /* sockets.c */

@@ -208,6 +208,8 @@ int handover_borrow(struct xdp_device *device, struct problem *problem)
 
     if (claims != MAP_FAILED) {
         device->old_claims = device->old_claims_mapping = claims;
+        /* Frames that its program has stamped may be left in the rings. */
+        device->timestamp_mark = device->old_claims_mapping->queues.timestamp_mark;
         device_takeover->as[SUCCESSOR] = shared_rings_borrow(
             terms.ring_pair_count, device->packet.frame_capacity, &device->loan, next);
     }

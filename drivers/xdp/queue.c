@@ -166,6 +166,7 @@ void xdp_follow_device(struct xdp_queue *queue)
         (queue->bound ? unbind : bind_again)(queue);
         queue->bound = device->sockets_wanted;
     }
+    sockets_set_limits(queue);
     choose_sender(queue);
     list_wake_fds(queue);
     pthread_mutex_unlock(&device->lock);
@@ -201,6 +202,7 @@ void xdp_close_queue(struct packet_queue *packet)
         list_remove(&queue->link);
         /* This program runs on for a successor, which does not raise its limits. */
         device->claims->queues.limits_redirects = false;
+        device->claims->queues.timestamp_mark = 0; /* and may be too old to know of these */
         queue->state->left_in_order = true;
     }
     pthread_mutex_unlock(&device->lock);

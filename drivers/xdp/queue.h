@@ -40,7 +40,9 @@ struct xdp_socket {
     int fd;
     unsigned number; /* of its queue, in the device's series */
     unsigned member;
-    struct claim_queue *limit; /* the program's, in zero-copy mode; else NULL */
+    struct claim_queue *limit; /* the program's, in zero-copy mode or with feeds; else NULL */
+    uint32_t feeds_over_limit; /* of that, as far as they have been added to `feed_drops` */
+    uint64_t kernel_drops;     /* likewise. The supervisor's, under the device's lock */
     struct frame *unfinished;  /* a jumbo frame whose last part has not come */
     struct pages mappings[RING_KINDS];
 };
@@ -70,6 +72,7 @@ struct xdp_queue {
 
     uint32_t transmit_ring;
     bool busy_poll;
+    bool has_feeds;            /* the device's `feed_count` was not 0, when last seen */
     struct xdp_socket *sender; /* NULL if none of its sockets can send now */
     int packet_socket;         /* for sending then, or -1 until it is needed */
     unsigned sender_count;     /* of the sockets that may be the sender: one for each member */
@@ -89,8 +92,14 @@ extern const struct packet_ops xdp_jumbo_queue_ops;
 /* Tops up the frames that the kernel receives into. */
 void xdp_refill(struct xdp_queue *queue, struct xdp_socket *socket);
 
-/* Tells the program how many more frames the socket has room for. */
-void xdp_publish_room(const struct xdp_socket *socket);
+/* Tells the program how many more frames the socket has room for, and counts what had none. */
+void xdp_publish_room(const struct xdp_queue *queue, struct xdp_socket *socket);
+
+/* Frames that the kernel could not put in the socket's ring. */
+static inline uint64_t kernel_drops_in(const struct xdp_statistics *counts)
+{
+    return counts->rx_dropped + counts->rx_ring_full;
+}
 
 /* umem.c */
 
@@ -125,6 +134,11 @@ int sockets_inherit(struct xdp_queue *queue, struct problem *problem);
 /* Returns false if it cannot go on from where the predecessor left the rings. */
 bool sockets_resume(struct xdp_queue *queue);
 void sockets_close(struct xdp_queue *queue);
+struct xdp_statistics socket_statistics(const struct xdp_socket *socket);
+
+/* Has the program limit its redirects, or not, as the mode and `has_feeds` ask. It needs no lock.
+ */
+void sockets_set_limits(struct xdp_queue *queue);
 
 /* queue.c */
 

@@ -5,6 +5,7 @@
 
 #include "xdp/ethtool.h"
 #include "xdp/queue.h"
+#include "xdp/rebind.h"
 
 void xdp_publish_raw_claims(struct xdp_device *device)
 {
@@ -25,6 +26,8 @@ void xdp_claim_frames(struct packet_device *packet, unsigned reactor, weft_claim
 {
     struct xdp_device *device = container_of(packet, struct xdp_device, packet);
 
+    if (claim.kind != WEFT_CLAIM_NONE)
+        claims_start_timestamps(device);
     pthread_mutex_lock(&device->lock);
     device->raw_claims[reactor] = claim;
     xdp_publish_raw_claims(device);
@@ -49,13 +52,55 @@ int xdp_become_promiscuous(struct xdp_device *device, struct problem *problem)
 static void add_socket_drops(const struct xdp_device *device, const struct xdp_socket *socket,
                              weft_drops *drops)
 {
-    struct xdp_statistics counts = {0};
+    const struct xdp_statistics counts = socket_statistics(socket);
 
-    getsockopt(socket->fd, SOL_XDP, XDP_STATISTICS, &counts, &(socklen_t){sizeof counts});
-    drops->by_queue[socket->number] = counts.rx_dropped + counts.rx_ring_full +
-                                      device->claims->queues.each[socket->number].over_limit;
+    drops->by_queue[socket->number] =
+        kernel_drops_in(&counts) + device->claims->queues.each[socket->number].over_limit;
     drops->no_buffer += counts.rx_fill_ring_empty_descs;
     drops->send_errors += counts.tx_invalid_descs;
+}
+
+static uint64_t take_kernel_drops(struct xdp_device *device)
+{
+    uint64_t sum = 0;
+
+    list_for_each (node, &device->groups) {
+        struct xdp_queue *group = container_of(node, struct xdp_queue, link);
+
+        for (struct xdp_socket *socket = group->sockets; socket < group->sockets + group->count;
+             socket++) {
+            const struct xdp_statistics counts = socket_statistics(socket);
+
+            sum += kernel_drops_in(&counts) - socket->kernel_drops;
+            socket->kernel_drops = kernel_drops_in(&counts);
+        }
+    }
+    return sum;
+}
+
+/* A count that has fallen has been cleared, or has lost a member of a bond. */
+static uint64_t take_nic_drops(struct xdp_device *device)
+{
+    const uint64_t before = device->nic_drops;
+    struct link link;
+
+    if (link_read(device->carrier.ifindex, &link) < 0)
+        return 0;
+    device->nic_drops = link.counts.rx_missed_errors + link.counts.rx_errors;
+    return device->nic_drops - MIN(before, device->nic_drops);
+}
+
+void xdp_gather_drops(struct xdp_device *device)
+{
+    uint64_t drops = take_nic_drops(device);
+
+    pthread_mutex_lock(&device->lock);
+    drops += take_kernel_drops(device);
+    device->packet.feed_drops += drops;
+    /* The program took the kernel's drops to be in the rings, so each group tells it its room. */
+    if (drops > 0 && device->packet.feed_count > 0)
+        rebind_notify_groups(device);
+    pthread_mutex_unlock(&device->lock);
 }
 
 int xdp_read_state(struct packet_device *packet, weft_device *out)

@@ -1,6 +1,7 @@
 /* Moving frames through the four rings. `jumbo` is always a constant, and costs nothing. */
 #include <poll.h>
 
+#include "claim_timestamp.h"
 #include "os/raw_call.h"
 #include "stack/wire.h"
 #include "xdp/queue.h"
@@ -143,16 +144,21 @@ void xdp_refill(struct xdp_queue *queue, struct xdp_socket *socket)
     xsk_ring_prod__submit(&socket->fill, count);
 }
 
-void xdp_publish_room(const struct xdp_socket *socket)
+void xdp_publish_room(const struct xdp_queue *queue, struct xdp_socket *socket)
 {
     const struct xsk_ring_cons *ring = &socket->receive;
     /* Acquire: read first, so that a frame which arrives in between is counted against the room. */
     const uint32_t redirected = __atomic_load_n(&socket->limit->redirected, __ATOMIC_ACQUIRE);
     const uint32_t waiting = __atomic_load_n(ring->producer, __ATOMIC_RELAXED) - *ring->consumer;
     const uint32_t unseen = MIN(NAPI_BUDGET, ring->size / 2);
+    const uint32_t dropped = __atomic_load_n(&socket->limit->feeds_over_limit, __ATOMIC_RELAXED);
 
     __atomic_store_n(&socket->limit->redirect_limit, redirected + ring->size - unseen - waiting,
                      __ATOMIC_RELAXED);
+    if (unlikely(dropped != socket->feeds_over_limit)) {
+        queue->device->packet.feed_drops += dropped - socket->feeds_over_limit;
+        socket->feeds_over_limit = dropped;
+    }
 }
 
 /*
@@ -200,13 +206,33 @@ static struct frame *join_part(struct xdp_queue *queue, struct xdp_socket *socke
     return more ? NULL : whole;
 }
 
+static inline void take_timestamp(struct frame *frame, uint64_t mark, bool jumbo)
+{
+    struct buffer *buffer = &frame->buffer;
+    struct claim_timestamp timestamp;
+
+    memcpy(&timestamp, buffer->data, sizeof timestamp);
+    if (buffer->size < sizeof timestamp || timestamp.mark != mark)
+        return;
+    frame_stamp(frame, (weft_time)timestamp.monotonic_ns, WEFT_TIMESTAMP_KERNEL);
+    buffer_skip(buffer, sizeof timestamp);
+    /* The parts that follow may need all of the frame's room. */
+    if (jumbo && buffer->data > frame->start)
+        buffer->data = memmove(frame->start, buffer->data, buffer->size);
+}
+
 static inline size_t receive_from(struct xdp_queue *queue, struct xdp_socket *socket,
                                   struct frame **frames, size_t count, bool jumbo)
 {
     uint32_t first = 0;
     const uint32_t parts = xsk_ring_cons__peek(&socket->receive, (uint32_t)count, &first);
+    const uint64_t mark = queue->device->timestamp_mark;
     size_t received = 0;
 
+    /* Each frame's first line is about to be read, so their misses had better overlap. */
+    for (uint32_t i = 0; mark && i < parts; i++)
+        __builtin_prefetch(queue->memory.base +
+                           xsk_ring_cons__rx_desc(&socket->receive, first + i)->addr);
     for (uint32_t i = 0; i < parts; i++) {
         const struct xdp_desc *descriptor = xsk_ring_cons__rx_desc(&socket->receive, first + i);
         const size_t index = index_at(queue, descriptor->addr, jumbo);
@@ -218,6 +244,8 @@ static inline size_t receive_from(struct xdp_queue *queue, struct xdp_socket *so
         frame->flags = 0;
         /* Another core or a NIC has written it, so each line would miss. */
         prefetch_range(frame->buffer.data, (size_t)3 * CACHE_LINE);
+        if (mark && !(jumbo && socket->unfinished))
+            take_timestamp(frame, mark, jumbo);
         if (jumbo &&
             !(frame = join_part(queue, socket, frame, descriptor->options & XDP_PKT_CONTD)))
             continue;
@@ -229,7 +257,7 @@ static inline size_t receive_from(struct xdp_queue *queue, struct xdp_socket *so
         xsk_ring_cons__release(&socket->receive, parts);
     xdp_refill(queue, socket);
     if (parts > 0 && socket->limit)
-        xdp_publish_room(socket);
+        xdp_publish_room(queue, socket);
     /* Runs the driver's poll on this core, or restarts one that stopped for want of frames. */
     if (parts == 0 && (queue->busy_poll || xsk_ring_prod__needs_wakeup(&socket->fill)))
         raw_recv(socket->fd, NULL, 0, MSG_DONTWAIT);
@@ -243,6 +271,10 @@ static inline size_t receive_from_all(struct xdp_queue *queue, struct frame **fr
 
     if (unlikely(queue->version != queue->device->version))
         xdp_follow_device(queue);
+    if (unlikely(queue->has_feeds != (queue->device->packet.feed_count > 0))) {
+        queue->has_feeds = !queue->has_feeds;
+        sockets_set_limits(queue);
+    }
     if (likely(queue->sender))
         kick(queue, queue->sender, jumbo);
     for (unsigned i = 0; i < queue->sender_count; i++)

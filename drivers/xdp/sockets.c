@@ -7,6 +7,9 @@
 
 enum { BUSY_POLL_US = 20, BUSY_POLL_BUDGET = 64, RETRY_PAUSE_US = 10000 };
 
+/* A feed has this share of a receive ring to itself. */
+enum { FEED_RESERVE_DIVISOR = 4 };
+
 /* libxdp's two kinds of ring have the same fields. */
 #define POINT_INTO(view, base, offsets, count)                                                     \
     ((view) = (typeof(view)){.mask = (count)-1,                                                    \
@@ -39,10 +42,24 @@ bool xdp_has_multi_buffer(void)
     return !refuses;
 }
 
+struct xdp_statistics socket_statistics(const struct xdp_socket *socket)
+{
+    struct xdp_statistics counts = {0};
+
+    getsockopt(socket->fd, SOL_XDP, XDP_STATISTICS, &counts, &(socklen_t){sizeof counts});
+    return counts;
+}
+
 static const struct xdp_member *member_of(const struct xdp_queue *queue,
                                           const struct xdp_socket *socket)
 {
     return &queue->device->layout.members[socket->member];
+}
+
+static struct claim_queue *claim_queue_of(const struct xdp_queue *queue,
+                                          const struct xdp_socket *socket)
+{
+    return &queue->device->claims->queues.each[socket->number];
 }
 
 static int refused(const struct xdp_queue *queue, const struct xdp_socket *socket, int error,
@@ -173,12 +190,10 @@ static int enlist(struct xdp_queue *queue, struct xdp_socket *socket)
         {SOL_SOCKET, SO_BUSY_POLL, BUSY_POLL_US},
         {SOL_SOCKET, SO_BUSY_POLL_BUDGET, BUSY_POLL_BUDGET},
     };
-    struct claim_queues *program = &queue->device->claims->queues;
     const int error =
         queue->busy_poll ? set_options(socket->fd, busy_polling, COUNT_OF(busy_polling)) : 0;
 
-    if (program->limits_redirects)
-        socket->limit = &program->each[socket->number];
+    socket->feeds_over_limit = claim_queue_of(queue, socket)->feeds_over_limit;
     return error ? error
                  : bpf_map_update_elem(program_socket_map(queue->device), &socket->number,
                                        &socket->fd, BPF_ANY);
@@ -203,13 +218,29 @@ static void list_queues(struct xdp_queue *queue)
     }
 }
 
+void sockets_set_limits(struct xdp_queue *queue)
+{
+    const bool limited = queue->has_feeds || queue->device->claims->queues.limits_redirects;
+
+    for (unsigned i = 0; i < queue->count; i++) {
+        struct xdp_socket *socket = &queue->sockets[i];
+        struct claim_queue *program = claim_queue_of(queue, socket);
+
+        socket->limit = limited ? program : NULL;
+        if (limited)
+            xdp_publish_room(queue, socket);
+        /* Release: the program has a limit before it acts on one. */
+        __atomic_store_n(&program->feed_reserve,
+                         queue->has_feeds ? socket->receive.size / FEED_RESERVE_DIVISOR : 0,
+                         __ATOMIC_RELEASE);
+    }
+}
+
 static void start_receiving(struct xdp_queue *queue)
 {
-    for (unsigned i = 0; i < queue->count; i++) {
+    for (unsigned i = 0; i < queue->count; i++)
         xdp_refill(queue, &queue->sockets[i]);
-        if (queue->sockets[i].limit)
-            xdp_publish_room(&queue->sockets[i]);
-    }
+    sockets_set_limits(queue);
 }
 
 /* What a driver says when it has no zero-copy mode for this queue, or for these frames. */
@@ -281,8 +312,13 @@ bool sockets_resume(struct xdp_queue *queue)
     for (unsigned i = 0; i < queue->count; i++)
         if (!queue->sockets[i].receive.ring)
             return false;
-    for (unsigned i = 0; i < queue->count; i++)
-        start_rings(&queue->sockets[i]);
+    for (unsigned i = 0; i < queue->count; i++) {
+        struct xdp_socket *socket = &queue->sockets[i];
+        const struct xdp_statistics counts = socket_statistics(socket);
+
+        start_rings(socket);
+        socket->kernel_drops = kernel_drops_in(&counts); /* which were the predecessor's */
+    }
     start_receiving(queue);
     return true;
 }
@@ -294,6 +330,7 @@ void sockets_close(struct xdp_queue *queue)
     while (queue->count > 0) {
         struct xdp_socket *socket = &queue->sockets[--queue->count];
 
+        claim_queue_of(queue, socket)->feed_reserve = 0;
         if (socket->unfinished)
             queue->free[queue->free_count++] = socket->unfinished;
         for (unsigned i = 0; i < RING_KINDS; i++)

@@ -123,17 +123,15 @@ static struct health_sample sample_of(const struct xdp_queue *group,
                                       const struct xdp_socket *socket)
 {
     const struct xdp_device *device = group->device;
-    struct xdp_statistics counts = {0};
     struct health_sample sample = {
         .taken = load(socket->transmit.consumer),
         .cut = group->cut_frames,
         .has_link = device->layout.members[socket->member].sends && socket == group->sender,
     };
+    const struct xdp_statistics counts = socket_statistics(socket);
 
-    getsockopt(socket->fd, SOL_XDP, XDP_STATISTICS, &counts, &(socklen_t){sizeof counts});
     sample.submitted = load(socket->transmit.producer);
-    sample.arrived =
-        load(socket->receive.producer) + (uint32_t)(counts.rx_dropped + counts.rx_ring_full);
+    sample.arrived = load(socket->receive.producer) + (uint32_t)kernel_drops_in(&counts);
     sample.redirected = load(&device->claims->queues.each[socket->number].redirected);
     /* The kernel counts as dropped what is too long for a chunk, and what finds none free. */
     if (device->layout.mode == XDP_MODE_GENERIC)
@@ -302,6 +300,8 @@ static void *supervise(void *argument)
                              {mnl_socket_get_fd(supervisor->events), POLLIN}};
     weft_time next_sample = weft_after(SAMPLE_INTERVAL);
 
+    supervisor->device->nic_drops = UINT64_MAX;
+    xdp_gather_drops(supervisor->device);
     for (;;) {
         poll(waits, COUNT_OF(waits),
              (int)howmany(MAX(next_sample - weft_now(), 0), WEFT_MILLISECOND));
@@ -314,6 +314,7 @@ static void *supervise(void *argument)
         if (weft_now() < next_sample)
             continue;
         if (!supervisor->gave_up) {
+            xdp_gather_drops(supervisor->device);
             follow_rss(supervisor);
             check_health(supervisor);
         }

@@ -7,7 +7,7 @@
 #pragma once
 
 #include <weft/address.h>
-#include <weft/time.h>
+#include <weft/timestamp.h>
 
 WEFT_BEGIN_API
 
@@ -20,6 +20,8 @@ typedef struct __attribute__((may_alias)) weft_frame {
     uint8_t *data;
     uint32_t size;
     uint32_t opaque;
+    weft_time arrived; /* of a received frame, on weft_now's clock */
+    weft_timestamp_kind arrived_kind;
 } weft_frame;
 
 typedef enum weft_device_id {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include <weft/address.h>
-#include <weft/time.h>
+#include <weft/timestamp.h>
 
 WEFT_BEGIN_API
 
@@ -19,6 +19,7 @@ typedef struct weft_datagram {
     weft_address peer;  /* who sent it */
     weft_address local; /* where it was sent: an address of this host, or a multicast group */
     bool truncated;     /* it was longer than `size` */
+    weft_timestamp_kind arrived_kind __attribute__((aligned(8))); /* what took `arrived` */
 } weft_datagram;
 
 /* The most datagrams that one receive returns. */
@@ -83,7 +84,10 @@ int weft_udp_leave(weft_udp *udp, const char *group);
  */
 int weft_udp_set_multicast(weft_udp *udp, const char *interface, unsigned hop_limit);
 
-/* How many datagrams this socket has lost because its receive queue was full. */
+/*
+ * How many datagrams this socket has lost because its receive queue was full. On a bypass driver it
+ * adds the frames that the device has dropped since the open and that may have been this socket's.
+ */
 uint64_t weft_udp_drops(weft_udp *udp);
 
 /* Returns the address that was bound. The socket owns it. */

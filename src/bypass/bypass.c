@@ -2,7 +2,7 @@
 #include "bypass/capture/tap.h"
 #include "bypass/takeover/relay.h"
 
-enum { RECEIVE_BATCH = 32, MOST_WAITING_FRAMES = 16384 };
+enum { MOST_WAITING_FRAMES = 16384 };
 
 #define PAUSE_SIGN (10 * WEFT_MILLISECOND)
 #define CATCH_UP_TIME (250 * WEFT_MILLISECOND)
@@ -53,22 +53,16 @@ static size_t backlog(struct poller *poller)
     return driver_polled_by(poller)->batch_was_full ? MOST_WAITING_FRAMES / RECEIVE_BATCH : 0;
 }
 
-static bool poll_queue(struct poller *poller)
+inline __attribute__((always_inline)) bool bypass_receive_batch(struct bypass_driver *driver)
 {
-    struct bypass_driver *driver = driver_polled_by(poller);
     const struct scheduler *scheduler = driver->stream.net->scheduler;
     struct frame *frames[RECEIVE_BATCH];
-
-    note_pause(&driver->stack, scheduler->now);
-
-    const bool looped = stack_advance(&driver->stack, scheduler->now);
     const size_t count = driver->queue->ops->receive(driver->queue, frames, RECEIVE_BATCH);
 
     driver->batch_was_full = count == RECEIVE_BATCH;
     /* A wrapper may have kept the frames for itself. */
     if (count == 0)
-        return looped ||
-               (driver->queue != driver->device_queue && driver->last_frame == scheduler->now);
+        return driver->queue != driver->device_queue && driver->last_frame == scheduler->now;
     driver->last_frame = scheduler->now;
     driver->stack.config.counters->frames_received += count;
     for (size_t i = 0; i < count; i++) {
@@ -77,6 +71,20 @@ static bool poll_queue(struct poller *poller)
     }
     stack_input(&driver->stack, frames, count);
     return true;
+}
+
+static bool poll_queue(struct poller *poller)
+{
+    struct bypass_driver *driver = driver_polled_by(poller);
+    const weft_time now = driver->stream.net->scheduler->now;
+
+    note_pause(&driver->stack, now);
+
+    const bool looped = stack_advance(&driver->stack, now);
+    const bool received =
+        bypass_has_feeds(driver) ? bypass_drain_device(driver) : bypass_receive_batch(driver);
+
+    return looped || received;
 }
 
 void bypass_transmit(struct bypass_driver *driver)
@@ -122,6 +130,8 @@ static void flush(struct poller *poller)
 
     if (unlikely(driver->link_changes != driver->config->device->link_changes))
         follow_link_change(driver);
+    if (unlikely(driver->device_drops != driver->config->device->feed_drops))
+        bypass_count_device_drops(driver);
     stack_flush(&driver->stack);
     bypass_transmit(driver);
     if (unlikely(!list_empty(&driver->udp_blocked)))

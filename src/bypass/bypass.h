@@ -24,6 +24,10 @@ struct bypass_config {
     struct probe_times probe_times;
     _Atomic bool warned_of_handoffs;
     struct list bindings;                             /* under a lock of bind.c's */
+    _Atomic bool warned_of_device_drops;
+    _Atomic unsigned udp_socket_count;
+    _Atomic uint64_t counted_device_drops; /* the device's `feed_drops`, as far as reported */
+    _Atomic uint64_t datagram_handoff_drops;
     _Atomic uint16_t port_uses[2][UINT16_MAX + 1];    /* TCP's and UDP's */
     struct handoff *handoffs[CPU_SETSIZE];            /* by reactor */
     struct flow_filter *_Atomic filters[CPU_SETSIZE]; /* likewise, if there is more than one */

@@ -9,6 +9,8 @@
 #include "stack/udp/udp.h"
 #include "takeover/offer.h"
 
+enum { RECEIVE_BATCH = 32 };
+
 /* A warning that is given when a counter moves, but not too often. */
 struct hint {
     uint64_t seen;
@@ -40,6 +42,7 @@ struct bypass_driver {
     struct hint route_hint;
     uint64_t received_at_last_sample; /* of hand-offs */
     uint64_t memberships_version;     /* that the stack has */
+    uint64_t device_drops;            /* the device's `feed_drops`, as last seen */
     unsigned link_changes;            /* of the device, that have been acted on */
     struct announcer announcer;
     struct stack stack;
@@ -89,6 +92,23 @@ bool has_own_queue(const struct packet_device *device, unsigned reactor);
 
 /* Hands the stack's output to the device, as far as that takes it. */
 void bypass_transmit(struct bypass_driver *driver);
+
+/* Gives the stack one batch of the device's frames. Returns whether there were any. */
+bool bypass_receive_batch(struct bypass_driver *driver);
+
+/* feeds.c */
+
+static inline bool bypass_has_feeds(const struct bypass_driver *driver)
+{
+    return atomic_load_explicit(&driver->config->device->feed_count, memory_order_relaxed) > 0;
+}
+
+/* As bypass_receive_batch, but goes on while other traffic fills the batches. */
+bool bypass_drain_device(struct bypass_driver *driver);
+
+/* The process's frames that were lost before a socket was found, and may have been datagrams. */
+uint64_t bypass_feed_drops(const struct bypass_driver *driver);
+SLOW_PATH void bypass_count_device_drops(struct bypass_driver *driver);
 
 /* bind.c */
 

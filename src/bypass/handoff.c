@@ -3,6 +3,7 @@
 
 enum {
     BATCHES_PER_RECIPIENT = 128,
+    MORE_BATCHES_FOR_DATAGRAMS = 128,
     BATCH_FILL = 16 * 1024,
     BATCH_SPACE = 65 * 1024, /* for one reassembled datagram; untouched, it costs nothing */
 };
@@ -19,6 +20,7 @@ struct batch {
 struct destination {
     struct list batches; /* oldest first, which is the order that they are read in */
     unsigned count;
+    struct list spares; /* batches that have been read */
 };
 
 struct handoff {
@@ -28,9 +30,11 @@ struct handoff {
     struct destination destinations[];
 };
 
-static size_t space_for(size_t frame_size)
+static size_t space_for(size_t frame_size, unsigned flags)
 {
-    return roundup(sizeof(struct frame_copy) + frame_size, sizeof(struct frame_copy));
+    const size_t trailer = flags & FRAME_TIMESTAMPED ? sizeof(struct copied_timestamp) : 0;
+
+    return roundup(sizeof(struct frame_copy) + frame_size + trailer, sizeof(struct frame_copy));
 }
 
 static void deliver(struct message *message, struct reactor *reactor)
@@ -41,7 +45,7 @@ static void deliver(struct message *message, struct reactor *reactor)
         const struct frame_copy *frame_copy = (const struct frame_copy *)(batch->space + at);
 
         batch->recipient(reactor, frame_copy);
-        at += space_for(frame_copy->size);
+        at += space_for(frame_copy->size, frame_copy->flags);
     }
     /* Release: its bytes have been read before the sender writes them again. */
     atomic_store_explicit(&batch->read, true, memory_order_release);
@@ -55,16 +59,20 @@ struct handoff *handoff_new(struct reactor *sender, handoff_recipient *recipient
     if (!handoff)
         return NULL;
     *handoff = (struct handoff){sender, recipient, count};
-    for (unsigned i = 0; i < count; i++)
+    for (unsigned i = 0; i < count; i++) {
         list_init(&handoff->destinations[i].batches);
+        list_init(&handoff->destinations[i].spares);
+    }
     return handoff;
 }
 
 void handoff_free(struct handoff *handoff)
 {
-    for (unsigned i = 0; handoff && i < handoff->destination_count; i++)
+    for (unsigned i = 0; handoff && i < handoff->destination_count; i++) {
+        list_splice(&handoff->destinations[i].batches, &handoff->destinations[i].spares);
         list_for_each (node, &handoff->destinations[i].batches)
             free(container_of(node, struct batch, link));
+    }
     free(handoff);
 }
 
@@ -74,25 +82,36 @@ static struct batch *newest(const struct destination *destination)
                                   : NULL;
 }
 
-static struct batch *empty_batch(struct destination *destination)
+static struct batch *empty_batch(struct destination *destination, unsigned most_unread)
 {
-    if (destination->count > 0 && list_first(&destination->batches, struct batch, link)->read)
-        return list_pop(&destination->batches, struct batch, link);
+    while (destination->count > 0 && list_first(&destination->batches, struct batch, link)->read) {
+        list_prepend(&destination->spares,
+                     &list_pop(&destination->batches, struct batch, link)->link);
+        destination->count--;
+    }
+    if (destination->count >= most_unread)
+        return NULL;
 
-    struct batch *batch = destination->count < BATCHES_PER_RECIPIENT ? malloc(sizeof *batch) : NULL;
+    struct batch *batch = list_empty(&destination->spares)
+                              ? malloc(sizeof *batch)
+                              : list_pop(&destination->spares, struct batch, link);
 
     destination->count += batch != NULL;
     return batch;
 }
 
-static struct batch *batch_with_room(struct handoff *handoff, unsigned to, size_t space)
+static struct batch *batch_with_room(struct handoff *handoff, unsigned to, size_t space,
+                                     bool is_datagram)
 {
     struct destination *destination = &handoff->destinations[to];
     struct batch *batch = newest(destination);
+    const unsigned most_unread =
+        BATCHES_PER_RECIPIENT + (is_datagram ? MORE_BATCHES_FOR_DATAGRAMS : 0);
 
-    if (batch && list_linked(&batch->message.link) && batch->used + space <= BATCH_FILL)
+    if (batch && list_linked(&batch->message.link) && batch->used + space <= BATCH_FILL &&
+        destination->count <= most_unread)
         return batch;
-    batch = empty_batch(destination);
+    batch = empty_batch(destination, most_unread);
     if (!batch)
         return NULL;
     batch->message.deliver = deliver;
@@ -108,8 +127,9 @@ bool handoff_send(struct handoff *handoff, unsigned to, enum action action,
                   const struct frame *frame, uint16_t hops)
 {
     /* What is cut off is beyond the end of any IP packet. */
-    const size_t size = MIN(frame->buffer.size, BATCH_SPACE - sizeof(struct frame_copy));
-    struct batch *batch = batch_with_room(handoff, to, space_for(size));
+    const size_t size = MIN(frame->buffer.size, BATCH_SPACE - space_for(0, FRAME_TIMESTAMPED));
+    const size_t space = space_for(size, frame->flags);
+    struct batch *batch = batch_with_room(handoff, to, space, action == ACTION_INPUT_DATAGRAM);
 
     if (!batch)
         return false;
@@ -119,7 +139,11 @@ bool handoff_send(struct handoff *handoff, unsigned to, enum action action,
     *frame_copy =
         (struct frame_copy){(uint32_t)size, hops, (uint8_t)(frame->flags & ~FRAME_ON_HEAP), action};
     memcpy(frame_copy + 1, frame->buffer.data, size);
-    batch->used += space_for(size);
+    if (frame->flags & FRAME_TIMESTAMPED)
+        memcpy((uint8_t *)(frame_copy + 1) + size,
+               &(struct copied_timestamp){frame->arrived, frame->arrived_kind},
+               sizeof(struct copied_timestamp));
+    batch->used += space;
     return true;
 }
 

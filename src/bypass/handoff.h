@@ -7,14 +7,24 @@
 #include "reactor/reactor.h"
 #include "stack/packet.h"
 
-enum action { ACTION_INPUT, ACTION_TRANSMIT };
+enum action {
+    ACTION_INPUT,
+    ACTION_TRANSMIT,
+    ACTION_INPUT_DATAGRAM, /* which may use batches that other frames may not */
+};
 
-/* A frame in a batch. Its bytes follow. */
+/* A frame in a batch. Its bytes follow. A takeover shares this layout between two processes. */
 struct frame_copy {
     uint32_t size;
     uint16_t hops;
     uint8_t flags;
     uint8_t action;
+};
+
+/* Follows the bytes of a copy that has FRAME_TIMESTAMPED, unaligned. */
+struct copied_timestamp {
+    weft_time arrived;
+    weft_timestamp_kind kind;
 };
 
 /* Called on the receiving reactor, for each frame in order. */

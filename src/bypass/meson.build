@@ -1,6 +1,7 @@
 library_sources += files(
   'bind.c',
   'bypass.c',
+  'feeds.c',
   'handoff.c',
   'handoff_queue.c',
   'kernel_policy.c',

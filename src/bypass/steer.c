@@ -25,11 +25,22 @@ SLOW_PATH static void judge_handoffs(struct bypass_driver *driver)
                  : "give the device RSS and a queue for each reactor, or run fewer reactors");
 }
 
-static void hand_off(struct bypass_driver *driver, unsigned to, const struct frame *frame,
-                     unsigned hops)
+SLOW_PATH static void count_overflow(struct bypass_driver *driver, enum action action)
 {
-    if (!handoff_send(driver->handoff, to, ACTION_INPUT, frame, (uint16_t)hops))
-        COUNT(&driver->stack, handoff_overflows);
+    COUNT(&driver->stack, handoff_overflows);
+    if (action == ACTION_INPUT_DATAGRAM)
+        driver->config->datagram_handoff_drops++;
+}
+
+static void hand_off(struct bypass_driver *driver, unsigned to, const struct frame *frame,
+                     uint8_t protocol, unsigned hops)
+{
+    const enum action action = protocol == IPPROTO_UDP || protocol == IPPROTO_FRAGMENT
+                                   ? ACTION_INPUT_DATAGRAM
+                                   : ACTION_INPUT;
+
+    if (!handoff_send(driver->handoff, to, action, frame, (uint16_t)hops))
+        count_overflow(driver, action);
     else if (unlikely(++driver->stack.config.counters->handoffs % HANDOFFS_A_SAMPLE == 0))
         judge_handoffs(driver);
 }
@@ -42,7 +53,7 @@ SLOW_PATH static bool divert_for_group(struct bypass_driver *driver, const struc
 
     if (owner == driver->stream.net->reactor->id || frame->hops > 0)
         return false;
-    hand_off(driver, owner, frame, 1);
+    hand_off(driver, owner, frame, protocol, 1);
     return true;
 }
 
@@ -84,7 +95,7 @@ static bool search_on(struct bypass_driver *driver, const struct frame *frame,
     }
     if (gone == count || step == count)
         return false;
-    hand_off(driver, (reactor->id + step) % count, frame, 1 + gone + step);
+    hand_off(driver, (reactor->id + step) % count, frame, IPPROTO_TCP, 1 + gone + step);
     return true;
 }
 
@@ -101,7 +112,7 @@ bool bypass_steer(struct bypass_driver *driver, const struct frame *frame, const
     const unsigned home = frame->hops == 0 ? home_of(driver, frame, flow, protocol) : reactor->id;
 
     if (home != reactor->id) {
-        hand_off(driver, home, frame, 1);
+        hand_off(driver, home, frame, protocol, 1);
         return true;
     }
     return protocol == IPPROTO_TCP && !opens && search_on(driver, frame, flow);
@@ -114,18 +125,23 @@ void bypass_share(struct stack *stack, const struct frame *frame)
 
     for (unsigned id = 0; id < reactor->group->count; id++)
         if (id != reactor->id)
-            hand_off(driver, id, frame, 1);
+            hand_off(driver, id, frame, IPPROTO_NONE, 1);
 }
 
 void bypass_take_frame_copy(struct reactor *reactor, const struct frame_copy *frame_copy)
 {
     struct stream_driver *stream = reactor->net->drivers[BYPASS];
+    struct bypass_driver *driver = bypass_driver_of(stream);
 
+    /* One delivery of mail may send thousands of a sibling's segments, whose ACKs come here. */
+    if (frame_copy->action == ACTION_TRANSMIT && stack_room(&driver->stack) == 0 &&
+        bypass_has_feeds(driver))
+        bypass_drain_device(driver);
     /* No frame has made so few hops. It is word that the memberships have changed. */
     if (unlikely(frame_copy->action == ACTION_INPUT && frame_copy->hops == 0))
         bypass_groups_catch_up(stream);
     else
-        bypass_take_frame(bypass_driver_of(stream), frame_copy);
+        bypass_take_frame(driver, frame_copy);
 }
 
 void bypass_take_frame(struct bypass_driver *driver, const struct frame_copy *frame_copy)
@@ -142,13 +158,19 @@ void bypass_take_frame(struct bypass_driver *driver, const struct frame_copy *fr
                               : frame_alloc(&stack->frames);
 
     if (!frame) {
-        COUNT(stack, handoff_overflows);
+        count_overflow(driver, frame_copy->action);
         return;
     }
     memcpy(frame->buffer.data, frame_copy + 1, frame_copy->size);
     frame->buffer.size = frame_copy->size;
     frame->flags |= frame_copy->flags;
     frame->hops = frame_copy->hops;
+    if (frame_copy->flags & FRAME_TIMESTAMPED) {
+        struct copied_timestamp timestamp;
+
+        memcpy(&timestamp, (const uint8_t *)(frame_copy + 1) + frame_copy->size, sizeof timestamp);
+        frame_stamp(frame, timestamp.arrived, timestamp.kind);
+    }
     if (outgoing)
         stack->output.frames[stack->output.count++] = frame;
     else

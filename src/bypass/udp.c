@@ -9,6 +9,7 @@ struct udp_port {
     weft_udp *udp;
     struct list link; /* in the driver's `udp_blocked` */
     uint8_t group_hop_limit;
+    uint64_t feed_drops_at_open;
     size_t lent_count;
     struct frame *lent[WEFT_UDP_BATCH];
 };
@@ -43,6 +44,7 @@ size_t bypass_udp_receive(struct port *base, weft_datagram *batch, size_t count)
         datagram->data = frame->buffer.data;
         datagram->size = frame->buffer.size;
         datagram->arrived = frame->arrived;
+        datagram->arrived_kind = frame->arrived_kind;
         datagram->truncated = false;
         address_set(&datagram->peer, &flow.remote_ip, flow.remote_port, stack->ip.scope);
         address_set(&datagram->local, &flow.local_ip, flow.local_port, stack->ip.scope);
@@ -92,9 +94,15 @@ void bypass_udp_unblock(struct bypass_driver *driver)
         udp_ready(list_pop(&driver->udp_blocked, struct udp_port, link)->udp);
 }
 
-uint64_t bypass_udp_drops(struct port *port)
+/* A server's sockets share their traffic, so only the first has the device's drops. */
+uint64_t bypass_udp_drops(struct port *base)
 {
-    return udp_port_of(port)->socket.drops;
+    const struct udp_port *port = udp_port_of(base);
+
+    if (port->udp->served && !port->udp->has_joined && base->driver->net->reactor->id > 0)
+        return port->socket.drops;
+    return port->socket.drops + bypass_feed_drops(bypass_driver_of(base->driver)) -
+           port->feed_drops_at_open;
 }
 
 static int aim(struct port *port, unsigned interface, uint8_t hop_limit)
@@ -106,10 +114,14 @@ static int aim(struct port *port, unsigned interface, uint8_t hop_limit)
 static void close_port(struct bypass_port *base)
 {
     struct udp_port *port = container_of(base, struct udp_port, base);
+    struct bypass_driver *driver = bypass_driver_of(base->port.driver);
 
     bypass_udp_receive(&base->port, NULL, 0);
-    udp_unbind(&bypass_driver_of(base->port.driver)->stack, &port->socket);
-    release_port(bypass_driver_of(base->port.driver), SOCK_DGRAM, port->socket.entry.port);
+    udp_unbind(&driver->stack, &port->socket);
+    release_port(driver, SOCK_DGRAM, port->socket.entry.port);
+    bypass_count_device_drops(driver);
+    driver->config->udp_socket_count--;
+    driver->config->device->feed_count--;
     list_remove(&port->link);
     free(port);
 }
@@ -119,21 +131,23 @@ int bypass_udp_open(struct stream_driver *stream, struct binding *binding, weft_
 {
     static const struct group_ops groups = {
         .catch_up = bypass_groups_catch_up, .leave = bypass_groups_leave, .aim = aim};
+    struct bypass_driver *driver = bypass_driver_of(stream);
     struct udp_port *port = malloc(sizeof *port);
 
     if (!port)
         return -ENOMEM;
     *port = (struct udp_port){
-        .base = {.port = {.driver = stream,
-                          .groups = &groups,
-                          .interface = bypass_driver_of(stream)->stack.ip.scope},
+        .base = {.port = {.driver = stream, .groups = &groups, .interface = driver->stack.ip.scope},
                  .close = close_port},
         .socket.entry = entry_for(binding),
         .udp = udp,
+        .feed_drops_at_open = bypass_feed_drops(driver),
     };
     list_init(&port->link);
-    udp_bind(&bypass_driver_of(stream)->stack, &port->socket);
-    claim_address(bypass_driver_of(stream), SOCK_DGRAM, &port->socket.entry);
+    driver->config->udp_socket_count++;
+    driver->config->device->feed_count++;
+    udp_bind(&driver->stack, &port->socket);
+    claim_address(driver, SOCK_DGRAM, &port->socket.entry);
     *out = &port->base.port;
     return 0;
 }

@@ -147,6 +147,7 @@ static int join(weft_udp *udp, const char *group, const char *sources, const cha
         return error;
     }
     udp->group_count++;
+    udp->has_joined = true;
     if (needs_kernel(membership) && (error = kernel->groups->join(kernel, membership, problem))) {
         end(membership_unlist(udp, NULL));
         return error;

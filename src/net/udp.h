@@ -13,6 +13,7 @@ struct weft_udp {
     unsigned references;
     size_t moved_unyielded;
     bool served;
+    bool has_joined; /* a group, ever */
     bool stopped;
     bool closed;
     struct bound bound; /* released with the socket, unless it is a server's */

@@ -42,6 +42,7 @@
     X(udp_sent)                                                                                    \
     X(udp_send_errors)                                                                             \
     X(udp_overflows)                                                                               \
+    X(device_drops)                                                                                \
     X(udp_no_port)                                                                                 \
     X(multicast_queries)                                                                           \
     X(multicast_reports)                                                                           \

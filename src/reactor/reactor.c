@@ -80,7 +80,14 @@ void reactor_rest(struct reactor *reactor)
 
     if (scheduler_has_work(scheduler))
         return;
-    if (reactor->worth_spinning && scheduler->now - reactor->last_busy < reactor->spin)
+
+    struct poller *sleeper = reactor->pollers[0];
+    const bool spins =
+        reactor->worth_spinning && scheduler->now - reactor->last_busy < reactor->spin;
+
+    /* The kernel polls a NIC only for a thread that waits, so that is where such a reactor spins.
+     */
+    if (spins && !sleeper->busy_poll)
         return;
 
     const weft_time due = next_turn_due(reactor);
@@ -92,7 +99,8 @@ void reactor_rest(struct reactor *reactor)
         time_last_turn(reactor, scheduler->now);
         reactor->was_busy = false;
         slice_note_sleep(scheduler);
-        reactor->pollers[0]->wait(reactor->pollers[0], due - scheduler->now);
+        sleeper->wait(sleeper,
+                      MIN(due - scheduler->now, spins ? sleeper->busy_poll : WEFT_FOREVER));
         reactor->worth_spinning =
             scheduler_read_clock(scheduler) - reactor->last_busy < reactor->spin;
     }

@@ -29,7 +29,8 @@ struct poller {
      * last poll left none. May be NULL.
      */
     size_t (*backlog)(struct poller *poller);
-    bool relayed; /* its input may pass through another reactor or process first */
+    bool relayed;        /* its input may pass through another reactor or process first */
+    weft_time busy_poll; /* how long `wait` polls the NIC before it sleeps, or 0 */
 };
 
 /* A wait for the drivers to deliver what had arrived at `began`. */

@@ -157,6 +157,8 @@ int drivers_prepare(struct drivers *drivers, const struct settings *settings,
     drivers->kernel.steering.policy = settings->steering;
     drivers->kernel.steering.require_ebpf = settings->require_ebpf;
     drivers->kernel.buffer_count = (unsigned)settings->buffers;
+    drivers->kernel.busy_poll = settings->busy_poll && !bypass;
+    drivers->kernel.udp_gro = settings->udp_gro;
     /* Beside a bypass driver, kernel sockets carry little, and the hugepages are the device's. */
     drivers->kernel.hugepages = bypass ? HUGEPAGES_OFF : settings->hugepages;
     return error ? error : choose_kernel_driver(drivers, settings->driver, problem);

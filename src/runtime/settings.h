@@ -45,6 +45,7 @@ struct settings {
     const char *device;
     enum xdp_mode xdp_mode;
     bool busy_poll;
+    bool udp_gro;
     enum firewall firewall;
     bool promiscuous;
     /* Each of the rest is 0 or NULL if not given. */

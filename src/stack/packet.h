@@ -34,7 +34,8 @@ enum frame_flag {
      * whole.
      */
     FRAME_SEGMENT = 1 << 4,
-    FRAME_ON_HEAP = 1 << 5, /* the stack's own, which no driver sees */
+    FRAME_ON_HEAP = 1 << 5,     /* the stack's own, which no driver sees */
+    FRAME_TIMESTAMPED = 1 << 7, /* received: `arrived` and `arrived_kind` are set */
 };
 
 /* The driver keeps one with each of its buffers, and sets `start`. */
@@ -43,10 +44,31 @@ struct frame {
     uint16_t flags;
     uint16_t hops; /* received: how many reactors have passed it on; the driver need not set it */
     uint16_t segment_size;
-    weft_time arrived; /* the stack's, while it holds a datagram */
-    /* Last, so that a weft_frame can grow past its end while the fields above change freely. */
+    /* From buffer.next on it is also the public weft_frame, which may only grow at its end. */
     struct buffer buffer;
+    weft_time arrived;
+    weft_timestamp_kind arrived_kind;
 };
+
+static inline void frame_stamp(struct frame *frame, weft_time arrived, weft_timestamp_kind kind)
+{
+    frame->flags |= FRAME_TIMESTAMPED;
+    frame->arrived = arrived;
+    frame->arrived_kind = kind;
+}
+
+/* For a received frame that the driver may have had no time for. */
+static inline void frame_stamp_as_polled(struct frame *frame, weft_time now)
+{
+    if (!(frame->flags & FRAME_TIMESTAMPED))
+        frame_stamp(frame, now, WEFT_TIMESTAMP_POLL);
+}
+
+static inline void frame_copy_timestamp(struct frame *to, const struct frame *from)
+{
+    if (from->flags & FRAME_TIMESTAMPED)
+        frame_stamp(to, from->arrived, from->arrived_kind);
+}
 
 /* One reactor's share of the device: one queue or several. */
 struct packet_queue {
@@ -130,6 +152,14 @@ struct packet_device {
     int (*read_state)(struct packet_device *device, weft_device *out);
     /* Precondition: its queues are closed. */
     void (*close)(struct packet_device *device);
+
+    /*
+     * How many UDP sockets and raw-frame handles are open on it. A driver need protect, count and
+     * timestamp their frames only while there are some.
+     */
+    _Atomic unsigned feed_count;
+    /* The driver adds the frames that it had no room for, but for those that it knows were TCP. */
+    _Atomic uint64_t feed_drops;
 
     /* Set while the device cannot carry traffic, so that /readyz fails. The driver logs why. */
     _Atomic bool out_of_service;

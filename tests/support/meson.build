@@ -10,6 +10,7 @@ foreach name : [
   'application',
   'conformance_peer',
   'every_struct',
+  'feed_peer',
   'frames_calls',
   'inspected',
   'io_peer',

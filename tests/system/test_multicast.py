@@ -1,5 +1,6 @@
 """Multicast on every driver, with two reactors, against Linux's senders, members and bridge."""
 
+import errno
 import json
 import re
 import socket
@@ -191,6 +192,35 @@ def test_a_group_has_one_socket_until_that_closes(feed):
         reply, (replier, *_) = asker.recvfrom(10)
         assert (reply, replier) == (b"!", family.host(1))
     feed.finish()
+
+
+def can_bind(feed, family, ip):
+    """As another process of the same user."""
+    with feed.rig.on_weft(), socket.socket(family.number, socket.SOCK_DGRAM) as other:
+        other.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        try:
+            other.bind((ip, PORT))
+        except OSError as error:
+            assert error.errno == errno.EADDRINUSE
+            return False
+    return True
+
+
+@pytest.mark.parametrize("driver", KERNEL_DRIVERS + ["xdp"])
+def test_no_other_process_can_bind_a_sockets_port_even_after_joins_on_it(driver, tmp_path):
+    addresses = [(V4, "0.0.0.0"), (V4, V4.host(1)), (V6, "::"), (V6, V6.host(1))]
+    with feed_on(driver, tmp_path) as feed:
+        assert all(can_bind(feed, *address) for address in addresses)
+        feed.do("open", 0, f":{PORT}")
+        feed.do("open", 1, ":0")
+        assert not any(can_bind(feed, *address) for address in addresses)
+        for number, family in ((0, V4), (1, V6)):
+            group = f"{family.any_source}1"
+            feed.join(number, family.text(group))
+            assert not any(can_bind(feed, *address) for address in addresses)
+            feed.send(family, group, number)
+        feed.send(V4, V4.host(1), 0)
+        feed.finish()
 
 
 def linux_member(feed, family, group):

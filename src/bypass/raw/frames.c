@@ -13,6 +13,9 @@ enum { CALLS_A_TURN = 32 };
 
 _Static_assert(SHOWN_FROM + offsetof(weft_frame, data) == offsetof(struct frame, buffer.data) &&
                    SHOWN_FROM + offsetof(weft_frame, size) == offsetof(struct frame, buffer.size) &&
+                   SHOWN_FROM + offsetof(weft_frame, arrived) == offsetof(struct frame, arrived) &&
+                   SHOWN_FROM + offsetof(weft_frame, arrived_kind) ==
+                       offsetof(struct frame, arrived_kind) &&
                    SHOWN_FROM + sizeof(weft_frame) <= sizeof(struct frame),
                "a weft_frame is the tail of a frame");
 _Static_assert(WEFT_MAX_QUEUES == MAX_QUEUES, "every queue's drops have a place");
@@ -65,7 +68,7 @@ int weft_frames_open_sized(weft_frames **out, weft_device_id id, const weft_clai
 {
     const weft_claim claim = *IMPORT(weft_claim, given, claim_size);
     const struct net *net = reactor_for(__func__)->net;
-    const struct packet_device *device = find_device(net, id);
+    struct packet_device *device = find_device(net, id);
 
     if (!device)
         return -ENODEV;
@@ -96,6 +99,7 @@ int weft_frames_open_sized(weft_frames **out, weft_device_id id, const weft_clai
     list_init(&frames->senders);
     *out = driver->raw[id] = frames;
     frames_attach(frames);
+    device->feed_count++;
     tell_device(frames, claim);
     return 0;
 }
@@ -109,6 +113,7 @@ static inline void check_owner(const weft_frames *frames, const char *call)
 static void close_handle(weft_frames *frames)
 {
     tell_device(frames, (weft_claim){WEFT_CLAIM_NONE});
+    find_device(frames->driver->stream.net, frames->id)->feed_count--;
     frames_drop_backlog(frames);
     frames->driver->raw[frames->id] = NULL;
     frames_detach(frames);

@@ -82,6 +82,12 @@ static inline size_t receive_claimed(weft_frames *frames, struct frame **batch, 
     count = frames->wrapper.inner->ops->receive(frames->wrapper.inner, batch, count);
     if (count == 0)
         return 0;
+
+    /* A program that polls may have run for long since the turn began. */
+    const weft_time now = frames->scheduler->clock->read(frames->scheduler->clock);
+
+    for (size_t i = 0; i < count; i++)
+        frame_stamp_as_polled(batch[i], now);
     frames->driver->last_frame = frames->scheduler->now;
     frames->scheduler->counters.frames_received += count;
     return frames->claim.kind == WEFT_CLAIM_ALL ? count : pass_others_on(frames, batch, count);

@@ -34,6 +34,7 @@ static struct frame *copy_of(const struct successor_queue *successor, const stru
     copy->buffer.size = MIN(frame->buffer.size, successor->driver->stack.config.frame_capacity);
     copy->buffer.data = memcpy(copy->start, frame->buffer.data, copy->buffer.size);
     copy->flags = frame->flags;
+    frame_copy_timestamp(copy, frame);
     return copy;
 }
 

@@ -139,6 +139,7 @@ static void deliver(struct stack *stack, const struct reassembly *datagram,
                             datagram->end, IP_HOP_LIMIT,   datagram->congested};
 
     frame->flags |= last->flags & FRAME_LOOPED;
+    frame_copy_timestamp(frame, last);
     memcpy(frame->buffer.data, last->buffer.data, sizeof(struct ether_header));
     memcpy(payload, datagram->bytes, datagram->end);
     ip_wrap(frame, &as_sent,

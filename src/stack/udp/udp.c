@@ -35,7 +35,6 @@ static inline void enqueue(struct stack *stack, struct udp_socket *socket,
     ((struct udp_envelope *)frame->buffer.data)[-1] =
         (struct udp_envelope){packet->flow.local_ip, packet->flow.remote_ip,
                               packet->flow.local_port, packet->flow.remote_port};
-    frame->arrived = stack->now;
     frame->buffer.next = NULL;
     *socket->end = &frame->buffer;
     socket->end = &frame->buffer.next;
@@ -87,6 +86,7 @@ void udp_input(struct stack *stack, struct packet *packet)
         DROP(stack, packet->frame, frames_bad_checksum);
         return;
     }
+    frame_stamp_as_polled(packet->frame, stack->now);
     if (is_to_group(stack, &packet->flow)) {
         input_for_group(stack, packet);
         return;

@@ -181,7 +181,7 @@ static const struct profile mlx5 = {
     .max_queues = 256,
     .max_mtu = 9978,
     .frame_overhead = 22,
-    .rx_offloads = RX_USUAL,
+    .rx_offloads = RX_USUAL | RTE_ETH_RX_OFFLOAD_TIMESTAMP,
     .tx_offloads = TX_USUAL,
     .rss_offloads = RSS_USUAL,
     .rx_limits = {.nb_max = 32768, .nb_align = 1},

@@ -1,6 +1,9 @@
 /* Receive queues: rings of mbufs that the hardware fills, and their interrupts. */
+#include <linux/sockios.h>
 #include <rte_ip.h>
+#include <rte_mbuf_dyn.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "model.h"
@@ -184,6 +187,35 @@ static void show_frames(struct rx_queue *queue)
     interrupt(queue);
 }
 
+/* A clock of 156.25 MHz, which has nothing to do with the time of day. */
+static uint64_t ticks_at(struct timespec time)
+{
+    return ((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec) / 32 * 5 + 123456789;
+}
+
+int rte_eth_read_clock(uint16_t port_id, uint64_t *clock)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    *clock = ticks_at(now);
+    return nic.profile->rx_offloads & RTE_ETH_RX_OFFLOAD_TIMESTAMP ? 0 : -ENOTSUP;
+}
+
+/* This thread may run late, as no hardware does, so the time is that of the wire's last frame. */
+static void add_timestamp(struct rte_mbuf *mbuf)
+{
+    struct timespec arrived;
+    uint64_t flag;
+    int field;
+
+    if (ioctl(nic.wire, SIOCGSTAMPNS, &arrived) < 0 ||
+        rte_mbuf_dyn_rx_timestamp_register(&field, &flag) < 0)
+        return;
+    *RTE_MBUF_DYNFIELD(mbuf, field, uint64_t *) = ticks_at(arrived);
+    mbuf->ol_flags |= flag;
+}
+
 static bool steer(const uint8_t *frame, const struct headers *headers, struct steering *out)
 {
     if (flow_steer(frame, headers, out))
@@ -218,6 +250,8 @@ bool receive_from_wire(uint8_t *frame, size_t size)
         mbuf->ol_flags |= RTE_MBUF_F_RX_RSS_HASH;
     if (headers)
         mbuf->ol_flags |= check_checksum(frame, headers);
+    if (nic.config.rxmode.offloads & RTE_ETH_RX_OFFLOAD_TIMESTAMP)
+        add_timestamp(mbuf);
     show_frames(&queues[steering.queue]);
     return true;
 }

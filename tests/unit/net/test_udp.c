@@ -77,6 +77,45 @@ TEST(overload_keeps_order_and_counts_every_drop)
     weft_udp_close(receiver);
 }
 
+/* Runs of one size go to the kernel as one message, and with --udp-gro come back as one. */
+TEST(runs_of_datagrams_keep_their_sizes_addresses_and_order)
+{
+    enum { ROUNDS = 200, MOST = 70, LARGEST = 1200 };
+    static const size_t choices[] = {0, 1, 100, LARGEST - 1, LARGEST};
+    weft_udp *sender = open_socket();
+    weft_udp *receivers[] = {open_socket(), open_socket()};
+    const int64_t sent_before = weft_counter("udp_sent");
+    uint8_t bytes[LARGEST + 1];
+    uint64_t seed = 1;
+    int64_t total = 0;
+
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        const size_t count = 1 + random_next(&seed) % MOST;
+        const uint64_t odds_of_change = round % 2 ? 4 : 100;
+        size_t sizes[MOST];
+        size_t takers[MOST];
+
+        for (size_t i = 0; i < count; i++, total++) {
+            const bool resized = i == 0 || random_next(&seed) % odds_of_change == 0;
+            const bool moved = i == 0 || random_next(&seed) % odds_of_change == 0;
+
+            sizes[i] = resized ? choices[random_next(&seed) % COUNT_OF(choices)] : sizes[i - 1];
+            takers[i] = moved ? random_next(&seed) % 2 : takers[i - 1];
+            pattern_fill(bytes, i, sizes[i]);
+            send_to(sender, weft_udp_address(receivers[takers[i]]), bytes, sizes[i]);
+        }
+        for (size_t i = 0; i < count; i++) {
+            assert_int_equal(weft_udp_read(receivers[takers[i]], bytes, sizeof bytes, NULL, SOON),
+                             sizes[i]);
+            pattern_check(bytes, i, sizes[i]);
+        }
+    }
+    assert_int_equal(weft_counter("udp_sent") - sent_before, total);
+    weft_udp_close(sender);
+    weft_udp_close(receivers[0]);
+    weft_udp_close(receivers[1]);
+}
+
 static int send_until_cancelled(void *udp)
 {
     int error;
@@ -163,6 +202,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_datagram_tells_where_and_when_and_whether_it_was_cut),
         cmocka_unit_test(overload_keeps_order_and_counts_every_drop),
+        cmocka_unit_test(runs_of_datagrams_keep_their_sizes_addresses_and_order),
         cmocka_unit_test(a_sender_that_never_has_to_wait_still_shares_the_reactor),
         cmocka_unit_test(close_wakes_a_receiver_and_frees_the_port_at_once),
         cmocka_unit_test(every_reactor_serves_and_a_flow_keeps_its_owner),
