@@ -1,4 +1,4 @@
-"""Bulk TCP through a router that loses and delays: Linux's CUBIC, or Weft, against Linux."""
+"""Bulk TCP through a router that loses and delays: Linux or Weft, against Linux."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ DPDK_DEVICES = {"dpdk": "net_af_packet0,iface=weft0,framecnt=4096",
                 "dpdk-af-xdp": "net_af_xdp0,iface=weft0"}
 DRIVERS = ["xdp", *DPDK_DEVICES]
 DIRECTIONS = ["send", "receive"]
+CONTROLLERS = ["cubic", "bbr"]
 
 
 def endpoint(version: int) -> str:
@@ -29,18 +30,21 @@ def endpoint(version: int) -> str:
 
 
 @contextmanager
-def server_on(path: rigs.RoutedPath, driver: str, version: int) -> Iterator[Program]:
-    """The driver is "linux", or one of DRIVERS."""
+def server_on(path: rigs.RoutedPath, driver: str, version: int,
+              congestion: str = "cubic") -> Iterator[Program]:
+    """The driver is "linux", or one of DRIVERS. The peer always uses CUBIC."""
     if driver in DPDK_DEVICES:
         options = rigs.routed_dpdk(DPDK_DEVICES[driver])
     else:
         options = rigs.xdp("weft0")
         path.address_weft()
     if driver == "linux":
+        path.weft.run(f"ip -{version} route change default via {rigs.WEFT_GATEWAY[version]} "
+                      f"congctl {congestion}")
         command = on_cpu(SERVER_CPU, BUILD / "bench/stream-linux", rigs.ROUTED_WEFT[version], PORT)
     else:
         command = [str(subject("stream-weft")), endpoint(version), "--cpus", str(SERVER_CPU),
-                   *options]
+                   "--congestion", congestion, *options]
     with path.weft.entered():
         server = Program(command)
     with server:
@@ -80,12 +84,15 @@ class Case:
     delay_ms: int
     streams: int
     steered: bool
+    congestion: str
 
 
-def streams_for(loss_percent: float, delay_ms: int) -> int:
+def streams_for(loss_percent: float, delay_ms: int, congestion: str) -> int:
     """Loss makes a stream's goodput a matter of luck. Add streams, while the cores can idle."""
     if loss_percent == 0:
         return 1
+    if congestion == "bbr":
+        return 4
     if delay_ms == 0:
         return 16 if loss_percent >= 5 else 1
     return 32
@@ -101,7 +108,8 @@ def counters_of(path: rigs.RoutedPath, server: Program, driver: str) -> str:
 
 
 def measure(case: Case, driver: str, show_counters: bool, seconds: float) -> Figures:
-    with rigs.routed(case.delay_ms) as path, server_on(path, driver, case.version) as server:
+    with (rigs.routed(case.delay_ms) as path,
+          server_on(path, driver, case.version, case.congestion) as server):
         if case.steered:
             rigs.steer(path.weft, "weft0", SERVER_CPU)
             rigs.steer(path.router, "to-weft", LOAD_CPU)
@@ -128,20 +136,27 @@ def add_options(parser: argparse.ArgumentParser) -> None:
                        metavar="MS")
     group.add_argument("--driver", nargs="+", type=str.lower, choices=DRIVERS,
                        default=["xdp", "dpdk"], help="dpdk is on net_af_packet")
+    group.add_argument("--congestion", nargs="+", type=str.lower, choices=CONTROLLERS,
+                       default=CONTROLLERS, help="of the contender, when it sends")
     group.add_argument("--streams", nargs="+", type=within(1, 256), metavar="COUNT")
     group.add_argument("--counters", action="store_true", help="print them after each round")
 
 
 def comparisons(options: argparse.Namespace) -> Iterator[Comparison]:
-    for version, direction, loss, delay in itertools.product(options.ip, options.direction,
-                                                             options.loss, options.delay):
+    # Only a sender's controller matters.
+    roles = [(direction, congestion) for direction in options.direction
+             for congestion in (options.congestion if direction == "send" else ["cubic"])]
+    for version, (direction, congestion), loss, delay in itertools.product(
+            options.ip, roles, options.loss, options.delay):
         # On a veth a sender's core does the work of the whole path, unless that is steered away.
         is_cpu_bound = direction == "send" and loss == delay == 0
-        for streams, steered in itertools.product(options.streams or [streams_for(loss, delay)],
-                                                  [False, True] if is_cpu_bound else [False]):
-            case = Case(version, direction, loss, delay, streams, steered)
+        for streams, steered in itertools.product(
+                options.streams or [streams_for(loss, delay, congestion)],
+                [False, True] if is_cpu_bound else [False]):
+            case = Case(version, direction, loss, delay, streams, steered, congestion)
             yield Comparison(f"Goodput: IPv{version}, {direction}, {loss:g}% loss each way, "
                              f"{delay} ms added, {streams} stream{'s' * (streams > 1)}"
+                             + ", both on BBR" * (congestion == "bbr")
                              + ", the router on the peer's core" * steered,
                              {driver: partial(measure, case, driver, options.counters)
                               for driver in ("linux", *options.driver)},

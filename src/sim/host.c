@@ -26,8 +26,8 @@ static const char *complete(weft_sim_config *config)
         return "an MTU from 1280 to 9216";
     if (config->vlan >= VLAN_ID_BITS)
         return "a VLAN up to 4094";
-    if (config->congestion > WEFT_SIM_NEWRENO)
-        return "WEFT_SIM_CUBIC or WEFT_SIM_NEWRENO";
+    if (config->congestion > WEFT_SIM_BBR)
+        return "WEFT_SIM_CUBIC, WEFT_SIM_NEWRENO or WEFT_SIM_BBR";
     if (config->drain < 0)
         return "a drain that is not negative";
     return config->frames < 64 ? "64 frames or more" : NULL;

@@ -45,6 +45,12 @@ static int open_core(struct machine *machine, struct worker *worker, struct prob
     return 0;
 }
 
+static const struct congestion_ops *const controllers[] = {
+    [WEFT_SIM_CUBIC] = &congestion_cubic,
+    [WEFT_SIM_NEWRENO] = &congestion_newreno,
+    [WEFT_SIM_BBR] = &congestion_bbr,
+};
+
 static void prepare(struct machine *machine, struct switch_port *switch_port,
                     const weft_sim_config *config, const struct ip_config *ip)
 {
@@ -67,7 +73,7 @@ static void prepare(struct machine *machine, struct switch_port *switch_port,
     bypass->ip = *ip;
     bypass->secret =
         hash_derive(&switch_port->network->prng.key, prng_below(&switch_port->network->prng, 0));
-    bypass->congestion = config->congestion == WEFT_SIM_NEWRENO ? &congestion_newreno : NULL;
+    bypass->congestion = controllers[config->congestion];
     bypass_prepare(bypass, config->reactors);
 }
 

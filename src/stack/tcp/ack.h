@@ -28,7 +28,7 @@ HOT_PATH void rack_note_delivered(struct tcp *tcp, struct delivery *delivery,
         rack->reordering_seen |= before(span->end, delivery->furthest);
         /* The latest to be sent has waited least for a delayed ACK. */
         delivery->rtt_us = delivery->rtt_us ? MIN(delivery->rtt_us, rtt_us) : rtt_us;
-    } else if (echo_is_older || rtt_us < MIN(rack->least_rtt_us, tcp->srtt_us)) {
+    } else if (echo_is_older || rtt_us < tcp_least_rtt_us(tcp)) {
         return;
     }
     if (span->sent_at > rack->sent_at ||
@@ -74,8 +74,8 @@ void recovery_resend_all(struct tcp *tcp);
 /* After a pause in sending. */
 void recovery_restart(struct tcp *tcp);
 
-/* Precondition: tcp->window_limited. */
-void recovery_grow_window(struct tcp *tcp, const struct delivery *delivery);
+/* For any other ACK, if the window has been the limit or the controller hears of them all. */
+void recovery_take_progress(struct tcp *tcp, const struct delivery *delivery);
 
 /* Whether the next ACK has a DSACK to carry. */
 static inline bool tcp_has_duplicate(const struct tcp *tcp)
@@ -133,8 +133,8 @@ HOT_PATH void tcp_take_ack(struct tcp *tcp, const struct segment *segment)
     } else {
         if (likely(delivery.rtt_us))
             tcp_measure_rtt(tcp, delivery.rtt_us);
-        if (unlikely(tcp->window_limited))
-            recovery_grow_window(tcp, &delivery);
+        if (unlikely(tcp->window_limited | tcp->paces_all))
+            recovery_take_progress(tcp, &delivery);
     }
     /* A probe whose SACK told RACK nothing earns no other, or the timeout would never come. */
     if (unlikely(!delivery.advanced) &&

@@ -188,6 +188,12 @@ static inline void tcp_measure_rtt(struct tcp *tcp, uint32_t rtt_us)
     tcp->backoff = 0; /* only now, or a path that has slowed would never be measured */
 }
 
+/* Since the last timeout, which may have been a change of path. 0 before any measurement. */
+static inline uint32_t tcp_least_rtt_us(const struct tcp *tcp)
+{
+    return MIN(tcp->rack.least_rtt_us, tcp->srtt_us);
+}
+
 /* How long ago the segment's echo was sent, to within a tick. 0 if that cannot be known. */
 static inline uint32_t tcp_echo_age_us(const struct tcp *tcp, uint32_t echo)
 {

@@ -1,4 +1,5 @@
 /* Opening: listeners, choosing a port, and the handshake (RFC 9293, sections 3.5 and 3.10.7). */
+#include "stack/tcp/controller.h"
 #include "stack/tcp/path.h"
 #include "stack/tcp/window.h"
 
@@ -306,6 +307,7 @@ void tcp_establish(struct tcp *tcp, const struct segment *segment)
     tcp->congestion.window = tcp->timeouts > 1 ? tcp->mss : tcp_initial_window(tcp);
     tcp->congestion.threshold = UINT32_MAX;
     measure_handshake(tcp, segment);
+    controller_begin(tcp);
     tcp->backoff = tcp->timeouts = 0;
     tcp->heard_at = tcp->progress_at = tcp->tuned_at = tcp->stack->now;
     tcp_disarm(tcp, TCP_TIMER_RETRANSMIT);

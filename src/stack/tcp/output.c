@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "stack/tcp/ack.h"
+#include "stack/tcp/controller.h"
 #include "stack/tcp/path.h"
 #include "stack/tcp/transmit.h"
 
@@ -52,40 +53,43 @@ static inline void note_limited(struct tcp *tcp)
     tcp->limited_end = tcp->snd_nxt;
 }
 
-/* Spreads a window over less than a round trip, so that it can still grow: as Linux does. */
-static weft_time time_to_send(const struct tcp *tcp, uint32_t size)
+static weft_time time_to_send(uint32_t size, uint64_t rate)
 {
-    const struct congestion *congestion = &tcp->congestion;
-    const uint64_t tenths = congestion->window < congestion->threshold / 2 ? 20 : 12;
-
-    return (weft_time)((uint64_t)size * tcp->srtt_us * WEFT_MICROSECOND * 10 /
-                       (tenths * MAX(congestion->window, tcp->mss)));
+    return (weft_time)((uint64_t)size * WEFT_SECOND / rate);
 }
 
-/*
- * How much of `size` may leave now, which is then counted as sent. An initial window's worth is a
- * burst that any path takes (RFC 9002, section 7.7).
- */
+/* How much of `size` may leave now, which is then counted as sent. */
 static uint32_t pace(struct tcp *tcp, uint32_t size)
 {
     const weft_time now = tcp->stack->now;
-    const weft_time cost = time_to_send(tcp, size);
     const weft_time lead = PACING_LEAD - MAX(tcp->paced_until - now, 0);
 
     if (lead <= 0) {
         tcp_arm(tcp, TCP_TIMER_PACE, tcp->paced_until - PACING_LEAD / 2);
         return 0;
     }
-    if (cost > lead && size > tcp->mss)
+
+    const uint64_t rate = tcp_pacing_rate(tcp);
+    weft_time cost = time_to_send(size, rate);
+
+    if (cost > lead && size > tcp->mss) {
         size = MIN(size, (uint32_t)roundup((uint64_t)size * (uint64_t)lead / (uint64_t)cost + 1,
                                            tcp->mss));
-    tcp->paced_until = MAX(tcp->paced_until, now) + time_to_send(tcp, size);
+        cost = time_to_send(size, rate);
+    }
+    tcp->paced_until = MAX(tcp->paced_until, now) + cost;
     return size;
+}
+
+/* An initial window's worth is a burst that any path takes (RFC 9002, section 7.7). */
+static inline uint32_t unpaced_burst(const struct tcp *tcp)
+{
+    return unlikely(tcp->paces_all) ? 0 : 10U * tcp->mss;
 }
 
 static inline uint32_t paced_size(struct tcp *tcp, uint32_t size)
 {
-    return likely(tcp_pipe(tcp) + size <= 10U * tcp->mss) ? size : pace(tcp, size);
+    return likely(tcp_pipe(tcp) + size <= unpaced_burst(tcp)) ? size : pace(tcp, size);
 }
 
 /* Sends the span's first `size` numbers again. */
@@ -105,6 +109,7 @@ static bool resend(struct tcp *tcp, unsigned index, uint32_t size)
     scoreboard_mark(board, index, tcp->snd_una, SPAN_RESENT);
     span_at(board, index)->sent_at = tcp->stack->now;
     COUNT(tcp->stack, tcp_retransmits);
+    tcp->retransmits++;
     tcp->fin_resent |= fin;
     tcp->recovery.sent += size;
     recovery_note_resent(tcp, size);
@@ -282,7 +287,7 @@ static inline bool is_small_and_free(const struct tcp *tcp, uint32_t unsent)
     const size_t total = tcp->output->bytes;
 
     return unsent <= tcp->mss && total <= tcp->snd_wnd &&
-           total <= MIN(tcp->congestion.window, 10U * tcp->mss);
+           total <= MIN(tcp->congestion.window, unpaced_burst(tcp));
 }
 
 static inline bool send_queue(struct tcp *tcp)
@@ -350,6 +355,23 @@ SLOW_PATH static bool send_owed(struct tcp *tcp)
     return true;
 }
 
+/* As send_owed, for a connection whose controller may take rate samples. */
+static bool send_sampled(struct tcp *tcp)
+{
+    if (!tcp->congestion.sampler)
+        return send_owed(tcp);
+
+    const uint32_t sent_before = tcp->snd_nxt + tcp->retransmits;
+    const bool was_idle = tcp_flight(tcp) == 0;
+
+    controller_before_sending(tcp);
+
+    const bool done = send_owed(tcp);
+
+    controller_after_sending(tcp, tcp->snd_nxt + tcp->retransmits != sent_before, was_idle);
+    return done;
+}
+
 /* Section 3.8.6.3: a lone segment's ACK waits a little for a reply to ride on. */
 static inline bool acknowledge(struct tcp *tcp)
 {
@@ -389,6 +411,7 @@ bool tcp_output(struct tcp *tcp)
         return true;
     if (unlikely(tcp->state < TCP_STATE_ESTABLISHED))
         return !(tcp->owed & TCP_OWES_SYN) || tcp_send_syn(tcp);
-    return (unlikely(tcp->owed | tcp->board.lost) ? send_owed(tcp) : send_new(tcp)) &&
+    return (unlikely(tcp->owed | tcp->board.lost | tcp->paces_all) ? send_sampled(tcp)
+                                                                   : send_new(tcp)) &&
            acknowledge(tcp);
 }

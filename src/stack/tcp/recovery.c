@@ -1,43 +1,40 @@
 /*
- * The sender's answer to loss and congestion: when the window falls (RFC 5681, RFC 6675, RFC 3168),
- * how it gets there (RFC 6937), and taking back a fall that was a mistake (RFC 3522, RFC 3708).
+ * The sender's answer to loss and congestion: when a recovery begins and ends (RFC 5681, RFC 6675,
+ * RFC 3168), and finding that one was a mistake (RFC 3522, RFC 3708). The controller sets the
+ * window.
  */
 #include "stack/tcp/ack.h"
+#include "stack/tcp/controller.h"
 
-void recovery_grow_window(struct tcp *tcp, const struct delivery *delivery)
+static void tell_of_ack(struct tcp *tcp, const struct delivery *delivery, uint32_t newly_lost,
+                        bool earns_growth)
 {
-    struct congestion *congestion = &tcp->congestion;
-    /* An ACK that fills a gap may cover far more than one window's worth of sending. */
-    const uint32_t bytes = MIN(delivery->bytes, congestion->window);
-
+    const bool is_reducing = tcp->phase == TCP_PHASE_REDUCING || tcp->phase == TCP_PHASE_RECOVERING;
     /* A window that was not being used has proved nothing (RFC 7661). */
-    tcp->window_limited = before(tcp->snd_una, tcp->limited_end);
-    if (congestion->threshold == UINT32_MAX)
-        hystart_grow(&tcp->hystart, congestion, bytes, delivery->rtt_us, tcp->snd_una,
-                     tcp->snd_nxt);
-    else if (congestion->window < congestion->threshold)
-        congestion->window = MIN(congestion->window + bytes, congestion->threshold);
-    else
-        tcp->stack->config.congestion->grow(
-            congestion, &(struct congestion_ack){tcp->stack->now, bytes, tcp->mss, tcp->srtt_us});
-    congestion->window = MIN(congestion->window, TCP_MAX_WINDOW);
+    const bool may_grow = !is_reducing && tcp->window_limited && earns_growth;
+    const bool has_news = delivery->bytes > 0 || newly_lost > 0;
+
+    if (may_grow)
+        tcp->window_limited = before(tcp->snd_una, tcp->limited_end);
+    if (may_grow || (is_reducing && has_news) || tcp->congestion.sampler)
+        controller_take_ack(tcp, delivery, newly_lost, may_grow);
 }
 
-/* RFC 5681, section 4.1: only the threshold remembers the old window (RFC 2861). */
+void recovery_take_progress(struct tcp *tcp, const struct delivery *delivery)
+{
+    tell_of_ack(tcp, delivery, 0, true);
+}
+
+/* A model-based controller hears of every pause, from controller_before_sending. */
 void recovery_restart(struct tcp *tcp)
 {
-    const struct congestion old = tcp->congestion;
-
-    if (old.window > tcp_initial_window(tcp))
-        tcp->congestion = (struct congestion){.window = tcp_initial_window(tcp),
-                                              .threshold = MAX(old.threshold, old.window / 4 * 3)};
+    if (tcp->congestion.window > tcp_initial_window(tcp) && !tcp->congestion.sampler)
+        controller_tell(tcp, CONGESTION_RESTART);
 }
 
-static void lower_threshold(struct tcp *tcp, bool timed_out)
+static void tell_of_congestion(struct tcp *tcp, enum congestion_event event)
 {
-    const uint32_t threshold = tcp->stack->config.congestion->reduce(&tcp->congestion, timed_out);
-
-    tcp->congestion.threshold = MAX(threshold, 2U * tcp->mss);
+    controller_tell(tcp, event);
     if (tcp->ecn)
         tcp->congestion_flags |= TCP_CWR;
 }
@@ -46,18 +43,18 @@ static void lower_threshold(struct tcp *tcp, bool timed_out)
 static void enter(struct tcp *tcp, enum tcp_phase phase)
 {
     struct tcp_recovery *recovery = &tcp->recovery;
+    const bool was_open = tcp->phase == TCP_PHASE_OPEN;
 
-    if (tcp->phase == TCP_PHASE_OPEN) {
+    tcp->phase = phase;
+    if (was_open) {
         *recovery = (struct tcp_recovery){
-            .first_flight = MAX(tcp_flight(tcp), 1),
-            .undo = phase == TCP_PHASE_REDUCING ? (struct congestion){0} : tcp->congestion,
+            .can_undo = phase != TCP_PHASE_REDUCING,
             .start = tcp->snd_una,
             .duplicate_acks = recovery->duplicate_acks,
         };
-        lower_threshold(tcp, phase == TCP_PHASE_TIMED_OUT);
+        tell_of_congestion(tcp, CONGESTION_RECOVERY_BEGINS);
     }
     recovery->end = tcp->snd_nxt;
-    tcp->phase = phase;
     tcp->rack.probe_resent = false;
 }
 
@@ -72,32 +69,10 @@ static void leave_if_over(struct tcp *tcp)
 
     if (tcp->phase == TCP_PHASE_OPEN || before(tcp->snd_una, tcp->recovery.end + needs_more))
         return;
-    if (tcp->phase != TCP_PHASE_TIMED_OUT)
-        tcp->congestion.window = tcp->congestion.threshold;
+    controller_tell(tcp, CONGESTION_RECOVERY_ENDS);
     if (tcp->phase != TCP_PHASE_REDUCING)
         rack_note_recovered(tcp);
     tcp->phase = TCP_PHASE_OPEN;
-}
-
-/* RFC 6937, section 3, with the slow-start bound only while the ACKs show no new loss. */
-static void reduce_proportionally(struct tcp *tcp, uint32_t delivered, bool going_well)
-{
-    struct tcp_recovery *recovery = &tcp->recovery;
-    const int64_t threshold = tcp->congestion.threshold;
-    const int64_t pipe = tcp_pipe(tcp);
-    int64_t allowed;
-
-    recovery->delivered += delivered;
-    if (pipe > threshold) {
-        allowed = howmany(recovery->delivered * threshold, recovery->first_flight) - recovery->sent;
-        allowed = roundup(MAX(allowed, 0), tcp->mss);
-    } else {
-        allowed = MAX((int64_t)recovery->delivered - recovery->sent, delivered);
-        allowed = MIN(roundup(allowed, tcp->mss) + (going_well ? tcp->mss : 0), threshold - pipe);
-    }
-    if (recovery->sent == 0)
-        allowed = MAX(allowed, tcp->mss); /* the fast retransmission itself */
-    tcp->congestion.window = (uint32_t)(pipe + allowed);
 }
 
 /* Sets or clears SPAN_LOST on all that is not SACKed. */
@@ -123,7 +98,7 @@ void recovery_note_resent(struct tcp *tcp, uint32_t size)
     struct tcp_recovery *recovery = &tcp->recovery;
 
     if (tcp->phase == TCP_PHASE_OPEN) {
-        recovery->undo.window = 0; /* its duplicate would pass for one of the last recovery's */
+        recovery->can_undo = false; /* its duplicate would pass for one of the last recovery's */
         return;
     }
     if (!recovery->has_resent) {
@@ -141,7 +116,7 @@ static bool was_mistaken(struct tcp *tcp, const struct segment *segment,
     const bool judges_stamp = delivery->advanced && recovery->stamp_is_unjudged;
 
     recovery->stamp_is_unjudged &= !judges_stamp;
-    if (!recovery->undo.window)
+    if (!recovery->can_undo)
         return false;
     /* What was thought lost has arrived before it could be sent again. */
     if (!recovery->has_resent)
@@ -160,10 +135,8 @@ static bool was_mistaken(struct tcp *tcp, const struct segment *segment,
 static void undo(struct tcp *tcp)
 {
     COUNT(tcp->stack, tcp_needless_recoveries);
-    if (tcp->congestion.window < tcp->recovery.undo.window)
-        tcp->congestion = tcp->recovery.undo;
-    tcp->congestion.threshold = MAX(tcp->congestion.threshold, tcp->recovery.undo.threshold);
-    tcp->recovery.undo.window = 0;
+    controller_tell(tcp, CONGESTION_UNDO);
+    tcp->recovery.can_undo = false;
     tcp->rack.reordering_seen |= tcp->phase != TCP_PHASE_TIMED_OUT;
     tcp->phase = TCP_PHASE_OPEN;
     mark_all(tcp, 0);
@@ -177,8 +150,7 @@ static void judge_probe(struct tcp *tcp, struct sack_block duplicate, bool says_
         tcp->rack.probe_resent = false;
     } else if (after(tcp->snd_una, tcp->rack.probe_end)) {
         tcp->rack.probe_resent = false;
-        lower_threshold(tcp, false);
-        tcp->congestion.window = MIN(tcp->congestion.window, tcp->congestion.threshold);
+        tell_of_congestion(tcp, CONGESTION_TAIL_LOSS);
     }
 }
 
@@ -238,15 +210,7 @@ static void respond(struct tcp *tcp, const struct delivery *delivery, uint32_t n
         COUNT(tcp->stack, tcp_fast_retransmits);
         enter(tcp, TCP_PHASE_RECOVERING);
     }
-    if (tcp->phase == TCP_PHASE_REDUCING || tcp->phase == TCP_PHASE_RECOVERING) {
-        if (delivery->bytes > 0 || newly_lost > 0)
-            reduce_proportionally(tcp, delivery->bytes, delivery->advanced && newly_lost == 0);
-        /* RFC 6582 sends it whatever the window. */
-        if (newly_lost > 0 && !tcp->sack)
-            tcp->congestion.window = MAX(tcp->congestion.window, tcp_pipe(tcp) + tcp->mss);
-    } else if (tcp->window_limited && earns_growth(tcp, delivery)) {
-        recovery_grow_window(tcp, delivery);
-    }
+    tell_of_ack(tcp, delivery, newly_lost, earns_growth(tcp, delivery));
     tcp_schedule(tcp);
 }
 
@@ -280,7 +244,7 @@ void recovery_take_ack(struct tcp *tcp, const struct segment *segment, struct de
 
     /* RFC 3168, section 6.1.2. */
     if (tcp->ecn && segment->flags & TCP_ECE) {
-        tcp->recovery.undo.window = 0;
+        tcp->recovery.can_undo = false;
         if (was_open && delivery->advanced) {
             COUNT(tcp->stack, tcp_ecn_reductions);
             enter(tcp, TCP_PHASE_REDUCING);
@@ -305,7 +269,7 @@ void recovery_on_timeout(struct tcp *tcp)
         for (unsigned i = 0; i < board->count; i++)
             scoreboard_mark(board, i, tcp->snd_una, span_at(board, i)->marks & ~SPAN_SACKED);
     enter(tcp, TCP_PHASE_TIMED_OUT);
-    tcp->congestion.window = tcp->mss;
+    controller_tell(tcp, CONGESTION_TIMEOUT);
     tcp->rack.least_rtt_us = UINT32_MAX; /* the path may have changed */
     tcp_disarm(tcp, TCP_TIMER_REORDER);
     tcp_disarm(tcp, TCP_TIMER_LOSS_PROBE);

@@ -1,4 +1,5 @@
 /* The user's calls on an open connection, and the ways that one ends. */
+#include "stack/tcp/controller.h"
 #include "stack/tcp/window.h"
 
 void tcp_init(struct tcp *tcp, struct stack *stack, const struct queue *input, struct queue *output,
@@ -11,6 +12,7 @@ void tcp_init(struct tcp *tcp, struct stack *stack, const struct queue *input, s
         .receive_buffer = stack->config.receive_buffer,
         .rto_us = TCP_INITIAL_RTO_US,
         .flight_allowance = TCP_FREE_FLIGHT,
+        .congestion.ops = stack->config.congestion,
         .rack.least_rtt_us = UINT32_MAX,
         .challenged_tick = tcp_tick(stack->now) + INT32_MAX,
     };
@@ -87,6 +89,7 @@ void tcp_finish(struct tcp *tcp, int error)
     tcp_leave_listener(tcp);
     tcp_drop_held(tcp);
     tcp_refund(tcp);
+    controller_end(tcp);
     scoreboard_clear(&tcp->board);
     flow_table_remove(&stack->connections, &tcp->entry);
     list_remove(&tcp->pending_link);

@@ -21,14 +21,6 @@ enum __attribute__((packed)) tcp_state {
     TCP_STATE_LAST_ACK,
 };
 
-/* Each but the first lasts until `recovery.end` is acknowledged. */
-enum __attribute__((packed)) tcp_phase {
-    TCP_PHASE_OPEN,
-    TCP_PHASE_REDUCING, /* for a congestion mark, with nothing lost */
-    TCP_PHASE_RECOVERING,
-    TCP_PHASE_TIMED_OUT,
-};
-
 enum tcp_timer {
     TCP_TIMER_RETRANSMIT, /* also the persist timer, when nothing can be in flight */
     TCP_TIMER_LOSS_PROBE,
@@ -61,15 +53,12 @@ struct tcp_listener {
 /* For the loss that is being repaired. */
 struct tcp_recovery {
     uint32_t end;
-    /* RFC 6937. */
-    uint32_t first_flight;
-    uint32_t delivered;
     uint32_t sent;
     /* For taking a reduction back: RFC 3522 and RFC 3708. */
-    struct congestion undo; /* its window is 0 if it cannot be */
     uint32_t first_resend_stamp;
     uint32_t unproven; /* bytes resent that the peer has not reported as duplicates */
     uint32_t start;
+    bool can_undo;
     bool has_resent;
     bool stamp_is_unjudged;
     uint16_t duplicate_acks; /* from a peer without SACK, each of which stands for a segment */
@@ -153,8 +142,9 @@ struct tcp {
     bool sack;
     bool ecn;
 
-    bool ecn_retracted;  /* by a plain SYN, after which the peer may ignore marks */
+    bool ecn_retracted;  /* by a plain SYN, or for a controller that ignores marks */
     bool window_limited; /* cwnd held something back, before `limited_end` */
+    bool paces_all;      /* even what is within an initial window */
     uint8_t backoff;
     uint8_t timeouts;   /* in a row, with no sign of life */
     uint8_t soft_error; /* an errno that ICMP has reported since the last one */
@@ -175,7 +165,8 @@ struct tcp {
     const struct buffer *unsent; /* where new text was last read from */
     weft_time paced_until;
     weft_time tuned_at;
-    struct hystart hystart;
+    uint64_t max_pacing_rate; /* in bytes a second; 0 for none */
+    uint32_t retransmits;     /* segments */
     uint32_t fin_sequence;
     struct tcp_recovery recovery;
     struct tcp_mtu_search search;
@@ -220,6 +211,13 @@ void tcp_abort(struct tcp *tcp);
 /* RFC 9293, sections 3.8.4 and 3.8.3. */
 void tcp_set_keep_alive(struct tcp *tcp, struct tcp_keep_alive keep_alive);
 void tcp_set_user_timeout(struct tcp *tcp, uint32_t timeout_ms);
+
+/* NULL if no controller has that name. */
+const struct congestion_ops *tcp_find_controller(const char *name);
+
+/* Either may come at any time after tcp_init. The rate is in bytes a second, and 0 lifts it. */
+void tcp_set_controller(struct tcp *tcp, const struct congestion_ops *ops);
+void tcp_set_max_pacing_rate(struct tcp *tcp, uint64_t rate);
 
 /* For the neighbour cache. */
 

@@ -363,7 +363,7 @@ static void add_host(weft_sim_host **out, unsigned number, unsigned vlan, int (*
     config.reactors = (unsigned)PICK(1, 1, 1, 2, 3);
     config.queues = (unsigned)PICK(0, 0, 1, 4);
     config.mtu = (unsigned)PICK(1280, 1500, 1500, 1500, 4000, 9216);
-    config.congestion = one_in(3) ? WEFT_SIM_NEWRENO : WEFT_SIM_CUBIC;
+    config.congestion = (weft_sim_congestion)PICK(WEFT_SIM_CUBIC, WEFT_SIM_NEWRENO, WEFT_SIM_BBR);
     config.offload_checksums = one_in(3);
     config.offload_segments = one_in(3);
     config.frames = (unsigned)PICK(0, 0, 64, 64, 200);

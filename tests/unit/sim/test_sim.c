@@ -337,7 +337,7 @@ TEST(bad_settings_are_refused)
         {"10.0.0.2/24", serve_echo, .queues = 257},
         {"10.0.0.2/24", serve_echo, .mtu = 1279},
         {"10.0.0.2/24", serve_echo, .vlan = 4095},
-        {"10.0.0.2/24", serve_echo, .congestion = 2},
+        {"10.0.0.2/24", serve_echo, .congestion = WEFT_SIM_BBR + 1},
         {"10.0.0.2/24", serve_echo, .drain = -1},
         {"10.0.0.2/24", serve_echo, .frames = 1},
     };

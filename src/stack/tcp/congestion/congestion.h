@@ -1,63 +1,76 @@
 /*
- * Congestion control. An algorithm says how the window grows once slow start is over, and how far
- * it falls. Slow start, and the recovery from a loss, are the same for all. Sizes are in bytes.
+ * THE CONGESTION SEAM. A controller owns the window, in slow start and in recovery too, and the
+ * pacing rate. TCP finds the losses and tells it what happens. Sizes are in bytes, and rates in
+ * bytes a second.
  */
 #pragma once
 
-#include <weft/time.h>
+#include "stack/tcp/congestion/delivery_rate.h"
 
-#include "base/compiler.h"
-
-/* Zeroed memory is each algorithm's first state. */
-struct congestion {
-    uint32_t window;
-    uint32_t threshold;
-    union {
-        struct newreno {
-            uint32_t acked; /* towards the next segment of growth */
-        } newreno;
-        struct cubic {
-            weft_time grown_at; /* 0 until this stage of avoidance has begun */
-            float elapsed_s;    /* t */
-            float plateau_s;    /* K */
-            double reno_window; /* W_est */
-            uint32_t plateau;   /* W_max */
-            uint32_t prior;     /* cwnd_prior */
-        } cubic;
-    };
+/* Each but the first lasts until `recovery.end` is acknowledged. */
+enum __attribute__((packed)) tcp_phase {
+    TCP_PHASE_OPEN,
+    TCP_PHASE_REDUCING, /* for a congestion mark, with nothing lost */
+    TCP_PHASE_RECOVERING,
+    TCP_PHASE_TIMED_OUT,
 };
 
-/* Newly delivered bytes that were sent while the window was the limit. */
-struct congestion_ack {
+/* All that a connection's fixed block holds for its controller. */
+struct congestion {
+    uint32_t window;
+    uint32_t threshold; /* of slow start; UINT32_MAX for none */
+    const struct congestion_ops *ops;
+    struct rate_sampler *sampler; /* NULL unless the controller is model-based */
+    void *state;                  /* the controller's: NULL until it is first called, then zeroed */
+};
+
+/* The connection as a controller sees it. */
+struct congestion_input {
     weft_time now;
-    uint32_t bytes;
     uint32_t mss;
     uint32_t srtt_us;
+    uint32_t initial_window;
+    uint32_t snd_una;
+    uint32_t snd_nxt;
+    uint32_t pipe; /* what is thought to be in the network */
+    uint32_t sent_in_recovery;
+    enum tcp_phase phase;
+    bool sack;
+
+    /* The rest is only for on_ack. */
+    bool was_window_limited; /* what is delivered shows that a larger window could be used */
+    bool advanced;           /* snd_una has moved */
+    uint32_t delivered;
+    uint32_t lost;
+    uint32_t rtt_us; /* 0 if the ACK measures none */
+    struct rate_sample sample;
+};
+
+enum congestion_event {
+    CONGESTION_START,
+    CONGESTION_RECOVERY_BEGINS, /* the phase is no longer TCP_PHASE_OPEN */
+    CONGESTION_RECOVERY_ENDS,   /* the phase is about to be that again */
+    CONGESTION_UNDO,            /* the last recovery was spurious */
+    CONGESTION_TIMEOUT,         /* each one, and after CONGESTION_RECOVERY_BEGINS */
+    CONGESTION_TAIL_LOSS,       /* a probe has repaired a loss, with no recovery */
+    CONGESTION_RESTART,         /* it is about to send after a pause */
 };
 
 struct congestion_ops {
-    /* Precondition: window >= threshold. */
-    void (*grow)(struct congestion *congestion, const struct congestion_ack *ack);
-    /* Returns the new threshold, before any floor. */
-    uint32_t (*reduce)(struct congestion *congestion, bool timed_out);
+    const char *name;
+    size_t state_size;
+    /*
+     * It hears of every ACK, with a rate sample, and every segment is paced. It ignores ECN. Any
+     * other controller is not even started until the window is the limit or there is congestion.
+     */
+    bool is_model_based;
+    void (*on_ack)(struct congestion *congestion, const struct congestion_input *input);
+    void (*on_event)(struct congestion *congestion, enum congestion_event event,
+                     const struct congestion_input *input);
+    /* Above 0, or UINT64_MAX for no limit. `state` may be NULL. */
+    uint64_t (*pacing_rate)(const struct congestion *congestion, uint32_t mss, uint32_t srtt_us);
 };
 
+extern const struct congestion_ops congestion_bbr;
 extern const struct congestion_ops congestion_cubic;
 extern const struct congestion_ops congestion_newreno;
-
-/* HyStart++ (RFC 9406): ends the first slow start when a queue builds, before it overflows. */
-struct hystart {
-    uint32_t round_end;
-    uint32_t least_rtt_us; /* of this round; 0 for none */
-    uint32_t last_least_rtt_us;
-    uint32_t baseline_rtt_us; /* not 0 while growth is cautious */
-    uint8_t samples;
-    uint8_t cautious_rounds;
-};
-
-/*
- * For an ACK of `bytes` up to `ack`, with `next` the first number not yet sent, and `rtt_us` 0 for
- * none. Grows the window, and may end slow start.
- */
-void hystart_grow(struct hystart *hystart, struct congestion *congestion, uint32_t bytes,
-                  uint32_t rtt_us, uint32_t ack, uint32_t next);

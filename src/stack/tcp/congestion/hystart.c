@@ -1,5 +1,5 @@
 /* HyStart++, by the steps of RFC 9406, section 4.2, with the constants of section 4.3. */
-#include "stack/tcp/congestion/congestion.h"
+#include "stack/tcp/congestion/loss_based.h"
 
 enum {
     LEAST_RISE_US = 4000,

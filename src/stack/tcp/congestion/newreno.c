@@ -1,23 +1,41 @@
 /* NewReno (RFC 5681): a segment more in each round trip, and half after a loss. */
-#include "stack/tcp/congestion/congestion.h"
+#include "stack/tcp/congestion/loss_based.h"
 
 /* By bytes (RFC 3465), since one ACK may cover a whole batch of segments. */
-static void grow(struct congestion *congestion, const struct congestion_ack *ack)
+static uint32_t grow(union avoidance *avoidance, uint32_t window, uint32_t bytes,
+                     const struct congestion_input *input)
 {
-    struct newreno *reno = &congestion->newreno;
+    struct newreno *reno = &avoidance->newreno;
 
-    reno->acked += ack->bytes;
-    if (reno->acked >= congestion->window) {
-        reno->acked %= congestion->window;
-        congestion->window += ack->mss;
-    }
+    reno->acked += bytes;
+    if (reno->acked < window)
+        return window;
+    reno->acked %= window;
+    return window + input->mss;
 }
 
 /* Equation 4. The window stands for the flight size, since it grows only while it is in use. */
-static uint32_t reduce(struct congestion *congestion, bool timed_out)
+static uint32_t reduce(union avoidance *avoidance, uint32_t window, bool timed_out)
 {
-    congestion->newreno.acked = 0;
-    return congestion->window / 2;
+    avoidance->newreno.acked = 0;
+    return window / 2;
 }
 
-const struct congestion_ops congestion_newreno = {grow, reduce};
+static void on_ack(struct congestion *congestion, const struct congestion_input *input)
+{
+    loss_based_on_ack(congestion, input, grow);
+}
+
+static void on_event(struct congestion *congestion, enum congestion_event event,
+                     const struct congestion_input *input)
+{
+    loss_based_on_event(congestion, event, input, reduce);
+}
+
+const struct congestion_ops congestion_newreno = {
+    .name = "newreno",
+    .state_size = sizeof(struct loss_based),
+    .on_ack = on_ack,
+    .on_event = on_event,
+    .pacing_rate = loss_based_pacing_rate,
+};

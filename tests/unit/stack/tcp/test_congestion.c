@@ -1,12 +1,13 @@
 /* The congestion algorithms alone, against the formulas of their RFCs. */
 #include <math.h>
 
-#include "stack/tcp/congestion/congestion.h"
+#include "stack/tcp/congestion/loss_based.h"
 #include "support/support.h"
 
 enum { MSS = 1000 };
 
 static weft_time now = WEFT_SECOND;
+static struct loss_based controller;
 
 /* A window's worth of ACKs in each round trip. */
 static void run(const struct congestion_ops *ops, struct congestion *congestion, uint32_t rtt_us,
@@ -17,16 +18,26 @@ static void run(const struct congestion_ops *ops, struct congestion *congestion,
 
         for (uint32_t i = 0; i < acks; i++) {
             now += rtt_us * WEFT_MICROSECOND / acks;
-            ops->grow(congestion, &(struct congestion_ack){now, MSS, MSS, rtt_us});
+            ops->on_ack(congestion,
+                        &(struct congestion_input){now, MSS, rtt_us, .was_window_limited = true,
+                                                   .delivered = MSS});
         }
     }
 }
 
+static void begin_recovery(struct congestion *congestion, enum tcp_phase phase)
+{
+    congestion->ops->on_event(congestion, CONGESTION_RECOVERY_BEGINS,
+                              &(struct congestion_input){.mss = MSS, .phase = phase});
+}
+
 static struct congestion after_loss(const struct congestion_ops *ops, uint32_t segments)
 {
-    struct congestion congestion = {.window = segments * MSS};
+    struct congestion congestion = {.window = segments * MSS, .ops = ops, .state = &controller};
 
-    congestion.window = congestion.threshold = ops->reduce(&congestion, false);
+    controller = (struct loss_based){0};
+    begin_recovery(&congestion, TCP_PHASE_RECOVERING);
+    congestion.window = congestion.threshold;
     return congestion;
 }
 
@@ -72,10 +83,10 @@ TEST(cubic_does_not_count_a_pause_and_yields_to_a_newcomer)
     assert_in_range(congestion.window, 720 * MSS, 760 * MSS);
 
     congestion.window = 800 * MSS;
-    congestion_cubic.reduce(&congestion, false);
-    assert_in_range(congestion.cubic.plateau, 680 * MSS - 1, 680 * MSS);
-    congestion_cubic.reduce(&congestion, true);
-    assert_int_equal(congestion.cubic.plateau, 0);
+    begin_recovery(&congestion, TCP_PHASE_RECOVERING);
+    assert_in_range(controller.avoidance.cubic.plateau, 680 * MSS - 1, 680 * MSS);
+    begin_recovery(&congestion, TCP_PHASE_TIMED_OUT);
+    assert_int_equal(controller.avoidance.cubic.plateau, 0);
 }
 
 /* Returns how many rounds slow start lasted, of those with these round trips. */
@@ -111,6 +122,50 @@ TEST(hystart_slows_when_the_round_trip_rises_and_ends_if_it_stays_up)
     assert_in_range(congestion.threshold, 100 * MSS, 160 * MSS);
 }
 
+/* A segment leaves in each millisecond, and the ACKs of each `bunch` of them come at once. */
+static uint64_t highest_sample(uint32_t rtt_ms, unsigned bunch)
+{
+    struct rate_sampler sampler = {0};
+    const weft_time rtt = rtt_ms * WEFT_MILLISECOND;
+    uint64_t highest = 0;
+
+    for (unsigned ms = 0, acked = 0; ms < 20 * rtt_ms; ms++) {
+        const weft_time at = now + ms * WEFT_MILLISECOND;
+
+        for (; ms % bunch == 0 && acked + rtt_ms <= ms; acked++) {
+            const struct rate_sample sample =
+                rate_take_sample(&sampler, at, MSS, now + acked * WEFT_MILLISECOND, rtt);
+
+            assert_false(sample.is_app_limited);
+            highest = MAX(highest, sample.rate);
+        }
+        rate_note_sent(&sampler, at, rtt_ms * 1000, ms == 0);
+    }
+    return highest;
+}
+
+TEST(rate_samples_show_the_senders_rate_even_when_acks_come_in_bunches)
+{
+    for (unsigned bunch = 1; bunch <= 64; bunch *= 4)
+        assert_in_range(highest_sample(100, bunch), 1000 * MSS * 0.99, 1000 * MSS * 1.01);
+}
+
+TEST(a_rate_sample_is_app_limited_until_the_gap_has_been_delivered)
+{
+    struct rate_sampler sampler = {0};
+
+    rate_note_app_limited(&sampler, 0);
+    for (unsigned round = 0; round < 2; round++, now += WEFT_SECOND) {
+        rate_note_sent(&sampler, now, 1000, true);
+
+        const struct rate_sample sample =
+            rate_take_sample(&sampler, now + WEFT_MILLISECOND, MSS, now, WEFT_MILLISECOND);
+
+        assert_int_equal(sample.rate, 1000 * MSS); /* the pause before it does not count */
+        assert_int_equal(sample.is_app_limited, round == 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -119,6 +174,8 @@ int main(void)
         cmocka_unit_test(cubic_keeps_up_with_reno_on_a_short_path),
         cmocka_unit_test(cubic_does_not_count_a_pause_and_yields_to_a_newcomer),
         cmocka_unit_test(hystart_slows_when_the_round_trip_rises_and_ends_if_it_stays_up),
+        cmocka_unit_test(rate_samples_show_the_senders_rate_even_when_acks_come_in_bunches),
+        cmocka_unit_test(a_rate_sample_is_app_limited_until_the_gap_has_been_delivered),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 /* TCP as a sender, with loss, reordering and congestion marks. */
 #include "script.h"
+#include "stack/tcp/congestion/loss_based.h"
 
 #define RTT (40 * MS)
 
@@ -207,7 +208,8 @@ TEST(an_old_echo_shows_that_a_timeout_was_needless)
     assert_int_equal(threshold(), 7000);
     SEND(ACK, 1, 2001, .echo = first_stamp);
     assert_int_equal(threshold(), UINT32_MAX);
-    assert_int_equal(host->conn->tcp.congestion.cubic.prior, 0);
+    assert_int_equal(((struct loss_based *)host->conn->tcp.congestion.state)->avoidance.cubic.prior,
+                     0);
     while (take_segment())
         assert_true(peer.last.seq > 10001);
 }

@@ -1,5 +1,7 @@
 /* TCP as a sender, without loss: windows, timeouts, pacing, and the size of segments. */
 #include "script.h"
+#include "stack/tcp/congestion/loss_based.h"
+#include "stack/tcp/controller.h"
 
 TEST(a_scaled_window_is_honoured)
 {
@@ -144,8 +146,11 @@ TEST(after_a_pause_an_old_window_comes_back_only_by_slow_start)
 {
     struct peer_conn *conn = establish();
 
-    conn->tcp.congestion = (struct congestion){
-        300 * MSS, 4 * MSS, .cubic = {.grown_at = host->stack.now, .reno_window = 300 * MSS}};
+    controller_tell(&conn->tcp, CONGESTION_START);
+    conn->tcp.congestion.window = 300 * MSS;
+    conn->tcp.congestion.threshold = 4 * MSS;
+    ((struct loss_based *)conn->tcp.congestion.state)->avoidance.cubic =
+        (struct cubic){.grown_at = host->stack.now, .reno_window = 300 * MSS};
     pass(RTO + MS);
     conn_write_pattern(conn, 100000);
     EXPECT_FULL(1, 10);
