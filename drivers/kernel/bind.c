@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "kernel/kernel.h"
+#include "kernel/socket_options.h"
 #include "os/runtime_dir.h"
 
 int kernel_socket(int family, int type)
@@ -28,32 +29,41 @@ static bool is_unix(const struct kernel_binding *binding)
 /* The kernel makes a group of a UDP socket only when a second one joins it. */
 static bool forms_group(const struct kernel_binding *binding)
 {
-    return binding->every_reactor && !is_unix(binding) &&
+    return binding->every_reactor && !is_unix(binding) && !binding->endpoint.is_adopted &&
            (binding->binding.type == SOCK_STREAM || binding->count > 1);
 }
 
+static int listen_on(int fd, const struct kernel_binding *binding)
+{
+    const uint32_t backlog = binding->binding.options.backlog;
+
+    return binding->binding.type == SOCK_STREAM ? listen(fd, backlog ? (int)backlog : INT_MAX) : 0;
+}
+
 /* Unix sockets have no reuseport, so all reactors accept from one. */
-static int bind_unix(struct kernel_binding *binding)
+static int bind_unix(struct kernel_binding *binding, struct problem *problem)
 {
     const struct endpoint *endpoint = &binding->endpoint;
 
     socket_file_sweep(endpoint->local.sun_path);
 
     const int fd = binding->sockets[0] = kernel_socket(AF_UNIX, SOCK_STREAM);
+    const int error = socket_configure(fd, AF_UNIX, &binding->binding.options, problem);
 
+    if (error)
+        return error;
     if (fd < 0 || bind(fd, &endpoint->ip.any, sizeof endpoint->local) < 0)
         return -errno;
     binding->has_file = true;
     binding->distinct = 1;
-    return listen(fd, INT_MAX) < 0 ? -errno : duplicate_the_rest(binding);
+    return listen_on(fd, binding) < 0 ? -errno : duplicate_the_rest(binding);
 }
 
-bool kernel_set_options(int fd, int family, int type, bool both_families)
+/* Those that can be set after a bind. */
+static bool set_usual_options(int fd, int family, int type)
 {
     const bool v6 = family == AF_INET6;
 
-    if (v6 && socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, !both_families) < 0)
-        return false;
     if (type == SOCK_STREAM)
         return socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) == 0 &&
                socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1) == 0; /* accepted sockets inherit it */
@@ -65,33 +75,43 @@ bool kernel_set_options(int fd, int family, int type, bool both_families)
                     socket_set(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0) == 0));
 }
 
-/* Returns a socket, and sets the port if that was 0. Only one that `joins` enters a group. */
-static int open_member(const struct kernel_binding *binding, weft_address *address, bool joins)
+bool kernel_set_options(int fd, int family, int type, bool both_families)
+{
+    return (family != AF_INET6 || socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, !both_families) == 0) &&
+           set_usual_options(fd, family, type);
+}
+
+/* Returns a socket, and sets the port if that was 0. Only one that `joins` enters a group.
+ * `problem` is set only for an option that is refused. */
+static int open_member(const struct kernel_binding *binding, weft_address *address, bool joins,
+                       struct problem *problem)
 {
     const int type = binding->binding.type;
     const int fd = kernel_socket(address->any.sa_family, type);
 
     if (fd < 0)
         return -errno;
-    if (kernel_set_options(fd, address->any.sa_family, type, binding->endpoint.wildcard) &&
+
+    int error = socket_configure(fd, address->any.sa_family, &binding->binding.options, problem);
+
+    if (!error &&
+        kernel_set_options(fd, address->any.sa_family, type, binding->endpoint.wildcard) &&
         socket_set(fd, SOL_SOCKET, SO_REUSEPORT, joins) == 0 &&
         bind(fd, &address->any, address_size(&address->any)) == 0 &&
         socket_set(fd, SOL_SOCKET, SO_REUSEPORT, forms_group(binding)) == 0 &&
         getsockname(fd, &address->any, &(socklen_t){sizeof *address}) == 0 &&
-        (type == SOCK_DGRAM || listen(fd, INT_MAX) == 0))
+        listen_on(fd, binding) == 0)
         return fd;
-
-    const int error = -errno;
-
+    error = error ? error : -errno;
     close(fd);
     return error;
 }
 
-static int bind_ip(struct kernel_binding *binding, weft_address address)
+static int bind_ip(struct kernel_binding *binding, weft_address address, struct problem *problem)
 {
     /* The first socket shares only once it is bound, so it cannot join another instance's group. */
     for (; binding->distinct < binding->count; binding->distinct++) {
-        const int fd = open_member(binding, &address, binding->distinct > 0);
+        const int fd = open_member(binding, &address, binding->distinct > 0, problem);
 
         if (fd < 0)
             return fd;
@@ -102,21 +122,21 @@ static int bind_ip(struct kernel_binding *binding, weft_address address)
     return 0;
 }
 
-static int bind_all(struct kernel_binding *binding)
+static int bind_all(struct kernel_binding *binding, struct problem *problem)
 {
     const struct endpoint *endpoint = &binding->endpoint;
 
     if (is_unix(binding))
-        return bind_unix(binding);
+        return bind_unix(binding, problem);
     if (endpoint->wildcard) {
         const weft_address any = {
             .v6 = {.sin6_family = AF_INET6, .sin6_port = endpoint->ip.v4.sin_port}};
-        const int error = bind_ip(binding, any);
+        const int error = bind_ip(binding, any, problem);
 
         if (error != -EAFNOSUPPORT)
             return error;
     }
-    return bind_ip(binding, endpoint->ip);
+    return bind_ip(binding, endpoint->ip, problem);
 }
 
 static void close_sockets(struct kernel_binding *binding)
@@ -154,6 +174,37 @@ static void lend(struct offer *offer, struct loan *loan)
         loan_add(loan, binding->steering.socket_map);
 }
 
+/* For a socket that another process has bound. Only a privileged process may bind it to a device
+ * again. */
+static int reconfigure(int fd, const struct kernel_binding *binding, struct problem *problem)
+{
+    struct socket_options options = binding->binding.options;
+    unsigned interface = 0;
+
+    getsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &interface, &(socklen_t){sizeof interface});
+    if (options.interface == interface)
+        options.interface = 0;
+    if (options.backlog)
+        listen_on(fd, binding);
+    return socket_configure(fd, socket_family(fd), &options, problem);
+}
+
+/* Its maker may not have asked for reuseport, so all reactors share the one socket. */
+static int adopt(struct kernel_binding *binding, const struct bind_request *request,
+                 struct problem *problem)
+{
+    const int fd = binding->sockets[0] = fcntl(request->endpoint.fd, F_DUPFD_CLOEXEC, 0);
+
+    if (fd < 0 || (!is_unix(binding) && !set_usual_options(fd, socket_family(fd), request->type)))
+        return bind_failed(request, -errno, problem);
+    socket_take_over(fd);
+    binding->distinct = 1;
+
+    const int error = duplicate_the_rest(binding);
+
+    return error ? bind_failed(request, error, problem) : reconfigure(fd, binding, problem);
+}
+
 /* A new member would draw traffic at once, so duplicates stand in until the process is ready. */
 static int borrow(struct kernel_binding *binding, const struct bind_request *request,
                   struct problem *problem)
@@ -178,7 +229,11 @@ static int borrow(struct kernel_binding *binding, const struct bind_request *req
     binding->has_file = is_unix(binding);
     if (!error)
         error = duplicate_the_rest(binding);
-    return error ? bind_failed(request, error, problem) : 0;
+    if (error)
+        return bind_failed(request, error, problem);
+    for (unsigned i = 0; i < binding->distinct && !error; i++)
+        error = reconfigure(binding->sockets[i], binding, problem);
+    return error;
 }
 
 static int replace_stand_ins(struct kernel_binding *binding)
@@ -188,7 +243,7 @@ static int replace_stand_ins(struct kernel_binding *binding)
     getsockname(binding->sockets[0], &address.any, &(socklen_t){sizeof address});
     socket_set(binding->sockets[0], SOL_SOCKET, SO_REUSEPORT, 1);
     for (; binding->distinct < binding->count; binding->distinct++) {
-        const int fd = open_member(binding, &address, true);
+        const int fd = open_member(binding, &address, true, &(struct problem){0});
 
         if (fd < 0)
             return fd;
@@ -222,9 +277,15 @@ static void change(struct offer *offer, enum offer_state next)
 static int reserve(struct kernel_binding *binding, struct stream_driver *driver,
                    const struct bind_request *request, struct problem *problem)
 {
-    int error = make_room(binding, binding->readers) ? bind_all(binding) : -ENOMEM;
+    if (!make_room(binding, binding->readers))
+        return problem_no_memory(problem);
+    if (request->endpoint.is_adopted)
+        return adopt(binding, request, problem);
+    problem->cause[0] = '\0';
 
-    if (error)
+    int error = bind_all(binding, problem);
+
+    if (error && !problem->cause[0])
         bind_failed(request, error, problem);
     if (error == -EADDRINUSE)
         error = borrow(binding, request, problem);
@@ -245,7 +306,7 @@ int kernel_bind(struct stream_driver *driver, const struct bind_request *request
     if (!binding)
         return problem_no_memory(problem);
     *binding = (struct kernel_binding){
-        .binding = {request->endpoint.ip, request->type},
+        .binding = {request->endpoint.ip, request->type, request->options},
         .offer = {.lend = lend, .change = change},
         .steering = STEERING_NONE,
         .endpoint = request->endpoint,

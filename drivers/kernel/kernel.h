@@ -40,6 +40,7 @@ struct kernel_conn {
     weft_conn conn;
     int fd;
     bool limits_unsent; /* the socket has TCP_NOTSENT_LOWAT */
+    bool sent_first_syn;
 };
 
 /*
@@ -112,11 +113,16 @@ static inline uint8_t *kernel_buffer_memory(const struct kernel_driver *driver,
     return driver->memory.base + (size_t)(buffer - driver->buffers) * RECEIVE_BUFFER_SIZE;
 }
 
-/* socket.c */
+/* connect.c */
+
+/* Makes a socket from elsewhere as kernel_socket makes its own. */
+void socket_take_over(int fd);
 
 /* Begins to connect, for the driver to finish. */
 int kernel_conn_connect(struct stream_driver *driver, const struct endpoint *to,
                         struct kernel_conn **out);
+
+/* socket.c */
 
 /* Wraps a socket, or closes it and returns NULL. */
 struct kernel_conn *kernel_conn_new(struct stream_driver *driver, int fd);
@@ -137,6 +143,16 @@ int kernel_user_timeout(weft_conn *conn, uint32_t timeout_ms);
 int kernel_address(weft_conn *conn, bool peer, weft_address *out);
 void socket_reset(int fd);
 int socket_set(int fd, int level, int option, int value);
+
+/* socket_options.c */
+
+int kernel_configure(weft_conn *conn, const struct socket_options *options,
+                     struct problem *problem);
+
+/* tcp_info.c */
+
+bool socket_sent_first_syn(int fd);
+int kernel_describe(weft_conn *conn, weft_conn_info *info);
 
 /* bind.c */
 
@@ -193,7 +209,8 @@ void kernel_udp_flush(struct kernel_driver *driver);
 /* The operations on a connection that both drivers take as they are. */
 #define KERNEL_SHARED_CONN_OPS                                                                     \
     .undelivered = kernel_undelivered, .keep_alive = kernel_keep_alive,                            \
-    .user_timeout = kernel_user_timeout, .address = kernel_address
+    .user_timeout = kernel_user_timeout, .address = kernel_address, .describe = kernel_describe,   \
+    .configure = kernel_configure
 
 /* The drivers. Each adds itself to `net`, which destroys it. */
 int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);

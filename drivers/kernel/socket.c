@@ -14,42 +14,6 @@ int socket_set(int fd, int level, int option, int value)
     return setsockopt(fd, level, option, &value, sizeof value);
 }
 
-/* With nothing listening there, the kernel may pick the port that is asked for as the source. */
-static bool connects_to_itself(int fd, const weft_address *to)
-{
-    weft_address local = {0};
-    weft_address peer = {0};
-    socklen_t size = sizeof local;
-
-    return to->any.sa_family != AF_UNIX && getsockname(fd, &local.any, &size) == 0 &&
-           weft_address_port(&local) == weft_address_port(to) &&
-           getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &size) == 0 &&
-           memcmp(&local, &peer, size) == 0;
-}
-
-/* Returns a socket whose connect has begun, or a negative errno. */
-static int begin_connect(const struct endpoint *to)
-{
-    const struct sockaddr *address = &to->ip.any;
-    const int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-    if (fd < 0)
-        return -errno;
-    /* Writes are corked above the seam, so Nagle's algorithm could only add delay. */
-    if (address->sa_family != AF_UNIX)
-        socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-
-    int error =
-        connect(fd, address, address_size(address)) < 0 && errno != EINPROGRESS ? -errno : 0;
-
-    if (!error && connects_to_itself(fd, &to->ip))
-        error = -ECONNREFUSED;
-    if (!error)
-        return fd;
-    socket_reset(fd);
-    return error;
-}
-
 struct kernel_conn *kernel_conn_new(struct stream_driver *driver, int fd)
 {
     weft_conn *base = conn_new(driver);
@@ -62,19 +26,8 @@ struct kernel_conn *kernel_conn_new(struct stream_driver *driver, int fd)
     struct kernel_conn *conn = container_of(base, struct kernel_conn, conn);
 
     conn->fd = fd;
-    conn->limits_unsent = false;
+    conn->limits_unsent = conn->sent_first_syn = false;
     return conn;
-}
-
-int kernel_conn_connect(struct stream_driver *driver, const struct endpoint *to,
-                        struct kernel_conn **out)
-{
-    const int fd = begin_connect(to);
-
-    if (fd < 0)
-        return fd;
-    *out = kernel_conn_new(driver, fd);
-    return *out ? 0 : -ENOMEM;
 }
 
 bool kernel_finish_connect(struct kernel_conn *conn)
@@ -91,7 +44,7 @@ bool kernel_finish_connect(struct kernel_conn *conn)
 
 static void limit_unsent(struct kernel_conn *conn, int size)
 {
-    if (!conn->limits_unsent)
+    if (!conn->limits_unsent && !conn->conn.output_limit_bits)
         socket_set(conn->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, size);
     conn->limits_unsent = true;
 }

@@ -13,6 +13,7 @@
 #include "kernel/kernel.h"
 #include "kernel/port_sharing.h"
 #include "kernel/timestamp.h"
+#include "kernel/socket_options.h"
 #include "os/raw_call.h"
 
 enum { BATCH = WEFT_UDP_BATCH, MAX_V4_PAYLOAD = 65507, MAX_V6_PAYLOAD = 65527 };
@@ -478,6 +479,7 @@ static int join(struct port *base, struct membership *membership, struct problem
         free(inlet);
         return fd;
     }
+    socket_limit_receive_queue(fd, port->base.binding->binding.options.receive_queue);
     membership->inlet = inlet;
     open_inlet(inlet, port, fd);
 

@@ -42,7 +42,11 @@ weft_time weft_sim_now(const weft_sim *sim);
 
 /* Hosts. */
 
-typedef enum weft_sim_congestion { WEFT_SIM_CUBIC, WEFT_SIM_NEWRENO } weft_sim_congestion;
+typedef enum weft_sim_congestion {
+    WEFT_SIM_CUBIC,
+    WEFT_SIM_NEWRENO,
+    WEFT_SIM_BBR
+} weft_sim_congestion;
 
 /* `ip` and `start` are required. Any other field that is 0 takes its default. */
 typedef struct weft_sim_config {

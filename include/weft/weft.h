@@ -6,6 +6,7 @@
 #include <weft/chan.h>
 #include <weft/colour.h>
 #include <weft/conn.h>
+#include <weft/conn_info.h>
 #include <weft/continuation.h>
 #include <weft/dump.h>
 #include <weft/fiber.h>
@@ -25,6 +26,7 @@
 #include <weft/resolve.h>
 #include <weft/scope.h>
 #include <weft/server.h>
+#include <weft/socket.h>
 #include <weft/sync.h>
 #include <weft/time.h>
 #include <weft/udp.h>

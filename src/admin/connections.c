@@ -13,7 +13,7 @@
 enum { CONNECTIONS_A_VISIT = 128, STEPS_A_VISIT = 8192 };
 
 struct copy {
-    struct tcp tcp; /* whose pointers must not be followed */
+    struct tcp tcp; /* whose pointers must not be followed, but for the constant congestion.ops */
     size_t unread;
     size_t unacknowledged;
 };
@@ -29,7 +29,6 @@ struct listing {
 
     /* Of one visit. */
     weft_time now;
-    const char *congestion;
     size_t seen;
     size_t count;
     size_t capacity;
@@ -66,7 +65,6 @@ static int copy_some(struct reactor *reactor, void *argument)
     struct listing *listing = argument;
 
     listing->now = stack->now;
-    listing->congestion = stack->config.congestion == &congestion_cubic ? "cubic" : "newreno";
     listing->seen = listing->count = 0;
     for (int i = 0; i < STEPS_A_VISIT && listing->seen < CONNECTIONS_A_VISIT && !listing->walked;
          i++)
@@ -105,7 +103,7 @@ static void write_details(FILE *out, const struct tcp *tcp, const struct listing
     };
 
     fprintf(out, "%s%s%s %s", tcp->timestamps ? " ts" : "", tcp->sack ? " sack" : "",
-            tcp->ecn ? " ecn" : "", listing->congestion);
+            tcp->ecn ? " ecn" : "", tcp->congestion.ops->name);
     if (tcp->scaling)
         fprintf(out, " wscale:%u,%u", tcp->send_shift, tcp->receive_shift);
     fprintf(out, " rto:%g", tcp->rto_us / 1e3);

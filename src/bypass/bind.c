@@ -34,6 +34,19 @@ bool bypass_reaches(struct stream_driver *stream, const weft_address *address)
     return driver->host_link ? ip_is_unicast(&ip) : path_to(&driver->stack, &ip)->way.preferred;
 }
 
+unsigned bypass_interface(struct stream_driver *stream)
+{
+    return bypass_driver_of(stream)->stack.ip.scope;
+}
+
+int bypass_check_options(const struct socket_options *options, struct problem *problem)
+{
+    if (!options->congestion[0] || tcp_find_controller(options->congestion))
+        return 0;
+    return problem_set(problem, -ENOTSUP, "choose cubic, newreno or bbr",
+                       "Weft's TCP has no congestion controller '%s'", options->congestion);
+}
+
 int hold_address(int type, struct port_entry *entry, uint32_t scope)
 {
     weft_address address = address_of(&entry->ip, entry->port, scope);
@@ -75,7 +88,7 @@ static bool share_a_port(const struct bypass_binding *a, const struct bypass_bin
 static int check_sharing(const struct bypass_driver *driver, const struct bypass_binding *binding,
                          uint16_t use)
 {
-    int error = 0;
+    int error = -EADDRINUSE; /* with no other binding, a connection has pinned the port */
 
     list_for_each (node, &driver->config->bindings) {
         const struct bypass_binding *other = container_of(node, struct bypass_binding, link);
@@ -89,6 +102,8 @@ static int check_sharing(const struct bypass_driver *driver, const struct bypass
         if (use != *port_use(driver, binding->binding.type, binding->entry.port) ||
             (driver->config->host && !are_wildcards))
             error = -EBUSY;
+        else if (error != -EBUSY)
+            error = 0;
     }
     return error;
 }
@@ -127,6 +142,20 @@ static bool give_port_up(struct bypass_driver *driver, struct bypass_binding *bi
         *port_use(driver, binding->binding.type, binding->entry.port) = 0;
     pthread_mutex_unlock(&bindings_lock);
     return was_last;
+}
+
+bool bypass_pin_port(struct bypass_driver *driver, in_port_t port)
+{
+    _Atomic uint16_t *use = port_use(driver, SOCK_STREAM, port);
+
+    pthread_mutex_lock(&bindings_lock);
+
+    const bool is_free = !(*use & PORT_BOUND);
+
+    if (is_free)
+        *use = (uint16_t)(PORT_BOUND | (driver->stream.net->reactor->id + 1));
+    pthread_mutex_unlock(&bindings_lock);
+    return is_free;
 }
 
 static void lend_holder(struct offer *offer, struct loan *loan)
@@ -208,13 +237,15 @@ int bypass_bind(struct stream_driver *stream, const struct bind_request *request
 
     if (!address_is_wildcard(address) && !bypass_owns(stream, address))
         return bind_failed(request, -EADDRNOTAVAIL, problem);
+    if (bypass_check_options(&request->options, problem) < 0)
+        return -ENOTSUP;
 
     struct bypass_binding *binding = malloc(sizeof *binding);
 
     if (!binding)
         return problem_no_memory(problem);
     *binding = (struct bypass_binding){
-        .binding = {*address, request->type},
+        .binding = {*address, request->type, request->options},
         .entry = {.ip = request->endpoint.wildcard ? ip_from_halves(0, 0) : ip_of(address),
                   .only_v6 = address->any.sa_family == AF_INET6,
                   .port = address->v4.sin_port},

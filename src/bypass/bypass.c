@@ -187,6 +187,8 @@ static const struct conn_ops conn_ops = {
     .keep_alive = bypass_keep_alive,
     .user_timeout = bypass_user_timeout,
     .address = bypass_address,
+    .describe = bypass_describe,
+    .configure = bypass_configure,
 };
 
 static const struct port_ops port_ops = {
@@ -206,6 +208,7 @@ static const struct datagram_ops datagram_ops = {
 static const struct bypass_ops bypass_ops = {
     .owns = bypass_owns,
     .reaches = bypass_reaches,
+    .interface = bypass_interface,
     .delivering = delivering,
     .stop_delivering = stop_delivering,
 };
@@ -254,6 +257,7 @@ static int start_stack(struct bypass_driver *driver)
         .queue = driver->device_queue,
         .heap = &net->heap,
         .counters = &scheduler->counters,
+        .memory = &net->memory,
         .congestion = config->congestion ? config->congestion : &congestion_cubic,
         .secret = hash_derive(&config->secret, net->reactor->id),
         .frame_capacity = config->device->frame_capacity,

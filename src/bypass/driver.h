@@ -113,6 +113,10 @@ SLOW_PATH void bypass_count_device_drops(struct bypass_driver *driver);
 /* bind.c */
 
 bool bypass_owns(struct stream_driver *stream, const weft_address *address);
+unsigned bypass_interface(struct stream_driver *stream);
+/* Gives a TCP port's flows to the calling reactor. False if the port is taken. */
+bool bypass_pin_port(struct bypass_driver *driver, in_port_t port);
+int bypass_check_options(const struct socket_options *options, struct problem *problem);
 bool bypass_reaches(struct stream_driver *stream, const weft_address *address);
 int bypass_bind(struct stream_driver *stream, const struct bind_request *request,
                 struct binding **out, struct problem *problem);
@@ -189,6 +193,9 @@ void bypass_close(weft_conn *conn, bool reset);
 size_t bypass_undelivered(weft_conn *conn);
 int bypass_keep_alive(weft_conn *conn, struct keep_alive setting);
 int bypass_user_timeout(weft_conn *conn, uint32_t timeout_ms);
+int bypass_configure(weft_conn *conn, const struct socket_options *options,
+                     struct problem *problem);
+int bypass_describe(weft_conn *conn, weft_conn_info *info);
 int bypass_address(weft_conn *conn, bool peer, weft_address *out);
 
 /* udp.c */

@@ -1,6 +1,7 @@
 /* Connections on the bypass driver. The stack's block and the weft_conn are one allocation. */
 #include "bypass/kernel_policy.h"
 #include "fiber/wait.h"
+#include "stack/tcp/controller.h"
 #include "stack/tcp/path.h"
 #include "stack/tcp/window.h"
 
@@ -10,8 +11,9 @@ struct bypass_conn {
     /* What keeps the port claimed: the listener that it came from, or its own socket. */
     struct bypass_listener *origin;
     int holder;
-    bool listed;  /* with the host, as admitted by its firewall */
-    bool tracked; /* the host's conntrack may have its handshake */
+    bool pins_port; /* which the program chose, so that its replies come to this reactor */
+    bool listed;    /* with the host, as admitted by its firewall */
+    bool tracked;   /* the host's conntrack may have its handshake */
 };
 
 _Static_assert(sizeof(struct bypass_conn) <= 960, "with its share of the table, under 1 KiB");
@@ -20,6 +22,7 @@ struct bypass_listener {
     struct bypass_port base;
     struct tcp_listener tcp;
     weft_listener *listener;
+    struct socket_options options;
     size_t references;   /* its connections outlive it, and need its claim */
     bool kernel_listens; /* on the same address */
 };
@@ -52,6 +55,8 @@ static void give_port_back(struct tcp *tcp)
 
     if (conn->origin)
         listener_unref(conn->origin);
+    if (unlikely(conn->pins_port))
+        *port_use(bypass_driver_around(tcp->stack), SOCK_STREAM, tcp->entry.flow.local_port) = 0;
     if (conn->holder >= 0)
         host->release_flow(host, &tcp->entry.flow, conn->holder);
 }
@@ -108,6 +113,33 @@ static bool leaves_to_host(struct tcp_listener *listener, const struct flow *flo
     return true;
 }
 
+/* Precondition: bypass_check_options has passed them. */
+static void configure(struct tcp *tcp, const struct socket_options *options)
+{
+    if (options->mss)
+        tcp->max_mss = options->mss;
+    if (options->receive_queue)
+        tcp->max_receive_buffer = options->receive_queue;
+    if (options->sets_traffic_class)
+        tcp->traffic_class = options->traffic_class;
+    if (options->ttl)
+        tcp_set_hop_limit(tcp, options->ttl);
+    if (options->congestion[0])
+        tcp_set_controller(tcp, tcp_find_controller(options->congestion));
+    if (options->pacing_rate)
+        tcp_set_max_pacing_rate(
+            tcp, options->pacing_rate == WEFT_NO_PACING_LIMIT ? 0 : options->pacing_rate);
+}
+
+int bypass_configure(weft_conn *conn, const struct socket_options *options, struct problem *problem)
+{
+    const int error = bypass_check_options(options, problem);
+
+    if (!error)
+        configure(tcp_of(conn), options);
+    return error;
+}
+
 static struct tcp *on_create(struct stack *stack, struct tcp_listener *listener)
 {
     weft_conn *base = conn_new(&bypass_driver_around(stack)->stream);
@@ -119,10 +151,12 @@ static struct tcp *on_create(struct stack *stack, struct tcp_listener *listener)
 
     tcp_init(&conn->tcp, stack, &base->input, &base->output, &base->in_flight);
     conn->holder = -1;
-    conn->listed = conn->tracked = false;
+    conn->pins_port = conn->listed = conn->tracked = false;
     conn->origin = listener ? container_of(listener, struct bypass_listener, tcp) : NULL;
-    if (conn->origin)
+    if (conn->origin) {
         conn->origin->references++;
+        configure(&conn->tcp, &conn->origin->options);
+    }
     return &conn->tcp;
 }
 
@@ -132,10 +166,12 @@ static int on_take_flow(struct tcp *tcp, const struct flow *flow)
     const struct bypass_driver *driver = bypass_driver_around(tcp->stack);
     const struct reactor *reactor = driver->stream.net->reactor;
     struct shared_host *host = driver->config->host;
+    const bool comes_here =
+        container_of(tcp, struct bypass_conn, tcp)->pins_port ||
+        ((reactor->group->count == 1 || owner_of(&driver->config->owners, flow) == reactor->id) &&
+         !(*port_use(driver, SOCK_STREAM, flow->local_port) & PORT_BOUND));
 
-    if ((reactor->group->count > 1 && owner_of(&driver->config->owners, flow) != reactor->id) ||
-        *port_use(driver, SOCK_STREAM, flow->local_port) & PORT_BOUND ||
-        !host_has_room(driver, flow))
+    if (!comes_here || !host_has_room(driver, flow))
         return -EAGAIN;
     if (!host)
         return 0;
@@ -238,8 +274,9 @@ int bypass_listen(struct stream_driver *stream, struct binding *binding, weft_li
     *port = (struct bypass_listener){
         .base = {.port = {stream, .handshakes = &port->tcp.half_open_count},
                  .close = close_listener},
-        .tcp.entry = entry_for(binding),
+        .tcp = {entry_for(binding), binding->options.backlog, binding->options.mss},
         .listener = listener,
+        .options = binding->options,
         .references = 1,
         .kernel_listens = container_of(binding, struct bypass_binding, binding)->holder < 0,
     };
@@ -249,15 +286,53 @@ int bypass_listen(struct stream_driver *stream, struct binding *binding, weft_li
     return 0;
 }
 
+/* Gives the flow the source address and port that the options ask for, if they do. */
+static int take_options(struct bypass_driver *driver, const struct socket_options *options,
+                        struct flow *flow)
+{
+    const weft_address *source = &options->source;
+    struct problem problem;
+
+    if (bypass_check_options(options, &problem) < 0) {
+        log_problem(WEFT_WARNING, &problem);
+        return -ENOTSUP;
+    }
+    flow->local_port = source->v4.sin_port;
+    if (source->any.sa_family == AF_UNSPEC || address_is_wildcard(source))
+        return 0;
+    flow->local_ip = ip_of(source);
+    if (ip_is_v4(&flow->local_ip) != ip_is_v4(&flow->remote_ip))
+        return -EAFNOSUPPORT;
+    return bypass_owns(&driver->stream, source) ? 0 : -EADDRNOTAVAIL;
+}
+
+static int begin_connect(struct bypass_conn *conn, const struct flow *flow)
+{
+    struct bypass_driver *driver = bypass_driver_around(conn->tcp.stack);
+
+    conn->pins_port = flow->local_port != 0;
+    if (conn->pins_port && !bypass_pin_port(driver, flow->local_port))
+        return -EADDRINUSE;
+
+    const int error = tcp_connect(&conn->tcp, *flow);
+
+    if (error && conn->pins_port)
+        *port_use(driver, SOCK_STREAM, flow->local_port) = 0;
+    return error;
+}
+
 /* Returns -EREMOTE if the host's policy does not let the stack carry the connection. */
 static int connect_by_stack(struct bypass_driver *driver, const struct endpoint *to,
                             weft_conn **out)
 {
     struct stack *stack = &driver->stack;
-    const struct flow target = {.remote_ip = ip_of(&to->ip), .remote_port = to->ip.v4.sin_port};
+    struct flow target = {.remote_ip = ip_of(&to->ip), .remote_port = to->ip.v4.sin_port};
     const bool obeys_host = driver->host_link && (to->path == PATH_BY_ROUTE ||
                                                   !ip_is_local(&stack->ip, &target.remote_ip));
+    int error = to->options ? take_options(driver, to->options, &target) : 0;
 
+    if (error)
+        return error;
     if (obeys_host && !path_is_preferred(stack, path_for(stack, &target, IPPROTO_TCP)))
         return -EREMOTE;
 
@@ -265,9 +340,9 @@ static int connect_by_stack(struct bypass_driver *driver, const struct endpoint 
 
     if (!tcp)
         return -ENOMEM;
-
-    const int error = tcp_connect(tcp, &target.remote_ip, target.remote_port);
-
+    if (to->options)
+        configure(tcp, to->options);
+    error = begin_connect(container_of(tcp, struct bypass_conn, tcp), &target);
     if (error) {
         conn_unref(conn_of(tcp));
         return error;
@@ -334,6 +409,27 @@ int bypass_keep_alive(weft_conn *conn, struct keep_alive setting)
 int bypass_user_timeout(weft_conn *conn, uint32_t timeout_ms)
 {
     tcp_set_user_timeout(tcp_of(conn), timeout_ms);
+    return 0;
+}
+
+int bypass_describe(weft_conn *conn, weft_conn_info *info)
+{
+    const struct tcp *tcp = tcp_of(conn);
+
+    *info = (weft_conn_info){
+        .rtt = tcp->srtt_us * WEFT_MICROSECOND,
+        .min_rtt = tcp_least_rtt_us(tcp) * WEFT_MICROSECOND,
+        .rtt_variance = tcp->rttvar_us * WEFT_MICROSECOND,
+        .congestion_window = tcp->congestion.window,
+        .peer_window = tcp->snd_wnd,
+        .in_flight = conn->in_flight,
+        .acknowledged = tcp->bytes_acked,
+        .retransmits = tcp->retransmits,
+        .delivery_rate = (uint64_t)((double)tcp->meter.bytes_per_ns * WEFT_SECOND),
+        .pacing_rate = tcp_pacing_rate(tcp),
+        .mss = tcp->mss,
+    };
+    weft_format(info->congestion, sizeof info->congestion, "%s", tcp->congestion.ops->name);
     return 0;
 }
 

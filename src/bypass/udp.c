@@ -10,6 +10,8 @@ struct udp_port {
     struct list link; /* in the driver's `udp_blocked` */
     uint8_t group_hop_limit;
     uint64_t feed_drops_at_open;
+    uint8_t hop_limit;
+    uint8_t traffic_class;
     size_t lent_count;
     struct frame *lent[WEFT_UDP_BATCH];
 };
@@ -81,7 +83,8 @@ int bypass_udp_send(struct port *base, const weft_address *from, const weft_addr
     }
 
     const int error = udp_send_on(&driver->stack, path, &flow,
-                                  unlikely(to_group) ? port->group_hop_limit : 0, data, size);
+                                  unlikely(to_group) ? port->group_hop_limit : port->hop_limit,
+                                  port->traffic_class, data, size);
 
     if (error == -EAGAIN && !list_linked(&port->link))
         list_append(&driver->udp_blocked, &port->link);
@@ -142,11 +145,14 @@ int bypass_udp_open(struct stream_driver *stream, struct binding *binding, weft_
         .socket.entry = entry_for(binding),
         .udp = udp,
         .feed_drops_at_open = bypass_feed_drops(driver),
+        .hop_limit = binding->options.ttl,
+        .traffic_class = binding->options.traffic_class,
     };
     list_init(&port->link);
     driver->config->udp_socket_count++;
     driver->config->device->feed_count++;
     udp_bind(&driver->stack, &port->socket);
+    port->socket.max_queued = (unsigned)howmany(binding->options.receive_queue, 2 * KIB);
     claim_address(driver, SOCK_DGRAM, &port->socket.entry);
     *out = &port->base.port;
     return 0;

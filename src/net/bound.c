@@ -1,6 +1,7 @@
 /* Choosing drivers, and reserving an address on them. */
 #include "net/bound.h"
 
+#include "net/inherited.h"
 #include "net/resolve.h"
 
 unsigned route_to(struct net *net, const weft_address *address, enum path path)
@@ -125,30 +126,55 @@ static int reserve_name(struct bound *bound, struct net *net, struct bind_reques
     return error;
 }
 
+static int reserve_inherited(struct bound *bound, struct net *net, struct bind_request *request,
+                             const char *name, struct problem *problem)
+{
+    if (!net->drivers[KERNEL])
+        return problem_set(problem, -ENOTSUP, NULL,
+                           "cannot listen on %s: a simulated host has no kernel", request->text);
+
+    const int error = inherited_find(&request->endpoint, name, request->type, problem);
+
+    return error ? error : reserve_address(bound, net, request, problem);
+}
+
 static int reserve(struct bound *bound, struct net *net, struct bind_request *request,
                    struct problem *problem)
 {
+    const char *inherited = endpoint_inherited_name(request->text);
+
+    if (inherited)
+        return reserve_inherited(bound, net, request, inherited, problem);
+
     const char *expected = endpoint_parse(&request->endpoint, request->text);
 
     if (!expected && request->type == SOCK_DGRAM && request->endpoint.ip.any.sa_family == AF_UNIX)
         expected = "an IP address for UDP";
     if (expected)
         return refuse(request, expected, problem);
+
+    const int error =
+        socket_options_choose_path(&request->options, net, &request->endpoint, problem);
+
+    if (error)
+        return error;
     if (endpoint_needs_lookup(&request->endpoint))
         return reserve_name(bound, net, request, problem);
     return reserve_address(bound, net, request, problem);
 }
 
 int bound_reserve(struct bound *bound, struct net *net, const char *address, int type,
-                  bool every_reactor)
+                  bool every_reactor, const weft_socket_options *options)
 {
     struct bind_request request = {.type = type, .every_reactor = every_reactor, .text = address};
     struct problem problem;
+    int error = socket_options_check(&request.options, options,
+                                     type == SOCK_STREAM ? USE_LISTEN : USE_UDP, net, &problem);
 
-    *bound = (struct bound){0};
-
-    const int error = reserve(bound, net, &request, &problem);
-
+    *bound = (struct bound){.send_queue_bits = request.options.send_queue_bits,
+                            .backlog = request.options.backlog};
+    if (!error)
+        error = reserve(bound, net, &request, &problem);
     if (error) {
         bound_release(bound, net);
         /* One reactor's listener is the program's own business; a server's failure ends it. */

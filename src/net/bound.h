@@ -7,15 +7,17 @@
 struct bound {
     weft_address address;
     bool both_families;
+    uint8_t send_queue_bits; /* these two are from its options */
+    uint32_t backlog;
     struct binding *bindings[DRIVER_KINDS]; /* NULL where the address is not that driver's */
 };
 
 /* KERNEL or BYPASS. */
 unsigned route_to(struct net *net, const weft_address *address, enum path path);
 
-/* Waits if the host is a name. Logs why if it fails. */
+/* Waits if the host is a name. Logs why if it fails. `options` may be NULL. */
 int bound_reserve(struct bound *bound, struct net *net, const char *address, int type,
-                  bool every_reactor);
+                  bool every_reactor, const weft_socket_options *options);
 
 /* Does nothing to a zeroed struct. */
 void bound_release(struct bound *bound, struct net *net);

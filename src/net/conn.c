@@ -2,6 +2,7 @@
 #include "fiber/wait.h"
 #include "net/listener.h"
 #include "net/memory.h"
+#include "os/abi.h"
 
 weft_conn *conn_new(struct stream_driver *driver)
 {
@@ -123,7 +124,7 @@ void conn_sent(weft_conn *conn)
         conn->progress_at = conn->net->scheduler->now;
     if (unlikely(conn->paused) && unsent <= CONN_SHORT_OUTPUT / 2)
         listener_unpause(conn);
-    if (unsent <= CONN_OUTPUT_LIMIT / 2)
+    if (unsent <= conn_send_queue(conn) / 2)
         wake_all(&conn->writers);
     if (unlikely(conn->closed))
         conn_continue_closing(conn);
@@ -203,6 +204,42 @@ int weft_user_timeout(weft_conn *conn, weft_time timeout)
     if (error || timeout < 0 || timeout > INT32_MAX * WEFT_MILLISECOND)
         return error ? error : -EINVAL;
     return conn->driver->conn_ops->user_timeout(conn, (uint32_t)howmany(timeout, WEFT_MILLISECOND));
+}
+
+int weft_conn_configure_sized(weft_conn *conn, const weft_socket_options *options,
+                              size_t options_size)
+{
+    struct socket_options checked;
+    struct problem problem;
+    int error = driver_status(conn, "weft_conn_configure");
+
+    if (error)
+        return error;
+    error = socket_options_check(&checked, IMPORT(weft_socket_options, options, options_size),
+                                 USE_OPEN_CONNECTION, conn->net, &problem);
+    if (!error)
+        error = conn->driver->conn_ops->configure(conn, &checked, &problem);
+    if (error) {
+        log_problem(WEFT_WARNING, &problem);
+    } else if (checked.send_queue_bits) {
+        conn->output_limit_bits = checked.send_queue_bits;
+        wake_all(&conn->writers);
+    }
+    return error;
+}
+
+int weft_conn_describe_sized(weft_conn *conn, weft_conn_info *info, size_t info_size)
+{
+    weft_conn_info whole;
+    int error = driver_status(conn, "weft_conn_describe");
+
+    if (!error)
+        error = conn->driver->conn_ops->describe(conn, &whole);
+    if (error)
+        return error;
+    whole.queued += conn_unsent(conn) + (conn->layer ? conn->layer->written.bytes : 0);
+    abi_export(info, info_size, &whole, sizeof whole);
+    return 0;
 }
 
 int weft_local_address(weft_conn *conn, weft_address *out)

@@ -74,12 +74,13 @@ struct weft_conn {
     bool writing : 1;    /* a fiber is part-way through a write */
     bool wants_sent : 1; /* the running handler has called conn_idle_until_sent */
     bool paused : 1;     /* served, and its handler is next called when the output has been sent */
-    bool awaits_memory : 1; /* in memory_await_room. Clearing it refuses that wait */
-    bool released : 1;      /* the program has no handle */
-    uint8_t read_ahead;     /* in units of CONN_SHORT_INPUT, or 0. See conn_limit_read_ahead */
-    uint16_t held_kib;      /* that TLS or HTTP hold until the peer has sent more */
-    uint16_t made_at;       /* by conn_age_clock */
-    weft_time progress_at;  /* when it last moved, or began to wait for its peer, or to close */
+    bool awaits_memory : 1;    /* in memory_await_room. Clearing it refuses that wait */
+    bool released : 1;         /* the program has no handle */
+    uint8_t read_ahead;        /* in units of CONN_SHORT_INPUT, or 0. See conn_limit_read_ahead */
+    uint8_t output_limit_bits; /* the logarithm of its send_queue option, or 0 */
+    uint16_t held_kib;         /* that TLS or HTTP hold until the peer has sent more */
+    uint16_t made_at;          /* by conn_age_clock */
+    weft_time progress_at;     /* when it last moved, or began to wait for its peer, or to close */
     struct list readers;
     struct list writers;
 
@@ -134,10 +135,16 @@ static inline bool conn_input_is_high(const weft_conn *conn)
            (conn->read_ahead || conn->input.bytes > CONN_INPUT_LIMIT / 2);
 }
 
+static inline size_t conn_send_queue(const weft_conn *conn)
+{
+    return unlikely(conn->output_limit_bits) ? (size_t)1 << conn->output_limit_bits
+                                             : CONN_OUTPUT_LIMIT;
+}
+
 /* Writes wait while this much is unsent. */
 static inline size_t conn_output_limit(const weft_conn *conn)
 {
-    return unlikely(conn->net->memory.pressure) ? CONN_SHORT_OUTPUT : CONN_OUTPUT_LIMIT;
+    return unlikely(conn->net->memory.pressure) ? CONN_SHORT_OUTPUT : conn_send_queue(conn);
 }
 
 static inline bool conn_output_is_full(const weft_conn *conn)

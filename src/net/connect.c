@@ -1,7 +1,11 @@
 /* Connecting, to one address or to the first of several that answers (RFC 8305, section 5). */
+#include <unistd.h>
+
 #include "fiber/wait.h"
 #include "net/bound.h"
+#include "net/inherited.h"
 #include "net/resolve.h"
+#include "os/abi.h"
 
 #define ATTEMPT_DELAY (250 * WEFT_MILLISECOND)
 
@@ -63,6 +67,7 @@ static void begin_attempt(struct race *race, weft_time deadline)
     }
     conn->references++;
     conn->connecting = true;
+    conn->output_limit_bits = race->to->options ? race->to->options->send_queue_bits : 0;
     list_append(&net->conns, &conn->link);
     race->attempts[race->running++] = conn;
     race->next_attempt = net->scheduler->now + ATTEMPT_DELAY;
@@ -132,14 +137,39 @@ static int connect_first(weft_conn **out, struct net *net, struct endpoint *to,
     return 0;
 }
 
-int weft_connect(weft_conn **out, const char *address, weft_time deadline)
+static int take_options(struct endpoint *to, struct socket_options *checked,
+                        const weft_socket_options *given, const struct net *net)
 {
-    struct net *net = reactor_for(__func__)->net;
+    struct problem problem;
+    int error = socket_options_check(checked, given, USE_CONNECT, net, &problem);
+
+    if (!error)
+        error = socket_options_choose_path(checked, net, to, &problem);
+    if (error)
+        log_problem(WEFT_WARNING, &problem);
+    to->options = checked;
+    return error;
+}
+
+int weft_connect_with_sized(weft_conn **out, const char *address,
+                            const weft_socket_options *options, weft_time deadline,
+                            size_t options_size)
+{
+    struct net *net = reactor_for("weft_connect")->net;
+    struct socket_options checked;
     weft_address addresses[WEFT_RESOLVE_MAX];
     struct endpoint to;
 
     if (endpoint_parse(&to, address))
         return -EINVAL;
+
+    const int error =
+        options
+            ? take_options(&to, &checked, IMPORT(weft_socket_options, options, options_size), net)
+            : 0;
+
+    if (error)
+        return error;
     if (to.ip.any.sa_family == AF_UNIX)
         return connect_first(out, net, &to, NULL, 1, deadline);
 
@@ -149,17 +179,34 @@ int weft_connect(weft_conn **out, const char *address, weft_time deadline)
                      : connect_first(out, net, &to, addresses, (size_t)count, deadline);
 }
 
+int weft_connect(weft_conn **out, const char *address, weft_time deadline)
+{
+    return weft_connect_with(out, address, NULL, deadline);
+}
+
+/* The driver waits for it as for a connect, which it may still be. */
+int weft_adopt(weft_conn **out, int fd, weft_time deadline)
+{
+    struct net *net = reactor_for(__func__)->net;
+    struct endpoint to = {.path = PATH_KERNEL, .is_adopted = true, .fd = fd};
+    const int error = net->drivers[KERNEL] ? inherited_check_connection(fd) : -ENOTSUP;
+
+    if (!error)
+        return connect_first(out, net, &to, NULL, 1, deadline);
+    close(fd);
+    return error;
+}
+
 int weft_connect_any(weft_conn **out, const weft_address *addresses, size_t count,
                      weft_time deadline)
 {
-    struct endpoint to;
+    struct endpoint to = {.path = PATH_BY_ROUTE};
 
     if (count == 0 || count > WEFT_RESOLVE_MAX)
         return -EINVAL;
     for (size_t i = 0; i < count; i++)
         if (addresses[i].any.sa_family != AF_INET && addresses[i].any.sa_family != AF_INET6)
             return -EAFNOSUPPORT;
-    to.path = PATH_BY_ROUTE;
     return connect_first(out, reactor_for(__func__)->net, &to, addresses, count, deadline);
 }
 

@@ -137,13 +137,27 @@ const char *endpoint_parse(struct endpoint *endpoint, const char *text)
     return expected;
 }
 
+const char *endpoint_inherited_name(const char *text)
+{
+    static const char prefix[] = "fd://";
+
+    text += strspn(text, " \t");
+    return strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+const char *endpoint_check(const char *text, bool may_listen)
+{
+    struct endpoint endpoint;
+
+    return may_listen && endpoint_inherited_name(text) ? NULL : endpoint_parse(&endpoint, text);
+}
+
 static bool begins_with_address(const char *list)
 {
     char text[ENDPOINT_TEXT_SIZE];
-    struct endpoint endpoint;
 
     weft_format(text, sizeof text, "%.*s", (int)strcspn(list, ","), list);
-    return !endpoint_parse(&endpoint, text);
+    return !endpoint_check(text, true);
 }
 
 bool endpoint_take(const char **list, char text[ENDPOINT_TEXT_SIZE])
@@ -163,13 +177,12 @@ bool endpoint_take(const char **list, char text[ENDPOINT_TEXT_SIZE])
     return end > start;
 }
 
-const char *endpoint_check_list(const char *list)
+const char *endpoint_check_list(const char *list, bool may_listen)
 {
     char text[ENDPOINT_TEXT_SIZE];
-    struct endpoint endpoint;
     const char *expected = address_forms;
 
-    while (endpoint_take(&list, text) && !(expected = endpoint_parse(&endpoint, text)))
+    while (endpoint_take(&list, text) && !(expected = endpoint_check(text, may_listen)))
         continue;
     return expected;
 }

@@ -16,12 +16,18 @@ struct endpoint {
     };
     bool wildcard; /* `:port`: both families, held as 0.0.0.0 */
     enum path path;
+    bool is_adopted; /* it stands for the socket `fd` */
+    int fd;
+    const struct socket_options *options; /* for a connect; may be NULL */
     /* In lower case, or empty. With one, `ip` has only the port, unless it is `localhost`. */
     char name[HOST_NAME_SIZE];
 };
 
 /* Returns NULL, or what was expected instead. */
 const char *endpoint_parse(struct endpoint *endpoint, const char *text);
+
+/* For an address to listen on: the NAME of fd://NAME, or NULL if it is of another form. */
+const char *endpoint_inherited_name(const char *text);
 
 bool endpoint_needs_lookup(const struct endpoint *endpoint);
 
@@ -46,5 +52,6 @@ enum { ENDPOINT_TEXT_SIZE = 2 * HOST_NAME_SIZE };
  */
 bool endpoint_take(const char **list, char text[ENDPOINT_TEXT_SIZE]);
 
-/* Returns NULL for a list of one or more addresses, or what was expected instead. */
-const char *endpoint_check_list(const char *list);
+/* Each returns NULL, or what was expected instead. fd://NAME passes only if it `may_listen`. */
+const char *endpoint_check(const char *text, bool may_listen);
+const char *endpoint_check_list(const char *list, bool may_listen);

@@ -4,6 +4,7 @@
 #include "fiber/slice.h"
 #include "fiber/wait.h"
 #include "net/memory.h"
+#include "os/abi.h"
 
 enum { ACCEPT_QUEUE_LIMIT = 4096 };
 
@@ -162,6 +163,7 @@ void listener_accepted(weft_listener *listener, weft_conn *conn)
 
     conn->references++;
     conn->accepted = true;
+    conn->output_limit_bits = listener->output_limit_bits;
     listener_expect_input(conn);
     adopt(listener, conn);
     net->serving++;
@@ -173,7 +175,7 @@ void listener_accepted(weft_listener *listener, weft_conn *conn)
     } else if (listener->handler) {
         conn_limit_read_ahead(conn, CONN_SHORT_INPUT);
         begin_serving(conn, listener->handler, listener->arg);
-    } else if (listener->conn_count <= ACCEPT_QUEUE_LIMIT) {
+    } else if (listener->conn_count <= listener->accept_queue_limit) {
         wake_all(&listener->waiters);
     } else {
         net->scheduler->counters.accept_overflows++;
@@ -188,7 +190,14 @@ int listener_open(weft_listener **out, struct net *net, const struct bound *boun
 
     if (!listener)
         return -ENOMEM;
-    *listener = (weft_listener){.net = net, .handler = handler, .arg = arg, .references = 1};
+    *listener = (weft_listener){
+        .net = net,
+        .handler = handler,
+        .arg = arg,
+        .references = 1,
+        .accept_queue_limit = bound->backlog ? bound->backlog : ACCEPT_QUEUE_LIMIT,
+        .output_limit_bits = bound->send_queue_bits,
+    };
     list_init(&listener->conns);
     list_init(&listener->waiters);
     list_append(&net->listeners, &listener->link);
@@ -287,11 +296,13 @@ void weft_listener_close(weft_listener *listener)
     listener_unref(listener);
 }
 
-int weft_listen(weft_listener **out, const char *address)
+int weft_listen_with_sized(weft_listener **out, const char *address,
+                           const weft_socket_options *options, size_t options_size)
 {
-    struct net *net = reactor_for(__func__)->net;
+    struct net *net = reactor_for("weft_listen")->net;
     struct bound bound;
-    int error = bound_reserve(&bound, net, address, SOCK_STREAM, false);
+    int error = bound_reserve(&bound, net, address, SOCK_STREAM, false,
+                              IMPORT(weft_socket_options, options, options_size));
 
     if (!error)
         error = listener_open(out, net, &bound, NULL, NULL);
@@ -300,6 +311,11 @@ int weft_listen(weft_listener **out, const char *address)
     else
         (*out)->bound = bound;
     return error;
+}
+
+int weft_listen(weft_listener **out, const char *address)
+{
+    return weft_listen_with(out, address, NULL);
 }
 
 int weft_accept(weft_listener *listener, weft_conn **out, weft_time deadline)

@@ -12,6 +12,8 @@ struct weft_listener {
     size_t conn_count;
     struct list waiters; /* in weft_accept, or for the last handler */
     unsigned references;
+    uint32_t accept_queue_limit;
+    uint8_t output_limit_bits; /* for its connections */
     weft_time stopped_at;
     bool stopped;
     bool closed;

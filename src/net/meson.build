@@ -8,6 +8,7 @@ library_sources += files(
   'connect.c',
   'endpoint.c',
   'eviction.c',
+  'inherited.c',
   'interface.c',
   'listener.c',
   'lookup.c',
@@ -22,5 +23,6 @@ library_sources += files(
   'resolve.c',
   'select.c',
   'server.c',
+  'socket_options.c',
   'udp.c',
 )

@@ -8,6 +8,7 @@
 #include "fiber/wait.h"
 #include "net/listener.h"
 #include "net/udp.h"
+#include "os/abi.h"
 
 /* One reactor's part in one address. */
 struct shard {
@@ -165,7 +166,8 @@ static size_t count_addresses(const char *list)
     return MAX(count, 1);
 }
 
-static int reserve_addresses(weft_server *server, const char *list)
+static int reserve_addresses(weft_server *server, const char *list,
+                             const weft_socket_options *options)
 {
     char text[ENDPOINT_TEXT_SIZE];
     int error = 0;
@@ -173,7 +175,7 @@ static int reserve_addresses(weft_server *server, const char *list)
     for (size_t i = 0; i < server->bound_count && !error; i++) {
         endpoint_take(&list, text);
         error = bound_reserve(&server->bounds[i], server->home, text,
-                              server->handler ? SOCK_STREAM : SOCK_DGRAM, true);
+                              server->handler ? SOCK_STREAM : SOCK_DGRAM, true, options);
     }
     return error;
 }
@@ -188,8 +190,8 @@ static void log_further_addresses(const weft_server *server)
                  weft_address_format(&server->bounds[i].address, text));
 }
 
-static int server_start(weft_server **out, const char *address, weft_handler *handler,
-                        weft_udp_handler *udp_handler, void *arg)
+static int server_start(weft_server **out, const char *address, const weft_socket_options *options,
+                        weft_handler *handler, weft_udp_handler *udp_handler, void *arg)
 {
     struct net *net = reactor_for("weft_server_start")->net;
     const size_t count = count_addresses(address);
@@ -212,7 +214,7 @@ static int server_start(weft_server **out, const char *address, weft_handler *ha
     list_append(&net->servers, &server->link);
     net->servers_starting++;
 
-    int error = reserve_addresses(server, address);
+    int error = reserve_addresses(server, address, options);
 
     if (!error)
         error = call_on_all_shielded(open_shards, server);
@@ -229,13 +231,29 @@ static int server_start(weft_server **out, const char *address, weft_handler *ha
 
 int weft_server_start(weft_server **out, const char *address, weft_handler *handler, void *arg)
 {
-    return server_start(out, address, handler, NULL, arg);
+    return server_start(out, address, NULL, handler, NULL, arg);
 }
 
 int weft_server_start_udp(weft_server **out, const char *address, weft_udp_handler *handler,
                           void *arg)
 {
-    return server_start(out, address, NULL, handler, arg);
+    return server_start(out, address, NULL, NULL, handler, arg);
+}
+
+int weft_server_start_with_sized(weft_server **out, const char *address,
+                                 const weft_socket_options *options, weft_handler *handler,
+                                 void *arg, size_t options_size)
+{
+    return server_start(out, address, IMPORT(weft_socket_options, options, options_size), handler,
+                        NULL, arg);
+}
+
+int weft_server_start_udp_with_sized(weft_server **out, const char *address,
+                                     const weft_socket_options *options, weft_udp_handler *handler,
+                                     void *arg, size_t options_size)
+{
+    return server_start(out, address, IMPORT(weft_socket_options, options, options_size), NULL,
+                        handler, arg);
 }
 
 const weft_address *weft_server_address(const weft_server *server)

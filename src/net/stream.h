@@ -6,12 +6,14 @@
  */
 #pragma once
 
+#include <weft/conn_info.h>
 #include <weft/server.h>
 
 #include "net/conn.h"
 #include "net/endpoint.h"
 #include "net/file_call.h"
 #include "net/membership.h"
+#include "net/socket_options.h"
 
 struct stream_driver {
     struct poller poller;
@@ -34,6 +36,7 @@ struct stream_driver {
 struct binding {
     weft_address address; /* with the port that was chosen, if the request had 0 */
     int type;
+    struct socket_options options;
 };
 
 struct bind_request {
@@ -41,6 +44,7 @@ struct bind_request {
     int type;           /* SOCK_STREAM or SOCK_DGRAM */
     bool every_reactor; /* or only the calling one */
     const char *text;   /* the address as given, for messages */
+    struct socket_options options;
 };
 
 /* One reactor's share of a binding. The driver allocates it, and frees it in close_port. */
@@ -100,6 +104,10 @@ struct conn_ops {
     int (*keep_alive)(weft_conn *conn, struct keep_alive setting);
     int (*user_timeout)(weft_conn *conn, uint32_t timeout_ms);
     int (*address)(weft_conn *conn, bool peer, weft_address *out);
+    /* Its `queued` leaves out conn->output. */
+    int (*describe)(weft_conn *conn, weft_conn_info *info);
+    int (*configure)(weft_conn *conn, const struct socket_options *options,
+                     struct problem *problem);
 };
 
 struct port_ops {
@@ -159,6 +167,8 @@ struct bypass_ops {
     /* Whether the address is one of the driver's own, and whether it has a route there. */
     bool (*owns)(struct stream_driver *driver, const weft_address *address);
     bool (*reaches)(struct stream_driver *driver, const weft_address *address);
+    /* The kernel's index for the device, or 0. */
+    unsigned (*interface)(struct stream_driver *driver);
     /* Whether closed connections are still being delivered, and resetting those. */
     bool (*delivering)(struct stream_driver *driver);
     void (*stop_delivering)(struct stream_driver *driver);

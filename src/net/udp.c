@@ -40,17 +40,24 @@ int udp_open(weft_udp **out, struct net *net, const struct bound *bound, bool se
     return 0;
 }
 
-int weft_udp_open(weft_udp **out, const char *address)
+int weft_udp_open_with_sized(weft_udp **out, const char *address,
+                             const weft_socket_options *options, size_t options_size)
 {
-    struct net *net = reactor_for(__func__)->net;
+    struct net *net = reactor_for("weft_udp_open")->net;
     struct bound bound;
-    int error = bound_reserve(&bound, net, address, SOCK_DGRAM, false);
+    int error = bound_reserve(&bound, net, address, SOCK_DGRAM, false,
+                              IMPORT(weft_socket_options, options, options_size));
 
     if (!error)
         error = udp_open(out, net, &bound, false);
     if (error)
         bound_release(&bound, net);
     return error;
+}
+
+int weft_udp_open(weft_udp **out, const char *address)
+{
+    return weft_udp_open_with(out, address, NULL);
 }
 
 void udp_ready(weft_udp *udp)

@@ -111,11 +111,12 @@ static const char *parse_vlan(const char *text, void *target)
 
 static const char *parse_congestion(const char *text, void *target)
 {
-    static const char *const names[] = {"cubic", "newreno", "reno", NULL};
+    static const char *const names[] = {"cubic", "newreno", "reno", "bbr", NULL};
     const int choice = option_choose(text, names);
 
-    *(const struct congestion_ops **)target = choice > 0 ? &congestion_newreno : &congestion_cubic;
-    return choice < 0 ? "cubic or newreno" : NULL;
+    *(const struct congestion_ops **)target =
+        choice < 0 ? NULL : tcp_find_controller(names[choice]);
+    return choice < 0 ? "cubic, newreno or bbr" : NULL;
 }
 
 static const char *parse_bond(const char *text, void *target)
@@ -371,7 +372,8 @@ int settings_parse(struct settings *settings, struct option_source source,
          "on or off. Default: on",
          parse_firewall, &settings->firewall},
         {"congestion", "NAME", NULL,
-         "xdp, dpdk: TCP congestion control, cubic or newreno. Default: cubic",
+         "xdp, dpdk: TCP congestion control, cubic, newreno or bbr.\n"
+         "Default: cubic",
          parse_congestion, &settings->congestion},
         {"buffer-budget", "SIZE", NULL,
          "xdp, dpdk: the most memory that a reactor spends on TCP windows over\n"

@@ -10,7 +10,7 @@
 #include "os/pages.h"
 #include "runtime/addresses.h"
 #include "runtime/options.h"
-#include "stack/tcp/congestion/congestion.h"
+#include "stack/tcp/tcp.h"
 #include "steering_abi.h"
 #include "xdp/xdp.h"
 

@@ -54,16 +54,14 @@ const char *weft_parse_text(const char *text, void *target)
 
 const char *weft_parse_address(const char *text, void *target)
 {
-    struct endpoint endpoint;
-
     weft_parse_text(text, target);
-    return endpoint_parse(&endpoint, text);
+    return endpoint_check(text, true);
 }
 
 const char *weft_parse_addresses(const char *text, void *target)
 {
     weft_parse_text(text, target);
-    return endpoint_check_list(text);
+    return endpoint_check_list(text, true);
 }
 
 const char *weft_parse_switch(const char *text, void *target)

@@ -83,6 +83,7 @@ struct stack_config {
     const struct stack_hooks *hooks;
     struct packet_queue *queue; /* only to allocate and free frames */
     struct heap *heap;
+    struct budget_share *memory; /* for what it takes from malloc; may be NULL */
     struct counters *counters;
     const struct congestion_ops *congestion;
     struct hash_key secret; /* all that is unpredictable comes from it */

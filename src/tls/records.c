@@ -14,7 +14,7 @@ enum {
 #define LARGEST_CHUNK (64 * KIB - sizeof(struct buffer))
 
 /* Writers stop far below this. Only answers to a peer that asks and never reads can reach it. */
-#define UNSENT_LIMIT (4 * CONN_OUTPUT_LIMIT)
+#define UNSENT_LIMIT (3 * CONN_OUTPUT_LIMIT) /* beyond the send queue */
 
 static int break_with(struct tls_session *session, int error, const char *why)
 {
@@ -70,7 +70,7 @@ SLOW_PATH static void handle_no_text(struct tls_session *session, int result)
         conn_input_ended(session->conn);
     } else if (cause != SSL_ERROR_WANT_READ) {
         fail(session);
-    } else if (conn_unsent(session->conn) > UNSENT_LIMIT) {
+    } else if (conn_unsent(session->conn) > UNSENT_LIMIT + conn_send_queue(session->conn)) {
         break_with(session, -EPROTO, "the peer asks for answers that it does not read");
     }
 }

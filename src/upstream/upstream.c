@@ -21,7 +21,7 @@ static const char *check_address(const weft_upstream_config *config)
 
     if (split_names(names, config->address) == 0)
         return "1 to 16 addresses, with commas between them";
-    return endpoint_check_list(config->address);
+    return endpoint_check_list(config->address, false);
 }
 
 void upstream_config_free(weft_upstream_config *config)

@@ -24,7 +24,7 @@ def test_part(name):
     check(name)
 
 
-@pytest.mark.parametrize("name", ["sim", "sim_tcp", "sim_multicast", "scheduling"])
+@pytest.mark.parametrize("name", ["sim", "sim_tcp", "sim_bbr", "sim_multicast", "scheduling"])
 def test_in_simulation(name):
     check(name)
 

@@ -26,7 +26,7 @@ struct fragment {
 struct ip_fields {
     uint8_t protocol;
     uint8_t hop_limit;
-    uint8_t ecn;
+    uint8_t traffic_class; /* the DSCP and the ECN bits */
 };
 
 /* Each takes over the frame. */
@@ -114,13 +114,14 @@ HOT_PATH void ipv4_write(void *at, const struct flow *flow, struct ip_fields fie
     const in_addr_t source = ip_to_v4(&flow->local_ip);
     const in_addr_t destination = ip_to_v4(&flow->remote_ip);
     /* From the values, not the bytes: reading back what was just stored would stall. */
-    const uint64_t sum =
-        (uint64_t)htons(IPV4_PLAIN << 8 | fields.ecn) + total_size + id + htons(fragment) +
-        htons((uint16_t)(fields.hop_limit << 8 | fields.protocol)) + source + destination;
+    const uint64_t sum = (uint64_t)htons(IPV4_PLAIN << 8 | fields.traffic_class) + total_size + id +
+                         htons(fragment) +
+                         htons((uint16_t)(fields.hop_limit << 8 | fields.protocol)) + source +
+                         destination;
 
     *(struct ipv4_header *)at = (struct ipv4_header){
         .version_and_words = IPV4_PLAIN,
-        .service = fields.ecn,
+        .service = fields.traffic_class,
         .total_size = total_size,
         .id = id,
         .fragment = htons(fragment),
@@ -146,7 +147,7 @@ HOT_PATH void ip_wrap(struct frame *frame, const struct flow *flow, struct ip_fi
     }
     *(struct ipv6_header *)at = (struct ipv6_header){
         .version_class_and_label =
-            htonl(6U << IPV6_VERSION_SHIFT | (uint32_t)fields.ecn << IPV6_ECN_SHIFT),
+            htonl(6U << IPV6_VERSION_SHIFT | (uint32_t)fields.traffic_class << IPV6_ECN_SHIFT),
         .payload_size = htons((uint16_t)size),
         .next_header = fields.protocol,
         .hop_limit = fields.hop_limit,

@@ -98,6 +98,7 @@ HOT_PATH void tcp_advance(struct tcp *tcp, const struct segment *segment, struct
     bool repairs = false;
 
     tcp->stack->config.counters->bytes_sent += text;
+    tcp->bytes_acked += text;
     queue_drop(tcp->output, text);
     *tcp->in_flight -= text;
     do {
@@ -114,6 +115,17 @@ HOT_PATH void tcp_advance(struct tcp *tcp, const struct segment *segment, struct
     /* Karn's rule: the rest may have waited out a whole outage for this ACK. */
     if (unlikely(repairs))
         delivery->rtt_us = 0;
+}
+
+/* A round ends when something that was sent during it has been delivered. */
+HOT_PATH void tcp_meter_delivery(struct tcp *tcp, uint32_t bytes)
+{
+    struct tcp_meter *meter = &tcp->meter;
+    const weft_time elapsed = tcp->stack->now - meter->round_began_at;
+
+    meter->delivered += bytes;
+    if (tcp->rack.sent_at >= meter->round_began_at && elapsed > 0)
+        *meter = (struct tcp_meter){tcp->stack->now, 0, (float)meter->delivered / (float)elapsed};
 }
 
 /* Precondition: ack <= snd_nxt. One before snd_una must have SACK blocks. */
@@ -136,6 +148,7 @@ HOT_PATH void tcp_take_ack(struct tcp *tcp, const struct segment *segment)
         if (unlikely(tcp->window_limited | tcp->paces_all))
             recovery_take_progress(tcp, &delivery);
     }
+    tcp_meter_delivery(tcp, delivery.bytes);
     /* A probe whose SACK told RACK nothing earns no other, or the timeout would never come. */
     if (unlikely(!delivery.advanced) &&
         (!delivery.bytes || (tcp->rack.probed && tcp->rack.sent_at == latest_delivered)))

@@ -60,6 +60,7 @@ static void agree(struct tcp *tcp, const struct segment *segment, uint32_t first
 {
     const struct syn_options *options = &segment->syn;
     const struct stack *stack = tcp->stack;
+    const uint16_t mss = MIN(mss_of(segment), tcp->max_mss ? tcp->max_mss : UINT16_MAX);
 
     tcp->scaling &= options->scaling;
     tcp->send_shift = tcp->scaling ? options->shift : 0;
@@ -68,7 +69,7 @@ static void agree(struct tcp *tcp, const struct segment *segment, uint32_t first
     tcp->timestamps &= segment->stamped;
     tcp->stamp_to_echo = segment->stamp;
     tcp->mss = tcp->search.ceiling = tcp->search.limit =
-        tcp_text_for(tcp, MIN(mss_of(segment), tcp_mss_for(segment->flow, stack->ip.mtu)));
+        tcp_text_for(tcp, MIN(mss, tcp_mss_for(segment->flow, stack->ip.mtu)));
     tcp->rcv_nxt = tcp->rcv_acked = tcp->tuned_sequence = first;
     tcp->rcv_edge = first + tcp_syn_window(stack);
 }
@@ -84,7 +85,8 @@ static void take_syn(struct tcp *tcp, const struct segment *syn)
 
 void tcp_listen(struct stack *stack, struct tcp_listener *listener)
 {
-    *listener = (struct tcp_listener){.entry = listener->entry};
+    *listener = (struct tcp_listener){
+        listener->entry, listener->backlog ? listener->backlog : TCP_BACKLOG, listener->max_mss};
     list_init(&listener->half_open);
     port_add(&stack->tcp_listeners, &listener->entry);
 }
@@ -128,8 +130,8 @@ static void send_cookie(struct stack *stack, struct tcp_listener *listener,
     const uint64_t flow_hash = hash_flow(stack, syn->flow);
     const struct syn_options offered = {mss_of(syn), syn->syn.shift, syn->syn.scaling,
                                         syn->syn.sack};
-    const struct syn_options own = {tcp_offered_mss(stack, syn->flow), tcp_receive_shift(stack),
-                                    offered.scaling, offered.sack};
+    const struct syn_options own = {tcp_offered_mss(stack, syn->flow, listener->max_mss),
+                                    tcp_receive_shift(stack), offered.scaling, offered.sack};
 
     COUNT(stack, tcp_cookies_sent);
     listener->cookies_until = stack->now + COOKIE_LIFETIME;
@@ -177,7 +179,7 @@ static void take_cookie(struct stack *stack, struct tcp_listener *listener, stru
 static void open_passively(struct stack *stack, struct tcp_listener *listener,
                            const struct segment *syn)
 {
-    if (listener->half_open_count >= TCP_BACKLOG) {
+    if (listener->half_open_count >= listener->backlog) {
         send_cookie(stack, listener, syn);
         return;
     }
@@ -227,40 +229,104 @@ void tcp_input_unknown(struct stack *stack, struct segment *segment)
         COUNT(stack, tcp_unacceptable);
 }
 
-static int take_flow(struct tcp *tcp, const struct flow *flow)
-{
-    struct stack *stack = tcp->stack;
+/* A search for a flow that is free. */
+struct source_search {
+    struct tcp *tcp;
+    struct flow flow;
+    in_port_t wanted_port; /* or 0 */
+    unsigned patience;     /* for addresses that have no connection in the way, and still no port */
+};
 
-    /* The peer's own port could be a connection to itself. */
-    if (flow->local_port == flow->remote_port || tcp_find(stack, flow) ||
-        port_find(&stack->tcp_listeners, flow) || !time_wait_allows(stack, flow))
-        return -EAGAIN;
-    return stack->config.hooks->tcp_take_flow ? stack->config.hooks->tcp_take_flow(tcp, flow) : 0;
+static bool is_in_use(const struct source_search *search)
+{
+    const struct stack *stack = search->tcp->stack;
+
+    /* A port that was asked for takes over from TIME-WAIT at once, as with SO_REUSEADDR. */
+    return tcp_find(stack, &search->flow) ||
+           (!search->wanted_port && !time_wait_allows(stack, &search->flow));
 }
 
-/* RFC 6056, algorithm 3, with the addresses in turn, for one address's worth of tries. */
-static int choose_source(struct tcp *tcp, const struct address_range *sources, struct flow *flow)
+static int take_flow(const struct source_search *search)
 {
-    struct stack *stack = tcp->stack;
-    const unsigned first_port = stack->config.first_source_port;
-    const unsigned port_count = stack->config.last_source_port - first_port + 1;
-    const uint64_t offset = hash_flow(stack, flow) >> 1;
+    struct stack *stack = search->tcp->stack;
+    const struct flow *flow = &search->flow;
+    const bool is_to_itself = flow->local_port == flow->remote_port &&
+                              (!search->wanted_port || ip_equal(&flow->local_ip, &flow->remote_ip));
+
+    if (is_to_itself || port_find(&stack->tcp_listeners, flow))
+        return -EAGAIN;
+    return stack->config.hooks->tcp_take_flow
+               ? stack->config.hooks->tcp_take_flow(search->tcp, flow)
+               : 0;
+}
+
+/* RFC 6056, algorithm 3, from the port that is `offset` into the range. */
+static int choose_port(struct source_search *search, uint64_t offset, uint32_t address_count)
+{
+    struct stack *stack = search->tcp->stack;
+    const unsigned first =
+        search->wanted_port ? ntohs(search->wanted_port) : stack->config.first_source_port;
+    const unsigned count = search->wanted_port ? 1 : stack->config.last_source_port - first + 1;
+    bool any_in_use = false;
+
+    for (unsigned tries = 0; tries < count; tries++) {
+        search->flow.local_port = htons((uint16_t)(first + (offset + tries) % count));
+
+        const bool in_use = is_in_use(search);
+        const int error = in_use ? -EAGAIN : take_flow(search);
+
+        if (error != -EAGAIN) {
+            stack->next_ephemeral += tries * address_count;
+            return error;
+        }
+        any_in_use |= in_use;
+    }
+    search->patience -= !any_in_use;
+    return -EAGAIN;
+}
+
+/* Successive connects begin with successive addresses. */
+static int choose_in_range(struct source_search *search, const struct address_range *range,
+                           uint64_t choice)
+{
     int error = -EAGAIN;
 
-    for (unsigned tries = 0; tries < port_count && error == -EAGAIN; tries++) {
-        const uint64_t choice = offset + stack->next_ephemeral++;
-
-        flow->local_ip = ip_add(sources->first, (uint32_t)(choice % sources->count));
-        flow->local_port = htons((uint16_t)(first_port + choice / sources->count % port_count));
-        error = take_flow(tcp, flow);
+    for (uint32_t i = 0; i < range->count && search->patience > 0 && error == -EAGAIN; i++) {
+        search->flow.local_ip = ip_add(range->first, (uint32_t)((choice + i) % range->count));
+        error = choose_port(search, choice / range->count, range->count);
     }
-    return error == -EAGAIN ? -EADDRNOTAVAIL : error;
+    return error;
 }
 
-int tcp_connect(struct tcp *tcp, const union ip_address *ip, in_port_t port)
+/* Tries the route's addresses, and then the host's others on their network. */
+static int choose_source(struct source_search *search, const struct address_range *sources)
 {
+    struct stack *stack = search->tcp->stack;
+    const uint64_t choice = (hash_flow(stack, &search->flow) >> 1) + stack->next_ephemeral++;
+
+    if (!ip_is_none(&search->flow.local_ip))
+        return choose_port(search, choice, 1);
+
+    int error = choose_in_range(search, sources, choice);
+
+    for (unsigned i = 0; i < stack->ip.range_count && error == -EAGAIN; i++) {
+        const struct address_range *range = &stack->ip.ranges[i];
+
+        if (!ip_equal(&range->first, &sources->first) &&
+            ip_is_v4(&range->first) == ip_is_v4(&sources->first) &&
+            ip_in_prefix(&sources->first, &range->first, range->prefix))
+            error = choose_in_range(search, range, choice);
+    }
+    return error;
+}
+
+int tcp_connect(struct tcp *tcp, struct flow flow)
+{
+    /* What refuses such addresses, like a shared host's claims on ports, refuses all the others. */
+    enum { MOST_REFUSED_ADDRESSES = 4 };
+
     struct stack *stack = tcp->stack;
-    struct flow flow = {.remote_ip = *ip, .remote_port = port};
+    struct source_search search = {tcp, flow, flow.local_port, MOST_REFUSED_ADDRESSES};
     const struct address_range *sources = path_for(stack, &flow, IPPROTO_TCP)->way.sources;
 
     if (!sources)
@@ -268,10 +334,12 @@ int tcp_connect(struct tcp *tcp, const union ip_address *ip, in_port_t port)
     if (!table_has_room(stack))
         return -ENOBUFS;
 
-    const int error = choose_source(tcp, sources, &flow);
+    const int error = choose_source(&search, sources);
 
+    if (error == -EAGAIN)
+        return search.wanted_port ? -EADDRINUSE : -EADDRNOTAVAIL;
     if (!error)
-        begin(tcp, &flow, TCP_STATE_SYN_SENT);
+        begin(tcp, &search.flow, TCP_STATE_SYN_SENT);
     return error;
 }
 

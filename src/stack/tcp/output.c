@@ -209,6 +209,8 @@ HOT_PATH bool send_next(struct tcp *tcp, struct cursor *cursor, uint32_t size)
     /* The timer may have been running as the persist timer, or for want of a path. */
     if (tcp_flight(tcp) == 0) {
         tcp->timeouts = 0;
+        tcp->meter.round_began_at = tcp->stack->now;
+        tcp->meter.delivered = 0;
         tcp_await_progress(tcp);
     }
     tcp->congestion_flags ^= cwr;

@@ -11,9 +11,16 @@ static uint16_t mss_on(const struct way *way, const struct flow *flow)
     return way->mss ? MIN(MAX(way->mss, TCP_MIN_MSS), fitting) : fitting;
 }
 
-uint16_t tcp_offered_mss(struct stack *stack, const struct flow *flow)
+uint16_t tcp_offered_mss(struct stack *stack, const struct flow *flow, uint16_t max_mss)
 {
-    return mss_on(&path_for(stack, flow, IPPROTO_TCP)->way, flow);
+    const uint16_t mss = mss_on(&path_for(stack, flow, IPPROTO_TCP)->way, flow);
+
+    return max_mss ? MIN(mss, max_mss) : mss;
+}
+
+void tcp_set_hop_limit(struct tcp *tcp, uint8_t hop_limit)
+{
+    tcp->hop_limit = tcp->chosen_hop_limit = hop_limit;
 }
 
 static void fit_segments(struct tcp *tcp, const struct way *way)
@@ -43,7 +50,7 @@ bool tcp_find_path(struct tcp *tcp)
         memcpy(tcp->next_mac, mac, MAC_SIZE);
         tcp->off_device = mac == stack->ip.mac;
     }
-    tcp->hop_limit = path->way.hop_limit;
+    tcp->hop_limit = tcp->chosen_hop_limit ? tcp->chosen_hop_limit : path->way.hop_limit;
     fit_segments(tcp, &path->way);
     tcp->path_generation = stack->path_generation;
     return true;

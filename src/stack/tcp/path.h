@@ -15,8 +15,8 @@ bool tcp_find_path(struct tcp *tcp);
 /* After a timeout: the route or the next hop may have changed. */
 void tcp_doubt_path(struct tcp *tcp);
 
-/* The MSS option for a SYN on this flow. */
-uint16_t tcp_offered_mss(struct stack *stack, const struct flow *flow);
+/* The MSS option for a SYN on this flow. `max_mss` is the user's limit, or 0. */
+uint16_t tcp_offered_mss(struct stack *stack, const struct flow *flow, uint16_t max_mss);
 
 /*
  * After tcp_connect on a shared host: whether the host's policy lets the stack carry the

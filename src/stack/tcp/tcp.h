@@ -42,9 +42,11 @@ enum tcp_owed {
     TCP_OWES_LAST_ACK = 1 << 6, /* and then it enters TIME-WAIT */
 };
 
-/* The user owns it, and sets `entry`. */
+/* The user owns it, and sets `entry`, and the next two or 0. */
 struct tcp_listener {
     struct port_entry entry;
+    uint32_t backlog;
+    uint16_t max_mss;
     struct list half_open;
     size_t half_open_count;
     weft_time cookies_until; /* one that it has sent may come back before this */
@@ -78,6 +80,13 @@ struct tcp_rack {
     bool reordering_seen;
     bool probed;       /* and nothing has been delivered since */
     bool probe_resent; /* and it is not yet known whether that repaired a loss */
+};
+
+/* The delivery rate of the last whole round trip. It is coarser than a controller's samples. */
+struct tcp_meter {
+    weft_time round_began_at;
+    uint32_t delivered; /* since then */
+    float bytes_per_ns;
 };
 
 /* RFC 4821. Sizes are of a segment's text. */
@@ -131,7 +140,8 @@ struct tcp {
     uint8_t next_mac[MAC_SIZE];
     uint16_t mss; /* the text of a full segment, beside its options */
     uint8_t hop_limit;
-    bool off_device; /* its segments go to this host itself, or by way of the host's kernel */
+    uint8_t traffic_class; /* without the ECN bits */
+    bool off_device;       /* its segments go to this host itself, or by way of the host's kernel */
     bool fin_queued;
     bool fin_resent;
     bool fin_seen; /* it is at `fin_sequence`, perhaps beyond a gap */
@@ -159,6 +169,8 @@ struct tcp {
     struct timer timer; /* not later than any of the deadlines */
     weft_time deadlines[TCP_TIMERS];
     struct congestion congestion;
+    struct tcp_meter meter;
+    uint64_t bytes_acked;
 
     uint32_t limited_end;
     uint32_t unsent_start;       /* the sequence number of its first byte */
@@ -174,6 +186,11 @@ struct tcp {
     uint32_t challenged_tick;
     uint32_t flight_allowance;
 
+    /* The user's choices, or 0. It may set the first only before the handshake. */
+    uint16_t max_mss;
+    uint8_t chosen_hop_limit; /* set by tcp_set_hop_limit */
+    uint32_t max_receive_buffer;
+
     struct tcp_keep_alive keep_alive;
     uint8_t keep_alives_sent;
     weft_time keep_alive_sent_at;
@@ -187,8 +204,11 @@ void tcp_init(struct tcp *tcp, struct stack *stack, const struct queue *input, s
 void tcp_listen(struct stack *stack, struct tcp_listener *listener);
 void tcp_unlisten(struct stack *stack, struct tcp_listener *listener);
 
-/* Returns 0, -ENETUNREACH, -EADDRNOTAVAIL or -ENOBUFS. After an error no hook is called. */
-int tcp_connect(struct tcp *tcp, const union ip_address *ip, in_port_t port);
+/*
+ * It chooses a local address or port that is zero in `flow`. Returns 0, -ENETUNREACH,
+ * -EADDRNOTAVAIL, -EADDRINUSE or -ENOBUFS. After an error no hook is called.
+ */
+int tcp_connect(struct tcp *tcp, struct flow flow);
 
 /* The output queue has grown. This and the calls after it do nothing once it is closed. */
 static inline void tcp_schedule(struct tcp *tcp)
@@ -211,6 +231,8 @@ void tcp_abort(struct tcp *tcp);
 /* RFC 9293, sections 3.8.4 and 3.8.3. */
 void tcp_set_keep_alive(struct tcp *tcp, struct tcp_keep_alive keep_alive);
 void tcp_set_user_timeout(struct tcp *tcp, uint32_t timeout_ms);
+
+void tcp_set_hop_limit(struct tcp *tcp, uint8_t hop_limit);
 
 /* NULL if no controller has that name. */
 const struct congestion_ops *tcp_find_controller(const char *name);

@@ -7,7 +7,7 @@ bool tcp_send_syn(struct tcp *tcp)
 {
     struct stack *stack = tcp->stack;
     struct frame *frame = stack_new_frame(stack);
-    const struct syn_options options = {tcp_offered_mss(stack, &tcp->entry.flow),
+    const struct syn_options options = {tcp_offered_mss(stack, &tcp->entry.flow, tcp->max_mss),
                                         tcp->receive_shift, tcp->scaling, tcp->sack};
     const bool answers = tcp->state == TCP_STATE_SYN_RECEIVED;
     const bool is_first = tcp_flight(tcp) == 0;

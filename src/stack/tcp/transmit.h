@@ -15,7 +15,8 @@ HOT_PATH void tcp_transmit(struct tcp *tcp, struct frame *frame, struct outgoing
     segment.stamp = tcp_stamp(tcp);
     segment.echo = tcp->stamp_to_echo;
     segment.flags |= tcp->congestion_flags & TCP_ECE;
-    ip_wrap(frame, flow, (struct ip_fields){IPPROTO_TCP, tcp->hop_limit, segment.ecn},
+    ip_wrap(frame, flow,
+            (struct ip_fields){IPPROTO_TCP, tcp->hop_limit, tcp->traffic_class | segment.ecn},
             segment_write(stack, frame, flow, &segment));
     if (unlikely(tcp->off_device))
         path_output_off_device(stack, path_for(stack, flow, IPPROTO_TCP), frame);

@@ -84,7 +84,9 @@ void tcp_tune_window(struct tcp *tcp, uint32_t echo)
     const uint32_t tick_us = (1 << TCP_TICK_BITS) / WEFT_MICROSECOND;
     /* An end that only receives measures nothing after the handshake, but for the echo. */
     const uint32_t rtt_us = MAX(tcp->srtt_us + tick_us, tcp_echo_age_us(tcp, echo)) - tick_us;
-    const uint32_t wanted = MIN(2 * tcp->receive_buffer, stack->config.max_receive_buffer);
+    const uint32_t allowed = tcp->max_receive_buffer ? tcp->max_receive_buffer : UINT32_MAX;
+    const uint32_t wanted =
+        MIN(MIN(2 * tcp->receive_buffer, allowed), stack->config.max_receive_buffer);
     const bool too_small = tcp_elapsed_us(tcp, tcp->tuned_at) <= rtt_us + rtt_us / 4 &&
                            tcp->input->bytes < tcp->receive_buffer / 2;
 

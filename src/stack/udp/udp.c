@@ -22,7 +22,8 @@ void udp_unbind(struct stack *stack, struct udp_socket *socket)
 /* A socket may take half of what is left, so one that nobody reads leaves room for the others. */
 static bool has_room(const struct stack *stack, const struct udp_socket *socket)
 {
-    return stack->datagram_frames + socket->queued < stack->config.spare_frames / 4;
+    return stack->datagram_frames + socket->queued < stack->config.spare_frames / 4 &&
+           (!socket->max_queued || socket->queued < socket->max_queued);
 }
 
 static inline void enqueue(struct stack *stack, struct udp_socket *socket,
@@ -113,10 +114,10 @@ void udp_input(struct stack *stack, struct packet *packet)
 }
 
 int udp_send_slowly(struct stack *stack, struct destination_path *path, struct flow *flow,
-                    uint8_t hop_limit, const void *data, size_t size)
+                    uint8_t hop_limit, uint8_t traffic_class, const void *data, size_t size)
 {
     struct ip_message message = {
-        .fields = {IPPROTO_UDP, hop_limit},
+        .fields = {IPPROTO_UDP, hop_limit, traffic_class},
         .udp = {flow->local_port, flow->remote_port, htons((uint16_t)(sizeof message.udp + size))},
         .data = data,
         .size = size,

@@ -8,7 +8,8 @@ struct udp_socket {
     struct port_entry entry;
     struct buffer *first;
     struct buffer **end;
-    unsigned queued; /* in frames */
+    unsigned queued;     /* in frames */
+    unsigned max_queued; /* the user's own limit, set after udp_bind; or 0 */
     uint64_t drops;
 };
 

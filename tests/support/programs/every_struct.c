@@ -107,6 +107,26 @@ static void use_files_and_datagrams(void)
     weft_udp_close(udp);
 }
 
+static void use_socket_options(void)
+{
+    const weft_socket_options *options = GUARDED(weft_socket_options, .ttl = 9);
+    weft_conn_info *info = GUARDED(weft_conn_info, 0);
+    char address[WEFT_ADDRESS_TEXT_SIZE];
+    weft_listener *listener;
+    weft_conn *conn;
+    weft_udp *udp;
+
+    CHECK(weft_listen_with(&listener, "127.0.0.1:0", options) == 0);
+    weft_address_format(weft_listener_address(listener), address);
+    CHECK(weft_connect_with(&conn, address, options, SOON) == 0);
+    CHECK(weft_conn_configure(conn, options) == 0);
+    CHECK(weft_conn_describe(conn, info) == 0 && info->mss > 0);
+    CHECK(weft_udp_open_with(&udp, "127.0.0.1:0", options) == 0);
+    weft_udp_close(udp);
+    weft_abort(conn);
+    weft_listener_close(listener);
+}
+
 static int reply_with_protocol(weft_request *request, void *arg)
 {
     weft_tls_info *info = GUARDED(weft_tls_info, 0);
@@ -200,6 +220,7 @@ static int start(void *arg)
 {
     CHECK(first_option == 1 && second_option == 2);
     use_fibers();
+    use_socket_options();
     use_pools_and_metrics();
     use_files_and_datagrams();
     use_https();

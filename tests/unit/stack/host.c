@@ -180,7 +180,9 @@ void host_add_ipv6(struct host *host)
 
 struct peer_conn *host_connect_to(struct host *host, const union ip_address *ip, uint16_t port)
 {
-    assert_int_equal(tcp_connect(on_create(&host->stack, NULL), ip, htons(port)), 0);
+    assert_int_equal(tcp_connect(on_create(&host->stack, NULL),
+                                 (struct flow){.remote_ip = *ip, .remote_port = htons(port)}),
+                     0);
     return host->conn;
 }
 

@@ -93,7 +93,9 @@ TEST(a_connect_reuses_a_port_in_time_wait_after_a_second_but_only_with_timestamp
         enter_time_wait(host->conn);
         pass(stamps ? 900 * MS : 59 * WEFT_SECOND);
         tcp_init(&spare.tcp, &host->stack, &spare.input, &spare.output, &spare.in_flight);
-        assert_int_equal(tcp_connect(&spare.tcp, &ip, htons(PEER_PORT)), -EADDRNOTAVAIL);
+        assert_int_equal(tcp_connect(&spare.tcp, (struct flow){.remote_ip = ip,
+                                                               .remote_port = htons(PEER_PORT)}),
+                         -EADDRNOTAVAIL);
         pass(1100 * MS);
     }
     connect_to_peer();
