@@ -6,6 +6,7 @@ executable('peer-libuv', 'peers/libuv.c', dependencies: libuv)
 executable('libuv-work', 'peers/libuv_work.c', dependencies: libuv)
 
 executable('udp-flow', 'micro/udp/flow.c', dependencies: weft_dep)
+executable('broadcast', 'micro/broadcast/broadcast.c', dependencies: weft_dep)
 executable('fetch-load', 'micro/client/fetch_load.c', dependencies: weft_dep)
 executable('fiber-costs', 'micro/fibers/costs.c', dependencies: weft_dep)
 executable('busy-server', 'micro/fibers/busy_server.c', dependencies: weft_dep)

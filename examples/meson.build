@@ -1,5 +1,6 @@
 examples = {
   'chat-example': 'chat.c',
+  'feed-example': 'feed.c',
   'minimal': 'minimal.c',
   'routes-example': 'routes.c',
   'sim-example': 'sim.c',

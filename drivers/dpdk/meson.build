@@ -3,6 +3,7 @@ dpdk_sources = files(
   'bond.c',
   'device.c',
   'eal.c',
+  'external.c',
   'filter.c',
   'gate.c',
   'isolation.c',

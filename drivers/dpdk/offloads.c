@@ -32,7 +32,11 @@ bool prepare_to_segment(uint16_t port, uint16_t queue, struct frame *frame)
 
     first->nb_segs = 1;
     for (struct buffer *part = frame->buffer.next; part; part = part->next) {
-        last = last->next = describe_bytes(container_of(part, struct frame, buffer));
+        struct frame *next = container_of(part, struct frame, buffer);
+
+        last = last->next = describe_bytes(next);
+        if (next->flags & FRAME_EXTERNAL)
+            last->ol_flags = RTE_MBUF_F_EXTERNAL;
         first->pkt_len += part->size;
         first->nb_segs++;
     }
@@ -97,6 +101,7 @@ static bool takes(const struct dpdk_port *port, struct rte_mbuf **mbufs, bool v4
         struct frame *frame = frame_in(mbufs[i]);
 
         rte_pktmbuf_reset(mbufs[i]);
+        frame->flags = 0;
         frame->buffer.data = frame->start;
         frame->buffer.size = SAMPLE_PART_SIZE;
         frame->buffer.next = i + 1 < parts ? &frame_in(mbufs[i + 1])->buffer : NULL;

@@ -5,6 +5,8 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include "dpdk/external.h"
+
 void queues_notify(struct dpdk_device *device)
 {
     device->gate->state += GATE_NOTICE;
@@ -169,6 +171,8 @@ static struct dpdk_queue *queue_new(struct dpdk_device *device, unsigned reactor
         .free = free_frames,
         .prepare_sleep = prepare_sleep,
         .close = close_queue,
+        .copy_to_device = external_copy,
+        .attach = external_attach,
     };
     const size_t source_count = (size_t)device->port_count *
                                 howmany(device->packet.queue_count, device->request.reactor_count);

@@ -3,4 +3,5 @@ library_sources += files(
   'uring_conn.c',
   'uring_file.c',
   'uring_port.c',
+  'uring_zero_copy.c',
 )

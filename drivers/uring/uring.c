@@ -329,6 +329,7 @@ int uring_driver_open(struct net *net, struct kernel_config *config, struct prob
         .pool.release = release_buffer,
     };
     list_init(&driver->queued);
+    driver->zero_copy_room = uring_zero_copy_room(net->reactor->group->count);
     net_add_driver(net, KERNEL, &driver->kernel.stream);
 
     int error = kernel_driver_init(&driver->kernel, net, config, uring_conn_size, problem);

@@ -9,7 +9,7 @@
 
 #include "kernel/kernel.h"
 
-enum { URING_BUFFER_GROUP = 0, URING_SEND_PARTS = 8 };
+enum { URING_BUFFER_GROUP = 0, URING_SEND_PARTS = 32 };
 
 struct uring_driver {
     struct kernel_driver kernel;
@@ -21,6 +21,7 @@ struct uring_driver {
     int buffers_returned; /* added to the buffer ring, and not yet shown to the kernel */
     struct list queued;   /* operations to submit, or to cancel */
     size_t in_flight;
+    size_t zero_copy_room; /* how many more bytes zero-copy sends may pin */
     /* The kernel copies these when it takes a submission, so each entry needs only one. */
     struct uring_message {
         struct msghdr header;
@@ -81,6 +82,10 @@ void uring_send(weft_conn *conn);
 void uring_resume(weft_conn *conn);
 void uring_check(weft_conn *conn);
 void uring_close(weft_conn *conn, bool reset);
+
+/* uring_zero_copy.c */
+
+size_t uring_zero_copy_room(unsigned reactor_count);
 
 /* uring_file.c */
 

@@ -2,19 +2,11 @@
  * A connection on io_uring: one multishot receive, and one send at a time. The socket is closed
  * only when neither is in flight, so a completion can never reach another connection.
  */
+#include "uring/uring_conn.h"
+
 #include <poll.h>
 
 #include "os/raw_call.h"
-#include "uring/uring.h"
-
-struct uring_conn {
-    struct kernel_conn kernel;
-    struct operation receive;
-    struct operation send; /* first used to wait for the connect */
-    bool reset;
-    bool receive_has_limit;
-    bool trickles; /* its last receive was short */
-};
 
 const size_t uring_conn_size = sizeof(struct uring_conn);
 
@@ -23,14 +15,9 @@ static struct uring_conn *conn_of(weft_conn *conn)
     return container_of(conn, struct uring_conn, kernel.conn);
 }
 
-static struct uring_driver *driver_of(const struct uring_conn *conn)
-{
-    return uring_driver_of(conn->kernel.conn.driver);
-}
-
 static void close_if_quiet(struct uring_conn *conn)
 {
-    if (!conn->receive.in_flight && !conn->send.in_flight)
+    if (!conn->receive.in_flight && !conn->send.in_flight && !conn->zero_copy_send)
         kernel_close(&conn->kernel, conn->reset);
 }
 
@@ -41,6 +28,7 @@ void uring_close(weft_conn *base, bool reset)
     conn->reset = reset;
     operation_cancel(driver_of(conn), &conn->receive);
     operation_cancel(driver_of(conn), &conn->send);
+    zero_copy_cancel(conn);
     close_if_quiet(conn);
 }
 
@@ -142,6 +130,17 @@ static void complete_receive(struct operation *operation, int result, uint32_t f
     conn_unref(base);
 }
 
+/* How many of the first `count` buffers come before one that is to be sent without a copy. */
+static size_t count_plain(const struct uring_conn *conn, size_t count)
+{
+    const struct buffer *buffer = conn->kernel.conn.output.head->next;
+    size_t plain = 1;
+
+    for (; plain < count && !zero_copy_suits(conn, buffer); plain++)
+        buffer = buffer->next;
+    return plain;
+}
+
 static void prepare_send(struct operation *operation, struct io_uring_sqe *sqe)
 {
     const struct uring_conn *conn = container_of(operation, struct uring_conn, send);
@@ -154,24 +153,35 @@ static void prepare_send(struct operation *operation, struct io_uring_sqe *sqe)
     } else {
         struct uring_driver *driver = driver_of(conn);
         struct uring_message *message = &driver->messages[sqe - driver->ring.sq.sqes];
+        const size_t count =
+            queue_to_iovec(&conn->kernel.conn.output, message->parts, URING_SEND_PARTS);
 
         message->header.msg_iov = message->parts;
-        message->header.msg_iovlen =
-            queue_to_iovec(&conn->kernel.conn.output, message->parts, URING_SEND_PARTS);
-        io_uring_prep_sendmsg(sqe, conn->kernel.fd, &message->header, MSG_NOSIGNAL);
+        message->header.msg_iovlen = count_plain(conn, count);
+        io_uring_prep_sendmsg(sqe, conn->kernel.fd, &message->header,
+                              MSG_NOSIGNAL | (message->header.msg_iovlen < count ? MSG_MORE : 0));
     }
+}
+
+static inline bool is_sending(const struct uring_conn *conn)
+{
+    return conn->send.in_flight || unlikely(conn->zero_copy_send);
 }
 
 void uring_send(weft_conn *base)
 {
     struct uring_conn *conn = conn_of(base);
+    const struct buffer *head = base->output.head;
 
-    operation_start(driver_of(conn), &conn->send);
+    if (is_sending(conn) || list_linked(&conn->send.link))
+        return;
+    if (!head || !zero_copy_suits(conn, head) || !zero_copy_start(conn))
+        operation_start(driver_of(conn), &conn->send);
 }
 
 ssize_t uring_send_now(weft_conn *base, const void *data, size_t size)
 {
-    return conn_of(base)->send.in_flight ? 0 : kernel_send_now(base, data, size);
+    return is_sending(conn_of(base)) ? 0 : kernel_send_now(base, data, size);
 }
 
 static const struct operation_kind sending;
@@ -211,25 +221,41 @@ void uring_check(weft_conn *base)
         operation_cancel(driver_of(conn_of(base)), &conn_of(base)->receive);
 }
 
-static void complete_send(struct operation *operation, int result, uint32_t flags)
+/* What is left decides how it is sent, so the next send starts only after the report. */
+static void report_and_send_rest(struct uring_conn *conn, size_t sent)
 {
-    struct uring_conn *conn = container_of(operation, struct uring_conn, send);
+    weft_conn *base = &conn->kernel.conn;
+
+    base->references++; /* the report may close it */
+    kernel_sent(&conn->kernel, sent);
+    if (!base->detached)
+        uring_send(base);
+    conn_unref(base);
+}
+
+void uring_send_ended(struct uring_conn *conn, int result)
+{
     weft_conn *base = &conn->kernel.conn;
 
     if (unlikely(base->detached)) {
         close_if_quiet(conn);
     } else if (unlikely(result == -EAGAIN)) {
-        operation->kind = &awaiting_room;
-        uring_send(base);
+        conn->send.kind = &awaiting_room;
+        operation_start(driver_of(conn), &conn->send);
     } else if (unlikely(result < 0)) {
         /* A multishot receive misses a reset that came right behind data. A new one finds it. */
         operation_cancel(driver_of(conn), &conn->receive);
         conn_send_failed(base, result);
+    } else if ((size_t)result < base->output.bytes) {
+        report_and_send_rest(conn, (size_t)result);
     } else {
-        if ((size_t)result < base->output.bytes)
-            uring_send(base);
         kernel_sent(&conn->kernel, (size_t)result);
     }
+}
+
+static void complete_send(struct operation *operation, int result, uint32_t flags)
+{
+    uring_send_ended(container_of(operation, struct uring_conn, send), result);
 }
 
 static const struct operation_kind receiving = {prepare_receive, complete_receive};
@@ -238,6 +264,8 @@ static const struct operation_kind sending = {prepare_send, complete_send};
 static void start_transfer(struct uring_conn *conn)
 {
     conn->trickles = false;
+    conn->zero_copy = ZERO_COPY_UNTRIED;
+    conn->zero_copy_send = NULL;
     operation_init(&conn->receive, &receiving);
     operation_init(&conn->send, &sending);
     uring_resume(&conn->kernel.conn);
@@ -280,6 +308,7 @@ int uring_connect(struct stream_driver *stream, const struct endpoint *to, weft_
 
     operation_init(&conn->receive, &receiving);
     operation_init(&conn->send, &connecting);
+    conn->zero_copy_send = NULL;
     operation_start(driver_of(conn), &conn->send);
     *out = &kernel->conn;
     return 0;

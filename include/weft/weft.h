@@ -3,6 +3,7 @@
 
 #include <weft/address.h>
 #include <weft/affinity.h>
+#include <weft/buffer.h>
 #include <weft/chan.h>
 #include <weft/colour.h>
 #include <weft/conn.h>

@@ -29,11 +29,13 @@ static void batch_free(struct batch *batch)
     for (unsigned id = 0; id < cache.shard_count; id++) {
         bytes_free(&batch->lanes[id].steps);
         bytes_free(&batch->lanes[id].replies.bytes);
+        reply_drop_shared(&batch->lanes[id].replies);
     }
     bytes_free(&batch->order);
     bytes_free(&batch->requests);
     bytes_free(&batch->seats);
     bytes_free(&batch->out.bytes);
+    reply_drop_shared(&batch->out);
     parser_free(&batch->parser);
     free(batch);
 }

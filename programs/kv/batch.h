@@ -86,7 +86,8 @@ static inline bool batch_has_steps(const struct batch *batch)
 
 /*
  * Runs steps, and adds their replies to batch->out. It stops early, between commands, once replies
- * are due. It waits only for other reactors. A failure shows in batch->out.bytes.failed.
+ * are due or end in a shared string. It waits only for other reactors. A failure shows in
+ * batch->out.bytes.failed.
  *
  * Outside a transaction, a command whose reply is refused is not run. If that is the next one, this
  * returns its shortfall, and otherwise 0.
@@ -98,7 +99,8 @@ void batch_skip(struct batch *batch);
 
 /*
  * Runs all steps, and hands over the reply of each, in order. One that was refused, or that follows
- * a failure, has no data. Precondition: it has `count` commands, and each is for ONE_KEY.
+ * a failure, has no data. One may go on in batch->out.shared. Precondition: it has `count`
+ * commands, and each is for ONE_KEY.
  */
 void batch_run_apart(struct batch *batch, size_t count,
                      void (*deliver)(struct batch *batch, size_t index, struct text reply));

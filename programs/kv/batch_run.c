@@ -55,6 +55,7 @@ static void run_lane(const struct batch *batch, struct lane *lane, struct shard 
 
     out->budget = is_due_next ? cache.all_buffers : cache.all_buffers / 2;
     out->shortfall = 0;
+    out->may_share = !batch->in_transaction;
     do {
         if (at % FETCH_GROUP == 0) {
             while (slots_fetched < MIN(end, at + SLOT_LEAD))
@@ -67,7 +68,8 @@ static void run_lane(const struct batch *batch, struct lane *lane, struct shard 
             at = take_back_group(steps, at, out);
             break;
         }
-    } while (at < end && (out->bytes.size < enough || steps[at].group == steps[at - 1].group));
+    } while (at < end && !out->shared.buffer &&
+             (out->bytes.size < enough || steps[at].group == steps[at - 1].group));
     lane->steps_run = at;
     out->budget = cache.all_buffers;
 }
@@ -110,7 +112,7 @@ static bool run_lanes(struct batch *batch)
         shard_run(batch->home, run_lane_apart, batch);
     else if (shards.count > 1 && (batch->is_atomic || batch->in_transaction))
         shards_visit_atomically(shards, run_lane_apart, batch);
-    else
+    else if (shards.count > 0)
         *failed |= shards_visit(shards, run_lane_apart, batch) < 0;
     for (size_t i = 0; i < shards.count; i++)
         *failed |= batch->lanes[ids[i]].replies.bytes.failed;
@@ -129,6 +131,11 @@ static inline struct text take_reply(struct batch *batch)
                                steps_of(lane)[lane->steps_merged++].reply_size};
 
     lane->bytes_merged += reply.size;
+    if (__builtin_expect(lane->replies.shared.buffer != NULL, 0) &&
+        lane->steps_merged == lane->steps_run) {
+        batch->out.shared = lane->replies.shared;
+        lane->replies.shared = (struct shared_string){0};
+    }
     return reply;
 }
 
@@ -169,7 +176,8 @@ static bool is_ready_to_merge(struct batch *batch, size_t first, size_t count)
 
 static void merge_replies(struct batch *batch)
 {
-    while (batch->parts_merged < part_count(batch) && has_run(batch, batch->parts_merged)) {
+    while (batch->parts_merged < part_count(batch) && has_run(batch, batch->parts_merged) &&
+           !batch->out.shared.buffer) {
         const size_t joined = parts_of(batch)[batch->parts_merged].joined;
         const struct lane *lane = lane_of(batch, batch->parts_merged);
 
@@ -305,6 +313,7 @@ void batch_run_apart(struct batch *batch, size_t count,
                 skip_step(batch);
         }
         deliver(batch, index, reply);
+        reply_drop_shared(&batch->out);
     }
     clear_steps(batch);
 }

@@ -76,6 +76,9 @@ static inline void checkpoint_after(size_t reply_size)
 /* Writes what there is room for, and keeps the rest as unsent. No other fiber runs meanwhile. */
 bool output_offer(struct client *client, struct text replies);
 
+/* The same for a shared string and its line end. It is copied only if it must wait its turn. */
+bool output_offer_shared(struct client *client, struct shared_string string);
+
 /* The same for batch->out, which it empties or marks as failed. It waits while too much is unsent.
  */
 void output_send(struct batch *batch);

@@ -41,7 +41,8 @@ void client_catch_up(struct batch *batch)
         } else if (!shortfall) {
             deadline = 0;
         }
-        if (batch->out.bytes.size >= replies_due() && !batch->in_transaction)
+        if (batch->out.shared.buffer ||
+            (batch->out.bytes.size >= replies_due() && !batch->in_transaction))
             output_send(batch);
     }
 }

@@ -30,7 +30,8 @@ static void deliver(struct batch *batch, size_t index, struct text reply)
     client->must_retry = !reply.data;
     if (client->must_retry)
         bytes_append(&client->unfinished, seat->request.data, seat->request.size);
-    if (batch->out.bytes.failed || client->unfinished.failed || !output_offer(client, reply))
+    if (batch->out.bytes.failed || client->unfinished.failed || !output_offer(client, reply) ||
+        (batch->out.shared.buffer && !output_offer_shared(client, batch->out.shared)))
         weft_abort(client->conn);
     else if (client->unsent.size > 0 || client->must_retry)
         weft_wake(client->conn);

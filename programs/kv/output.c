@@ -55,6 +55,18 @@ bool output_offer(struct client *client, struct text replies)
     return written >= 0 && !client->unsent.failed;
 }
 
+/* The line end finds the connection full, so the client's handler waits and --timeout applies. */
+bool output_offer_shared(struct client *client, struct shared_string string)
+{
+    const size_t offset = (size_t)(string.text.data - (const char *)string.buffer->data);
+    const bool is_queued =
+        client->unsent.size == 0 && weft_broadcast(&client->conn, 1, string.buffer, offset,
+                                                   string.text.size, SIZE_MAX, NULL) == 0;
+
+    return (is_queued || output_offer(client, string.text)) &&
+           output_offer(client, text_of("\r\n"));
+}
+
 /* Writes what there is room for. */
 static int write_unsent(struct client *client)
 {
@@ -133,6 +145,9 @@ void output_send(struct batch *batch)
         replies->failed = !output_offer(client, bytes_text(replies));
         replies->size = 0;
     }
+    if (batch->out.shared.buffer && !replies->failed)
+        replies->failed = !output_offer_shared(client, batch->out.shared);
+    reply_drop_shared(&batch->out);
     if (client->unsent.size > 0 && !replies->failed) {
         bytes_clear(replies);
         replies->failed = keep_within_limits(client) < 0;

@@ -85,6 +85,25 @@ bool reply_string(struct replies *out, struct text text)
     return true;
 }
 
+bool reply_shared_string(struct replies *out, weft_buffer *buffer, struct text text)
+{
+    if (!admit(out, out->bytes.size + text.size))
+        return false;
+    reply_head(out, '$', (int64_t)text.size);
+    out->shared = (struct shared_string){weft_buffer_retain(buffer), text};
+    bytes_in_use += text.size;
+    return true;
+}
+
+void reply_drop_shared(struct replies *out)
+{
+    if (!out->shared.buffer)
+        return;
+    bytes_in_use -= out->shared.text.size;
+    weft_buffer_release(out->shared.buffer);
+    out->shared = (struct shared_string){0};
+}
+
 void reply_null(struct replies *out)
 {
     if (out->resp3)

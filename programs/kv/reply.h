@@ -1,10 +1,18 @@
 /* Writing replies, in RESP2 or RESP3. A lack of memory shows in bytes.failed. */
 #pragma once
 
+#include <weft/buffer.h>
+
 #include "bytes.h"
 
 /* A buffer of up to this size is never refused for the sake of --all-buffers. */
 enum { SMALL_BUFFER = 256 << 10 };
+
+/* A string that is left where it is stored. It counts in bytes_in_use, as a copy would. */
+struct shared_string {
+    weft_buffer *buffer; /* with a reference, or NULL if there is no string */
+    struct text text;
+};
 
 /* A string is refused if it would take `bytes` past `limit`, or bytes_in_use past `budget`. */
 struct replies {
@@ -13,6 +21,8 @@ struct replies {
     size_t budget;
     size_t shortfall; /* once one is refused: the room that it needed, or OVER_LIMIT */
     bool resp3;
+    bool may_share;              /* each reply is a whole command's */
+    struct shared_string shared; /* it and a line end follow `bytes`, so nothing may be added */
 };
 
 #define OVER_LIMIT SIZE_MAX
@@ -33,6 +43,10 @@ void reply_null(struct replies *out);
 
 /* Returns false if it is refused, and then has written an error in its place. */
 bool reply_string(struct replies *out, struct text text);
+
+/* The same for text that is in `buffer`. Precondition: out->may_share. */
+bool reply_shared_string(struct replies *out, weft_buffer *buffer, struct text text);
+void reply_drop_shared(struct replies *out);
 
 /* It is never refused. This is for a short string, or one from a command that has had an effect. */
 void reply_string_always(struct replies *out, struct text text);

@@ -11,11 +11,25 @@ enum { EVICTION_SAMPLES = 6, TICKS_IN_LIMIT = 256, USE_CLOCK_MASK = (1 << USE_CL
 /* What the table may still hold when every other key has been evicted. */
 enum { TABLE_RESERVE = 64 << 10 };
 
-/* The entry follows. */
+/* It is at the start of `buffer`, and the entry follows. */
 struct large_entry {
     TAILQ_ENTRY(large_entry) link;
     size_t footprint;
+    weft_buffer *buffer;
 };
+
+weft_buffer *store_buffer_of(const struct entry *entry)
+{
+    if (entry_size(entry) <= MAX_PILED)
+        return NULL;
+    return ((const struct large_entry *)(const void *)entry - 1)->buffer;
+}
+
+/* Whether a reply is still being sent from it. */
+static inline bool is_being_sent(const struct entry *entry)
+{
+    return store_buffer_of(entry) && weft_buffer_is_shared(store_buffer_of(entry));
+}
 
 /* Sizes go up in steps of 4 bytes, or of a 64th of the power of two below, if that is more. */
 static inline unsigned step_bits(size_t size)
@@ -53,8 +67,9 @@ static size_t free_first_spare(struct store *store)
     const size_t lead = -(uintptr_t)large % page_size;
 
     TAILQ_REMOVE(&store->spare, large, link);
-    madvise((char *)large + lead, (size - lead) / page_size * page_size, MADV_DONTNEED);
-    free(large);
+    if (!weft_buffer_is_shared(large->buffer))
+        madvise((char *)large + lead, (size - lead) / page_size * page_size, MADV_DONTNEED);
+    weft_buffer_release(large->buffer);
     return size;
 }
 
@@ -83,14 +98,16 @@ static struct entry *allocate_large(struct store *store, size_t size)
 {
     struct large_entry *large = TAILQ_FIRST(&store->spare);
 
-    if (large && large->footprint == size) {
+    if (large && large->footprint == size && !weft_buffer_is_shared(large->buffer)) {
         TAILQ_REMOVE(&store->spare, large, link);
     } else {
+        weft_buffer *buffer;
+
         pay_for_fresh_memory(store, size);
-        large = malloc(sizeof *large + size);
-        if (!large)
+        if (weft_buffer_new(&buffer, sizeof *large + size) < 0)
             return NULL;
-        large->footprint = size;
+        large = buffer->data;
+        *large = (struct large_entry){.footprint = size, .buffer = buffer};
     }
     TAILQ_INSERT_TAIL(&store->large, large, link);
     return (struct entry *)(large + 1);
@@ -243,7 +260,7 @@ bool store_could_take(size_t limit, size_t key_size, size_t value_size)
     return fits(limit, key_size, entry_size_for(key_size, value_size, false));
 }
 
-/* Gives the key an entry of another footprint than `old`, which may be NULL. */
+/* Gives the key a new entry in place of `old`, which may be NULL. */
 static struct entry *reallocate(struct store *store, const struct key *key, struct entry *old,
                                 size_t size, size_t kept)
 {
@@ -282,7 +299,7 @@ char *store_put(struct store *store, const struct key *key, size_t size, int64_t
     const size_t total = entry_size_for(key->text.size, size, expires);
     struct entry *entry = entry_at(locate_alive(store, key));
 
-    if (entry && footprint(entry_size(entry)) == footprint(total))
+    if (entry && footprint(entry_size(entry)) == footprint(total) && !is_being_sent(entry))
         store->expiring -= entry->expires;
     else
         entry = reallocate(store, key, entry, total,
@@ -357,7 +374,7 @@ void store_free(struct store *store)
     TAILQ_CONCAT(&store->spare, &store->large, link);
     for (struct large_entry *large = TAILQ_FIRST(&store->spare), *next; large; large = next) {
         next = TAILQ_NEXT(large, link);
-        free(large);
+        weft_buffer_release(large->buffer);
     }
     for (size_t i = 0; i < SIZE_CLASSES; i++)
         pile_free(&store->piles[i]);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <sys/queue.h>
+#include <weft/buffer.h>
 
 #include "table.h"
 
@@ -57,6 +58,12 @@ const struct entry *store_find(struct store *store, const struct key *key);
  * Returns NULL, with the key as it was, if it is too large or there is no memory.
  */
 char *store_put(struct store *store, const struct key *key, size_t size, int64_t expiry, bool keep);
+
+/*
+ * The buffer that holds an entry that is too large for a pile, or NULL. While the buffer has
+ * another reference, the value in it does not change or move, whatever becomes of the key.
+ */
+weft_buffer *store_buffer_of(const struct entry *entry);
 
 /* Returns whether the key was there. */
 bool store_delete(struct store *store, const struct key *key);

@@ -103,7 +103,13 @@ static bool expiry_from(struct call *call, const struct options *options, int64_
 
 static void get(struct call *call)
 {
-    reply_value(call, look_up(call));
+    const struct entry *entry = look_up(call);
+
+    if (__builtin_expect(entry && entry->value_size > MAX_PILED, 0) && call->out->may_share &&
+        call->command->routing == ONE_KEY)
+        reply_shared_string(call->out, store_buffer_of(entry), entry_value(entry));
+    else
+        reply_value(call, entry);
 }
 
 static void get_and_delete(struct call *call)

@@ -272,6 +272,8 @@ static void write_memory(FILE *out, const struct admin_config *config)
 
     write_one(out, "weft_memory_budget_bytes", "The value of --memory.",
               (double)config->group->memory.limit);
+    write_one(out, "weft_memory_shared_bytes", "Shared buffers that count against --memory.",
+              (double)config->group->memory.shared);
     if (!status)
         return;
     while (fgets(line, sizeof line, status)) {

@@ -43,3 +43,6 @@ int file_call_in_turn(struct file_call *call, weft_time deadline,
 
 /* As file_call_make, for a function that only a thread can run. */
 int file_call_on_thread(int (*function)(void *), void *argument, weft_time deadline);
+
+/* Whether weft_file_send would pass so many cached bytes to sendfile, and not copy them. */
+bool file_is_sent_by_kernel(const weft_conn *conn, uint64_t size);

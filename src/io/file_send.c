@@ -200,12 +200,16 @@ static int send_stretch(struct sending *sending)
     return sending->left > 0 ? weft_checkpoint() : 0;
 }
 
+bool file_is_sent_by_kernel(const weft_conn *conn, uint64_t size)
+{
+    return size > 64 * KIB && conn->driver->kernel_ops && !conn->layer;
+}
+
 static int send_all(struct sending *sending)
 {
-    const weft_conn *conn = sending->conn;
     int error = 0;
 
-    while (!error && sending->left > 64 * KIB && conn->driver->kernel_ops && !conn->layer)
+    while (!error && file_is_sent_by_kernel(sending->conn, sending->left))
         error = send_stretch(sending);
     return error || sending->left == 0 ? error : copy(sending, sending->left);
 }

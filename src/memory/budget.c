@@ -23,11 +23,24 @@ void budget_publish(struct budget_share *share)
     const size_t drift = share->used - share->published;
 
     share->published = share->used;
-    share->total = atomic_fetch_add_explicit(&budget->used, drift, memory_order_relaxed) + drift;
+    share->held_published = share->held;
+    share->total = atomic_fetch_add_explicit(&budget->used, drift, memory_order_relaxed) + drift +
+                   atomic_load_explicit(&budget->shared, memory_order_relaxed);
     if (share->total >= budget_threshold(budget, PRESSURE_CRITICAL))
         share->pressure = PRESSURE_CRITICAL;
     else if (share->total >= budget_threshold(budget, PRESSURE_HIGH))
         share->pressure = PRESSURE_HIGH;
     else
         share->pressure = PRESSURE_NONE;
+}
+
+void budget_hold(struct budget_share *share, ssize_t size, bool first_or_last)
+{
+    if (first_or_last)
+        atomic_fetch_add_explicit(&share->budget->shared, (size_t)size, memory_order_relaxed);
+    share->held += (size_t)size;
+    if (share->held + share->step - share->held_published > 2 * share->step) {
+        budget_publish(share);
+        share->on_drift(share);
+    }
 }

@@ -8,8 +8,9 @@
 #include "base/compiler.h"
 
 struct budget {
-    size_t limit;        /* set before any reactor starts */
-    _Atomic size_t used; /* the sum of the shares' `published` */
+    size_t limit;          /* set before any reactor starts */
+    _Atomic size_t used;   /* the sum of the shares' `published` */
+    _Atomic size_t shared; /* beside that: buffers that are queued on any reactor, each once */
 };
 
 /* The last eighth of the budget is for the allocator's partly used blocks, and for one turn. */
@@ -27,6 +28,8 @@ struct budget_share {
     size_t step;
     size_t total; /* the process's use, as of the last budget_publish */
     struct budget *budget;
+    size_t held;           /* the shared buffers in this reactor's queues, some more than once */
+    size_t held_published; /* `held` at the last budget_publish */
     /* Called from within an allocation or a free, so it may only arrange for later work. */
     void (*on_drift)(struct budget_share *share);
 };
@@ -48,6 +51,20 @@ void budget_join(struct budget_share *share, struct budget *budget, unsigned sha
 
 /* Brings the total, and this share's view of it, up to date. */
 void budget_publish(struct budget_share *share);
+
+/* The memory that this reactor has a part in keeping. Shared buffers are in several reactors'. */
+static inline size_t budget_part(const struct budget_share *share)
+{
+    const size_t shared = share->held > 0 ? share->budget->shared : 0;
+
+    return share->used + MIN(share->held, shared);
+}
+
+/*
+ * As budget_charge, for a shared buffer that this reactor begins or ceases to hold. The total
+ * changes only with the buffer's `first_or_last` holder.
+ */
+void budget_hold(struct budget_share *share, ssize_t size, bool first_or_last);
 
 /* Counts memory that was taken or, if negative, given back. It never refuses. */
 static inline void budget_charge(struct budget_share *share, ssize_t size)

@@ -3,6 +3,8 @@
 
 #include <assert.h>
 
+#include "memory/shared.h"
+
 /* It holds a copy of a kernel driver's buffer, or a TLS record. Either is a little over 16 KiB. */
 #define MEDIUM_CHUNK (16 * KIB + 128)
 
@@ -32,23 +34,26 @@ void heap_init(struct heap *heap)
         heap->classes[i].pool = (struct buffer_pool){.release = release_chunk};
         slab_init(&heap->classes[i].slab, class_sizes[i]);
     }
+    slab_init(&heap->records, HEAP_RECORD_SIZE);
 }
 
 void heap_destroy(struct heap *heap)
 {
     for (size_t i = 0; i < HEAP_CLASSES; i++)
         slab_destroy(&heap->classes[i].slab);
+    slab_destroy(&heap->records);
 }
 
 void heap_charge_to(struct heap *heap, struct budget_share *budget)
 {
     for (size_t i = 0; i < HEAP_CLASSES; i++)
         heap->classes[i].slab.budget = budget;
+    heap->records.budget = budget;
 }
 
 bool heap_trim(struct heap *heap, bool all)
 {
-    bool again = false;
+    bool again = slab_trim(&heap->records, all);
 
     for (size_t i = 0; i < HEAP_CLASSES; i++)
         again |= slab_trim(&heap->classes[i].slab, all);
@@ -102,12 +107,21 @@ struct buffer *heap_alloc(struct heap *heap, size_t room)
     return alloc_chunk(heap, room, room);
 }
 
+/*
+ * Chunks grow with the queue, so that a long one has few, and a short one little slack. Between
+ * slices there may be no more than a header, so after a slice they start small again.
+ */
+static inline size_t likely_need(const struct queue *queue)
+{
+    if (!queue->head || buffer_is_slice(queue->tail))
+        return 0;
+    return MIN(queue->bytes < 32 * KIB ? MIN(queue->bytes * 2, 16 * KIB) : STREAM_ROOM,
+               (size_t)queue->tail->size * 8);
+}
+
 static inline bool grow(struct queue *queue, struct heap *heap, size_t least_room, size_t room)
 {
-    /* Chunks grow with the queue, so that a long one has few, and a short one little slack. */
-    const size_t likely_need =
-        queue->bytes < 32 * KIB ? MIN(queue->bytes * 2, 16 * KIB) : STREAM_ROOM;
-    struct buffer *chunk = alloc_chunk(heap, least_room, MAX(room, likely_need));
+    struct buffer *chunk = alloc_chunk(heap, least_room, MAX(room, likely_need(queue)));
 
     if (unlikely(!chunk))
         return false;

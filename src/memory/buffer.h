@@ -1,6 +1,6 @@
 /*
- * Buffers, and byte queues made of them, for one thread. A buffer is either lent by a driver or a
- * chunk of the reactor's heap; whoever holds it last releases it to its pool.
+ * Buffers, and byte queues made of them, for one thread. A buffer is lent by a driver, or is a
+ * chunk of the reactor's heap, or a slice of shared bytes. Its last holder releases it to its pool.
  */
 #pragma once
 
@@ -45,13 +45,14 @@ static inline void buffer_skip(struct buffer *buffer, size_t size)
 /* Releases a chain linked by `next`. */
 void buffer_release_all(struct buffer *first);
 
-enum { HEAP_CLASSES = 5 };
+enum { HEAP_CLASSES = 5, HEAP_RECORD_SIZE = 64 };
 
 struct heap {
     struct heap_class {
         struct buffer_pool pool;
         struct slab slab;
     } classes[HEAP_CLASSES];
+    struct slab records; /* holds and slices: see shared.h */
 };
 
 void heap_init(struct heap *heap);

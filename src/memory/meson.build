@@ -1,5 +1,6 @@
 library_sources += files(
   'budget.c',
   'buffer.c',
+  'shared.c',
   'slab.c',
 )

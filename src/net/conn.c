@@ -122,6 +122,8 @@ void conn_sent(weft_conn *conn)
     conn->sending = unsent > 0;
     if (unlikely(conn->sending))
         conn->progress_at = conn->net->scheduler->now;
+    if (unlikely(conn_deferred(conn)))
+        conn->layer->ops->sent(conn);
     if (unlikely(conn->paused) && unsent <= CONN_SHORT_OUTPUT / 2)
         listener_unpause(conn);
     if (unsent <= conn_send_queue(conn) / 2)
@@ -153,7 +155,7 @@ void conn_send_failed(weft_conn *conn, int error)
 
 size_t conn_backlog(weft_conn *conn)
 {
-    return conn->detached ? 0 : conn_unsent(conn) + conn->driver->conn_ops->undelivered(conn);
+    return conn->detached ? 0 : conn_queued(conn) + conn->driver->conn_ops->undelivered(conn);
 }
 
 bool conn_check_progress(weft_conn *conn)

@@ -23,6 +23,8 @@
 struct layer {
     const struct layer_ops *ops;
     struct queue written; /* not yet encoded; it is by the end of the turn */
+    /* Unless 0: `written` has shared bytes, and is encoded only while less than this is unsent. */
+    size_t encode_ahead;
 };
 
 /* None waits. Each may break the connection. */
@@ -34,6 +36,8 @@ struct layer_ops {
     int (*write)(weft_conn *conn, const void *data, size_t size);
     /* `written` has grown. */
     void (*commit)(weft_conn *conn);
+    /* With `encode_ahead`: the driver has sent some of `output`. */
+    void (*sent)(weft_conn *conn);
     /* Encodes all of `written` now, and with `last` the end of the stream. */
     void (*flush)(weft_conn *conn, bool last);
     void (*destroy)(weft_conn *conn);
@@ -128,6 +132,17 @@ static inline size_t conn_unsent(const weft_conn *conn)
     return conn->output.bytes - conn->in_flight;
 }
 
+/* Bytes written that the layer will encode only once `output` has drained. */
+static inline size_t conn_deferred(const weft_conn *conn)
+{
+    return unlikely(conn->layer) && conn->layer->encode_ahead ? conn->layer->written.bytes : 0;
+}
+
+static inline size_t conn_queued(const weft_conn *conn)
+{
+    return conn_unsent(conn) + conn_deferred(conn);
+}
+
 /* Whether the driver must be told when the program takes input. */
 static inline bool conn_input_is_high(const weft_conn *conn)
 {
@@ -149,8 +164,8 @@ static inline size_t conn_output_limit(const weft_conn *conn)
 
 static inline bool conn_output_is_full(const weft_conn *conn)
 {
-    return unlikely(conn_unsent(conn) >= CONN_SHORT_OUTPUT) &&
-           conn_unsent(conn) >= conn_output_limit(conn);
+    return unlikely(conn_queued(conn) >= CONN_SHORT_OUTPUT) &&
+           conn_queued(conn) >= conn_output_limit(conn);
 }
 
 /* Whether a write could begin now. */

@@ -1,4 +1,6 @@
 /* Corked writes, back-pressure, flush and half-close. */
+#include "net/conn_write.h"
+
 #include <limits.h>
 
 #include "fiber/wait.h"
@@ -17,18 +19,11 @@ static inline void start_sending(weft_conn *conn)
     }
 }
 
-static inline int write_status(const weft_conn *conn)
-{
-    const int error = conn_status(conn);
-
-    return !error && unlikely(conn->output_ended) ? -EPIPE : error;
-}
-
 /* `own_turn`: the caller is the fiber that set conn->writing. */
 static inline int await_room(weft_conn *conn, bool own_turn, weft_time deadline)
 {
     for (;;) {
-        int error = write_status(conn);
+        int error = conn_write_status(conn);
 
         if (unlikely(error))
             return error;
@@ -74,6 +69,11 @@ static inline int enqueue(weft_conn *conn, const void *data, size_t size)
     return copy_to_output(conn, data, size);
 }
 
+int conn_queue_copy(weft_conn *conn, const void *data, size_t size)
+{
+    return enqueue(conn, data, size);
+}
+
 /* Queues a limit's worth at a time, keeping other writers out until it is done. */
 static int write_large(weft_conn *conn, const struct iovec *parts, size_t count, weft_time deadline)
 {
@@ -107,7 +107,7 @@ static inline ssize_t write_parts(weft_conn *conn, const struct iovec *parts, si
         if (unlikely(__builtin_add_overflow(total, parts[i].iov_len, &total) || total > SSIZE_MAX))
             return -EINVAL;
     if (unlikely(total == 0))
-        return write_status(conn);
+        return conn_write_status(conn);
 
     int error = await_room(conn, false, deadline);
 
@@ -138,7 +138,7 @@ ssize_t weft_try_write(weft_conn *conn, const void *buf, size_t size)
 {
     net_check_owner(conn->net, __func__);
 
-    int error = size > CONN_OUTPUT_LIMIT ? -EMSGSIZE : write_status(conn);
+    int error = size > CONN_OUTPUT_LIMIT ? -EMSGSIZE : conn_write_status(conn);
 
     if (!error && size > 0)
         error = conn_has_room(conn) ? enqueue(conn, buf, size) : -EAGAIN;

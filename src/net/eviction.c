@@ -1,4 +1,5 @@
 /* Choosing the connections that give way when the memory budget runs out. */
+#include "memory/shared.h"
 #include "net/listener.h"
 #include "net/memory.h"
 #include "os/log.h"
@@ -25,9 +26,16 @@ struct sample {
     struct candidate candidates[SAMPLE_SIZE];
 };
 
+static size_t output_weight(const weft_conn *conn)
+{
+    if (conn->net->memory.held == 0)
+        return conn->output.bytes;
+    return queue_weight(&conn->output) + (conn->layer ? queue_weight(&conn->layer->written) : 0);
+}
+
 static size_t weight_of(const weft_conn *conn)
 {
-    const size_t held = conn->input.bytes + conn->output.bytes + conn->held_kib * KIB;
+    const size_t held = conn->input.bytes + output_weight(conn) + conn->held_kib * KIB;
     const bool holds_stack = conn->handler && !list_empty(&conn->readers);
 
     return held > 0 && holds_stack ? held + HANDLER_STACK_COST : held;
@@ -111,7 +119,7 @@ static enum activity last_to_give_way(const struct net *net)
     const struct budget_share *share = &net->memory;
 
     if (share->pressure < PRESSURE_CRITICAL ||
-        share->used < share->total / net->reactor->group->count / 2)
+        budget_part(share) < share->total / net->reactor->group->count / 2)
         return STALLED;
     return share->total < share->budget->limit / 16 * 15 ? WAITING : MOVING;
 }

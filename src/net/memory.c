@@ -26,7 +26,7 @@ void memory_trim_later(struct net *net)
 
 static bool holds_large_share(const struct net *net)
 {
-    return net->memory.used > net->memory.budget->limit / 8 / net->reactor->group->count;
+    return budget_part(&net->memory) > net->memory.budget->limit / 8 / net->reactor->group->count;
 }
 
 static weft_time next_review(const struct net *net)
@@ -82,7 +82,8 @@ static size_t own_excess(const struct budget_share *share)
     const size_t target =
         budget_threshold(share->budget, share->pressure) - share->budget->limit / 16;
 
-    return (size_t)((double)(share->total - target) * (double)share->used / (double)share->total);
+    return (size_t)((double)(share->total - target) * (double)budget_part(share) /
+                    (double)share->total);
 }
 
 static void review(struct timer *timer)

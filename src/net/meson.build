@@ -1,5 +1,6 @@
 library_sources += files(
   'bound.c',
+  'broadcast.c',
   'conn.c',
   'conn_close.c',
   'conn_forward.c',

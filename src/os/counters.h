@@ -35,6 +35,10 @@
     X(buffer_shortages)                                                                            \
     X(file_waits)                                                                                  \
     X(file_bytes_uncopied)                                                                         \
+    X(bytes_shared)                                                                                \
+    X(broadcast_skips)                                                                             \
+    X(zero_copy_sends)                                                                             \
+    X(zero_copy_fallbacks)                                                                         \
     X(name_lookups)                                                                                \
     X(name_refusals)                                                                               \
     X(connect_fallbacks)                                                                           \
@@ -105,6 +109,7 @@
     X(tcp_resets_received)                                                                         \
     X(tcp_segments_merged)                                                                         \
     X(tcp_segmentations)                                                                           \
+    X(frames_external)                                                                             \
     X(tcp_retransmits)                                                                             \
     X(tcp_loss_probes)                                                                             \
     X(tcp_duplicates_reported)                                                                     \

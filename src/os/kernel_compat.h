@@ -12,6 +12,11 @@
 #define MADV_GUARD_INSTALL 102 /* Linux 6.13 */
 #endif
 
+#ifndef IORING_SEND_ZC_REPORT_USAGE
+#define IORING_SEND_ZC_REPORT_USAGE (1U << 3) /* Linux 6.2 */
+#define IORING_NOTIF_USAGE_ZC_COPIED (1U << 31)
+#endif
+
 #ifndef IORING_FEAT_NO_IOWAIT
 #define IORING_FEAT_NO_IOWAIT (1U << 17) /* Linux 6.15 */
 #define IORING_ENTER_NO_IOWAIT (1U << 7)

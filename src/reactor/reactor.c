@@ -78,7 +78,7 @@ void reactor_rest(struct reactor *reactor)
 {
     struct scheduler *scheduler = &reactor->scheduler;
 
-    if (scheduler_has_work(scheduler))
+    if (scheduler_has_work(scheduler) || !list_empty(&reactor->before_flush))
         return;
 
     struct poller *sleeper = reactor->pollers[0];

@@ -39,6 +39,9 @@ void frame_free_unsent(struct frame_pool *pool, struct frame *frame)
     while (rest) {
         frame = frame_of(rest);
         rest = rest->next;
-        frame_free(pool, frame);
+        if (frame->flags & FRAME_EXTERNAL)
+            pool->queue->ops->free(pool->queue, &frame, 1);
+        else
+            frame_free(pool, frame);
     }
 }

@@ -1,5 +1,6 @@
 library_sources += files(
   'checksum.c',
+  'external.c',
   'flow_table.c',
   'frame_pool.c',
   'stack.c',

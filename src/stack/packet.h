@@ -36,6 +36,7 @@ enum frame_flag {
     FRAME_SEGMENT = 1 << 4,
     FRAME_ON_HEAP = 1 << 5,     /* the stack's own, which no driver sees */
     FRAME_TIMESTAMPED = 1 << 7, /* received: `arrived` and `arrived_kind` are set */
+    FRAME_EXTERNAL = 1 << 15, /* see `attach`. Only the device's `free` makes it plain again */
 };
 
 /* The driver keeps one with each of its buffers, and sets `start`. */
@@ -84,6 +85,8 @@ enum sleep_mode {
     SLEEP_NOT_YET,     /* poll once more first */
 };
 
+struct device_copy;
+
 struct packet_ops {
     /* Sets each frame's data, size and flags, and gives it to the caller. Returns how many. */
     size_t (*receive)(struct packet_queue *queue, struct frame **frames, size_t count);
@@ -95,6 +98,11 @@ struct packet_ops {
     enum sleep_mode (*prepare_sleep)(struct packet_queue *queue);
     /* Precondition: the caller holds none of its frames. */
     void (*close)(struct packet_queue *queue);
+    /* These two may be NULL. The first may refuse with NULL, and the caller releases its result. */
+    struct device_copy *(*copy_to_device)(struct packet_queue *queue, const void *data,
+                                          size_t size);
+    /* Points a later part of a FRAME_SEGMENT, whose size is set, into a copy, which it keeps. */
+    void (*attach)(struct frame *frame, struct device_copy *copy, size_t offset);
 };
 
 /* What a device hashes in place of the source and the destination, both address and port. */

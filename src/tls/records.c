@@ -1,7 +1,8 @@
 /*
  * The layer of a connection whose handshake is over. Input is opened as it arrives, with no fiber,
  * so all that looks at a connection's input sees plain text. Output is sealed when it fills a
- * record, and otherwise at the end of the turn, so that corked writes share one.
+ * record, and otherwise at the end of the turn, so that corked writes share one. Each connection
+ * has its own keys, so shared bytes are sealed only as the peer takes them, and wait as one copy.
  */
 #include "net/stream.h"
 #include "tls/session.h"
@@ -141,20 +142,28 @@ SLOW_PATH static int seal_scattered(struct tls_session *session, size_t size)
     return seal_record(session, text, size);
 }
 
-/* Seals what was written until fewer than `least` bytes remain. Returns the connection's error. */
+/*
+ * Seals what was written until fewer than `least` bytes remain, or the rest is to be deferred.
+ * Returns the connection's error.
+ */
 static int seal_written(struct tls_session *session, size_t least)
 {
     struct queue *written = &session->layer.written;
+    const size_t ahead = session->layer.encode_ahead;
 
     while (written->bytes >= least && likely(!session->conn->error)) {
         const size_t size = MIN(written->bytes, RECORD_SIZE);
 
+        if (unlikely(ahead) && conn_unsent(session->conn) >= ahead)
+            break;
         if (likely(written->head->size >= size))
             seal_record(session, written->head->data, size);
         else
             seal_scattered(session, size);
         queue_drop(written, size);
     }
+    if (unlikely(ahead) && written->bytes == 0)
+        session->layer.encode_ahead = 0;
     return session->conn->error;
 }
 
@@ -163,14 +172,21 @@ static void seal_at_end_of_turn(struct job *job)
     seal_written(container_of(job, struct tls_session, seal), 1);
 }
 
+static void seal_later(weft_conn *conn)
+{
+    struct job *seal = &session_of(conn)->seal;
+
+    if (!list_linked(&seal->link))
+        list_append(&conn->net->reactor->before_flush, &seal->link);
+}
+
 static void on_commit(weft_conn *conn)
 {
     struct tls_session *session = session_of(conn);
 
     if (unlikely(session->layer.written.bytes >= RECORD_SIZE))
         seal_written(session, RECORD_SIZE);
-    if (!list_linked(&session->seal.link))
-        list_append(&conn->net->reactor->before_flush, &session->seal.link);
+    seal_later(conn);
 }
 
 /* Whole records are sealed straight from the caller's bytes. */
@@ -181,9 +197,10 @@ static int on_write(weft_conn *conn, const void *data, size_t size)
 
     for (size_t done = 0, part; done < size && likely(!conn->error); done += part) {
         const uint8_t *from = (const uint8_t *)data + done;
+        const bool defers = session->layer.encode_ahead > 0;
 
-        part = MIN(size - done, RECORD_SIZE - written->bytes);
-        if (part == RECORD_SIZE)
+        part = unlikely(defers) ? size - done : MIN(size - done, RECORD_SIZE - written->bytes);
+        if (part == RECORD_SIZE && !defers)
             seal_record(session, from, part);
         else if (likely(queue_append(written, &conn->net->heap, from, part)))
             on_commit(conn);
@@ -197,6 +214,7 @@ static void on_flush(weft_conn *conn, bool last)
 {
     struct tls_session *session = session_of(conn);
 
+    session->layer.encode_ahead = 0;
     if (seal_written(session, 1) < 0 || !last || conn->output_ended)
         return;
     empty_error_queue();
@@ -212,8 +230,8 @@ static void on_destroy(weft_conn *conn)
 
 void tls_session_install(struct tls_session *session)
 {
-    static const struct layer_ops ops = {on_receive, on_cut,   on_write,
-                                         on_commit,  on_flush, on_destroy};
+    static const struct layer_ops ops = {on_receive, on_cut,   on_write,  on_commit,
+                                         seal_later, on_flush, on_destroy};
     weft_conn *conn = session->conn;
     struct queue wire = conn->input;
     const bool wire_ended = conn->input_ended && !conn->error;

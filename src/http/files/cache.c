@@ -8,6 +8,10 @@
 enum { BUCKETS = 4096, LONGEST_CHAIN = 8 };
 
 #define MOST_BYTES (8 * MIB)
+#define MOST_SHARED_BYTES (16 * MIB)
+
+/* A slow client keeps its copy after the cache has dropped it, so this is what one may cost. */
+#define LARGEST_SHARED MIB
 
 /* The link that leads to the path's copy or to nothing, or NULL if its bucket is full of others. */
 static struct file_copy **link_for(const struct file_cache *cache, const char *path)
@@ -21,9 +25,14 @@ static struct file_copy **link_for(const struct file_cache *cache, const char *p
     return NULL;
 }
 
+static size_t shared_size(const weft_file_info *info)
+{
+    return info->size > HTTP_SMALL_FILE ? info->size : 0;
+}
+
 static size_t size_for(const char *path, const weft_file_info *info)
 {
-    return sizeof(struct file_copy) + strlen(path) + 1 + info->size;
+    return sizeof(struct file_copy) + strlen(path) + 1 + info->size - shared_size(info);
 }
 
 static void drop(struct file_cache *cache, struct file_copy **link)
@@ -32,6 +41,7 @@ static void drop(struct file_cache *cache, struct file_copy **link)
 
     *link = copy->next;
     cache->bytes -= size_for(copy->path, &copy->info);
+    cache->shared_bytes -= shared_size(&copy->info);
     file_copy_release(copy);
 }
 
@@ -94,17 +104,49 @@ static void keep(struct file_cache *cache, struct file_copy *copy)
     if (link && !*link && cache->bytes + size <= MOST_BYTES) {
         *link = copy;
         cache->bytes += size;
+        cache->shared_bytes += shared_size(&copy->info);
         copy->references++;
     }
+}
+
+static bool is_worth_copying(const weft_conn *conn, uint64_t size)
+{
+    return size <= HTTP_SMALL_FILE ||
+           (size <= LARGEST_SHARED && !file_is_sent_by_kernel(conn, size) &&
+            !budget_is_half_used(&conn->net->memory));
+}
+
+static bool has_room(const struct file_cache *cache, const struct net *net, const char *path,
+                     const weft_file_info *info)
+{
+    const size_t even_share = net->memory.budget->limit / net->reactor->group->count;
+
+    return cache->bytes + size_for(path, info) <= MOST_BYTES &&
+           cache->shared_bytes + shared_size(info) <= MIN(MOST_SHARED_BYTES, even_share / 8);
+}
+
+/* Other requests run while it waits, so its room is taken meanwhile. */
+static bool read_whole(struct file_cache *cache, const weft_file *file, void *bytes,
+                       const weft_file_info *info, weft_time deadline)
+{
+    cache->shared_bytes += shared_size(info);
+
+    const ssize_t count = weft_file_read(file, bytes, info->size, 0, deadline);
+
+    cache->shared_bytes -= shared_size(info);
+    return count == (ssize_t)info->size;
 }
 
 struct file_copy *file_cache_add(struct file_cache *cache, const struct exchange *exchange,
                                  const char *path, const weft_file *file,
                                  const weft_file_info *info, const char *type)
 {
-    if (info->size > HTTP_SMALL_FILE || !file->is_local || !has_settled(info))
+    const weft_conn *conn = exchange->head.request.conn;
+    weft_buffer *shared = NULL;
+
+    if (!is_worth_copying(conn, info->size) || !file->is_local || !has_settled(info))
         return NULL;
-    if (cache->bytes + size_for(path, info) > MOST_BYTES) {
+    if (!has_room(cache, conn->net, path, info)) {
         current_scheduler->counters.http_file_cache_overflows++;
         return NULL;
     }
@@ -117,13 +159,16 @@ struct file_copy *file_cache_add(struct file_cache *cache, const struct exchange
 
     char *bytes = stpcpy(copy->path, path) + 1;
 
-    if (weft_file_read(file, bytes, info->size, 0, exchange_deadline(exchange)) !=
-        (ssize_t)info->size) {
+    if ((shared_size(info) > 0 && weft_buffer_new(&shared, info->size) < 0) ||
+        !read_whole(cache, file, shared ? shared->data : bytes, info,
+                    exchange_deadline(exchange))) {
+        weft_buffer_release(shared);
         free(copy);
         return NULL;
     }
-    file_source_init(&copy->source, exchange->head.request.conn->net, NULL, info, type);
-    copy->source.bytes = bytes;
+    file_source_init(&copy->source, conn->net, NULL, info, type);
+    copy->source.bytes = shared ? NULL : bytes;
+    copy->source.shared = shared;
     keep(cache, copy);
     return copy;
 }

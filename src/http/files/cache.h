@@ -1,7 +1,10 @@
 /*
- * One reactor's copies of small files. A copy is checked against its file after each request for it
+ * One reactor's copies of files. A copy is checked against its file after each request for it
  * has arrived, so a client never gets what had changed before it asked. That takes one system call
  * in place of four, and one check does for all of a turn's requests.
+ *
+ * A small file is copied into each reply. A larger one is a shared buffer, which replies queue as
+ * it is. It is kept only where the kernel cannot send the file itself.
  *
  * All copies are dropped each second. So nothing need be evicted, and a path that is checked was
  * opened so lately that the kernel still has it cached.
@@ -16,13 +19,14 @@ struct file_copy {
     weft_time checked_at;
     weft_file_info info;
     struct file_source source;
-    char path[]; /* and then the bytes */
+    char path[]; /* and then a small file's bytes */
 };
 
 /* Zeroed memory is an empty cache. */
 struct file_cache {
     _Alignas(CACHE_LINE) struct file_copy **buckets;
     size_t bytes;
+    size_t shared_bytes; /* beside those, and with the buffers that are still being read */
     weft_time expires;
 };
 
@@ -35,8 +39,10 @@ struct file_copy *file_cache_add(struct file_cache *cache, const struct exchange
 
 static inline void file_copy_release(struct file_copy *copy)
 {
-    if (--copy->references == 0)
-        free(copy);
+    if (--copy->references > 0)
+        return;
+    weft_buffer_release(copy->source.shared);
+    free(copy);
 }
 
 void file_cache_clear(struct file_cache *cache);

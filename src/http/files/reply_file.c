@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "http/core/compose.h"
 #include "http/files/selection.h"
+#include "net/conn_write.h"
 
 #define ETAG_LABEL "\r\nETag: "
 #define DATE_LABEL "\r\nLast-Modified: "
@@ -41,11 +42,27 @@ static weft_http_field content_range(char text[RANGE_TEXT_SIZE], const struct ra
     return (weft_http_field){span_of("Content-Range"), span_between(text, at)};
 }
 
+/* What went before it has waited for room, and it takes no more memory however long it is. */
+static int queue_shared(struct exchange *exchange, weft_buffer *buffer, struct range range)
+{
+    weft_conn *conn = exchange->head.request.conn;
+
+    exchange->reply_error =
+        conn_write_status(conn) ?: conn_queue_buffer(conn, buffer, range.start, range.size);
+    if (exchange->reply_error)
+        return exchange->reply_error;
+    exchange->extras.writer.left -= range.size;
+    exchange->sent += range.size;
+    return 0;
+}
+
 static int write_range(struct exchange *exchange, const struct file_source *source,
                        struct range range)
 {
     if (source->bytes)
         return weft_http_write(&exchange->head.request, source->bytes + range.start, range.size);
+    if (source->shared)
+        return queue_shared(exchange, source->shared, range);
     return exchange_write_file(exchange, source->file, range.start, range.size);
 }
 
@@ -69,7 +86,7 @@ static int reply_range(struct exchange *exchange, const struct file_source *sour
     if (source->bytes)
         return weft_http_reply(request, status, source->type, source->bytes + range.start,
                                range.size);
-    if (range.size <= HTTP_SMALL_FILE && !exchange->head.is_head)
+    if (!source->shared && range.size <= HTTP_SMALL_FILE && !exchange->head.is_head)
         return read_and_reply(exchange, source, status, range);
 
     const int error = weft_http_begin(request, status, source->type, range.size);
@@ -163,6 +180,7 @@ void file_source_init(struct file_source *source, struct net *net, const weft_fi
     source->fields_size = (size_t)(put_text(at + DATE_SIZE, RANGES_FIELD) - source->fields);
     source->file = file;
     source->bytes = NULL;
+    source->shared = NULL;
     source->size = info->size;
     source->type = type;
 }

@@ -1,6 +1,8 @@
 /* What a reply with a file is made from. */
 #pragma once
 
+#include <weft/buffer.h>
+
 #include "http/core/exchange.h"
 
 /* Up to this is read whole before its reply begins, and leaves with the head in one send. */
@@ -9,7 +11,8 @@ enum { HTTP_SMALL_FILE = 16 * 1024 };
 /* It points into itself, so it is not copied. */
 struct file_source {
     const weft_file *file;
-    const char *bytes; /* all of them, which then stand in for the file; or NULL */
+    const char *bytes;   /* all of them, which then stand in for the file; or NULL */
+    weft_buffer *shared; /* or instead this, for a file that is not small */
     uint64_t size;
     const char *type;
     weft_span etag;

@@ -1,6 +1,7 @@
 /* Building a connection's segments, other than the plain one with text. */
 #include "stack/tcp/transmit.h"
 
+#include "stack/external.h"
 #include "stack/tcp/path.h"
 
 bool tcp_send_syn(struct tcp *tcp)
@@ -152,7 +153,8 @@ bool tcp_send_large(struct tcp *tcp, struct cursor *cursor, uint32_t size, uint8
         }
         last = last->next;
         last->size = MIN(left, stack->config.frame_capacity);
-        cursor_read(cursor, last->data, last->size);
+        if (!frame_attach_shared(stack, part, cursor))
+            cursor_read(cursor, last->data, last->size);
     }
     last->next = NULL;
     tcp_transmit(tcp, frame,
