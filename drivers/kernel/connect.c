@@ -6,7 +6,6 @@
 
 #include "kernel/kernel.h"
 #include "kernel/socket_options.h"
-#include "stack/address.h"
 
 /* With nothing listening there, the kernel may pick the port that is asked for as the source. */
 static bool connects_to_itself(int fd, const weft_address *to)
@@ -93,18 +92,27 @@ static bool find_usual_source(const struct endpoint *to, weft_address *out)
     return found;
 }
 
-/* Whether it is another address of the network that `usual` is on. */
-static bool is_alternative(const struct ifaddrs *own, const weft_address *usual)
+static const uint8_t *ip_bytes(const struct sockaddr *address)
 {
-    if (!own->ifa_addr || !own->ifa_netmask || own->ifa_addr->sa_family != usual->any.sa_family)
+    const weft_address *typed = (const weft_address *)address;
+
+    return address->sa_family == AF_INET ? (const uint8_t *)&typed->v4.sin_addr
+                                         : typed->v6.sin6_addr.s6_addr;
+}
+
+/* Whether it is another address of the network that `usual` is on. */
+static bool is_alternative(const struct ifaddrs *own, const struct sockaddr *usual)
+{
+    if (!own->ifa_addr || !own->ifa_netmask || own->ifa_addr->sa_family != usual->sa_family)
         return false;
 
-    const union ip_address ip = ip_of((const weft_address *)own->ifa_addr);
-    const union ip_address mask = ip_of((const weft_address *)own->ifa_netmask);
-    const union ip_address usual_ip = ip_of(usual);
+    const size_t size = usual->sa_family == AF_INET ? sizeof(in_addr_t) : sizeof(struct in6_addr);
+    const uint8_t *ip = ip_bytes(own->ifa_addr);
 
-    return !ip_equal(&ip, &usual_ip) && !((ip.halves[0] ^ usual_ip.halves[0]) & mask.halves[0]) &&
-           !((ip.halves[1] ^ usual_ip.halves[1]) & mask.halves[1]);
+    for (size_t i = 0; i < size; i++)
+        if ((ip[i] ^ ip_bytes(usual)[i]) & ip_bytes(own->ifa_netmask)[i])
+            return false;
+    return memcmp(ip, ip_bytes(usual), size) != 0;
 }
 
 /* The kernel gives up when the route's one source address has no port left for the destination. */
@@ -119,7 +127,7 @@ SLOW_PATH static int connect_from_alternatives(const struct endpoint *to)
     for (const struct ifaddrs *own = all; own && fd == -EADDRNOTAVAIL; own = own->ifa_next) {
         weft_address source = {0};
 
-        if (!is_alternative(own, &usual))
+        if (!is_alternative(own, &usual.any))
             continue;
         memcpy(&source, own->ifa_addr, address_size(own->ifa_addr));
         fd = connect_from(&source, to);

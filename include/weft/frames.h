@@ -15,7 +15,8 @@ typedef struct weft_frames weft_frames;
 
 /* An Ethernet frame, with no FCS. The library allocates it, and its bytes are never copied. */
 typedef struct __attribute__((may_alias)) weft_frame {
-    void *user; /* free for the program's use while it holds the frame */
+    void *owner; /* the library's */
+    void *user;  /* free for the program's use while it holds the frame */
     /* Starts at the destination MAC. The bytes may be changed, but not the pointer. */
     uint8_t *data;
     uint32_t size;

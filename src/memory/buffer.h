@@ -9,7 +9,7 @@
 
 #include "memory/slab.h"
 
-/* From `next` on, a frame's buffer is also the public weft_frame, so new fields go before that. */
+/* A frame's buffer is also the head of the public weft_frame, so its layout is part of the ABI. */
 struct buffer {
     struct buffer_pool *pool;
     struct buffer *next;

@@ -36,19 +36,20 @@ enum frame_flag {
     FRAME_SEGMENT = 1 << 4,
     FRAME_ON_HEAP = 1 << 5,     /* the stack's own, which no driver sees */
     FRAME_TIMESTAMPED = 1 << 7, /* received: `arrived` and `arrived_kind` are set */
-    FRAME_EXTERNAL = 1 << 15, /* see `attach`. Only the device's `free` makes it plain again */
+    FRAME_EXTERNAL = 1 << 15,   /* see `attach`. Only the device's `free` makes it plain again */
 };
 
 /* The driver keeps one with each of its buffers, and sets `start`. */
 struct frame {
-    uint8_t *start; /* the device's `frame_capacity` to build in, after FRAME_HEADROOM */
-    uint16_t flags;
-    uint16_t hops; /* received: how many reactors have passed it on; the driver need not set it */
-    uint16_t segment_size;
-    /* From buffer.next on it is also the public weft_frame, which may only grow at its end. */
+    /* These are also the public weft_frame, which may only grow at its end. */
     struct buffer buffer;
     weft_time arrived;
     weft_timestamp_kind arrived_kind;
+
+    uint16_t flags;
+    uint16_t hops; /* received: how many reactors have passed it on; the driver need not set it */
+    uint16_t segment_size;
+    uint8_t *start; /* the device's `frame_capacity` to build in, after FRAME_HEADROOM */
 };
 
 static inline void frame_stamp(struct frame *frame, weft_time arrived, weft_timestamp_kind kind)

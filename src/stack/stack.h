@@ -152,6 +152,12 @@ struct stack {
     struct account held;           /* beyond gaps */
     struct list tcp_holding;       /* what each connection holds there, oldest first */
     uint32_t next_ephemeral;
+    /* The last peer for which the route's addresses had no port left, and what served instead. */
+    struct {
+        uint64_t peer_hash;
+        weft_time until;
+        unsigned range;
+    } spare_source;
 
     struct flow_table time_waits;
     struct list time_wait_queue; /* oldest first */

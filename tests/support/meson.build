@@ -18,6 +18,7 @@ foreach name : [
   'metered',
   'misuse',
   'multicast_peer',
+  'options_peer',
   'phases',
   'scenario',
   'sim_death',

@@ -176,7 +176,7 @@ def add_ipv6(rig):
     rig.ip, rig.peer_ip = WEFT_IP6, PEER_IP6
     rig.link.peer.run(f"ip address add {PEER_IP6}/64 dev peer0 nodad",
                       "ip address add fe80::2/64 dev peer0 nodad")
-    if "xdp" in rig.options:
+    if "--ip" not in rig.options:
         rig.link.weft.run(f"ip address add {WEFT_IP6}/64 dev weft0 nodad",
                           "ip address add fe80::1/64 dev weft0 nodad")
     else:

@@ -46,6 +46,7 @@ class Sent(NamedTuple):
     next_mac: str
     hop_limit: int
     mss: int
+    dscp: int
 
 
 def parse(frame, device):
@@ -56,6 +57,7 @@ def parse(frame, device):
         protocol, hop_limit, ends, rest = frame[20], frame[21], frame[22:54], frame[54:]
     else:
         return None
+    dscp = frame[15] >> 2 if len(ends) == 8 else int.from_bytes(frame[14:16], "big") >> 6 & 63
     kind, mss = "UDP" if protocol == socket.IPPROTO_UDP else None, 0
     if protocol == socket.IPPROTO_TCP:
         kind = "RST" if rest[13] & RST else {SYN: "SYN", SYN | ACK: "SYN-ACK"}.get(rest[13] & 0x17)
@@ -68,7 +70,7 @@ def parse(frame, device):
     source_port, port = struct.unpack("!HH", rest[:4])
     source, destination = ends[:len(ends) // 2], ends[len(ends) // 2:]
     return Sent(kind, str(ip_address(source)), source_port, str(ip_address(destination)), port,
-                device, frame[:6].hex(":"), hop_limit, mss)
+                device, frame[:6].hex(":"), hop_limit, mss, dscp)
 
 
 class Wire:

@@ -7,7 +7,7 @@ import pytest
 from support import BUILD, CPUS, KERNEL_DRIVERS, NULL_DEVICE, PROGRAMS, UNIT, need, run
 from harness import rigs
 
-IN_RUNTIME = ["conn", "server", "udp"]
+IN_RUNTIME = ["conn", "server", "socket_options", "udp"]
 
 
 def check(name, *options, prefix=()):
@@ -24,7 +24,8 @@ def test_part(name):
     check(name)
 
 
-@pytest.mark.parametrize("name", ["sim", "sim_tcp", "sim_bbr", "sim_multicast", "scheduling"])
+@pytest.mark.parametrize("name", ["sim", "sim_tcp", "sim_bbr", "sim_multicast", "sim_options",
+                                  "scheduling"])
 def test_in_simulation(name):
     check(name)
 
@@ -80,7 +81,7 @@ def test_on_wefts_own_stack(name, reactors):
     if reactors == 2 and name == "conn":
         # Both ends are on one reactor. Only a segment of a closed flow may look for another owner.
         assert totals.get("handoffs", 0) < totals["frames_received"] / 100
-    else:
+    elif name != "socket_options":
         assert ("handoffs" in totals) == (reactors == 2)
 
 

@@ -9,38 +9,17 @@
 /* A busy handle may never have to wait, so it gives the rest of the reactor a turn by count. */
 enum { CALLS_A_TURN = 32 };
 
-#define SHOWN_FROM offsetof(struct frame, buffer.next)
-
-_Static_assert(SHOWN_FROM + offsetof(weft_frame, data) == offsetof(struct frame, buffer.data) &&
-                   SHOWN_FROM + offsetof(weft_frame, size) == offsetof(struct frame, buffer.size) &&
-                   SHOWN_FROM + offsetof(weft_frame, arrived) == offsetof(struct frame, arrived) &&
-                   SHOWN_FROM + offsetof(weft_frame, arrived_kind) ==
-                       offsetof(struct frame, arrived_kind) &&
-                   SHOWN_FROM + sizeof(weft_frame) <= sizeof(struct frame),
-               "a weft_frame is the tail of a frame");
+_Static_assert(offsetof(weft_frame, user) == offsetof(struct frame, buffer.next) &&
+                   offsetof(weft_frame, data) == offsetof(struct frame, buffer.data) &&
+                   offsetof(weft_frame, size) == offsetof(struct frame, buffer.size) &&
+                   offsetof(weft_frame, arrived) == offsetof(struct frame, arrived) &&
+                   offsetof(weft_frame, arrived_kind) == offsetof(struct frame, arrived_kind),
+               "a weft_frame is the head of a frame, so a batch needs no conversion");
 _Static_assert(WEFT_MAX_QUEUES == MAX_QUEUES, "every queue's drops have a place");
 
-static inline size_t show_frames(weft_frame **batch, struct frame *const *own, size_t count)
+static inline size_t take(weft_frames *frames, weft_frame **batch, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
-        batch[i] = (weft_frame *)((char *)own[i] + SHOWN_FROM);
-    return count;
-}
-
-/* Finds the frames at the front of the batch, up to WEFT_FRAMES_BATCH, and returns how many. */
-static inline size_t find_frames(struct frame **own, weft_frame *const *batch, size_t count)
-{
-    count = MIN(count, WEFT_FRAMES_BATCH);
-    for (size_t i = 0; i < count; i++)
-        own[i] = (struct frame *)((char *)batch[i] - SHOWN_FROM);
-    return count;
-}
-
-static inline size_t take_shown(weft_frames *frames, weft_frame **batch, size_t count)
-{
-    struct frame *own[WEFT_FRAMES_BATCH];
-
-    return show_frames(batch, own, frames_take(frames, own, MIN(count, WEFT_FRAMES_BATCH)));
+    return frames_take(frames, (struct frame **)batch, MIN(count, WEFT_FRAMES_BATCH));
 }
 
 /* NULL if there is none. */
@@ -204,7 +183,7 @@ static int await_room(weft_frames *frames, weft_time deadline)
 size_t weft_frames_poll(weft_frames *frames, weft_frame **batch, size_t count)
 {
     check_owner(frames, __func__);
-    return take_shown(frames, batch, count);
+    return take(frames, batch, count);
 }
 
 ssize_t weft_frames_receive(weft_frames *frames, weft_frame **batch, size_t count,
@@ -213,7 +192,7 @@ ssize_t weft_frames_receive(weft_frames *frames, weft_frame **batch, size_t coun
     int error = begin_call(frames, count, __func__);
 
     for (; !error; error = wait_in(frames, &frames->receivers, deadline)) {
-        const size_t taken = take_shown(frames, batch, count);
+        const size_t taken = take(frames, batch, count);
 
         if (taken > 0)
             return (ssize_t)taken;
@@ -224,7 +203,7 @@ ssize_t weft_frames_receive(weft_frames *frames, weft_frame **batch, size_t coun
 ssize_t weft_frames_allocate(weft_frames *frames, weft_frame **batch, size_t count,
                              weft_time deadline)
 {
-    struct frame *own[WEFT_FRAMES_BATCH];
+    struct frame **own = (struct frame **)batch;
     int error = begin_call(frames, count, __func__);
 
     for (; !error; error = await_room(frames, deadline)) {
@@ -236,7 +215,7 @@ ssize_t weft_frames_allocate(weft_frames *frames, weft_frame **batch, size_t cou
             own[i]->flags = 0;
         }
         if (made > 0)
-            return (ssize_t)show_frames(batch, own, made);
+            return (ssize_t)made;
         frames->scheduler->counters.frame_shortages++;
     }
     return error;
@@ -255,10 +234,10 @@ static inline size_t count_sendable(const weft_frames *frames, struct frame **ba
 
 ssize_t weft_frames_send(weft_frames *frames, weft_frame **batch, size_t count, weft_time deadline)
 {
-    struct frame *own[WEFT_FRAMES_BATCH];
+    struct frame **own = (struct frame **)batch;
     int error = begin_call(frames, count, __func__);
 
-    if (!error && (count = count_sendable(frames, own, find_frames(own, batch, count))) == 0)
+    if (!error && (count = count_sendable(frames, own, MIN(count, WEFT_FRAMES_BATCH))) == 0)
         return -EMSGSIZE;
     for (; !error; error = await_room(frames, deadline)) {
         const size_t taken =
@@ -275,11 +254,8 @@ ssize_t weft_frames_send(weft_frames *frames, weft_frame **batch, size_t count, 
 
 void weft_frames_free(weft_frames *frames, weft_frame **batch, size_t count)
 {
-    struct frame *own[WEFT_FRAMES_BATCH];
-
     check_owner(frames, __func__);
-    for (size_t done = 0; done < count; done += WEFT_FRAMES_BATCH)
-        wrapper_free(&frames->wrapper.packet, own, find_frames(own, batch + done, count - done));
+    wrapper_free(&frames->wrapper.packet, (struct frame **)batch, count);
 }
 
 static void describe_stack(const struct ip_config *ip, weft_device *out)

@@ -298,24 +298,40 @@ static int choose_in_range(struct source_search *search, const struct address_ra
     return error;
 }
 
-/* Tries the route's addresses, and then the host's others on their network. */
+static bool is_alternative(const struct address_range *range, const struct address_range *sources)
+{
+    return !ip_equal(&range->first, &sources->first) &&
+           ip_is_v4(&range->first) == ip_is_v4(&sources->first) &&
+           ip_in_prefix(&sources->first, &range->first, range->prefix);
+}
+
+/*
+ * Tries the route's addresses, and then the host's others on their network. Finding that an address
+ * is full takes a look at each port, so for a while the one that served comes first.
+ */
 static int choose_source(struct source_search *search, const struct address_range *sources)
 {
     struct stack *stack = search->tcp->stack;
-    const uint64_t choice = (hash_flow(stack, &search->flow) >> 1) + stack->next_ephemeral++;
+    const struct ip_config *ip = &stack->ip;
+    const uint64_t peer_hash = hash_flow(stack, &search->flow);
+    const uint64_t choice = (peer_hash >> 1) + stack->next_ephemeral++;
+    const unsigned spare = stack->spare_source.range;
+    int error = -EAGAIN;
 
     if (!ip_is_none(&search->flow.local_ip))
         return choose_port(search, choice, 1);
-
-    int error = choose_in_range(search, sources, choice);
-
-    for (unsigned i = 0; i < stack->ip.range_count && error == -EAGAIN; i++) {
-        const struct address_range *range = &stack->ip.ranges[i];
-
-        if (!ip_equal(&range->first, &sources->first) &&
-            ip_is_v4(&range->first) == ip_is_v4(&sources->first) &&
-            ip_in_prefix(&sources->first, &range->first, range->prefix))
-            error = choose_in_range(search, range, choice);
+    if (stack->spare_source.peer_hash == peer_hash && stack->now < stack->spare_source.until &&
+        spare < ip->range_count && is_alternative(&ip->ranges[spare], sources))
+        error = choose_in_range(search, &ip->ranges[spare], choice);
+    if (error == -EAGAIN)
+        error = choose_in_range(search, sources, choice);
+    for (unsigned i = 0; i < ip->range_count && error == -EAGAIN; i++) {
+        if (!is_alternative(&ip->ranges[i], sources))
+            continue;
+        error = choose_in_range(search, &ip->ranges[i], choice);
+        stack->spare_source.peer_hash = peer_hash;
+        stack->spare_source.until = stack->now + WEFT_SECOND;
+        stack->spare_source.range = i;
     }
     return error;
 }
