@@ -60,7 +60,7 @@ void bypass_count_device_drops(struct bypass_driver *driver)
     } while (!atomic_compare_exchange_weak(&config->counted_device_drops, &counted, drops));
     if (config->udp_socket_count == 0)
         return;
-    driver->stack.config.counters->device_drops += drops - counted;
+    driver->stack.config.counters->udp_device_drops += drops - counted;
     if (!atomic_exchange(&config->warned_of_device_drops, true))
         weft_log(WEFT_WARNING, "the device has dropped frames, which may have been datagrams",
                  "effect", "weft_udp_drops and device_drops count these and any later ones", "fix",

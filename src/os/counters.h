@@ -46,7 +46,7 @@
     X(udp_sent)                                                                                    \
     X(udp_send_errors)                                                                             \
     X(udp_overflows)                                                                               \
-    X(device_drops)                                                                                \
+    X(udp_device_drops)                                                                            \
     X(udp_no_port)                                                                                 \
     X(multicast_queries)                                                                           \
     X(multicast_reports)                                                                           \

@@ -107,5 +107,5 @@ def test_what_the_device_drops_is_counted_and_logged_once(shape):
         # DPDK cannot tell what it dropped, and Linux sends a few frames of its own.
         assert received + drops <= sent + (20 if "dpdk" in shape else 0)
         stack.close()
-        assert 0 < feed.program.stop()["device_drops"] <= drops
+        assert 0 < feed.program.stop()["udp_device_drops"] <= drops
         assert len(feed.warnings()) == 1

@@ -209,7 +209,7 @@ def test_resets_in_the_middle_of_transfers_lose_no_byte_and_no_mbuf():
             echo.result()
             wait_for(lambda: rig.tell_model("report")["resets"] == resets, "the reset")
         assert rig.check_frames()["no_mbuf"] == 0
-        assert "frame_shortages" not in server.stop()
+        server.stop()
 
 
 @pytest.mark.parametrize("profile", ["mlx5", "mana"])

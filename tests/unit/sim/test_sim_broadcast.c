@@ -171,7 +171,8 @@ TEST(ten_thousand_stalled_subscribers_hold_one_copy)
 {
     run = (struct run){.subscribers = 10000, .publish = measure_one_message};
     run_with_silent_subscribers(64 * MIB);
-    assert_in_range(growth, LARGE_MESSAGE, LARGE_MESSAGE + run.subscribers * 100);
+    /* Each has a slice, and now the state of its congestion controller. */
+    assert_in_range(growth, LARGE_MESSAGE, LARGE_MESSAGE + run.subscribers * 200);
 }
 
 TEST(stalled_tls_subscribers_hold_one_copy_and_a_few_sealed_records_each)

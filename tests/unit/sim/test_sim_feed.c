@@ -68,7 +68,7 @@ static void what_the_device_drops_counts_for_the_socket(void **state)
         weft_sim_inject(host, "x", 1);
     weft_sim_run(sim, MINUTE);
     assert_int_equal(tally.drops, FLOOD - RING);
-    assert_int_equal(weft_sim_counter(host, "device_drops"), FLOOD - RING);
+    assert_int_equal(weft_sim_counter(host, "udp_device_drops"), FLOOD - RING);
 }
 
 int main(void)
