@@ -63,6 +63,6 @@ void bypass_count_device_drops(struct bypass_driver *driver)
     driver->stack.config.counters->udp_device_drops += drops - counted;
     if (!atomic_exchange(&config->warned_of_device_drops, true))
         weft_log(WEFT_WARNING, "the device has dropped frames, which may have been datagrams",
-                 "effect", "weft_udp_drops and device_drops count these and any later ones", "fix",
-                 "keep handlers from holding the reactor, or raise --ring-size");
+                 "effect", "weft_udp_drops and udp_device_drops count these and any later ones",
+                 "fix", "keep handlers from holding the reactor, or raise --ring-size");
 }
