@@ -33,7 +33,7 @@ def grown(tmp_path_factory):
     for header in (tree / "include/weft").iterdir():
         header.write_text(STRUCT.sub(with_a_field, header.read_text()))
     frame = tree / "src/stack/packet.h"
-    frame.write_text(frame.read_text().replace("buffer buffer;\n", "buffer buffer;\n" + FIELD))
+    frame.write_text(frame.read_text().replace("arrived_kind;\n\n", "arrived_kind;\n" + FIELD, 1))
     run("meson", "setup", tree / "build", tree, "-Ddevelopment=false", "-Doptimization=0",
         "--auto-features", "disabled", check=True)
     run("ninja", "-C", tree / "build", (BUILD / "libweft.so").resolve().name, seconds=900,

@@ -113,6 +113,7 @@ static void use_socket_options(void)
     weft_conn_info *info = GUARDED(weft_conn_info, 0);
     char address[WEFT_ADDRESS_TEXT_SIZE];
     weft_listener *listener;
+    weft_buffer *buffer;
     weft_conn *conn;
     weft_udp *udp;
 
@@ -120,6 +121,8 @@ static void use_socket_options(void)
     weft_address_format(weft_listener_address(listener), address);
     CHECK(weft_connect_with(&conn, address, options, SOON) == 0);
     CHECK(weft_conn_configure(conn, options) == 0);
+    CHECK(weft_buffer_new(&buffer, 1024) == 0 && buffer->size == 1024);
+    weft_buffer_release(buffer);
     CHECK(weft_conn_describe(conn, info) == 0 && info->mss > 0);
     CHECK(weft_udp_open_with(&udp, "127.0.0.1:0", options) == 0);
     weft_udp_close(udp);
