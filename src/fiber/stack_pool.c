@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fiber/context.h"
 #include "os/file.h"
 #include "os/kernel_compat.h"
 
@@ -60,6 +61,7 @@ static int install_guard(struct stack_pool *pool, char *mapping, struct problem 
 
 static void unmap(struct stack_pool *pool, char *stack)
 {
+    context_clear_stack(stack, pool->size); /* or a later mapping there would inherit the marks */
     munmap(stack - STACK_GUARD_SIZE, STACK_GUARD_SIZE + pool->size);
     pool->mapped--;
     if (pool->guards_are_mappings)

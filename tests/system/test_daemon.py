@@ -86,7 +86,7 @@ def test_closed_standard_descriptors_are_not_given_to_anything_else(tmp_path):
         assert process.wait(20) == 0
 
 
-def test_threads_and_children_get_what_the_program_was_given():
+def test_a_new_thread_and_a_child_get_what_the_program_was_given():
     need("two CPUs")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with Program(["taskset", "-c", ",".join(map(str, CPUS)), "prlimit", f"--nofile=512:{hard}",
