@@ -12,8 +12,8 @@
 
 #include "kernel/kernel.h"
 #include "kernel/port_sharing.h"
-#include "kernel/timestamp.h"
 #include "kernel/socket_options.h"
+#include "kernel/timestamp.h"
 #include "os/raw_call.h"
 
 enum { BATCH = WEFT_UDP_BATCH, MAX_V4_PAYLOAD = 65507, MAX_V6_PAYLOAD = 65527 };

@@ -23,7 +23,7 @@ struct bypass_config {
     struct owner_map owners;
     struct probe_times probe_times;
     _Atomic bool warned_of_handoffs;
-    struct list bindings;                             /* under a lock of bind.c's */
+    struct list bindings; /* under a lock of bind.c's */
     _Atomic bool warned_of_device_drops;
     _Atomic unsigned udp_socket_count;
     _Atomic uint64_t counted_device_drops; /* the device's `feed_drops`, as far as reported */
