@@ -34,6 +34,8 @@ dpdk = dependency('libdpdk', version: '>= 22.11', required: get_option('dpdk'), 
 jansson = dependency('jansson', required: get_option('dpdk')) # for a pod's network status
 libxdp = dependency('libxdp', version: '>= 1.3', required: get_option('xdp'))
 libmnl = dependency('libmnl', required: get_option('xdp'))
+nghttp2 = dependency('libnghttp2', version: '>= 1.52', required: get_option('http2'))
+zlib = dependency('zlib', required: get_option('zlib'))
 subdir('bpf')
 have_xdp = get_option('xdp').require(have_ebpf).allowed() and libxdp.found() and libmnl.found()
 
@@ -42,13 +44,16 @@ config = configuration_data()
 config.set_quoted('DPDK_MODULE_NAME', 'lib' + dpdk_module_name + '.so')
 config.set10('HAVE_EBPF', have_ebpf)
 config.set10('HAVE_JANSSON', jansson.found())
+config.set10('HAVE_NGHTTP2', nghttp2.found())
 config.set10('HAVE_XDP', have_xdp)
+config.set10('HAVE_ZLIB', zlib.found())
 configure_file(output: 'config.h', configuration: config)
 
 subdir('src')
 subdir('drivers')
 
 libraries = [liburing, libdw, libsystemd, openssl, jansson.found() ? jansson : [],
+  nghttp2.found() ? nghttp2 : [], zlib.found() ? zlib : [],
   have_ebpf ? libbpf : [], have_xdp ? [libxdp, libmnl] : []]
 libm = cc.find_library('m')
 library_dependencies = [libraries, libm, dependency('threads')]
@@ -97,7 +102,8 @@ import('pkgconfig').generate(libweft,
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes, compile_args: fiber_flags)
 meson.override_dependency('weft', weft_dep)
 
-summary({'eBPF steering': have_ebpf, 'AF_XDP': have_xdp, 'DPDK': dpdk.found()}, bool_yn: true)
+summary({'eBPF steering': have_ebpf, 'AF_XDP': have_xdp, 'DPDK': dpdk.found(), 'HTTP/2': nghttp2.found(),
+  'Compression': zlib.found()}, bool_yn: true)
 
 if meson.is_subproject()
   subdir_done()

@@ -6,6 +6,7 @@ library_sources += files(
   'client/send.c',
   'client/url.c',
   'core/access_log.c',
+  'core/codec.c',
   'core/exchange.c',
   'core/state.c',
   'core/target.c',

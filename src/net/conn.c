@@ -30,6 +30,12 @@ weft_conn *conn_new(struct stream_driver *driver)
 void conn_free(weft_conn *conn)
 {
     conn->net->scheduler->counters.connections_freed++;
+    while (unlikely(conn->attachments)) {
+        struct attachment *attachment = conn->attachments;
+
+        conn->attachments = attachment->next;
+        attachment->ops->free(attachment, conn);
+    }
     queue_clear(&conn->output);
     budget_charge(&conn->net->memory, -(ssize_t)conn->driver->conns.object_size);
     memory_trim_later(conn->net);

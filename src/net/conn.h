@@ -43,6 +43,19 @@ struct layer_ops {
     void (*destroy)(weft_conn *conn);
 };
 
+/* What a protocol keeps for as long as a connection's record lasts. */
+struct attachment {
+    const struct attachment_ops *ops;
+    struct attachment *next;
+};
+
+/* Neither waits. */
+struct attachment_ops {
+    /* The handle is being given up. Unless `reset`, a last message may be queued. May be NULL. */
+    void (*release)(struct attachment *attachment, weft_conn *conn, bool reset);
+    void (*free)(struct attachment *attachment, weft_conn *conn);
+};
+
 /* What becomes of an idle connection once its listener has stopped. */
 enum at_stop {
     AT_STOP_CLOSE,
@@ -100,7 +113,15 @@ struct weft_conn {
     struct timer timer; /* the idle deadline, and then the bounds on closing */
     void (*destroy_state)(void *state);
     struct list link; /* in its listener's `conns`, or the net's */
+    struct attachment *attachments;
 };
+
+static inline void conn_attach(weft_conn *conn, struct attachment *attachment,
+                               const struct attachment_ops *ops)
+{
+    *attachment = (struct attachment){ops, conn->attachments};
+    conn->attachments = attachment;
+}
 
 void conn_free(weft_conn *conn);
 

@@ -126,6 +126,9 @@ void conn_release(weft_conn *conn, bool reset)
 
     conn->released = true;
     conn->idle = false;
+    for (struct attachment *at = conn->attachments; unlikely(at); at = at->next)
+        if (at->ops->release)
+            at->ops->release(at, conn, reset);
     net->serving -= conn->accepted;
     list_remove(&conn->link);
     if (conn->listener)

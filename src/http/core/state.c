@@ -11,6 +11,8 @@ static bool trim_spares(struct cache *cache, bool all)
         memory_charge_malloc(state->net, -(ssize_t)state->spares.bytes);
         spares_free(&state->spares);
     }
+    if (all)
+        codecs_free_spares(state->net);
     state->spares.recently_given = false;
     return state->spares.count > 0;
 }
@@ -25,5 +27,6 @@ void http_state_init(struct http_state *state, struct net *net)
 void http_state_destroy(struct http_state *state)
 {
     list_remove(&state->cache.link);
+    codecs_free_spares(state->net);
     spares_free(&state->spares);
 }

@@ -1,6 +1,7 @@
 /* What HTTP keeps for one reactor. Only that reactor touches it, and the runtime owns it. */
 #pragma once
 
+#include "http/core/codec.h"
 #include "memory/spares.h"
 #include "net/net.h"
 #include "os/date.h"
@@ -9,6 +10,7 @@ struct http_state {
     struct date_cache date;
     uint64_t gathered_bytes; /* of the request bodies that are held in memory */
     struct spares spares;    /* blocks for those, and for the client's */
+    struct codec *spare_codecs[CODEC_KINDS];
     struct cache cache;
     struct net *net;
 };
