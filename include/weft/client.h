@@ -1,6 +1,6 @@
 /*
- * An HTTP/1.1 client, with a pool of connections for each origin. docs/guide/client.md has its
- * limits.
+ * An HTTP/1.1 and HTTP/2 client, with a pool of connections for each origin. docs/guide/client.md
+ * has its limits.
  *
  * Every reactor may use a client. A fetch (one request and its reply) stays on its reactor, where
  * one fiber may write the request while another reads the reply. Calls on a fetch return -ETIMEDOUT
@@ -33,6 +33,10 @@ typedef struct weft_client_config {
     size_t max_origins;
     /* The largest reply body that is gathered in memory. Default: 16 MiB. */
     uint64_t max_body_size;
+    /* Speak no HTTP/2. Default: offer it by ALPN, for https URLs. */
+    bool only_http1;
+    /* Speak HTTP/2 for http URLs, to servers that are known to. Default: HTTP/1.1. */
+    bool prior_knowledge;
 } weft_client_config;
 
 /*
@@ -58,8 +62,9 @@ typedef struct weft_fetch {
     weft_span reason;
     const weft_http_field *fields;
     size_t field_count;
-    uint64_t length; /* the body length in the reply's head, or WEFT_HTTP_UNKNOWN_LENGTH */
-    weft_span body;  /* the reply's body, once gathered. A NUL follows it */
+    uint64_t length;  /* the body length in the reply's head, or WEFT_HTTP_UNKNOWN_LENGTH */
+    weft_span body;   /* the reply's body, once gathered. A NUL follows it */
+    unsigned version; /* of HTTP, 1 or 2, once the reply's head has come */
 } weft_fetch;
 
 /* `url` is required. `body`, `why` and `arg` must outlive the fetch, and the rest is copied. */
@@ -154,8 +159,8 @@ int weft_fetch_relay_head(const weft_fetch *fetch, weft_request *request);
 
 /*
  * Frees the fetch, which may be NULL, without waiting for the server. If the exchange is unfinished
- * the connection is reset, which tells the server to stop. Precondition: no call on it is under
- * way.
+ * its connection or stream is reset, which tells the server to stop. Precondition: no call on it is
+ * under way.
  */
 void weft_fetch_free(weft_fetch *fetch);
 

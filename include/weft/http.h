@@ -1,7 +1,7 @@
 /*
- * An HTTP/1.1 server: routes, streamed bodies, upgrades and static files. docs/guide/http.md has
- * its limits. A call here that waits for the client does so for at most the server's
- * `idle_timeout`.
+ * An HTTP/1.1 and HTTP/2 server: routes, streamed bodies, upgrades and static files. A handler is
+ * the same for both versions. docs/guide/http.md has its limits. A call here that waits for the
+ * client does so for at most the server's `idle_timeout`.
  */
 #pragma once
 
@@ -36,13 +36,18 @@ typedef struct weft_request {
     weft_span query; /* after the `?` */
     const weft_http_field *fields;
     size_t field_count;
+    unsigned version; /* of HTTP: 1 or 2 */
+    /* For a handler that wraps another. The status is 0 until the reply has begun. */
+    int reply_status;
+    uint64_t reply_size; /* of the body that has been queued so far, after any compression */
+    weft_time deadline;  /* see weft_http_set_deadline. Default: WEFT_FOREVER. */
 } weft_request;
 
 /*
  * Handles one request, as a fiber. It can simply return the result of its last call. If it returns
  * without replying, the client gets 500, or the matching error status if the request's body could
  * not be read. If it has begun a streamed reply, a negative result aborts that reply, so that the
- * client cannot mistake a part for the whole.
+ * client cannot mistake a part for the whole. On HTTP/2 it is cancelled if its stream is reset.
  */
 typedef int weft_http_handler(weft_request *request, void *arg);
 
@@ -67,6 +72,8 @@ typedef struct weft_http_config {
      */
     uint64_t min_body_rate;
     bool access_log; /* log a line for each reply */
+    /* Speak no HTTP/2. Default: speak it to a client that asks, by ALPN or by prior knowledge. */
+    bool only_http1;
     WEFT_RESERVED(16);
 } weft_http_config;
 
@@ -111,7 +118,7 @@ ssize_t weft_http_read(weft_request *request, void *buf, size_t size);
  */
 int weft_http_body(weft_request *request, weft_span *body);
 
-/* As weft_http_header, for the fields that followed a chunked body that has been read. */
+/* As weft_http_header, for the fields that followed a body that has been read to its end. */
 weft_span weft_http_trailer(weft_request *request, const char *name);
 
 /*
@@ -152,7 +159,49 @@ int weft_http_begin(weft_request *request, int status, const char *content_type,
  */
 int weft_http_write(weft_request *request, const void *data, size_t size);
 
-/* Whether the client has closed or reset its side of the connection. Does not wait. */
+/*
+ * Copies a field that is to follow the body. Returns 0; -EINVAL for a field that
+ * weft_http_add_field refuses, or unless weft_http_begin has begun a body of unknown length; or
+ * -EMSGSIZE once the trailers take 8 KiB. An HTTP/1.0 client does not get them.
+ */
+int weft_http_add_trailer(weft_request *request, const char *name, const char *value);
+
+/*
+ * Has the reply sent with gzip, if the client accepts that, the body is text of at least 256 bytes
+ * or of unknown length, and memory is not short. Call it before the reply begins. Do not compress a
+ * reply that holds both a secret and text from the request: its size gives the secret away.
+ */
+void weft_http_compress(weft_request *request);
+
+/* The next five calls are for middleware: a handler that calls another. None of them waits. */
+
+/*
+ * Keeps the fields that have been added so far in any reply, even an error of the server's own,
+ * which otherwise has none of them.
+ */
+void weft_http_keep_fields(weft_request *request);
+
+/*
+ * Attaches a value to the request under a name, for weft_http_state to return, or NULL if there is
+ * none. The name is not copied, and the caller still owns the value. Returns 0 or -ENOMEM.
+ */
+int weft_http_set_state(weft_request *request, const char *name, void *value);
+void *weft_http_state(weft_request *request, const char *name);
+
+/*
+ * Copies a field to the end of the request's line in the access log, also after the reply. Returns
+ * 0, -ENOMEM, or -EMSGSIZE past 16 fields.
+ */
+int weft_http_log_field(weft_request *request, const char *name, const char *value);
+
+/*
+ * Sets one deadline for the whole request, with its body and its reply, unless it has an earlier
+ * one. The handler is cancelled then. If it has not replied, the client gets 503, or 408 if the
+ * handler was waiting for the body. An HTTP/1.1 connection is then closed.
+ */
+void weft_http_set_deadline(weft_request *request, weft_time deadline);
+
+/* Whether the client has reset the request, or closed its side of the connection. Does not wait. */
 bool weft_http_client_left(const weft_request *request);
 
 /*
@@ -165,7 +214,8 @@ int weft_http_cancel_on_leave(weft_request *request);
  * Replies 101 with the fields that were added. Once the request's handler has returned, `handler`
  * serves the raw connection, as if by weft_serve, and may return weft_idle. Waits for the rest of
  * the body, and drops it. Returns as weft_http_reply does. If the client did not offer `protocol`
- * it gets 426 and the result is -EPROTONOSUPPORT; during shutdown, 503 and -ESHUTDOWN.
+ * it gets 426 and the result is -EPROTONOSUPPORT, as always on HTTP/2; during shutdown, 503 and
+ * -ESHUTDOWN.
  *
  * Shutdown does not close such a connection while it is idle. It calls the handler once more, with
  * weft_stopping() true, so that it can say goodbye. The connection then has --drain to end.
@@ -174,8 +224,9 @@ int weft_http_upgrade(weft_request *request, const char *protocol, weft_handler 
                       void *arg);
 
 /*
- * A pattern is a path, optionally preceded by a method: `GET /users/{id}`, `/files/{path...}`.
- * `{name}` matches one segment, and `{name...}` all the rest. GET also matches HEAD.
+ * A pattern is a path, optionally preceded by a method and by a host: `GET /users/{id}`,
+ * `/files/{path...}`, `GET api.example.com/status`. `{name}` matches one segment, and `{name...}`
+ * all the rest. GET also matches HEAD.
  */
 typedef struct weft_route {
     const char *pattern;
@@ -222,7 +273,7 @@ void weft_site_close(weft_site *site);
 /*
  * The handler whose `arg` is a site. Nothing outside its directory is served. The file's name is
  * what the route's `{name...}` matched, or else the whole path. A directory has its index.html
- * served.
+ * served. A client that accepts gzip gets NAME.gz in place of a text file NAME, unless it is older.
  */
 weft_http_handler weft_http_files;
 

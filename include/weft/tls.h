@@ -43,7 +43,7 @@ typedef struct weft_tls_config {
     weft_tls_verify verify;
     /*
      * ALPN protocols, best first, with commas between them. Weft's HTTP server and client offer
-     * HTTP/1 in place of any list.
+     * HTTP/2 and HTTP/1 in place of any list, or only HTTP/1 if a list leaves h2 out.
      */
     const char *protocols;
     /* Ciphers, by OpenSSL's names. A TLS version with no cipher in the list is disabled. */

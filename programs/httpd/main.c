@@ -10,7 +10,7 @@ enum { MAX_SLEEP_MS = 60000 };
 static const char *listen_address;
 static const char *root_path;
 static weft_http_config config;
-static weft_tls_config tls_config = {.protocols = "http/1.1, http/1.0"};
+static weft_tls_config tls_config;
 
 static int reply_text(weft_request *request, int status, const char *text)
 {
@@ -165,6 +165,7 @@ int main(int argc, char **argv)
          weft_parse_size, &config.min_body_rate, .positive = true},
         {"access-log", NULL, NULL, "Log a line for each reply", weft_parse_switch,
          &config.access_log},
+        {"only-http1", NULL, NULL, "Speak no HTTP/2", weft_parse_switch, &config.only_http1},
         {"tls-cert", "FILE", NULL, "Serve HTTPS with this PEM certificate and its intermediates",
          weft_parse_text, &tls_config.identity.certificate_file},
         {"tls-key", "FILE", NULL, "Its private key, if that is in another file", weft_parse_text,

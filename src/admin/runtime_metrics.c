@@ -14,6 +14,7 @@ struct reading {
     struct counters counters;
     struct durations busy_turns;
     struct durations queue_delays;
+    struct replies replies;
     double busy_seconds;
     double cpu_seconds;
     double turn_seconds;
@@ -108,6 +109,7 @@ static void read_reactor(struct reading *reading, const struct reactor *reactor,
     copy_words(&reading->counters, &scheduler->counters, sizeof reading->counters);
     copy_words(&reading->busy_turns, &reactor->busy_turns, sizeof reading->busy_turns);
     copy_words(&reading->queue_delays, &scheduler->queue_delays, sizeof reading->queue_delays);
+    copy_words(&reading->replies, &reactor->replies, sizeof reading->replies);
     copy_words(&fibers, &scheduler->live, sizeof fibers);
     copy_words(&memory, &reactor->net->memory.used, sizeof memory);
     reading->busy_seconds = time_to_seconds((weft_time)reading->busy_turns.total_ns);
@@ -194,6 +196,21 @@ static void write_counters(FILE *out, const struct readings *readings)
         for (const struct reading *at = readings->of; at < end; at++)
             write_sample(out, name, at->label, count_at(at, row));
     }
+}
+
+static void write_replies(FILE *out, const struct readings *readings)
+{
+    static const char name[] = "weft_http_replies_total";
+
+    begin_family(out, name, "HTTP replies, by the class of their status.");
+    for (const struct reading *at = readings->of; at < readings->of + readings->count; at++)
+        for (int i = 0; i < STATUS_CLASSES; i++)
+            write_sample(out, name, WEFT_TEXT("%s,class=\"%dxx\"", at->label, i + 1),
+                         (double)at->replies.by_class[i]);
+    write_durations(
+        out, readings,
+        (struct described)FIGURE("weft_http_request_seconds", replies.times,
+                                 "From a request's arrival to the end of its handler."));
 }
 
 enum { POOL_FIGURES = 7 };
@@ -327,6 +344,7 @@ int write_runtime_metrics(FILE *out, const struct admin_config *config)
         out, readings,
         (struct described)FIGURE("weft_queue_delay_seconds", queue_delays,
                                  "Samples of how long the oldest ready work had waited."));
+    write_replies(out, readings);
     write_counters(out, readings);
     write_pools(out);
     if (config->bypass)

@@ -54,6 +54,16 @@
     X(http_requests)                                                                               \
     X(http_refusals)                                                                               \
     X(http_body_overflows)                                                                         \
+    X(http_deadlines_passed)                                                                       \
+    X(http_replies_compressed)                                                                     \
+    X(http2_connections)                                                                           \
+    X(http2_streams_refused)                                                                       \
+    X(http2_protocol_errors)                                                                       \
+    X(http2_reset_floods)                                                                          \
+    X(http2_ping_floods)                                                                           \
+    X(http2_settings_floods)                                                                       \
+    X(http2_continuation_floods)                                                                   \
+    X(http2_unread_floods)                                                                         \
     X(http_file_cache_hits)                                                                        \
     X(http_file_cache_overflows)                                                                   \
     X(upstream_connects)                                                                           \

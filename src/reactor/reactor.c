@@ -15,6 +15,8 @@ static inline void time_last_turn(struct reactor *reactor, weft_time now)
 {
     const _Atomic weft_time *began = &reactor->scheduler.slice.turn_began;
 
+    if (reactor->replies.untimed > 0)
+        reactor_time_replies(reactor, now);
     if (reactor->was_busy)
         durations_add(&reactor->busy_turns,
                       now - atomic_load_explicit(began, memory_order_relaxed));

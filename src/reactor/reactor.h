@@ -60,6 +60,19 @@ struct reactor_group {
 /* The upper layers that keep state for each reactor. The runtime sets it up and tears it down. */
 enum state_slot { FILE_STATE, TLS_STATE, HTTP_STATE, STATE_SLOTS };
 
+enum { STATUS_CLASSES = 5 };
+
+/*
+ * A reply leaves at the end of its turn, so that is when it is timed. Most of a turn's requests
+ * became ready at one time, and share one reading of the clock.
+ */
+struct replies {
+    uint64_t untimed;
+    weft_time untimed_since;
+    uint64_t by_class[STATUS_CLASSES]; /* from 1xx */
+    struct durations times;
+};
+
 struct reactor {
     struct scheduler scheduler;
     struct reactor_group *group;
@@ -80,6 +93,7 @@ struct reactor {
     bool handed_over; /* a successor serves the listeners */
     unsigned poller_count;
     struct poller *pollers[MAX_POLLERS];
+    struct replies replies;
     struct durations busy_turns;
     struct catch_up catch_up;
 
@@ -92,6 +106,26 @@ struct reactor {
 static inline struct reactor *reactor_for(const char *call)
 {
     return container_of(scheduler_for(call), struct reactor, scheduler);
+}
+
+static inline void reactor_time_replies(struct reactor *reactor, weft_time now)
+{
+    struct replies *replies = &reactor->replies;
+
+    durations_add_many(&replies->times, MAX(now - replies->untimed_since, 0), replies->untimed);
+    replies->untimed = 0;
+}
+
+/* For a reply with a status from 100 to 599, to a request that was ready at `since`. */
+static inline void reactor_count_reply(struct reactor *reactor, int status, weft_time since)
+{
+    struct replies *replies = &reactor->replies;
+
+    if (unlikely(replies->untimed_since != since) && replies->untimed > 0)
+        reactor_time_replies(reactor, scheduler_read_clock(&reactor->scheduler));
+    replies->untimed_since = since;
+    replies->untimed++;
+    replies->by_class[(unsigned)status / 100 - 1]++;
 }
 
 /* Makes it the calling thread's reactor; NULL for none. */

@@ -5,6 +5,9 @@
 #include <openssl/x509v3.h>
 #include <string.h>
 
+#include <weft/http.h>
+
+#include "config.h"
 #include "tls/session.h"
 
 /* Forward secret and authenticated. AES-128 is the quickest wherever the CPU has AES. */
@@ -89,32 +92,59 @@ static int check_ciphers(const SSL_CTX *openssl, const char *names, struct probl
 }
 
 /* Weft's HTTP server and client speak no other protocol, whatever the config lists. */
-static const uint8_t http1_protocols[] = "\x08http/1.1\x08http/1.0";
+static const uint8_t http_protocols[] = "\x02h2\x08http/1.1\x08http/1.0";
 
-static bool is_for_http_server(const weft_conn *conn)
+enum { H2_SIZE = sizeof "\x02h2" - 1, HTTP_1_0_SIZE = sizeof "\x08http/1.0" - 1 };
+
+/* A list that leaves h2 out turns it off. */
+static bool allows_h2(const struct tls_context *context)
 {
-    return conn->serve == weft_tls_connection &&
-           ((const weft_tls_service *)conn->serve_arg)->handler ==
-               tls_state_of(conn->net)->http_handler;
+    for (unsigned at = 0; at < context->protocols_size; at += 1U + context->protocols[at])
+        if (context->protocols[at] == 2 && memcmp(context->protocols + at + 1, "h2", 2) == 0)
+            return HAVE_NGHTTP2;
+    return HAVE_NGHTTP2 && context->protocols_size == 0;
 }
 
-bool tls_offer_only_http1(const struct tls_context *context, SSL *ssl)
+static enum alpn_offer offer_of_server(const weft_conn *conn)
 {
-    return context->protocols_size == 0 ||
-           SSL_set_alpn_protos(ssl, http1_protocols, 1 + http1_protocols[0]) == 0;
+    const weft_tls_service *service = conn->serve_arg;
+
+    if (conn->serve != weft_tls_connection ||
+        service->handler != tls_state_of(conn->net)->http_handler)
+        return ALPN_AS_CONFIGURED;
+    return ((const weft_http_config *)service->arg)->only_http1 ? ALPN_HTTP1 : ALPN_HTTP;
 }
 
-/* With nothing in common the handshake fails (RFC 7301, section 3.2). */
+static const uint8_t *list_for(const struct tls_context *context, enum alpn_offer offer,
+                               unsigned *size)
+{
+    const unsigned skipped = offer == ALPN_HTTP && allows_h2(context) ? 0 : H2_SIZE;
+
+    *size = offer == ALPN_AS_CONFIGURED ? context->protocols_size
+                                        : (unsigned)sizeof http_protocols - 1 - skipped;
+    return offer == ALPN_AS_CONFIGURED ? context->protocols : http_protocols + skipped;
+}
+
+bool tls_offer_http(const struct tls_context *context, SSL *ssl, enum alpn_offer offer)
+{
+    unsigned size;
+    const uint8_t *list = list_for(context, offer, &size);
+
+    return SSL_set_alpn_protos(ssl, list, size - HTTP_1_0_SIZE) == 0;
+}
+
+/* If the config has a list, nothing in common fails the handshake (RFC 7301, section 3.2). */
 static int choose_protocol(SSL *ssl, const uint8_t **chosen, uint8_t *size, const uint8_t *offered,
                            unsigned offered_size, void *argument)
 {
     const struct tls_context *context = argument;
-    const bool http1 = is_for_http_server(session_of_ssl(ssl)->conn);
-    const int found = SSL_select_next_proto(
-        (uint8_t **)chosen, size, http1 ? http1_protocols : context->protocols,
-        http1 ? sizeof http1_protocols - 1 : context->protocols_size, offered, offered_size);
+    unsigned own_size;
+    const uint8_t *own = list_for(context, offer_of_server(session_of_ssl(ssl)->conn), &own_size);
 
-    return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+    if (own_size > 0 && SSL_select_next_proto((uint8_t **)chosen, size, own, own_size, offered,
+                                              offered_size) == OPENSSL_NPN_NEGOTIATED)
+        return SSL_TLSEXT_ERR_OK;
+    return context->protocols_size > 0 ? SSL_TLSEXT_ERR_ALERT_FATAL : SSL_TLSEXT_ERR_NOACK;
 }
 
 static int set_protocols(struct tls_context *context, const struct tls_settings *settings,
@@ -131,8 +161,6 @@ static int set_protocols(struct tls_context *context, const struct tls_settings 
         memcpy(&context->protocols[context->protocols_size + 1], at, size);
         context->protocols_size += 1 + (unsigned)size;
     }
-    if (context->protocols_size == 0)
-        return 0;
     if (settings->is_server)
         SSL_CTX_set_alpn_select_cb(context->openssl, choose_protocol, context);
     else if (SSL_CTX_set_alpn_protos(context->openssl, context->protocols, context->protocols_size))

@@ -10,6 +10,7 @@
 #include <weft/tls.h>
 
 #include "base/problem.h"
+#include "tls/serve.h"
 
 enum {
     TLS_MAX_IDENTITIES = 256,
@@ -74,8 +75,8 @@ int tls_context_new(struct tls_context **out, const struct tls_settings *setting
                     struct problem *problem);
 void tls_context_unref(struct tls_context *context);
 
-/* For a client's handshake: puts HTTP/1.1 in place of the config's list. False without memory. */
-bool tls_offer_only_http1(const struct tls_context *context, SSL *ssl);
+/* Has a client offer HTTP in place of the config's protocols. Returns false without memory. */
+bool tls_offer_http(const struct tls_context *context, SSL *ssl, enum alpn_offer offer);
 
 /* Static text for OpenSSL's last error. It empties the queue. */
 const char *tls_take_reason(void);

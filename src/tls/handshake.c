@@ -14,9 +14,9 @@ struct handshake {
     weft_conn *conn;
     weft_tls *tls;
     bool as_server;
-    weft_time deadline;   /* the caller's */
-    weft_time timeout_at; /* the peer's, which is put off while this side keeps it waiting */
-    bool only_http1;      /* a client's, in ALPN */
+    weft_time deadline;    /* the caller's */
+    weft_time timeout_at;  /* the peer's, which is put off while this side keeps it waiting */
+    enum alpn_offer offer; /* a client's */
     struct tls_session *session;
     bool begun; /* a step has been paid for */
     const char *why;
@@ -198,7 +198,8 @@ static int begin_as_client(struct handshake *handshake, const char *given_host)
     if (!X509_VERIFY_PARAM_set1_ip_asc(checks, host) &&
         !(X509_VERIFY_PARAM_set1_host(checks, host, 0) && SSL_set_tlsext_host_name(ssl, host)))
         return -ENOMEM;
-    if (handshake->only_http1 && !tls_offer_only_http1(handshake->session->context, ssl))
+    if (handshake->offer != ALPN_AS_CONFIGURED &&
+        !tls_offer_http(handshake->session->context, ssl, handshake->offer))
         return -ENOMEM;
     tls_offer_session(handshake->session->context, ssl, server);
     return 0;
@@ -258,11 +259,11 @@ int tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time timeo
     return run_handshake(&(struct handshake){conn, tls, true, WEFT_FOREVER, timeout_at}, NULL, why);
 }
 
-int tls_start(weft_conn *conn, weft_tls *tls, const char *host, bool only_http1, const char **why,
-              weft_time deadline)
+int tls_start(weft_conn *conn, weft_tls *tls, const char *host, enum alpn_offer offer,
+              const char **why, weft_time deadline)
 {
-    return run_handshake(&(struct handshake){conn, tls, false, deadline, WEFT_FOREVER, only_http1},
-                         host, why);
+    return run_handshake(&(struct handshake){conn, tls, false, deadline, WEFT_FOREVER, offer}, host,
+                         why);
 }
 
 int weft_tls_handshake(weft_conn *conn, weft_tls *tls, const char *host, const char **why,

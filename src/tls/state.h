@@ -9,7 +9,7 @@
 struct tls_state {
     struct handshake_queue handshakes;
     weft_time next_failure_log;
-    weft_handler *http_handler; /* ALPN offers only HTTP/1 on the connections that it serves */
+    weft_handler *http_handler; /* ALPN offers only HTTP on the connections that it serves */
 };
 
 static inline void tls_state_init(struct tls_state *state, struct net *net,

@@ -283,8 +283,8 @@ static int secure(const struct conn_pool *pool, struct pooled *pooled, const cha
     endpoint_parse(&to, pool->names[pooled->backend->name]);
 
     const int error = tls_start(pooled->lease.conn, pool->config.tls,
-                                pool->config.server_name ?: tls_host_of(&to, text), pool->for_http,
-                                why, deadline);
+                                pool->config.server_name ?: tls_host_of(&to, text),
+                                pool->alpn_offer, why, deadline);
 
     if (error) {
         weft_abort(pooled->lease.conn);

@@ -51,6 +51,9 @@ struct conn_pool *conn_pool_new(const weft_upstream_config *config)
     list_init(&pool->idle);
     list_init(&pool->backends);
     list_init(&pool->awaiting_lookup);
+    list_init(&pool->multiplexing.sessions);
+    list_init(&pool->multiplexing.waiters);
+    list_init(&pool->multiplexing.watchers);
     return pool;
 }
 
@@ -158,6 +161,7 @@ void conn_pool_close(struct conn_pool *pool)
     if (!pool)
         return;
     pool->closed = true;
+    wake_all(&pool->multiplexing.watchers);
     close_idle(pool);
     if (pool->sweeper)
         weft_cancel(pool->sweeper);

@@ -9,6 +9,7 @@
 #include <weft/upstream.h>
 
 #include "fiber/wait.h"
+#include "tls/serve.h"
 
 enum { MAX_NAMES = 16, MAX_NAME_SIZE = 272, MAX_BACKENDS = WEFT_RESOLVE_MAX };
 
@@ -32,6 +33,16 @@ struct pooled {
     weft_time idle_until;
 };
 
+/* For a protocol that carries many exchanges on a connection, which keeps its lease throughout. */
+struct multiplexing {
+    struct list sessions;
+    struct list waiters;  /* for room on a session, or for the one that is being made */
+    struct list watchers; /* for the pool's close */
+    bool connecting;
+    bool declined; /* the last new connection did not speak the protocol, or failed */
+    bool needs_no_handshake;
+};
+
 struct conn_pool {
     struct scheduler *scheduler;
     struct list idle; /* the most recently used is first */
@@ -39,7 +50,7 @@ struct conn_pool {
     size_t waiting;
     size_t references;
     bool closed;
-    bool for_http;
+    enum alpn_offer alpn_offer;
     weft_fiber *sweeper; /* while connections are idle */
 
     struct list backends; /* the next to try is first */
@@ -49,6 +60,7 @@ struct conn_pool {
     weft_time next_lookup;
     int lookup_error;
 
+    struct multiplexing multiplexing;
     weft_upstream_config config; /* with the defaults filled in */
     unsigned name_count;
     char names[][MAX_NAME_SIZE]; /* and after them the server's name */

@@ -39,6 +39,11 @@ int weft_client_new_sized(weft_client **out, const weft_client_config *config, s
 
     if (config)
         abi_import_nested(&given, sizeof given, sizeof given.pool, config, config_size, pool_size);
+    if (given.prior_knowledge && (given.only_http1 || !HAVE_NGHTTP2)) {
+        weft_log(WEFT_ERROR, "a client cannot have prior_knowledge of HTTP/2", "cause",
+                 given.only_http1 ? "it is only_http1" : "Weft was built without nghttp2");
+        return given.only_http1 ? -EINVAL : -ENOTSUP;
+    }
 
     weft_client *client =
         calloc(1, sizeof *client + weft_reactor_count() * sizeof(struct origins *));
@@ -50,6 +55,8 @@ int weft_client_new_sized(weft_client **out, const weft_client_config *config, s
     }
     client->config.max_origins = given.max_origins ?: 1024;
     client->config.max_body_size = given.max_body_size ?: 16 * MIB;
+    client->config.only_http1 = given.only_http1 || !HAVE_NGHTTP2;
+    client->config.prior_knowledge = given.prior_knowledge;
     *out = client;
     return 0;
 }
@@ -104,8 +111,7 @@ static int make_default_tls(struct origins *origins, const char **why, weft_time
 
     if (!error) {
         if (!origins->default_tls)
-            error = weft_tls_client_new(&origins->default_tls,
-                                        &(weft_tls_config){.protocols = "http/1.1"});
+            error = weft_tls_client_new(&origins->default_tls, NULL);
         weft_mutex_unlock(&origins->making_tls);
     }
     return error ? explain(why, error, "the system's certificates were not read") : 0;
@@ -125,8 +131,12 @@ static struct conn_pool *pool_for(const weft_client *client, const struct origin
 
     struct conn_pool *pool = conn_pool_new(&config);
 
-    if (pool)
-        pool->for_http = true;
+    if (!pool)
+        return NULL;
+    pool->multiplexing.needs_no_handshake = !url->secure && client->config.prior_knowledge;
+    pool->alpn_offer = !client->config.only_http1 && (url->secure || client->config.prior_knowledge)
+                           ? ALPN_HTTP
+                           : ALPN_HTTP1;
     return pool;
 }
 
@@ -167,9 +177,10 @@ static struct origin *origin_of(const weft_client *client, struct origins *origi
                          : add_origin(client, origins, url, key);
 }
 
-int client_acquire(weft_client *client, const struct url *url, weft_lease **out, const char **why,
+int client_acquire(weft_client *client, const struct url *url, struct fetch *fetch,
                    weft_time deadline)
 {
+    const char **why = fetch->why;
     struct origins **own = &client->origins[weft_reactor_id()];
 
     /* With its port, it would be taken for the path of a socket. */
@@ -194,5 +205,9 @@ int client_acquire(weft_client *client, const struct url *url, weft_lease **out,
         return explain(why, -ENOMEM, NULL);
     list_remove(&origin->link);
     list_append(&(*own)->by_use, &origin->link);
-    return conn_pool_acquire(origin->pool, out, why, deadline);
+    fetch->pool = origin->pool;
+    fetch->secure = url->secure;
+    return HAVE_NGHTTP2 && origin->pool->alpn_offer == ALPN_HTTP
+               ? multiplex_acquire(origin->pool, fetch, why, deadline)
+               : conn_pool_acquire(origin->pool, &fetch->lease, why, deadline);
 }

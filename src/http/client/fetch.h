@@ -4,19 +4,28 @@
 #include <weft/client.h>
 
 #include "http/client/url.h"
-#include "http/http1/framing.h"
+#include "http/core/body.h"
 #include "upstream/conn_pool.h"
 
 enum { MAX_REQUEST_HEAD = 64 * 1024 };
 
 struct fetch {
     weft_fetch shown;
-    weft_lease *lease; /* NULL once the exchange is over */
+    /* One of these two carries it, until the exchange is over. */
+    weft_lease *lease;
+    struct http2_stream *stream;
+    struct conn_pool *pool; /* with a reference, while there is a stream */
+    weft_time stream_began;
+    bool stream_reuses; /* its connection had carried others */
+    bool secure;
+    uint8_t retries;
+
     int error;         /* that every later read returns */
     const char *cause; /* of that error */
     const char **why;
     bool backend_failed;
-    bool stale; /* the connection was reused, and ended with no word of a reply */
+    bool stale;   /* the connection was reused, and ended with no word of a reply */
+    bool refused; /* the server says that it has not acted on the request */
 
     /* The request. It is kept in case it must be sent again. */
     const char *body; /* NULL if it is streamed */
@@ -50,6 +59,17 @@ static inline struct fetch *fetch_of(const weft_fetch *shown)
     return container_of(shown, struct fetch, shown);
 }
 
+static inline bool fetch_is_open(const struct fetch *fetch)
+{
+    return fetch->lease || fetch->stream;
+}
+
+/* For the calls on a body, which need none with a stream. */
+static inline weft_conn *fetch_conn(const struct fetch *fetch)
+{
+    return fetch->lease ? fetch->lease->conn : NULL;
+}
+
 static inline bool is_named(weft_http_field field, const char *name)
 {
     return field.name.size == strlen(name) && http_equal_ignoring_case(field.name, span_of(name));
@@ -57,9 +77,25 @@ static inline bool is_named(weft_http_field field, const char *name)
 
 /* In client.c. */
 
-int client_acquire(weft_client *client, const struct url *url, weft_lease **out, const char **why,
+/* Gives the fetch a lease or a stream. */
+int client_acquire(weft_client *client, const struct url *url, struct fetch *fetch,
                    weft_time deadline);
 uint64_t client_max_body_size(const weft_client *client);
+
+/* In multiplex.c. */
+
+/* As client_acquire, from a pool whose server may speak HTTP/2. */
+int multiplex_acquire(struct conn_pool *pool, struct fetch *fetch, const char **why,
+                      weft_time deadline);
+
+/* If the fetch's new connection speaks HTTP/2, swaps its lease for a stream. A failure ends both.
+ */
+int multiplex_adopt(struct fetch *fetch, const char **why);
+
+int multiplex_send_head(struct fetch *fetch);
+
+/* Resets the stream, unless the exchange `is_whole`. */
+void multiplex_release(struct fetch *fetch, bool is_whole);
 
 /* In request.c. */
 

@@ -15,7 +15,8 @@ static int fail(struct fetch *fetch, int error, const char *cause)
     if (error == -ETIMEDOUT || error == -ECANCELED)
         return explain(fetch->why, error,
                        error == -ETIMEDOUT ? "the reply did not come in time" : NULL);
-    fetch->backend_failed = !fetch->stale && error != -ENOMEM && error != -EMSGSIZE;
+    fetch->backend_failed =
+        !fetch->stale && !fetch->refused && error != -ENOMEM && error != -EMSGSIZE;
     fetch->error = error;
     fetch->cause = cause;
     return explain(fetch->why, error, cause);
@@ -26,7 +27,7 @@ static const char *tls_failure(const struct fetch *fetch)
 {
     weft_tls_info info;
 
-    return weft_tls_describe(fetch->lease->conn, &info) == 0 ? info.failure : NULL;
+    return fetch->lease && weft_tls_describe(fetch->lease->conn, &info) == 0 ? info.failure : NULL;
 }
 
 static void release(struct fetch *fetch)
@@ -35,6 +36,10 @@ static void release(struct fetch *fetch)
     weft_lease_end end = fetch->backend_failed ? WEFT_LEASE_FAILED : WEFT_LEASE_ABANDON;
 
     fetch_stop_sender(fetch);
+    if (IS_HTTP2(fetch->stream)) {
+        multiplex_release(fetch, whole && fetch->sent);
+        return;
+    }
     if (likely(whole && fetch->sent))
         end = fetch->keep_alive ? WEFT_LEASE_REUSE : WEFT_LEASE_CLOSE;
     weft_lease_release(fetch->lease, end);
@@ -44,7 +49,7 @@ static void release(struct fetch *fetch)
 /* A body that is still being streamed keeps the connection, for its writer may be using it. */
 static void release_if_done(struct fetch *fetch)
 {
-    if (fetch->lease && !http_reader_pending(&fetch->reader) &&
+    if (fetch_is_open(fetch) && !http_reader_pending(&fetch->reader) &&
         (fetch->sent || fetch->body || fetch->withheld))
         release(fetch);
 }
@@ -59,6 +64,21 @@ static int lost_before_head(struct fetch *fetch, int error)
                      : fail(fetch, -ECONNRESET, "the server closed the connection without a reply");
     }
     return fail(fetch, error, tls_failure(fetch));
+}
+
+static int stream_lost_before_head(struct fetch *fetch, int error)
+{
+    const struct http2_stream *stream = fetch->stream;
+
+    if (error == -ETIMEDOUT || error == -ECANCELED)
+        return fail(fetch, error, NULL);
+    fetch->refused = stream->refused;
+    fetch->stale = fetch->stream_reuses && !stream->was_reset && fetch->interim_count == 0;
+    return fail(fetch, error == -EPIPE ? -ECONNRESET : error,
+                stream->refused     ? "the server refused the stream"
+                : error == -EBADMSG ? "the reply or the request is not valid HTTP/2"
+                : stream->was_reset ? "the server reset the stream"
+                                    : "the server closed the connection without a reply");
 }
 
 static weft_span moved(weft_span span, const char *from, const char *to)
@@ -113,6 +133,7 @@ static int take_head(struct fetch *fetch, const struct http_reply_head *head)
         .fields = fetch->kept_head,
         .field_count = head->field_count,
         .length = head->has_length ? head->content_length : WEFT_HTTP_UNKNOWN_LENGTH,
+        .version = fetch->stream ? 2 : 1,
     };
 
     if (unlikely(head->status < 200))
@@ -120,35 +141,54 @@ static int take_head(struct fetch *fetch, const struct http_reply_head *head)
     fetch->shown = reply;
     fetch->backend_failed = false;
     fetch->reader = http_reader_for_reply(head, fetch->is_head);
+    if (fetch->stream && http2_has_more(fetch->stream))
+        fetch->reader = http_reader_for_stream(fetch->stream, UINT64_MAX);
+    else if (fetch->stream)
+        fetch->reader = (struct http_reader){0};
     fetch->keep_alive = head->keep_alive && fetch->reader.next != NEXT_CLOSE;
     release_if_done(fetch);
     return 0;
 }
 
-int fetch_read_head(struct fetch *fetch, weft_time deadline)
+/* `result` is the parser's. */
+static int use_head(struct fetch *fetch, struct http_reply_head *head, const char *text, int result)
 {
-    weft_conn *conn = fetch->lease->conn;
-    struct http_reply_head head;
-    weft_span input = {0};
-    int result = HTTP_INCOMPLETE;
-
-    while (result == HTTP_INCOMPLETE) {
-        const ssize_t size = http_peek_more(conn, &input, deadline);
-
-        if (unlikely(size <= 0))
-            return lost_before_head(fetch, (int)size);
-        result = http_parse_reply_head(&head, input.data, input.size);
-    }
     if (likely(result >= 0))
-        result = keep_head(fetch, &head, input.data, result == HTTP_FOLDED);
+        result = keep_head(fetch, head, text, result == HTTP_FOLDED);
     if (unlikely(result < 0))
         return fail(fetch, result,
                     result == -EBADMSG ? "the reply is not HTTP/1.1, or its length is ambiguous"
                     : result == -EMSGSIZE
                         ? "the reply's head is over 32 KiB, 100 fields or 100 folds"
                         : NULL);
-    weft_consume(conn, head.size);
-    return take_head(fetch, &head);
+    if (IS_HTTP2(fetch->stream))
+        http2_drop_head(fetch->stream, head->size);
+    else
+        weft_consume(fetch->lease->conn, head->size);
+    return take_head(fetch, head);
+}
+
+int fetch_read_head(struct fetch *fetch, weft_time deadline)
+{
+    struct http_reply_head head;
+    weft_span input = {0};
+    int result = HTTP_INCOMPLETE;
+
+    if (IS_HTTP2(fetch->stream)) {
+        result = http2_await_head(fetch->stream, &input, deadline);
+        if (result < 0)
+            return stream_lost_before_head(fetch, result);
+        result = http_parse_reply_head(&head, input.data, input.size);
+        return use_head(fetch, &head, input.data, result == HTTP_INCOMPLETE ? -EMSGSIZE : result);
+    }
+    while (result == HTTP_INCOMPLETE) {
+        const ssize_t size = http_peek_more(fetch->lease->conn, &input, deadline);
+
+        if (unlikely(size <= 0))
+            return lost_before_head(fetch, (int)size);
+        result = http_parse_reply_head(&head, input.data, input.size);
+    }
+    return use_head(fetch, &head, input.data, result);
 }
 
 int weft_fetch_wait(weft_fetch *shown, weft_time deadline)
@@ -167,7 +207,7 @@ int weft_fetch_wait(weft_fetch *shown, weft_time deadline)
 static void take_back_lent(struct fetch *fetch)
 {
     if (fetch->lent > 0)
-        http_reader_consume(&fetch->reader, fetch->lease->conn, fetch->lent);
+        http_reader_consume(&fetch->reader, fetch_conn(fetch), fetch->lent);
     fetch->lent = 0;
 }
 
@@ -180,14 +220,14 @@ static int before_read(struct fetch *fetch, weft_time deadline)
         return error;
     take_back_lent(fetch);
     release_if_done(fetch);
-    return fetch->lease != NULL && http_reader_pending(&fetch->reader);
+    return fetch_is_open(fetch) && http_reader_pending(&fetch->reader);
 }
 
 static ssize_t after_read(struct fetch *fetch, ssize_t result)
 {
     if (unlikely(result < 0))
         return fail(fetch, (int)result,
-                    result == -EBADMSG    ? "the reply's chunks are not valid"
+                    result == -EBADMSG    ? "the reply's chunks or frames are not valid"
                     : result == -ENODATA  ? "the reply was cut short"
                     : result == -EMSGSIZE ? "the reply's body is over max_body_size"
                                           : tls_failure(fetch));
@@ -203,7 +243,7 @@ ssize_t weft_fetch_read(weft_fetch *shown, void *buf, size_t size, weft_time dea
     if (more <= 0 || size == 0)
         return MIN(more, 0);
     return after_read(fetch,
-                      http_reader_read(&fetch->reader, fetch->lease->conn, buf, size, deadline));
+                      http_reader_read(&fetch->reader, fetch_conn(fetch), buf, size, deadline));
 }
 
 ssize_t weft_fetch_next(weft_fetch *shown, const void **data, weft_time deadline)
@@ -214,7 +254,7 @@ ssize_t weft_fetch_next(weft_fetch *shown, const void **data, weft_time deadline
     if (more <= 0)
         return more;
 
-    const ssize_t size = http_reader_peek(&fetch->reader, fetch->lease->conn, data, deadline);
+    const ssize_t size = http_reader_peek(&fetch->reader, fetch_conn(fetch), data, deadline);
 
     fetch->lent = (size_t)MAX(size, 0);
     return after_read(fetch, size);
@@ -228,8 +268,8 @@ int weft_fetch_gather(weft_fetch *shown, weft_time deadline)
 
     if (result > 0 && reader->next == NEXT_NOTHING && reader->left > fetch->max_body_size)
         return (int)after_read(fetch, -EMSGSIZE);
-    while (result > 0 && fetch->lease && http_reader_pending(reader))
-        result = after_read(fetch, http_reader_collect(reader, fetch->lease->conn, &fetch->gathered,
+    while (result > 0 && fetch_is_open(fetch) && http_reader_pending(reader))
+        result = after_read(fetch, http_reader_collect(reader, fetch_conn(fetch), &fetch->gathered,
                                                        fetch->max_body_size, deadline));
     if (unlikely(result < 0))
         return (int)result;
@@ -293,8 +333,8 @@ void weft_fetch_free(weft_fetch *shown)
 
     struct fetch *fetch = fetch_of(shown);
 
-    if (fetch->lease) {
-        if (shown->status && !fetch->error)
+    if (fetch_is_open(fetch)) {
+        if (fetch->lease && shown->status && !fetch->error)
             skip_what_has_arrived(fetch);
         release(fetch);
     }

@@ -15,7 +15,7 @@ static int send_body(void *argument)
     int error = 0;
 
     while (fetch->writer.left > 0 && !error)
-        error = http_writer_write(&fetch->writer, fetch->lease->conn,
+        error = http_writer_write(&fetch->writer, fetch_conn(fetch),
                                   fetch->body + (fetch->length - fetch->writer.left),
                                   MIN(fetch->writer.left, SHORT_BODY), WEFT_FOREVER);
     fetch->sent = !error;
@@ -43,11 +43,14 @@ static int await_invitation(struct fetch *fetch, weft_time deadline)
 static int send_request(struct fetch *fetch, weft_time deadline)
 {
     const bool chunked = fetch->length == WEFT_HTTP_UNKNOWN_LENGTH;
-    const ssize_t written = weft_write(fetch->lease->conn, fetch->head, fetch->head_size, deadline);
+    const ssize_t written = IS_HTTP2(fetch->stream) ? multiplex_send_head(fetch)
+                                                    : weft_write(fetch_conn(fetch), fetch->head,
+                                                                 fetch->head_size, deadline);
 
-    if (unlikely(written == -ETIMEDOUT || written == -ECANCELED))
+    if (unlikely(written == -ETIMEDOUT || written == -ECANCELED || (fetch->stream && written < 0)))
         return explain(fetch->why, (int)written, NULL);
-    fetch->writer = (struct http_writer){chunked ? HTTP_BY_CHUNKS : HTTP_BY_LENGTH, fetch->length};
+    fetch->writer = (struct http_writer){chunked ? HTTP_BY_CHUNKS : HTTP_BY_LENGTH, fetch->length,
+                                         fetch->stream};
     fetch->sent = false;
     if (unlikely(fetch->expects_continue)) {
         fetch->withheld = true;
@@ -71,19 +74,45 @@ static int send_request(struct fetch *fetch, weft_time deadline)
     return error ? explain(fetch->why, error, NULL) : 0;
 }
 
+static int renew(struct fetch *fetch, weft_time deadline)
+{
+    struct conn_pool *pool = fetch->pool;
+    int error;
+
+    if (IS_HTTP2(fetch->stream)) {
+        pool->references++;
+        multiplex_release(fetch, false);
+        error = multiplex_acquire(pool, fetch, &fetch->cause, deadline);
+        conn_pool_unref(pool);
+        return error;
+    }
+    error = weft_lease_renew(fetch->lease, &fetch->cause, deadline);
+    return error || !HAVE_NGHTTP2 ? error : multiplex_adopt(fetch, &fetch->cause);
+}
+
 /*
  * RFC 9112, section 9.3.1. A server that closes an idle connection just as a request arrives looks
  * the same as one that acts on the request and then dies, so only what may happen twice is resent.
+ * HTTP/2 can say that it has not acted (RFC 9113, section 8.7), and then any request is.
  */
+static bool may_send_again(const struct fetch *fetch)
+{
+    enum { MOST_RETRIES = 3 };
+
+    return fetch->retries < MOST_RETRIES &&
+           (fetch->refused ? fetch->body != NULL : fetch->stale && fetch->may_repeat);
+}
+
 int fetch_recover(struct fetch *fetch, int error, weft_time deadline)
 {
-    if (!fetch->stale || !fetch->may_repeat)
+    if (likely(!error) || !may_send_again(fetch))
         return error;
     fetch_stop_sender(fetch);
     current_scheduler->counters.http_client_retries++;
-    fetch->stale = false;
+    fetch->retries++;
+    fetch->stale = fetch->refused = false;
     fetch->error = 0;
-    error = weft_lease_renew(fetch->lease, &fetch->cause, deadline);
+    error = renew(fetch, deadline);
     if (error) {
         fetch->lease = NULL;
         explain(fetch->why, error, fetch->cause);
@@ -109,7 +138,7 @@ int weft_client_start_sized(weft_client *client, weft_fetch **out,
     if (unlikely(error))
         return error;
     fetch->max_body_size = client_max_body_size(client);
-    error = client_acquire(client, &url, &fetch->lease, request->why, deadline);
+    error = client_acquire(client, &url, fetch, deadline);
     if (likely(!error)) {
         current_scheduler->counters.http_client_requests++;
         error = fetch_recover(fetch, send_request(fetch, deadline), deadline);
@@ -125,7 +154,7 @@ static int check_writable(const struct fetch *fetch)
 {
     if (fetch->body || fetch->sent)
         return explain(fetch->why, -EMSGSIZE, "the request's body is already whole");
-    if (fetch->withheld || !fetch->lease)
+    if (fetch->withheld || !fetch_is_open(fetch))
         return explain(fetch->why, -EPIPE, "the server has answered without the body");
     return 0;
 }
@@ -137,7 +166,7 @@ int weft_fetch_write(weft_fetch *shown, const void *data, size_t size, weft_time
 
     if (error || size == 0)
         return error;
-    error = http_writer_write(&fetch->writer, fetch->lease->conn, data, size, deadline);
+    error = http_writer_write(&fetch->writer, fetch_conn(fetch), data, size, deadline);
     if (error)
         return explain(fetch->why, error,
                        error == -EMSGSIZE ? "the request's body is over its length" : NULL);
@@ -155,7 +184,7 @@ int fetch_end_body(struct fetch *fetch, weft_span trailers, weft_time deadline)
 
     if (error)
         return error;
-    error = http_writer_end(&fetch->writer, fetch->lease->conn, trailers, deadline);
+    error = http_writer_end(&fetch->writer, fetch_conn(fetch), trailers, deadline);
     if (error)
         return explain(fetch->why, error,
                        error == -ENODATA ? "the request's body is short of its length" : NULL);

@@ -3,6 +3,8 @@
 
 #include "http/core/exchange.h"
 
+enum { ACCESS_LOG_ADDED_FIELDS = 16 };
+
 /* What must be noted before the handler runs: a connection that is reset has no peer. */
 struct access {
     weft_time start;

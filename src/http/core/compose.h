@@ -35,6 +35,27 @@ static inline char *put_field(char *at, weft_http_field field)
     return put(put_text(put(put_text(at, "\r\n"), field.name), ": "), field.value);
 }
 
+/* Takes the first of the lines that put_field has made, without the spaces round its value. */
+static inline bool take_line(weft_span *lines, weft_http_field *field)
+{
+    if (lines->size == 0)
+        return false;
+
+    const char *end = lines->data + lines->size;
+    const char *name = lines->data + strlen("\r\n");
+    const char *colon = rawmemchr(name, ':');
+    const char *line_end = memchr(colon, '\r', (size_t)(end - colon)) ?: end;
+    const char *value = colon + 1;
+
+    *lines = (weft_span){line_end, (size_t)(end - line_end)};
+    while (value < line_end && (*value == ' ' || *value == '\t'))
+        value++;
+    while (line_end > value && (line_end[-1] == ' ' || line_end[-1] == '\t'))
+        line_end--;
+    *field = (weft_http_field){{name, (size_t)(colon - name)}, {value, (size_t)(line_end - value)}};
+    return true;
+}
+
 /* Whether a program may add the field: it can neither split the message nor frame it. */
 static inline bool http_may_add(weft_http_field field)
 {

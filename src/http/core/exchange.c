@@ -3,35 +3,37 @@
 
 #include "fiber/wait.h"
 
-enum { SMALLEST_SCRAP = 4096 };
+enum { SMALLEST_BLOCK = 4096 };
 
-struct scrap {
-    struct scrap *next;
+struct block {
+    struct block *next;
     size_t size;
     char bytes[];
 };
 
-static bool add_scrap(struct extras *extras, size_t size)
+static bool add_block(struct extras *extras, size_t size)
 {
-    struct scrap *scrap = malloc(sizeof *scrap + size);
+    struct block *block = malloc(sizeof *block + size);
 
-    if (!scrap)
+    if (!block)
         return false;
-    *scrap = (struct scrap){extras->scraps, size};
-    extras->scraps = scrap;
+    *block = (struct block){extras->blocks, size};
+    extras->blocks = block;
     extras->used = 0;
     return true;
 }
 
 char *exchange_alloc(struct exchange *exchange, size_t size)
 {
-    struct extras *extras = exchange_extras(exchange);
-    const size_t capacity = extras->scraps ? extras->scraps->size : sizeof exchange->room;
+    size = roundup(size, sizeof(void *));
 
-    if (size > capacity - extras->used && !add_scrap(extras, MAX(size, SMALLEST_SCRAP)))
+    struct extras *extras = exchange_extras(exchange);
+    const size_t capacity = extras->blocks ? extras->blocks->size : sizeof exchange->room;
+
+    if (size > capacity - extras->used && !add_block(extras, MAX(size, SMALLEST_BLOCK)))
         return NULL;
 
-    char *bytes = (extras->scraps ? extras->scraps->bytes : exchange->room) + extras->used;
+    char *bytes = (extras->blocks ? extras->blocks->bytes : exchange->room) + extras->used;
 
     extras->used += size;
     return bytes;
@@ -44,8 +46,10 @@ static bool has_left(const weft_conn *conn)
 
 bool weft_http_client_left(const weft_request *request)
 {
+    const struct http2_stream *stream = exchange_of((weft_request *)request)->stream;
+
     net_check_owner(request->conn->net, __func__);
-    return has_left(request->conn);
+    return has_left(request->conn) || (stream && stream->error);
 }
 
 /* Once it is cancelled, the handler has returned and the connection may be gone. */
@@ -63,9 +67,16 @@ static int watch_client(void *argument)
 
 int weft_http_cancel_on_leave(weft_request *request)
 {
+    struct http2_stream *stream = exchange_of(request)->stream;
     struct extras *extras = exchange_extras(exchange_of(request));
 
     net_check_owner(request->conn->net, __func__);
+    if (stream) {
+        stream->cancels_on_leave = true;
+        if (stream->error)
+            weft_cancel(stream->handler);
+        return 0;
+    }
     if (extras->watcher)
         return 0;
     return fiber_spawn_own(&extras->watcher, "client watcher", watch_client, request->conn);
@@ -79,8 +90,8 @@ void exchange_drop_extras(struct exchange *exchange)
         weft_cancel(extras->watcher);
         weft_detach(extras->watcher);
     }
-    for (struct scrap *scrap = extras->scraps, *next; scrap; scrap = next) {
-        next = scrap->next;
-        free(scrap);
+    for (struct block *block = extras->blocks, *next; block; block = next) {
+        next = block->next;
+        free(block);
     }
 }

@@ -109,10 +109,12 @@ static void keep(struct file_cache *cache, struct file_copy *copy)
     }
 }
 
-static bool is_worth_copying(const weft_conn *conn, uint64_t size)
+static bool is_worth_copying(const struct exchange *exchange, uint64_t size)
 {
+    const weft_conn *conn = exchange->head.request.conn;
+
     return size <= HTTP_SMALL_FILE ||
-           (size <= LARGEST_SHARED && !file_is_sent_by_kernel(conn, size) &&
+           (size <= LARGEST_SHARED && (exchange->stream || !file_is_sent_by_kernel(conn, size)) &&
             !budget_is_half_used(&conn->net->memory));
 }
 
@@ -144,7 +146,7 @@ struct file_copy *file_cache_add(struct file_cache *cache, const struct exchange
     const weft_conn *conn = exchange->head.request.conn;
     weft_buffer *shared = NULL;
 
-    if (!is_worth_copying(conn, info->size) || !file->is_local || !has_settled(info))
+    if (!is_worth_copying(exchange, info->size) || !file->is_local || !has_settled(info))
         return NULL;
     if (!has_room(cache, conn->net, path, info)) {
         current_scheduler->counters.http_file_cache_overflows++;

@@ -17,6 +17,7 @@ struct file_copy {
     struct file_copy *next; /* in its bucket */
     size_t references;      /* the cache's, and those of replies that wait for their clients */
     weft_time checked_at;
+    bool lacks_gzip; /* no compressed sibling was found */
     weft_file_info info;
     struct file_source source;
     char path[]; /* and then a small file's bytes */

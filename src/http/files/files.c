@@ -8,6 +8,7 @@
 #include <weft/reactor.h>
 
 #include "http/core/compose.h"
+#include "http/core/gzip.h"
 #include "http/core/target.h"
 #include "http/files/cache.h"
 #include "http/router/router.h"
@@ -112,25 +113,111 @@ static int reply_failure(struct exchange *exchange, weft_site *site, const char 
     return weft_http_reply_status(&exchange->head.request, status);
 }
 
-static int reply_from_copy(struct exchange *exchange, struct file_copy *copy)
-{
-    const int error = exchange_reply_file(exchange, &copy->source);
+/* A regular file: the cache's copy of it, or else the file itself. */
+struct found_file {
+    struct file_copy *copy;
+    weft_file *file;
+    weft_file_info info;
+};
 
-    file_copy_release(copy);
+/* Returns 0, after which the caller drops it; -EISDIR; or another error. */
+static inline int find_file(struct found_file *found, const struct exchange *exchange,
+                            weft_site *site, const char *path)
+{
+    const struct net *net = exchange->head.request.conn->net;
+    struct file_cache *cache = &site->shares[net->reactor->id].cache;
+
+    found->file = NULL;
+    found->copy = file_cache_find(cache, site->root, path, net->scheduler->now);
+    if (found->copy)
+        return 0;
+
+    int error = weft_file_open_beneath(&found->file, site->root, path, O_RDONLY, 0,
+                                       exchange_deadline(exchange));
+
+    if (error)
+        return error;
+    error = weft_file_stat(found->file, &found->info);
+    if (!error && !S_ISREG(found->info.mode))
+        error = S_ISDIR(found->info.mode) ? -EISDIR : -ENOENT;
+    if (error)
+        weft_file_close(found->file);
+    else
+        found->copy = file_cache_add(cache, exchange, path, found->file, &found->info,
+                                     weft_http_media_type(path));
     return error;
 }
 
-static int reply_from_file(struct exchange *exchange, struct file_cache *cache, const char *path,
-                           const weft_file *file, const weft_file_info *info)
+static inline void drop_found(const struct found_file *found)
 {
-    const char *type = weft_http_media_type(path);
-    struct file_copy *copy = file_cache_add(cache, exchange, path, file, info, type);
+    if (found->copy)
+        file_copy_release(found->copy);
+    if (found->file)
+        weft_file_close(found->file);
+}
+
+static int64_t modified_ns(const struct found_file *found)
+{
+    return found->copy ? found->copy->info.modified_ns : found->info.modified_ns;
+}
+
+static int reply_with_type(struct exchange *exchange, const struct found_file *found,
+                           const char *type)
+{
     struct file_source source;
 
-    if (copy)
-        return reply_from_copy(exchange, copy);
-    file_source_init(&source, exchange->head.request.conn->net, file, info, type);
+    if (found->copy)
+        source = found->copy->source;
+    else
+        file_source_init(&source, exchange->head.request.conn->net, found->file, &found->info,
+                         type);
+    source.type = type;
     return exchange_reply_file(exchange, &source);
+}
+
+/* One that is older was made from other bytes. Some tools that copy the time keep only seconds. */
+static bool find_gzip_sibling(struct found_file *sibling, struct exchange *exchange,
+                              weft_site *site, const char *path, const struct found_file *original)
+{
+    char *name = exchange_alloc(exchange, strlen(path) + sizeof ".gz");
+
+    if (!name)
+        return false;
+    stpcpy(stpcpy(name, path), ".gz");
+    if (find_file(sibling, exchange, site, name) < 0)
+        return false;
+
+    const int64_t made = modified_ns(sibling);
+
+    if (made + (made % WEFT_SECOND == 0 ? WEFT_SECOND - 1 : 0) >= modified_ns(original))
+        return true;
+    drop_found(sibling);
+    return false;
+}
+
+static int reply_with_found(struct exchange *exchange, weft_site *site, const char *path,
+                            const struct found_file *found)
+{
+    struct file_copy *copy = found->copy;
+    const char *type = copy ? copy->source.type : weft_http_media_type(path);
+    struct found_file sibling;
+
+    /* A range is of the file as it is, so that a download can be resumed in any client. */
+    if (!(copy && copy->lacks_gzip) && http_accepts_gzip(&exchange->head.request) &&
+        !weft_http_header(&exchange->head.request, "Range").data) {
+        if (http_is_text_type(span_of(type)) &&
+            find_gzip_sibling(&sibling, exchange, site, path, found)) {
+            const int error = exchange_add_lines(exchange, span_of(GZIP_FIELDS))
+                                  ?: reply_with_type(exchange, &sibling, type);
+
+            drop_found(&sibling);
+            return error;
+        }
+        if (copy)
+            copy->lacks_gzip = true;
+    }
+    return copy ? exchange_reply_file(exchange, &copy->source)
+                : reply_with_type(exchange, found, type);
 }
 
 /*
@@ -160,30 +247,19 @@ static int serve_file(struct exchange *exchange, weft_site *site, const char *pa
 {
     const struct net *net = exchange->head.request.conn->net;
     struct share *share = &site->shares[net->reactor->id];
-    struct file_cache *cache = &share->cache;
+    struct found_file found;
 
     if (unlikely(net->scheduler->now >= share->next_root_check))
         follow_root(site, share);
 
-    struct file_copy *copy = file_cache_find(cache, site->root, path, net->scheduler->now);
-    weft_file *file;
-    weft_file_info info;
+    int error = find_file(&found, exchange, site, path);
 
-    if (copy)
-        return reply_from_copy(exchange, copy);
-
-    int error =
-        weft_file_open_beneath(&file, site->root, path, O_RDONLY, 0, exchange_deadline(exchange));
-
+    if (error == -EISDIR)
+        return is_index ? -ENOENT : redirect_to_directory(&exchange->head.request);
     if (error)
         return error;
-    error = weft_file_stat(file, &info);
-    if (!error && S_ISREG(info.mode))
-        error = reply_from_file(exchange, cache, path, file, &info);
-    else if (!error)
-        error = S_ISDIR(info.mode) && !is_index ? redirect_to_directory(&exchange->head.request)
-                                                : -ENOENT;
-    weft_file_close(file);
+    error = reply_with_found(exchange, site, path, &found);
+    drop_found(&found);
     return error;
 }
 
@@ -226,7 +302,8 @@ int weft_http_files(weft_request *request, void *site)
 
     const int error = serve_file(exchange, site, path, is_index);
 
-    return error && !exchange->status ? reply_failure(exchange, site, path, error) : error;
+    return error && !exchange_has_replied(exchange) ? reply_failure(exchange, site, path, error)
+                                                    : error;
 }
 
 /* The program may change its working directory later. The caller frees it. NULL without memory. */

@@ -4,7 +4,6 @@
 #include "base/hash.h"
 #include "http/core/compose.h"
 #include "http/files/selection.h"
-#include "net/conn_write.h"
 
 #define ETAG_LABEL "\r\nETag: "
 #define DATE_LABEL "\r\nLast-Modified: "
@@ -42,27 +41,13 @@ static weft_http_field content_range(char text[RANGE_TEXT_SIZE], const struct ra
     return (weft_http_field){span_of("Content-Range"), span_between(text, at)};
 }
 
-/* What went before it has waited for room, and it takes no more memory however long it is. */
-static int queue_shared(struct exchange *exchange, weft_buffer *buffer, struct range range)
-{
-    weft_conn *conn = exchange->head.request.conn;
-
-    exchange->reply_error =
-        conn_write_status(conn) ?: conn_queue_buffer(conn, buffer, range.start, range.size);
-    if (exchange->reply_error)
-        return exchange->reply_error;
-    exchange->extras.writer.left -= range.size;
-    exchange->sent += range.size;
-    return 0;
-}
-
 static int write_range(struct exchange *exchange, const struct file_source *source,
                        struct range range)
 {
     if (source->bytes)
         return weft_http_write(&exchange->head.request, source->bytes + range.start, range.size);
     if (source->shared)
-        return queue_shared(exchange, source->shared, range);
+        return exchange_write_buffer(exchange, source->shared, range.start, range.size);
     return exchange_write_file(exchange, source->file, range.start, range.size);
 }
 
@@ -195,12 +180,16 @@ int exchange_reply_file(struct exchange *exchange, const struct file_source *sou
     char text[RANGE_TEXT_SIZE];
     int error = exchange_add_lines(exchange, (weft_span){source->fields, source->fields_size});
 
+    exchange->extras.may_compress = false; /* its tag and its ranges are those of these bytes */
     http_select(&selection, request, &version);
     if (!error && (selection.status == 416 || (selection.status == 206 && selection.count == 1)))
         error = weft_http_add_field(
             request, content_range(text, selection.count ? selection.ranges : NULL, source->size));
     if (error)
         return error;
+    /* An error's text is not compressed, whatever the file is. */
+    if (selection.status >= 400 && exchange_added_value(exchange, "Content-Encoding").data)
+        return weft_http_reply(request, selection.status, NULL, NULL, 0);
     if (selection.status >= 300)
         return weft_http_reply_status(request, selection.status);
     if (selection.count > 1)
@@ -215,7 +204,7 @@ int weft_http_reply_file(weft_request *request, const weft_file *file, const cha
     struct file_source source;
     weft_file_info info;
 
-    if (exchange->status)
+    if (exchange_has_replied(exchange))
         return -EALREADY;
 
     const int error = weft_file_stat(file, &info);

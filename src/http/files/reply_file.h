@@ -8,7 +8,7 @@
 /* Up to this is read whole before its reply begins, and leaves with the head in one send. */
 enum { HTTP_SMALL_FILE = 16 * 1024 };
 
-/* It points into itself, so it is not copied. */
+/* It points into itself, so a copy lasts only as long as the original. */
 struct file_source {
     const weft_file *file;
     const char *bytes;   /* all of them, which then stand in for the file; or NULL */

@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "http/http1/framing.h"
+#include "http/core/body.h"
 
 static ssize_t decode_chunk_end(struct http_reader *reader, weft_span text)
 {

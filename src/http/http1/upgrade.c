@@ -17,7 +17,7 @@ int weft_http_upgrade(weft_request *request, const char *protocol, weft_handler 
     struct exchange *exchange = exchange_of(request);
     const bool offered = is_offered(&exchange->head, span_of(protocol));
     /* The new protocol begins after the body. */
-    int error = offered && !exchange->status ? exchange_skip_body(exchange) : 0;
+    int error = offered && !exchange_has_replied(exchange) ? exchange_skip_body(exchange) : 0;
 
     if (error)
         return error;

@@ -79,13 +79,16 @@ static const char *add_path(weft_router *router, struct route *route, struct rou
     return mistake;
 }
 
-/* Returns where the path begins. Blanks round either part go, and the method is made upper case. */
+/* Returns where the host or the path begins. Blanks round either part go, and the method is made
+ * upper case. */
 static char *take_method(struct route *route, char *pattern)
 {
     for (char *end = pattern + strlen(pattern); end > pattern && strchr(BLANKS, end[-1]);)
         *--end = '\0';
     pattern += strspn(pattern, BLANKS);
-    route->method = (weft_span){pattern, *pattern == '/' ? 0 : strcspn(pattern, BLANKS)};
+    route->method = (weft_span){pattern, strcspn(pattern, "/" BLANKS)};
+    if (pattern[route->method.size] == '/')
+        route->method.size = 0;
     for (size_t i = 0; i < route->method.size; i++)
         if (pattern[i] >= 'a' && pattern[i] <= 'z')
             pattern[i] -= 'a' - 'A';
@@ -93,19 +96,48 @@ static char *take_method(struct route *route, char *pattern)
     return pattern + strspn(pattern, BLANKS);
 }
 
+/* A word with no dot is more likely a path that lacks its slash. */
+static bool is_plain_host(weft_span host)
+{
+    if (*host.data == '[')
+        return host.data[host.size - 1] == ']' && http_is_host(host);
+    return http_is_host(host) && !memchr(host.data, ':', host.size) &&
+           !memchr(host.data, '*', host.size) && host.data[host.size - 1] != '.' &&
+           (memchr(host.data, '.', host.size) || is_called(host, "localhost"));
+}
+
+static struct route_node *root_for(weft_router *router, char *host, size_t size)
+{
+    if (size == 0)
+        return router->nodes;
+    for (size_t i = 0; i < size; i++)
+        host[i] = http_lower(host[i]);
+
+    struct route_node *root =
+        literal_branch(router, or_new(router, &router->hosts), (weft_span){host, size});
+
+    or_new(router, &root->whole);
+    return root;
+}
+
 /* `pattern` is the router's own copy, which the route and its keys go on pointing into. */
 static const char *add_route(weft_router *router, struct route *route, char *pattern)
 {
-    struct route_node *node = router->nodes;
-    char *path = take_method(route, pattern);
+    char *host = take_method(route, pattern);
+    char *path = strchrnul(host, '/');
+    const size_t host_size = (size_t)(path - host);
 
     if (!route->handler)
         return "give it a handler";
     if (*path != '/' || (route->method.size > 0 && !http_is_token(route->method)))
         return "write a pattern as /path or METHOD /path";
+    if (host_size > 0 && !is_plain_host((weft_span){host, host_size}))
+        return "begin the path with /, or with a host that has a dot, and no port or *";
     if (strlen(path) > MAX_PATTERN)
         return "keep the path under 1 KiB";
 
+    struct route_node *root = root_for(router, host, host_size);
+    struct route_node *node = root;
     const char *mistake = add_path(router, route, &node, path);
 
     if (mistake)
@@ -117,7 +149,7 @@ static const char *add_route(weft_router *router, struct route *route, char *pat
     if (weft_span_is(route->method, "GET") || (route->method.size == 0 && !node->get))
         node->get = route;
     if (route->parameter_count == 0) {
-        struct route_node *whole = literal_branch(router, NULL, span_of(path));
+        struct route_node *whole = literal_branch(router, root->whole, span_of(path));
 
         whole->routes = node->routes;
         whole->get = node->get;
@@ -130,16 +162,16 @@ static weft_router *allocate(const weft_route *routes)
 {
     weft_router *router = calloc(1, sizeof *router);
     size_t count = 0;
-    size_t nodes = 1;
+    size_t nodes = 2;
     size_t text_size = 1;
     size_t slots = 1;
 
     if (!router)
         return NULL;
-    for (; routes[count].pattern; count++, nodes++, text_size++)
+    for (; routes[count].pattern; count++, nodes += 3, text_size++)
         for (const char *at = routes[count].pattern; *at; at++, text_size++)
             nodes += *at == '/';
-    while (slots < 4 * nodes)
+    while (slots < 4 * (nodes - count))
         slots *= 2;
     *router = (weft_router){
         .slots = calloc(slots, sizeof(struct route_node *)),

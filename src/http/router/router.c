@@ -102,7 +102,26 @@ static int turn_away(weft_request *request, const struct search *search)
     return weft_http_reply_status(request, 405);
 }
 
-SLOW_PATH static int route_by_segments(weft_request *request, const weft_router *router)
+/* The root of the routes that name the request's host, or NULL. */
+static const struct route_node *host_root(const weft_request *request, const weft_router *router)
+{
+    const weft_span field = weft_http_header(request, "Host");
+    char host[256];
+    size_t size = 0;
+
+    if (!router->hosts || field.size == 0 || field.size > sizeof host)
+        return NULL;
+    for (bool bracketed = false; size < field.size && (bracketed || field.data[size] != ':');
+         size++) {
+        host[size] = http_lower(field.data[size]);
+        bracketed = host[size] == '[' || (bracketed && host[size] != ']');
+    }
+    size -= size > 0 && host[size - 1] == '.';
+    return *router_slot(router, route_key_of(router->hosts, (weft_span){host, size}));
+}
+
+SLOW_PATH static int route_by_segments(weft_request *request, const weft_router *router,
+                                       const struct route_node *host)
 {
     struct exchange *exchange = exchange_of(request);
     char *decoded = exchange_alloc(exchange, request->path.size);
@@ -121,7 +140,8 @@ SLOW_PATH static int route_by_segments(weft_request *request, const weft_router 
     search.end = segments.end;
     search.match.takes_rest = false;
     search.allowed_size = 0;
-    if (!descend(&search, router->nodes, segments.start, 0))
+    if (!(host && descend(&search, host, segments.start, 0)) &&
+        !descend(&search, router->nodes, segments.start, 0))
         return turn_away(request, &search);
 
     const struct route_match *outer = exchange->extras.match;
@@ -136,10 +156,14 @@ SLOW_PATH static int route_by_segments(weft_request *request, const weft_router 
 
 int weft_http_route(weft_request *request, void *router)
 {
-    const struct route_node *node = *router_slot(router, route_key_of(NULL, request->path));
+    const struct route_node *host =
+        unlikely(((const weft_router *)router)->hosts) ? host_root(request, router) : NULL;
+    const struct route_node *node =
+        *router_slot(router, route_key_of(host ? host->whole : NULL, request->path));
     const struct route *route = node ? route_for(node, request->method) : NULL;
 
-    return likely(route) ? route->handler(request, route->arg) : route_by_segments(request, router);
+    return likely(route) ? route->handler(request, route->arg)
+                         : route_by_segments(request, router, host);
 }
 
 const char *weft_http_param(weft_request *request, const char *name)

@@ -21,7 +21,7 @@ struct route {
 
 /* A literal branch. Its text's ends are kept as words, which for most is all of it. */
 struct route_key {
-    const struct route_node *parent; /* NULL for a whole path */
+    const struct route_node *parent; /* for a whole path, the `whole` of its root */
     uint64_t first;
     uint64_t last;
     weft_span text;
@@ -33,6 +33,7 @@ struct route_node {
     const struct route *get;    /* the one of those that takes GET */
     struct route_node *one;     /* the branch for `{name}` */
     struct route_node *rest;    /* and for `{name...}` */
+    struct route_node *whole;   /* of a host's root: what its whole paths hang from. Else NULL */
 };
 
 struct weft_router {
@@ -40,6 +41,7 @@ struct weft_router {
     size_t mask;
     struct route_node *nodes; /* the first is the root */
     size_t node_count;
+    struct route_node *hosts; /* the parent of each host's root, or NULL if no route names one */
     struct route *routes;
     char *text; /* that the routes and keys point into */
 };

@@ -1,7 +1,7 @@
 /* The parser of heads, and of what frames a body. */
 #include <weft/log.h>
 
-#include "http/http1/framing.h"
+#include "http/core/body.h"
 #include "support/support.h"
 
 #define GET "GET / HTTP/1.1\r\nHost: a\r\n"

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "http/core/body.h"
 #include "http/core/compose.h"
-#include "http/http1/framing.h"
 
 enum { MAX_TEXT = 16 * 1024 };
 

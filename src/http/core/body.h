@@ -1,17 +1,26 @@
 /*
- * Where a message's body ends, in both directions and for server and client alike (RFC 9112,
- * sections 6 and 7.1). The records belong to one fiber at a time.
+ * A message's body, in both directions and for server and client alike. HTTP/1.1 carries it on the
+ * connection (RFC 9112, sections 6 and 7.1), and HTTP/2 on a stream. The records belong to one
+ * fiber at a time.
  */
 #pragma once
 
 #include "http/http1/parser.h"
+#include "http/http2/stream.h"
 
 enum { HTTP_MAX_CHUNK_LINE = 4096, HTTP_MAX_CHUNK_PADDING = 16 * 1024 };
 
 enum http_framing { HTTP_BY_LENGTH, HTTP_BY_CHUNKS, HTTP_BY_CLOSE };
 
 /* What follows the `left` bytes of content. */
-enum http_next { NEXT_NOTHING, NEXT_CHUNK_END, NEXT_CHUNK_SIZE, NEXT_TRAILERS, NEXT_CLOSE };
+enum http_next {
+    NEXT_NOTHING,
+    NEXT_CHUNK_END,
+    NEXT_CHUNK_SIZE,
+    NEXT_TRAILERS,
+    NEXT_CLOSE,
+    NEXT_FRAME,
+};
 
 struct http_trailers {
     size_t count;
@@ -23,8 +32,9 @@ struct http_reader {
     uint64_t left; /* of the body, or of the current chunk */
     enum http_next next;
     uint32_t padding;               /* by how much extensions are ahead of content */
-    uint64_t allowance;             /* how much more the chunks may hold */
+    uint64_t allowance;             /* how much more the chunks or frames may hold */
     struct http_trailers *trailers; /* NULL if none came. The reader's owner frees it */
+    struct http2_stream *stream;    /* if not NULL, the calls below ignore their `conn` */
 };
 
 /* `size` is the length, or for chunks the most that is allowed. */
@@ -35,6 +45,11 @@ static inline struct http_reader http_reader_for(enum http_framing framing, uint
     if (framing == HTTP_BY_CLOSE)
         return (struct http_reader){.left = UINT64_MAX, .next = NEXT_CLOSE};
     return (struct http_reader){.left = size};
+}
+
+static inline struct http_reader http_reader_for_stream(struct http2_stream *stream, uint64_t most)
+{
+    return (struct http_reader){.next = NEXT_FRAME, .allowance = most, .stream = stream};
 }
 
 /* RFC 9112, section 6.3. */
@@ -70,8 +85,13 @@ ssize_t http_reader_peek(struct http_reader *reader, weft_conn *conn, const void
 
 static inline void http_reader_consume(struct http_reader *reader, weft_conn *conn, size_t size)
 {
-    reader->left -= size;
-    weft_consume(conn, size);
+    if (IS_HTTP2(reader->stream)) {
+        reader->allowance -= size;
+        http2_consume(reader->stream, size);
+    } else {
+        reader->left -= size;
+        weft_consume(conn, size);
+    }
 }
 
 /* The same, but copies up to `size` bytes, which is not 0. */
@@ -121,7 +141,8 @@ static inline ssize_t http_peek_more(weft_conn *conn, weft_span *input, weft_tim
 /* A body that is being written. */
 struct http_writer {
     enum http_framing framing;
-    uint64_t left; /* of a length */
+    uint64_t left;               /* of a length */
+    struct http2_stream *stream; /* as a reader's. HTTP_BY_CHUNKS then means an unknown length */
 };
 
 /*
@@ -132,8 +153,8 @@ int http_writer_write(struct http_writer *writer, weft_conn *conn, const void *d
                       weft_time deadline);
 
 /*
- * Ends the body. `trailers`, made by put_field, go only with chunks. Returns 0, -ENODATA for less
- * than the length, or the connection's error. After HTTP_BY_CLOSE, the caller closes.
+ * Ends the body. `trailers`, made by put_field, go only with an unknown length. Returns 0, -ENODATA
+ * for less than the length, or the connection's error. After HTTP_BY_CLOSE, the caller closes.
  */
 int http_writer_end(struct http_writer *writer, weft_conn *conn, weft_span trailers,
                     weft_time deadline);

@@ -1,6 +1,7 @@
-/* Reading and writing a body on a connection. */
-#include "http/http1/framing.h"
+/* Reading and writing a body, on a connection or on a stream. */
+#include "http/core/body.h"
 
+#include "fiber/slice.h"
 #include "http/core/state.h"
 #include "net/conn.h"
 #include "net/memory.h"
@@ -34,9 +35,36 @@ static int note_end_of_stream(struct http_reader *reader)
     return 0;
 }
 
+static int take_stream_trailers(struct http_reader *reader)
+{
+    weft_span text;
+    ssize_t result = http2_lend_trailers(reader->stream, &text);
+
+    if (result == 0 && text.size > 0)
+        result = http_reader_decode(reader, text) ?: -EBADMSG;
+    if (result >= 0)
+        reader->next = NEXT_NOTHING;
+    return (int)MIN(result, 0);
+}
+
+static ssize_t peek_stream(struct http_reader *reader, const void **data, weft_time deadline)
+{
+    if (!HAVE_NGHTTP2 || reader->next == NEXT_NOTHING)
+        return 0;
+
+    const ssize_t size = http2_peek(reader->stream, data, deadline);
+
+    if (size == 0)
+        return take_stream_trailers(reader);
+    return size > 0 && (uint64_t)size > reader->allowance ? -EMSGSIZE : size;
+}
+
 ssize_t http_reader_peek(struct http_reader *reader, weft_conn *conn, const void **data,
                          weft_time deadline)
 {
+    if (IS_HTTP2(reader->stream))
+        return peek_stream(reader, data, deadline);
+
     const int error = pass_framing(reader, conn, deadline);
 
     if (error || reader->left == 0)
@@ -49,9 +77,25 @@ ssize_t http_reader_peek(struct http_reader *reader, weft_conn *conn, const void
     return (ssize_t)MIN((uint64_t)size, reader->left);
 }
 
+static ssize_t read_stream(struct http_reader *reader, void *buf, size_t size, weft_time deadline)
+{
+    const void *data = "";
+    const ssize_t lent = peek_stream(reader, &data, deadline);
+
+    if (lent <= 0)
+        return lent;
+    size = MIN(size, (size_t)lent);
+    memcpy(buf, data, size);
+    http_reader_consume(reader, NULL, size);
+    return (ssize_t)size;
+}
+
 ssize_t http_reader_read(struct http_reader *reader, weft_conn *conn, void *buf, size_t size,
                          weft_time deadline)
 {
+    if (IS_HTTP2(reader->stream))
+        return read_stream(reader, buf, size, deadline);
+
     const int error = pass_framing(reader, conn, deadline);
 
     if (error || reader->left == 0)
@@ -113,19 +157,20 @@ ssize_t http_reader_collect(struct http_reader *reader, weft_conn *conn,
     if (size <= 0)
         return size;
 
+    struct net *net = reactor_for(__func__)->net;
     const size_t total = collection->size + (size_t)size;
 
     if (total > limit)
         return -EMSGSIZE;
     if (total >= collection->capacity &&
-        !make_room(collection, conn->net, total,
+        !make_room(collection, net, total,
                    reader->next == NEXT_NOTHING ? collection->size + reader->left : limit)) {
-        net_note_shortage(conn->net, -ENOMEM);
+        net_note_shortage(net, -ENOMEM);
         return -ENOMEM;
     }
     *(char *)mempcpy(collection->data + collection->size, data, (size_t)size) = '\0';
     collection->size = total;
-    memory_charge_malloc(conn->net, size);
+    memory_charge_malloc(net, size);
     http_reader_consume(reader, conn, (size_t)size);
     return size;
 }
@@ -159,15 +204,38 @@ static int write_chunk(weft_conn *conn, weft_span content, weft_time deadline)
                         span_of("\r\n"), deadline);
 }
 
+/* As on a connection, a long write that fails part-way cannot be taken up again. */
+static int write_stream(struct http_writer *writer, const char *data, size_t size,
+                        weft_time deadline)
+{
+    enum { PIECE = 128 * 1024 };
+
+    struct http2_stream *stream = writer->stream;
+    int error = 0;
+
+    for (size_t done = 0; done < size && !error; done += PIECE) {
+        error = http2_await_room(stream, deadline)
+                    ?: http2_queue(stream, data + done, MIN(size - done, PIECE));
+        if (error && done > 0)
+            http2_cut_output(stream);
+    }
+    if (!error && writer->framing == HTTP_BY_LENGTH && (writer->left -= size) == 0)
+        error = http2_end_output(stream, span_of(""));
+    slice_checkpoint(stream->net->scheduler);
+    return error;
+}
+
 int http_writer_write(struct http_writer *writer, weft_conn *conn, const void *data, size_t size,
                       weft_time deadline)
 {
     if (size == 0) /* as a chunk, it would end the body */
         return 0;
-    if (writer->framing == HTTP_BY_CHUNKS)
-        return write_chunk(conn, (weft_span){data, size}, deadline);
     if (writer->framing == HTTP_BY_LENGTH && size > writer->left)
         return -EMSGSIZE;
+    if (IS_HTTP2(writer->stream))
+        return write_stream(writer, data, size, deadline);
+    if (writer->framing == HTTP_BY_CHUNKS)
+        return write_chunk(conn, (weft_span){data, size}, deadline);
 
     const ssize_t written = weft_write(conn, data, size, deadline);
 
@@ -179,6 +247,8 @@ int http_writer_write(struct http_writer *writer, weft_conn *conn, const void *d
 int http_writer_end(struct http_writer *writer, weft_conn *conn, weft_span trailers,
                     weft_time deadline)
 {
+    if (writer->framing == HTTP_BY_CHUNKS && IS_HTTP2(writer->stream))
+        return http2_end_output(writer->stream, trailers);
     if (writer->framing == HTTP_BY_CHUNKS)
         return write_around(conn, span_of("0"), trailers, span_of("\r\n\r\n"), deadline);
     return writer->framing == HTTP_BY_LENGTH && writer->left > 0 ? -ENODATA : 0;

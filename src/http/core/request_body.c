@@ -2,14 +2,32 @@
 #include "http/core/exchange.h"
 #include "net/memory.h"
 
+void exchange_begin_body(struct exchange *exchange, struct http_reader reader)
+{
+    exchange->has_reader = true;
+    exchange->reader = reader;
+    exchange->collection = (struct http_collection){0};
+    exchange->patience = exchange->idle_timeout;
+}
+
+void exchange_end_body(struct exchange *exchange)
+{
+    free(exchange->reader.trailers);
+    http_state_of(exchange->head.request.conn->net)->gathered_bytes -= exchange->collection.size;
+    http_collection_free(&exchange->collection);
+}
+
 /* RFC 9110, section 10.1.1: the client holds its body back until it is asked for. */
 int exchange_invite_body(struct exchange *exchange)
 {
     static const char invitation[] = "HTTP/1.1 100 Continue\r\n\r\n";
 
-    if (!exchange->head.expects_continue || exchange->status || !exchange_body_pending(exchange))
+    if (!exchange->head.expects_continue || exchange_has_replied(exchange) ||
+        !exchange_body_pending(exchange))
         return 0;
     exchange->head.expects_continue = false;
+    if (IS_HTTP2(exchange->stream))
+        return http2_send_continue(exchange->stream);
 
     const ssize_t written = weft_write(exchange->head.request.conn, invitation,
                                        sizeof invitation - 1, exchange_deadline(exchange));
@@ -47,14 +65,17 @@ static ssize_t gather(struct exchange *exchange, weft_time deadline)
 
     const ssize_t held = (ssize_t)exchange->collection.size;
 
-    conn_add_held(conn, held);
+    /* A connection's weight has room for one body, and HTTP/2 has many. */
+    const ssize_t weight = exchange->stream ? MIN(held, (ssize_t)(128 * KIB)) : held;
+
+    conn_add_held(conn, weight);
 
     ssize_t size = held > SHORT_BODY ? memory_await_room(conn) : 0;
 
     if (size == 0)
         size = http_reader_collect(&exchange->reader, conn, &exchange->collection, UINT64_MAX,
                                    deadline);
-    conn_add_held(conn, -held);
+    conn_add_held(conn, -weight);
     http_state_of(net)->gathered_bytes += (uint64_t)MAX(size, 0);
     return size;
 }
@@ -66,7 +87,8 @@ static ssize_t receive(struct exchange *exchange, void *buf, size_t size)
     const struct scheduler *scheduler = conn->net->scheduler;
     ssize_t result = exchange_invite_body(exchange);
     const weft_time start = scheduler->now;
-    const weft_time deadline = time_add(start, exchange->patience);
+    const weft_time deadline =
+        MIN(time_add(start, exchange->patience), exchange->head.request.deadline);
 
     if (result == 0)
         result = buf ? http_reader_read(&exchange->reader, conn, buf, size, deadline)
@@ -117,9 +139,9 @@ weft_span weft_http_trailer(weft_request *request, const char *name)
 
 int exchange_skip_body(struct exchange *exchange)
 {
-    char scrap[4096];
+    char unwanted[4096];
 
     while (!exchange->body_error && exchange_body_pending(exchange))
-        receive(exchange, scrap, sizeof scrap);
+        receive(exchange, unwanted, sizeof unwanted);
     return exchange->body_error;
 }
