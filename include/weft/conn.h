@@ -142,7 +142,10 @@ int weft_keep_alive(weft_conn *conn, weft_time idle, weft_time interval, unsigne
  */
 int weft_user_timeout(weft_conn *conn, weft_time timeout);
 
-/* Store the address of this end, or of the peer, in *out. Return 0 or an error. */
+/*
+ * Store the address of this end, or of the peer, in *out. With the socket option `proxy_protocol`
+ * these are the addresses that the proxy reported. Return 0 or an error.
+ */
 int weft_local_address(weft_conn *conn, weft_address *out);
 int weft_peer_address(weft_conn *conn, weft_address *out);
 

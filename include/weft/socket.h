@@ -49,6 +49,13 @@ typedef struct weft_socket_options {
      * 256 KiB whatever this says. Default: the driver's.
      */
     size_t receive_queue;
+
+    /*
+     * weft_server_start_with only. Each connection must begin with a PROXY protocol header, of
+     * version 1 or 2, whose addresses weft_peer_address and weft_local_address then give. A client
+     * can claim any address, so only the proxy must be able to connect. Default: no header.
+     */
+    bool proxy_protocol;
 } weft_socket_options;
 
 /*

@@ -9,6 +9,7 @@ enum { MAX_SLEEP_MS = 60000 };
 
 static const char *listen_address;
 static const char *root_path;
+static weft_socket_options socket_options;
 static weft_http_config config;
 static weft_tls_config tls_config;
 
@@ -86,13 +87,22 @@ static int get_index(weft_request *request, void *arg)
                       "Weft is serving /plaintext, /json, /echo, /sleep?ms=N and /reactor\n");
 }
 
+static int serve_with(weft_handler *handler, void *arg)
+{
+    weft_server *server;
+    const int error =
+        weft_server_start_with(&server, listen_address, &socket_options, handler, arg);
+
+    return error ? error : weft_server_wait(server);
+}
+
 static int serve(void)
 {
     const weft_tls_identity *identity = &tls_config.identity;
     weft_tls *tls = NULL;
 
     if (!identity->certificate_file && !identity->key_file && !tls_config.ca_file)
-        return weft_serve(listen_address, weft_http_connection, &config);
+        return serve_with(weft_http_connection, &config);
     if (!identity->certificate_file) {
         weft_log(WEFT_ERROR, "TLS needs a certificate", "fix", "add --tls-cert FILE");
         return 2;
@@ -102,7 +112,8 @@ static int serve(void)
     int error = weft_tls_server_new(&tls, &tls_config);
 
     if (!error)
-        error = weft_tls_serve(listen_address, tls, weft_http_connection, &config);
+        error = serve_with(weft_tls_connection,
+                           &(weft_tls_service){tls, weft_http_connection, &config});
     weft_tls_free(tls);
     return error;
 }
@@ -166,6 +177,8 @@ int main(int argc, char **argv)
         {"access-log", NULL, NULL, "Log a line for each reply", weft_parse_switch,
          &config.access_log},
         {"only-http1", NULL, NULL, "Speak no HTTP/2", weft_parse_switch, &config.only_http1},
+        {"proxy-protocol", NULL, NULL, "Require a PROXY header, which gives the client's address",
+         weft_parse_switch, &socket_options.proxy_protocol},
         {"tls-cert", "FILE", NULL, "Serve HTTPS with this PEM certificate and its intermediates",
          weft_parse_text, &tls_config.identity.certificate_file},
         {"tls-key", "FILE", NULL, "Its private key, if that is in another file", weft_parse_text,

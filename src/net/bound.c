@@ -172,7 +172,12 @@ int bound_reserve(struct bound *bound, struct net *net, const char *address, int
                                      type == SOCK_STREAM ? USE_LISTEN : USE_UDP, net, &problem);
 
     *bound = (struct bound){.send_queue_bits = request.options.send_queue_bits,
+                            .proxy_protocol = options && options->proxy_protocol,
                             .backlog = request.options.backlog};
+    if (!error && bound->proxy_protocol && !every_reactor)
+        error = problem_set(&problem, -ENOTSUP, "use weft_server_start_with",
+                            "the option proxy_protocol needs a handler: weft_accept returns "
+                            "a connection before it has any input");
     if (!error)
         error = reserve(bound, net, &request, &problem);
     if (error) {

@@ -7,7 +7,8 @@
 struct bound {
     weft_address address;
     bool both_families;
-    uint8_t send_queue_bits; /* these two are from its options */
+    uint8_t send_queue_bits; /* these three are from its options */
+    bool proxy_protocol;
     uint32_t backlog;
     struct binding *bindings[DRIVER_KINDS]; /* NULL where the address is not that driver's */
 };

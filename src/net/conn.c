@@ -2,6 +2,7 @@
 #include "fiber/wait.h"
 #include "net/listener.h"
 #include "net/memory.h"
+#include "net/proxy_protocol.h"
 #include "os/abi.h"
 
 weft_conn *conn_new(struct stream_driver *driver)
@@ -186,7 +187,9 @@ static int get_address(weft_conn *conn, bool peer, weft_address *out, const char
 {
     const int error = driver_status(conn, call);
 
-    return error ? error : conn->driver->conn_ops->address(conn, peer, out);
+    if (error || (unlikely(conn->attachments) && proxy_protocol_address(conn, peer, out)))
+        return error;
+    return conn->driver->conn_ops->address(conn, peer, out);
 }
 
 /* The limits are Linux's, so that a program means the same on every driver. */

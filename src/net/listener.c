@@ -4,6 +4,7 @@
 #include "fiber/slice.h"
 #include "fiber/wait.h"
 #include "net/memory.h"
+#include "net/proxy_protocol.h"
 #include "os/abi.h"
 
 enum { ACCEPT_QUEUE_LIMIT = 4096 };
@@ -174,7 +175,7 @@ void listener_accepted(weft_listener *listener, weft_conn *conn)
         conn_release(conn, true);
     } else if (listener->handler) {
         conn_limit_read_ahead(conn, CONN_SHORT_INPUT);
-        begin_serving(conn, listener->handler, listener->arg);
+        begin_serving(conn, listener->first_handler, listener->arg);
     } else if (listener->conn_count <= listener->accept_queue_limit) {
         wake_all(&listener->waiters);
     } else {
@@ -193,6 +194,7 @@ int listener_open(weft_listener **out, struct net *net, const struct bound *boun
     *listener = (weft_listener){
         .net = net,
         .handler = handler,
+        .first_handler = bound->proxy_protocol ? proxy_protocol_serve : handler,
         .arg = arg,
         .references = 1,
         .accept_queue_limit = bound->backlog ? bound->backlog : ACCEPT_QUEUE_LIMIT,

@@ -5,7 +5,8 @@
 
 struct weft_listener {
     struct net *net;
-    weft_handler *handler; /* NULL for weft_accept */
+    weft_handler *handler;       /* NULL for weft_accept */
+    weft_handler *first_handler; /* `handler`, or the one that reads a PROXY header before it */
     void *arg;
     struct port *ports[DRIVER_KINDS];
     struct list conns; /* being served, or waiting for weft_accept */

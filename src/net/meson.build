@@ -20,6 +20,8 @@ library_sources += files(
   'overload.c',
   'pause.c',
   'poll.c',
+  'proxy_header.c',
+  'proxy_protocol.c',
   'relay.c',
   'resolve.c',
   'select.c',

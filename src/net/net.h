@@ -43,6 +43,8 @@ struct net {
     size_t malloc_peak;    /* since malloc last gave memory back */
     struct list caches;    /* see struct cache */
     weft_time next_shortage_log;
+
+    weft_time next_proxy_log; /* of a refused PROXY header */
 };
 
 void net_init(struct net *net, struct reactor *reactor);

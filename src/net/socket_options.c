@@ -43,6 +43,7 @@ static int check_numbers_and_use(const weft_socket_options *given, enum socket_u
         {"pacing_rate", FOR_TCP, given->pacing_rate, 1, UINT64_MAX},
         {"send_queue", FOR_TCP, given->send_queue, 1, LARGEST_QUEUE},
         {"receive_queue", FOR_TCP | FOR_UDP, given->receive_queue, 1, LARGEST_QUEUE},
+        {"proxy_protocol", FOR_LISTEN, given->proxy_protocol, 1, 1},
     };
 
     for (size_t i = 0; i < COUNT_OF(rules); i++) {

@@ -17,6 +17,8 @@
     X(accepted_off_cpu)                                                                            \
     X(accept_errors)                                                                               \
     X(accept_overflows)                                                                            \
+    X(proxy_header_errors)                                                                         \
+    X(proxy_header_timeouts)                                                                       \
     X(connected)                                                                                   \
     X(connections_made)                                                                            \
     X(connections_freed)                                                                           \

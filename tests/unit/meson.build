@@ -34,6 +34,7 @@ unit_tests = [
   ['io', ['file', 'file_send', 'poll'], fixture['runtime']],
   ['memory', ['queue'], []],
   ['net', ['broadcast', 'cancel', 'conn', 'names', 'server', 'socket_options', 'udp'], fixture['runtime']],
+  ['net', ['proxy_header', 'proxy_protocol'], []],
   ['pool', ['affinity', 'leader', 'offload', 'pool_sim', 'shutdown', 'stealing', 'stress'], [fixture['pool'], fixture['runtime']]],
   ['programs/bench', ['histogram'], declare_dependency(sources: files('../../programs/bench/histogram.c'))],
   ['programs/kv', ['kv_request', 'kv_store'], kv],
