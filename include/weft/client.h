@@ -23,7 +23,7 @@ typedef struct weft_client_config {
     /*
      * The settings of each origin's pool. `pool.tls` is used for https URLs. Default: trust the
      * system's CAs. If `pool.address` is set, every request goes there, whatever the host in its
-     * URL.
+     * URL. The client makes its own connections, so `pool.open` gives -EINVAL.
      */
     weft_upstream_config pool;
     /*

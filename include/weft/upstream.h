@@ -26,13 +26,16 @@ typedef struct weft_upstream_config {
      * connection.
      */
     int (*prepare)(weft_conn *conn, void *arg, weft_time deadline);
-    void *arg;
+    void *arg; /* for `prepare`, `open`, `close` and `is_usable` */
 
     /* The most connections. Default: 256. */
     size_t max_connections;
     /* The most fibers that may wait for a connection. Default: 4,096. */
     size_t max_waiting;
-    /* The time allowed for the look-up, connect, TLS handshake and `prepare`. Default: 10 s. */
+    /*
+     * The time allowed for the look-up, connect, TLS handshake and `prepare`, or for the look-up
+     * and `open`. Default: 10 s.
+     */
     weft_time connect_timeout;
     /* A connection that is unused for this long is closed. Default: 30 s. */
     weft_time idle_timeout;
@@ -44,11 +47,29 @@ typedef struct weft_upstream_config {
     unsigned max_failures;
     /* How long a back end stays ejected. Default: 10 s. */
     weft_time ejection_time;
+
+    /*
+     * Makes the pool hold a library's own connections. It connects to one back end, whose `address`
+     * is "ip:port", "[ip]:port" or "unix:PATH", and may wait until the deadline. It returns 0 and
+     * sets *handle, or frees what it made and returns a negative errno. It needs `close`, and
+     * excludes `tls`, `server_name` and `prepare`. Default: the pool makes Weft's connections.
+     */
+    int (*open)(void **handle, const char *address, void *arg, weft_time deadline);
+    /*
+     * Frees what `open` made, on the same reactor, and must not wait. It may run after
+     * weft_upstream_free, for a lease that was outstanding. Default: none.
+     */
+    void (*close)(void *handle, void *arg);
+    /*
+     * Whether a handle may be lent again. It is asked on release, before each reuse, and about once
+     * a second in between, and must not wait. Default: every handle may.
+     */
+    bool (*is_usable)(void *handle, void *arg);
 } weft_upstream_config;
 
 /*
  * Makes a pool from a copy of the config. Neither waits nor connects. Returns 0, after which the
- * caller must free *out, or -ENOMEM, or logs what is wrong with the address and returns -EINVAL.
+ * caller must free *out, or -ENOMEM, or logs what is wrong with the config and returns -EINVAL.
  */
 WEFT_INLINE int weft_upstream_new(weft_upstream **out, const weft_upstream_config *config);
 
@@ -59,21 +80,22 @@ WEFT_INLINE int weft_upstream_new(weft_upstream **out, const weft_upstream_confi
  */
 void weft_upstream_free(weft_upstream *upstream);
 
-/* The sole use of one connection, on the reactor that acquired it. Do not close `conn`. */
+/* The sole use of one connection, on the reactor that acquired it. Do not close the connection. */
 typedef struct weft_lease {
-    weft_conn *conn;
+    weft_conn *conn; /* NULL in a pool that has `open` */
     /*
      * The connection was used before, so the peer may have closed it too recently for the pool to
      * know.
      */
     bool reused;
+    void *handle; /* what `open` made, or NULL in a pool without it */
 } weft_lease;
 
 /*
  * Waits, behind earlier callers, for an idle connection or a new one. The caller must release *out.
  * Returns 0, -EAGAIN at once if `max_waiting` fibers already wait, -ETIMEDOUT, -ECANCELED, or the
- * error of the look-up, the connect, the handshake or `prepare`. *why, if `why` is not NULL, is set
- * on failure to static text for a log.
+ * error of the look-up, the connect, the handshake, `prepare` or `open`. *why, if `why` is not
+ * NULL, is set on failure to static text for a log.
  */
 int weft_upstream_acquire(weft_upstream *upstream, weft_lease **out, const char **why,
                           weft_time deadline);

@@ -221,19 +221,29 @@ static ssize_t race(const struct lineup *lineup, weft_conn **out, weft_time dead
     return error ?: (ssize_t)(index_of(&peer, lineup->addresses, lineup->count) % lineup->count);
 }
 
-/* Literal names cannot race, so each back end has a share of the time. Returns as `race` does. */
+static int connect_one(const struct conn_pool *pool, const struct backend *backend,
+                       weft_lease *lease, weft_time deadline)
+{
+    if (pool->config.open)
+        return handle_open(pool, backend, &lease->handle, deadline);
+    return is_literal(backend) ? weft_connect(&lease->conn, pool->names[backend->name], deadline)
+                               : weft_connect_to(&lease->conn, &backend->address, deadline);
+}
+
+/*
+ * Literal names and calls of `open` cannot race, so each back end has a share of the time. Returns
+ * as `race` does.
+ */
 static ssize_t try_in_order(const struct conn_pool *pool, const struct lineup *lineup,
-                            weft_conn **out, weft_time deadline)
+                            weft_lease *lease, weft_time deadline)
 {
     int error = -ENXIO;
 
     for (size_t i = 0; i < lineup->count && error != -ECANCELED; i++) {
-        const struct backend *backend = lineup->backends[i];
         const weft_time now = pool->scheduler->now;
         const weft_time until = now + (deadline - now) / (weft_time)(lineup->count - i);
 
-        error = is_literal(backend) ? weft_connect(out, pool->names[backend->name], until)
-                                    : weft_connect_to(out, &backend->address, until);
+        error = connect_one(pool, lineup->backends[i], lease, until);
         if (!error)
             return (ssize_t)i;
     }
@@ -255,8 +265,8 @@ static int dial(struct conn_pool *pool, struct pooled *pooled, weft_time deadlin
     list_remove(&lineup.backends[0]->link);
     list_append(&pool->backends, &lineup.backends[0]->link);
 
-    const ssize_t winner = lineup.has_literal
-                               ? try_in_order(pool, &lineup, &pooled->lease.conn, deadline)
+    const ssize_t winner = lineup.has_literal || pool->config.open
+                               ? try_in_order(pool, &lineup, &pooled->lease, deadline)
                                : race(&lineup, &pooled->lease.conn, deadline);
 
     if (winner >= 0) {

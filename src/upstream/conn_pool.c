@@ -83,9 +83,12 @@ static void disconnect(struct pooled *pooled, bool reset)
 {
     if (pooled->lease.conn)
         conn_release(pooled->lease.conn, reset);
+    else if (pooled->backend && pooled->pool->config.open) /* a handle may be NULL */
+        handle_close(pooled->pool, pooled->lease.handle);
     if (pooled->backend)
         backend_unref(pooled->backend);
     pooled->lease.conn = NULL;
+    pooled->lease.handle = NULL;
     pooled->backend = NULL;
 }
 
@@ -97,13 +100,20 @@ static void discard(struct pooled *pooled, bool reset)
 }
 
 /* Input that nobody asked for would be taken for the next answer. */
+static bool conn_is_usable(const weft_conn *conn)
+{
+    return conn->input.bytes == 0 && !conn->input_ended && !conn->output_ended &&
+           !conn_status(conn);
+}
+
 static bool may_lend(const struct pooled *pooled, weft_time now)
 {
-    const weft_conn *conn = pooled->lease.conn;
+    const weft_lease *lease = &pooled->lease;
 
-    return conn->input.bytes == 0 && !conn->input_ended && !conn->output_ended &&
-           !conn_status(conn) && now < MIN(pooled->too_old_at, pooled->idle_until) &&
-           backend_in_use(pooled->backend, now);
+    if (now >= MIN(pooled->too_old_at, pooled->idle_until) || !backend_in_use(pooled->backend, now))
+        return false;
+    return lease->conn ? conn_is_usable(lease->conn)
+                       : handle_is_usable(pooled->pool, lease->handle);
 }
 
 static void expire(struct pooled *pooled)
@@ -270,7 +280,7 @@ static struct pooled *pooled_of(weft_lease *lease, const char *call)
 {
     struct pooled *pooled = container_of(lease, struct pooled, lease);
 
-    net_check_owner(lease->conn->net, call);
+    net_check_owner(container_of(pooled->pool->scheduler, struct reactor, scheduler)->net, call);
     if (unlikely(list_linked(&pooled->link)))
         log_misuse(call, "was given a lease that has been released");
     return pooled;

@@ -66,11 +66,14 @@ struct conn_pool {
     char names[][MAX_NAME_SIZE]; /* and after them the server's name */
 };
 
-/* Copies `from`, with its text. Returns 0 or -ENOMEM, or logs why and returns -EINVAL. */
+/*
+ * Copies the HTTP client's `from`, with its text. Returns 0 or -ENOMEM, or logs why and returns
+ * -EINVAL, as it does for a config with `open`.
+ */
 int upstream_config_copy(weft_upstream_config *to, const weft_upstream_config *from);
 void upstream_config_free(weft_upstream_config *config);
 
-/* NULL without memory. Precondition: upstream_config_copy would take the config. */
+/* NULL without memory. Precondition: weft_upstream_new would take the config. */
 struct conn_pool *conn_pool_new(const weft_upstream_config *config);
 
 /* Closes the idle connections, and those that come back. `pool` may be NULL. */
@@ -87,6 +90,17 @@ int conn_pool_spawn(struct conn_pool *pool, weft_fiber **out, int (*function)(vo
 
 /* Returns `error`, and gives the caller its cause: `text`, or if that is NULL the usual words. */
 int explain(const char **why, int error, const char *text);
+
+/* In handles.c, for a pool that holds a library's connections. */
+
+/* Returns NULL, or what is wrong with the config's callbacks. */
+const char *handles_check_config(const weft_upstream_config *config);
+
+/* Waits for the config's `open`. Returns 0 or its error. */
+int handle_open(const struct conn_pool *pool, const struct backend *backend, void **out,
+                weft_time deadline);
+void handle_close(const struct conn_pool *pool, void *handle);
+bool handle_is_usable(const struct conn_pool *pool, void *handle);
 
 /* In backends.c. */
 

@@ -30,13 +30,20 @@ void upstream_config_free(weft_upstream_config *config)
     free((char *)config->server_name);
 }
 
-int upstream_config_copy(weft_upstream_config *to, const weft_upstream_config *from)
+static int check_and_copy(weft_upstream_config *to, const weft_upstream_config *from)
 {
     const char *expected = from->address ? check_address(from) : NULL;
 
     if (expected) {
         weft_log(WEFT_ERROR, "a pool's address is not valid", "address", from->address, "expected",
                  expected);
+        return -EINVAL;
+    }
+
+    const char *mistake = handles_check_config(from);
+
+    if (mistake) {
+        weft_log(WEFT_ERROR, "a pool's config is not valid", "cause", mistake);
         return -EINVAL;
     }
     *to = *from;
@@ -48,6 +55,15 @@ int upstream_config_copy(weft_upstream_config *to, const weft_upstream_config *f
     return -ENOMEM;
 }
 
+int upstream_config_copy(weft_upstream_config *to, const weft_upstream_config *from)
+{
+    if (!from->open && !from->close && !from->is_usable)
+        return check_and_copy(to, from);
+    weft_log(WEFT_ERROR, "the HTTP client cannot use a library's connections", "fix",
+             "leave pool.open, pool.close and pool.is_usable unset");
+    return -EINVAL;
+}
+
 int weft_upstream_new_sized(weft_upstream **out, const weft_upstream_config *config,
                             size_t config_size)
 {
@@ -57,7 +73,7 @@ int weft_upstream_new_sized(weft_upstream **out, const weft_upstream_config *con
 
     given.address = given.address ?: "";
 
-    const int error = upstream ? upstream_config_copy(&upstream->config, &given) : -ENOMEM;
+    const int error = upstream ? check_and_copy(&upstream->config, &given) : -ENOMEM;
 
     if (error)
         free(upstream);

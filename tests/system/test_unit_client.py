@@ -18,6 +18,10 @@ def test_the_parser_agrees_with_llhttp():
     check("http_differential")
 
 
+def test_a_pool_of_a_librarys_connections():
+    check("handles")
+
+
 @pytest.mark.parametrize("driver, host", zip(KERNEL_DRIVERS, ["127.0.0.1", "[::1]"]))
 @pytest.mark.parametrize("name", IN_RUNTIME)
 def test_on_kernel_threads(name, driver, host):

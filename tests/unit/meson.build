@@ -53,6 +53,7 @@ unit_tests = [
   ['tls', ['tls_cost', 'tls_handshake', 'tls_resumption', 'tls_stream'], [fixture['tls'], fixture['runtime'], openssl]],
   ['tls', ['tls_sim'], openssl],
   ['upstream', ['upstream'], fixture['runtime']],
+  ['upstream', ['handles'], []],
 ]
 
 if have_xdp
