@@ -11,3 +11,4 @@ foreach name, source : examples
   executable(name, source, dependencies: weft_dep)
 endforeach
 executable('curl-example', 'curl.c', dependencies: [weft_dep, dependency('libcurl', required: false, disabler: true)])
+executable('postgres-example', 'postgres.c', dependencies: [weft_dep, dependency('libpq', required: false, disabler: true, include_type: 'system')])
