@@ -139,6 +139,8 @@ int main(int argc, char **argv)
          weft_parse_duration, &client_config.pool.lookup_interval, .positive = true},
         {"ca-file", "FILE", NULL, "Who may sign an https upstream's certificate", weft_parse_text,
          &ca_file},
+        {"prior-knowledge", NULL, NULL, "Speak HTTP/2 to an http:// upstream", weft_parse_switch,
+         &client_config.prior_knowledge},
         {"timeout", "TIME", "60s", "How long the upstream may be silent", weft_parse_duration,
          &timeout, .positive = true},
         {"upstream-connections", "COUNT", "1024", "The most, from each reactor", weft_parse_count,

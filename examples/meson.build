@@ -1,6 +1,8 @@
 examples = {
   'chat-example': 'chat.c',
   'feed-example': 'feed.c',
+  'grpc-example': 'grpc.c',
+  'middleware-example': 'middleware.c',
   'minimal': 'minimal.c',
   'routes-example': 'routes.c',
   'sim-example': 'sim.c',

@@ -91,7 +91,7 @@ def test_s_client_verifies_and_resumes(https, version, tmp_path):
     for option, kind in (("-sess_out", "New"), ("-sess_in", "Reused")):
         done = rig.run("openssl", "s_client", "-connect", endpoint(*address), VERSIONS[version],
                        "-CAfile", pki() / "root.pem", "-verify_return_error", "-ign_eof",
-                       "-alpn", "h2,http/1.1", option, tmp_path / "session",
+                       "-alpn", "h3,http/1.1", option, tmp_path / "session",
                        input="GET /plaintext HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
         assert done.returncode == 0, done.stderr
         for text in (f"{kind}, {version}", "ALPN protocol: http/1.1", "Hello, World!", "closed"):

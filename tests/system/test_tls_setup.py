@@ -16,13 +16,13 @@ rig = rig_fixture("io_uring")
 def test_the_http_server_offers_only_what_it_speaks(rig):
     _, address = rig.serve(PROGRAMS / "application", *identity("localhost"))
     done = curl(rig, "--http2", "-w", " %{http_version}", url(address, "/impatient"))
-    assert done.stdout == "hurry 1.1", done.stderr
+    assert done.stdout == "hurry 2", done.stderr
 
 
 def test_the_http_client_offers_only_what_it_speaks(rig):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(*identity("localhost")[1::2])
-    context.set_alpn_protocols(["h2", "http/1.1"])
+    context.set_alpn_protocols(["h3", "http/1.1"])
     _, address = rig.serve(PROGRAMS / "application")
     with rig.socket() as origin, rig.connect(address) as client, ThreadPoolExecutor() as pool:
         origin.bind(("127.0.0.1", 0))

@@ -12,12 +12,14 @@ def test_part(name):
     check(name)
 
 
+@pytest.mark.parametrize("name", ["http_server", "http_versions"])
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
-def test_handlers_on_a_kernel_driver(driver):
+def test_handlers_on_a_kernel_driver(driver, name):
     need(driver)
-    check("http_server", "--driver", driver)
+    check(name, "--driver", driver)
 
 
-def test_handlers_on_wefts_own_stack():
+@pytest.mark.parametrize("name", ["http_server", "http_versions"])
+def test_handlers_on_wefts_own_stack(name):
     need("dpdk")
-    assert "frames_received=" in check("http_server", *NULL_DEVICE, "--host", rigs.WEFT_IP)
+    assert "frames_received=" in check(name, *NULL_DEVICE, "--host", rigs.WEFT_IP)

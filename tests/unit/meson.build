@@ -27,6 +27,7 @@ unit_tests = [
   ['fiber', ['continuation', 'fiber', 'sync'], fixture['runtime']],
   ['fiber', ['scheduling'], []],
   ['http/client', ['client'], fixture['runtime']],
+  ['http/core', ['http_versions'], [fixture['runtime'], zlib.found() and nghttp2.found() ? zlib : disabler()]],
   ['http/files', ['http_selection'], [fixture['dialogue'], fixture['runtime']]],
   ['http/http1', ['http_parser'], []],
   ['http/http1', ['http_server'], [fixture['dialogue'], fixture['runtime']]],

@@ -15,7 +15,7 @@
 
 static const char *listen_address;
 static const char *command;
-static weft_tls_config tls_config = {.protocols = "h2, http/1.1"};
+static weft_tls_config tls_config = {.protocols = "h3, h2, http/1.1"};
 
 static int reply(weft_request *request, const char *text)
 {
@@ -107,7 +107,8 @@ static int be_impatient(weft_request *request, void *arg)
 /* The status that ?url= gives a client whose config prefers HTTP/2, or the error. */
 static int fetch(weft_request *request, void *arg)
 {
-    const weft_tls_config config = {.protocols = "h2, http/1.1", .verify = WEFT_TLS_VERIFY_NOTHING};
+    const weft_tls_config config = {.protocols = "h3, h2, http/1.1",
+                                    .verify = WEFT_TLS_VERIFY_NOTHING};
     weft_tls *tls = NULL;
     weft_client *client = NULL;
     weft_fetch *response = NULL;

@@ -91,12 +91,45 @@ TEST(the_most_exact_route_is_taken)
     weft_router_free(router);
 }
 
+TEST(a_route_that_names_the_host_is_taken_before_those_that_do_not)
+{
+    const weft_route routes[] = {ROUTE("/x"),
+                                 ROUTE("/only"),
+                                 ROUTE("/y/z"),
+                                 ROUTE("GET  API.example/x"),
+                                 ROUTE("api.example/y/{a}"),
+                                 ROUTE("[::1]/x"),
+                                 ROUTE("POST localhost/post"),
+                                 {NULL}};
+    const char *const cases[][2] = {{"GET /x", "/x"},
+                                    {"GET http://api.example/x", "GET  API.example/x"},
+                                    {"GET http://Api.Example.:8080/./x", "GET  API.example/x"},
+                                    {"PUT http://api.example/x", "/x"},
+                                    {"GET http://api.example/y/z", "api.example/y/{a} a=z"},
+                                    {"GET http://api.example/only", "/only"},
+                                    {"GET http://www.api.example/y/z", "/y/z"},
+                                    {"GET http://[::1]:80/x", "[::1]/x"},
+                                    {"GET http://localhost/post", "405 Method Not Allowed\n"},
+                                    {"POST /post", "404 Not Found\n"},
+                                    {NULL}};
+    weft_router *router;
+
+    assert_int_equal(weft_router_new(&router, routes), 0);
+    check_cases(weft_http_route, router, cases);
+    weft_router_free(router);
+}
+
 TEST(a_wrong_or_repeated_pattern_is_refused)
 {
     const char *const patterns[] = {
         "",
         "GET",
         "users",
+        "users/{a}",
+        "a.example",
+        "a.example:80/",
+        "*.example/",
+        "GET POST a.example/",
         "G(T /",
         "/a//b",
         "/a/..",
@@ -335,6 +368,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_most_exact_route_is_taken),
+        cmocka_unit_test(a_route_that_names_the_host_is_taken_before_those_that_do_not),
         cmocka_unit_test(a_wrong_or_repeated_pattern_is_refused),
         cmocka_unit_test(ten_thousand_routes_that_differ_only_in_the_middle_are_told_apart),
         cmocka_unit_test(random_routes_agree_with_a_search_of_them_all),
