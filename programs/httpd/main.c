@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <weft/http.h>
 #include <weft/tls.h>
+#include <weft/websocket.h>
 #include <weft/weft.h>
 
 enum { MAX_SLEEP_MS = 60000 };
@@ -62,6 +63,35 @@ static int echo_body(weft_request *request, void *arg)
     return weft_http_reply(request, 200, "application/octet-stream", body.data, body.size);
 }
 
+static weft_time idle_deadline(void)
+{
+    const weft_time now = weft_now_coarse();
+
+    return config.idle_timeout < WEFT_FOREVER - now ? now + config.idle_timeout : WEFT_FOREVER;
+}
+
+/* It holds no fiber while the client is silent. */
+static int echo_messages(weft_ws *ws, void *arg)
+{
+    weft_span message;
+    int kind;
+
+    while ((kind = weft_ws_receive(ws, &message, 0)) > 0) {
+        const int error = weft_ws_send(ws, kind, message.data, message.size, idle_deadline());
+
+        if (error && error != -EPIPE) /* after its own close frame, it reads on to the client's */
+            return error;
+    }
+    return kind == -ETIMEDOUT ? weft_idle(ws->conn, idle_deadline()) : kind;
+}
+
+static int get_websocket(weft_request *request, void *arg)
+{
+    const weft_ws_config options = {.max_message_size = config.max_body_size, .compress = true};
+
+    return weft_ws_upgrade(request, &options, echo_messages, NULL);
+}
+
 static int get_sleep(weft_request *request, void *arg)
 {
     const char *text = weft_http_query(request, "ms");
@@ -84,7 +114,7 @@ static int get_reactor(weft_request *request, void *arg)
 static int get_index(weft_request *request, void *arg)
 {
     return reply_text(request, 200,
-                      "Weft is serving /plaintext, /json, /echo, /sleep?ms=N and /reactor\n");
+                      "Weft is serving /plaintext, /json, /echo, /ws, /sleep?ms=N and /reactor\n");
 }
 
 static int serve_with(weft_handler *handler, void *arg)
@@ -150,6 +180,7 @@ static int start(void *arg)
         {"GET /plaintext", get_plaintext},
         {"GET /json", get_json},
         {"/echo", echo_body},
+        {"GET /ws", get_websocket},
         {"GET /sleep", get_sleep},
         {"GET /reactor", get_reactor},
         {"GET /", get_index},
@@ -166,8 +197,8 @@ int main(int argc, char **argv)
          weft_parse_addresses, &listen_address, .separator = ','},
         {"root", "DIR", NULL, "Serve the files beneath it, and nothing else", weft_parse_text,
          &root_path},
-        {"max-body", "SIZE", "16MiB", "The largest request body", weft_parse_size,
-         &config.max_body_size, .positive = true},
+        {"max-body", "SIZE", "16MiB", "The largest request body or WebSocket message",
+         weft_parse_size, &config.max_body_size, .positive = true},
         {"head-timeout", "TIME", "10s", "How long a client has to send a request's head",
          weft_parse_duration, &config.head_timeout, .positive = true},
         {"idle-timeout", "TIME", "60s", "How long a client may be silent, or not read",
@@ -192,6 +223,6 @@ int main(int argc, char **argv)
 
     return weft_run(
         argc, argv,
-        &(weft_program){"Serves /plaintext, /json, /echo, /sleep?ms=N and /reactor, or files.",
+        &(weft_program){"Serves /plaintext, /json, /echo, /ws, /sleep?ms=N and /reactor, or files.",
                         options, start});
 }

@@ -29,6 +29,18 @@ library_sources += files(
   'http1/upgrade.c',
   'router/build.c',
   'router/router.c',
+  'websocket/broadcast.c',
+  'websocket/connect.c',
+  'websocket/deflate.c',
+  'websocket/frame.c',
+  'websocket/handshake.c',
+  'websocket/message.c',
+  'websocket/receive.c',
+  'websocket/registry.c',
+  'websocket/send.c',
+  'websocket/socket.c',
+  'websocket/upgrade.c',
+  'websocket/utf8.c',
 )
 if nghttp2.found()
   library_sources += files(

@@ -76,6 +76,12 @@
     X(upstream_ejections)                                                                          \
     X(http_client_requests)                                                                        \
     X(http_client_retries)                                                                         \
+    X(ws_opened)                                                                                   \
+    X(ws_refusals)                                                                                 \
+    X(ws_protocol_errors)                                                                          \
+    X(ws_message_overflows)                                                                        \
+    X(ws_pong_drops)                                                                               \
+    X(ws_close_timeouts)                                                                           \
     X(tls_handshakes)                                                                              \
     X(tls_resumptions)                                                                             \
     X(tls_handshake_waits)                                                                         \

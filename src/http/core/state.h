@@ -11,6 +11,7 @@ struct http_state {
     uint64_t gathered_bytes; /* of the request bodies that are held in memory */
     struct spares spares;    /* blocks for those, and for the client's */
     struct codec *spare_codecs[CODEC_KINDS];
+    struct ws_registry *websockets; /* NULL while there are none */
     struct cache cache;
     struct net *net;
 };
