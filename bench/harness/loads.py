@@ -41,7 +41,7 @@ def weft_bench(mode: str, *options: object, expected: str = "", path: str = PLAI
     """`expected` names the one kind of error that does not end the benchmark."""
     def load(link: Link, seconds: float) -> Figures:
         target = ([url(link, path, scheme), *(["--expect", body] if body else [])] if mode == "http"
-                  else [f"{link.ip}:{PORT}"])
+                  else [url(link, path, "ws")] if mode == "ws" else [f"{link.ip}:{PORT}"])
         # A long wait is a figure to report, as with thousands of connections to a slow server.
         command = weft_command(link, "weft-bench", mode, *target, *options, "--json",
                                "--duration", seconds, "--timeout", "10s")

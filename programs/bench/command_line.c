@@ -9,9 +9,9 @@ enum { MAX_CONNECTIONS = 100000000, MAX_RATE = 1000000000 };
 
 #define MAX_TIME (WEFT_SECOND * 3600 * 1000)
 
-static const struct mode *const modes[] = {&http_mode, &echo_mode,    &kv_mode, &udp_mode,
-                                           &hold_mode, &packets_mode, NULL};
-static const char mode_names[] = "http, echo, kv, udp, hold or packets";
+static const struct mode *const modes[] = {&http_mode, &ws_mode,   &echo_mode,    &kv_mode,
+                                           &udp_mode,  &hold_mode, &packets_mode, NULL};
+static const char mode_names[] = "http, ws, echo, kv, udp, hold or packets";
 
 static struct load load;
 static const char *misplaced; /* an option that was given, and does not apply to the mode */
@@ -68,6 +68,7 @@ static const weft_option target_option = {
     "TARGET",
     NULL,
     "http: a URL, such as http://127.0.0.1:8080/plaintext\n"
+    "ws: a URL, such as ws://127.0.0.1:8080/ws\n"
     "echo, kv, udp: an address. hold: either. packets takes none",
     parse_target,
     NULL,
@@ -86,18 +87,19 @@ static const weft_option for_every_mode[] = {
 static const weft_option for_some_modes[] = {
     {"connections", "COUNT", "128", "Over all reactors. udp: sockets", weft_parse_count,
      &load.connections},
-    {"pipeline", "COUNT", "1", "http, echo, kv, udp: requests that a connection sends at a time",
-     weft_parse_count, &load.pipeline},
+    {"pipeline", "COUNT", "1",
+     "http, ws, echo, kv, udp: requests that a connection sends at a time", weft_parse_count,
+     &load.pipeline},
     {"rate", "COUNT", NULL,
-     "http, echo, kv, udp: requests a second in all, with latency counted\n"
+     "http, ws, echo, kv, udp: requests a second in all, with latency counted\n"
      "from when each was due. By default, a request follows each reply.\n"
      "packets: frames a second, by default as many as go",
      weft_parse_count, &load.rate},
     {"size", "SIZE", NULL,
-     "http: POST a body of this size. echo, udp: of a message, by default 64.\n"
+     "http: POST a body of this size. ws, echo, udp: of a message, by default 64.\n"
      "kv: of a value, by default 64. packets: of a frame with its FCS, by default 64",
      weft_parse_size, &load.size},
-    {"close", NULL, NULL, "http, echo, kv: use a new connection each time", weft_parse_switch,
+    {"close", NULL, NULL, "http, ws, echo, kv: use a new connection each time", weft_parse_switch,
      &load.close},
     {NULL},
 };

@@ -47,6 +47,8 @@ static int try_connect(struct shard *shard, weft_conn **out)
     if (!error && load->tls &&
         (error = weft_tls_handshake(conn, load->tls, load->tls_host, &shard->refusal, deadline)))
         weft_abort(conn);
+    if (!error && load->mode->greet && (error = load->mode->greet(shard, conn, deadline)))
+        weft_abort(conn);
     if (!error)
         *out = conn;
     return error;

@@ -2,12 +2,12 @@
 #include "http.h"
 
 static const weft_option options[] = {
-    {"header", "FIELD", NULL, "http, hold: add a field, such as 'Accept: */*'. May be repeated",
+    {"header", "FIELD", NULL, "http, ws, hold: add a field, such as 'Accept: */*'. May be repeated",
      http_parse_header, &http_settings},
     {"expect", "TEXT", NULL, "http, hold: the body that every reply must have", weft_parse_text,
      &http_settings.expected_body},
     {"ca", "FILE", NULL,
-     "http, hold: who signed an https server's certificate, if not the system's CAs",
+     "http, ws, hold: who signed a TLS server's certificate, if not the system's CAs",
      weft_parse_text, &http_settings.ca_file},
     {NULL},
 };

@@ -54,6 +54,8 @@ struct mode {
     int (*run)(const struct load *load, struct shard *shards);
     /* Makes what the reactors share. */
     int (*build)(struct load *load);
+    /* Waits for a handshake on each new connection, and may set shard->refusal. May be NULL. */
+    int (*greet)(struct shard *shard, weft_conn *conn, weft_time deadline);
     /*
      * On each reactor that has connections: waits for the target, and gets ready. A failure ends
      * the run, and is described in the tally if its number does not say enough.
@@ -67,7 +69,7 @@ struct mode {
     void (*report)(struct report *report, const struct tally *sum);
 };
 
-extern const struct mode http_mode, echo_mode, kv_mode, udp_mode, hold_mode, packets_mode;
+extern const struct mode http_mode, echo_mode, kv_mode, udp_mode, hold_mode, packets_mode, ws_mode;
 
 /* command_line.c */
 

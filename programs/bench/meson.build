@@ -22,4 +22,5 @@ bench_sources = files(
   'tally.c',
   'team.c',
   'udp.c',
+  'ws.c',
 )

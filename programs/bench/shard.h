@@ -9,7 +9,7 @@ struct shard {
     weft_time heard_at;  /* the start of the last turn that had input */
     double interval;     /* between batches, in nanoseconds; 0 for a closed loop */
     void *state;         /* the mode's; main.c frees it */
-    const char *refusal; /* why the last TLS handshake failed, or NULL */
+    const char *refusal; /* why the last handshake failed, or NULL */
     weft_conn **conns;   /* NULL where none is open; main.c frees the array */
     uint64_t connections;
     weft_address
