@@ -23,6 +23,7 @@ foreach name : [
   'scenario',
   'sim_death',
   'tls_peer',
+  'ws_client',
 ]
   executable(name, 'programs' / name + '.c', dependencies: weft_dep)
 endforeach

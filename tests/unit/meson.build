@@ -32,6 +32,8 @@ unit_tests = [
   ['http/http1', ['http_parser'], []],
   ['http/http1', ['http_server'], [fixture['dialogue'], fixture['runtime']]],
   ['http/router', ['http_router'], [fixture['dialogue'], fixture['runtime']]],
+  ['http/websocket', ['ws_frame'], declare_dependency(sources: files('http/websocket/transcript.c'))],
+  ['http/websocket', ['ws_sim'], []],
   ['io', ['file', 'file_send', 'poll'], fixture['runtime']],
   ['memory', ['queue'], []],
   ['net', ['broadcast', 'cancel', 'conn', 'names', 'server', 'socket_options', 'udp'], fixture['runtime']],

@@ -9,6 +9,7 @@
 #include <unistd.h>
 #include <weft/client.h>
 #include <weft/sim.h>
+#include <weft/websocket.h>
 #include <weft/weft.h>
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(#condition))
@@ -190,6 +191,31 @@ static void use_https(void)
     weft_tls_free(tls);
 }
 
+static int end_at_once(weft_ws *ws, void *arg)
+{
+    return 0;
+}
+
+static int accept_websocket(weft_request *request, void *arg)
+{
+    return weft_ws_upgrade(request, GUARDED(weft_ws_config, .protocols = "b"), end_at_once, NULL);
+}
+
+static void use_websocket(void)
+{
+    weft_server *server;
+    weft_ws *ws;
+
+    CHECK(weft_server_start(&server, "127.0.0.1:0", weft_http_connection,
+                            GUARDED(weft_http_config, .handler = accept_websocket)) == 0);
+    CHECK(weft_ws_connect(
+              &ws, WEFT_TEXT("ws://127.0.0.1:%u", weft_address_port(weft_server_address(server))),
+              GUARDED(weft_ws_config, .protocols = "a, b"), SOON) == 0);
+    CHECK(strcmp(ws->protocol, "b") == 0 && weft_ws_close(ws, 0, NULL, SOON) == 0);
+    weft_server_stop(server);
+    CHECK(weft_server_wait(server) == 0);
+}
+
 static int use_frames(void *arg)
 {
     weft_device *device = GUARDED(weft_device, 0);
@@ -227,6 +253,7 @@ static int start(void *arg)
     use_pools_and_metrics();
     use_files_and_datagrams();
     use_https();
+    use_websocket();
     return 0;
 }
 
