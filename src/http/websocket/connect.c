@@ -83,7 +83,8 @@ static int start_tls(struct dial *dial)
     if (error)
         return fail(dial, error, "the system's certificates were not read");
     *put(name, (weft_span){host.data + bracket, host.size - 2 * bracket}) = '\0';
-    error = tls_start(dial->conn, dial->config->tls ?: own, name, true, &dial->why, dial->deadline);
+    error = tls_start(dial->conn, dial->config->tls ?: own, name, ALPN_HTTP1, &dial->why,
+                      dial->deadline);
     weft_tls_free(own);
     return error;
 }
