@@ -30,6 +30,12 @@ def tls_options():
     return "--tls-cert", pki() / "localhost.pem", "--tls-key", pki() / "localhost.key"
 
 
+def more_from(connection):
+    piece = connection.recv(1000)
+    assert piece, "the connection ended"
+    return piece
+
+
 @pytest.mark.parametrize("secure", [False, True])
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_curl_and_h2load_are_served(driver, secure, tmp_path):
@@ -73,8 +79,7 @@ def test_a_conversation_that_comes_a_byte_at_a_time_is_served(rig):
             time.sleep(0.001)
         heard = b""
         while b"Hello, World!" not in heard:
-            heard += (piece := client.recv(1000))
-            assert piece
+            heard += more_from(client)
 
 
 def test_idle_connections_hold_no_fiber_and_replies_are_counted_by_class(rig):
@@ -170,8 +175,7 @@ def test_streams_past_the_limit_are_refused(rig):
             for stream in range(1, 2 * 129, 2)))
         heard = b""
         while frame(RST_STREAM, 257, struct.pack("!I", REFUSED_STREAM)) not in heard:
-            heard += (piece := client.recv(1000))
-            assert piece
+            heard += more_from(client)
     assert server.stop()["http2_streams_refused"] == 1
 
 
@@ -207,14 +211,14 @@ def test_at_a_stop_a_request_that_crosses_the_goaway_is_still_served(rig, takeov
                                         END_HEADERS | END_STREAM) + frame(PING, 0, b"received"))
         heard = b""
         while b"received" not in heard or not (is_busy or b"Slept" in heard):
-            heard += client.recv(1000)
+            heard += more_from(client)
         if takeover:
             rig.start(HTTPD, "--listen", "%s:%d" % address, "--takeover")
         else:
             server.process.send_signal(signal.SIGTERM)
         while not (pings := [payload for kind, flags, _, payload in frames_in(heard)
                              if (kind, flags) == (PING, 0)]):
-            heard += client.recv(1000)
+            heard += more_from(client)
         client.sendall(frame(HEADERS, 3, request_block("/plaintext"), END_HEADERS | END_STREAM)
                        + frame(PING, 0, pings[0], 1))
         heard += receive_all(client)
@@ -330,7 +334,7 @@ def test_split_cookies_reach_an_http1_server_as_one_field(rig):
             with listener.accept()[0] as upstream:
                 heard = b""
                 while not heard.endswith(b"0\r\n\r\n"):
-                    heard += upstream.recv(1000)
+                    heard += more_from(upstream)
                 upstream.sendall(b"HTTP/1.1 200 OK\r\nKeep-Alive: 5\r\nContent-Length: 2\r\n\r\nok")
                 assert peer.reply(stream)[1] == b"ok"
     assert b"\r\ncookie: a=1; b=2\r\n" in heard and b"\r\nof unknown length\r\n" in heard
