@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Mapping
 from functools import cache, partial
 
-from harness.suites import admin, broadcast, client, fibers, io, kv, pool
+from harness.suites import admin, broadcast, client, fibers, http2, io, kv, pool
 from harness.suites import fairness, firewall, growth, static, tls, udp_flow
 from harness import charts, goodput, idle, links, loads, servers, sharing, testpmd
 from harness.benchmark import Benchmark, one
@@ -211,7 +211,7 @@ def by_name(options: argparse.Namespace) -> dict[str, Benchmark]:
     return (http_benchmarks() | idle_benchmarks() | frame_benchmarks() | curves()
             | fibers.benchmarks() | pool.benchmarks() | io.benchmarks()
             | tls.benchmarks() | static.benchmarks() | broadcast.benchmarks()
-            | client.benchmarks() | kv.benchmarks() | admin.benchmarks()
+            | client.benchmarks() | kv.benchmarks() | admin.benchmarks() | http2.benchmarks()
             | growth.benchmarks() | fairness.benchmarks()
             | firewall.benchmarks()
             | udp_flow.benchmarks()

@@ -8,9 +8,6 @@
 /* What weft_write takes without waiting, once the last batch has been answered. */
 enum { MAX_PLAIN_WRITE = 256 << 10 };
 
-/* Keeps a target that refuses connections from being hammered. */
-#define RECONNECT_PAUSE (100 * WEFT_MILLISECOND)
-
 /* No server closes a connection for being idle in less. */
 #define LONG_PAUSE (100 * WEFT_MILLISECOND)
 

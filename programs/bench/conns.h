@@ -3,6 +3,9 @@
 
 #include "shard.h"
 
+/* Keeps a target that refuses connections from being hammered. */
+#define RECONNECT_PAUSE (100 * WEFT_MILLISECOND)
+
 /* Makes shard->conns, and waits up to --wait to open the first. Returns 0 or -errno. */
 int conns_reach_target(struct shard *shard);
 

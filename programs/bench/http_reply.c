@@ -29,6 +29,26 @@ int http_prepare_reader(struct shard *shard)
     return shard->state ? 0 : -ENOMEM;
 }
 
+bool http_body_differs(uint64_t offset, const void *data, size_t size)
+{
+    const char *expected = http_settings.expected_body;
+
+    return expected &&
+           (strnlen(expected + offset, size) < size || memcmp(expected + offset, data, size) != 0);
+}
+
+int http_judge(struct tally *tally, long status, bool is_head, uint64_t body_size,
+               bool body_differs)
+{
+    const char *expected = is_head ? NULL : http_settings.expected_body;
+
+    if (status > 299 && !http_settings.any_status)
+        return tally_fail(tally, FAILED_STATUS, "a reply has status %ld", status);
+    if (expected && (body_differs || expected[body_size] != '\0'))
+        return tally_fail(tally, FAILED_REPLY, "a reply's body differs from --expect");
+    return 0;
+}
+
 static int malformed(struct reply *reply)
 {
     return tally_fail(&reply->shard->tally, FAILED_REPLY, "a reply is not valid HTTP/1.1");
@@ -37,8 +57,6 @@ static int malformed(struct reply *reply)
 /* A `size` of UINT64_MAX reads to the end of the stream. */
 static int read_body(struct reply *reply, uint64_t size)
 {
-    const char *expected = http_settings.expected_body;
-
     for (uint64_t left = size; left > 0;) {
         const void *data;
         const ssize_t peeked = weft_peek(reply->conn, &data, 1, reply->deadline);
@@ -50,9 +68,8 @@ static int read_body(struct reply *reply, uint64_t size)
 
         const size_t part = MIN((size_t)peeked, left);
 
-        if (expected && !reply->body_differs)
-            reply->body_differs = strnlen(expected + reply->body_size, part) < part ||
-                                  memcmp(expected + reply->body_size, data, part) != 0;
+        if (!reply->body_differs)
+            reply->body_differs = http_body_differs(reply->body_size, data, part);
         weft_consume(reply->conn, part);
         reply->shard->heard_at = weft_now_coarse();
         reply->body_size += part;
@@ -163,7 +180,6 @@ static int parse_and_check(struct reply *reply, const char *start, size_t start_
 {
     struct tally *tally = &reply->shard->tally;
     struct known_reply *known = reply->shard->state;
-    const char *expected = http_settings.expected_body;
     char head[MAX_HEAD];
     const long status = read_final_head(reply, head);
 
@@ -173,12 +189,9 @@ static int parse_and_check(struct reply *reply, const char *start, size_t start_
     const int result = read_content(reply, head, status);
     const uint64_t size = reply->head_size + reply->body_size;
 
-    if (result == REPLY_FAILED)
-        return result;
-    if (status > 299 && !http_settings.any_status)
-        return tally_fail(tally, FAILED_STATUS, "a reply has status %ld", status);
-    if (expected && (reply->body_differs || expected[reply->body_size] != '\0'))
-        return tally_fail(tally, FAILED_REPLY, "a reply's body differs from --expect");
+    if (result == REPLY_FAILED ||
+        http_judge(tally, status, false, reply->body_size, reply->body_differs) < 0)
+        return REPLY_FAILED;
     tally->so_far.bytes += size;
     if (size <= start_size && field(head, "\r\nContent-Length:") &&
         !field(head, "\r\nTransfer-Encoding:")) {

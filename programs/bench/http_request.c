@@ -1,9 +1,9 @@
 /* From a URL and options to the bytes of a request. */
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "config.h"
 #include "http.h"
 
 struct http_settings http_settings;
@@ -39,7 +39,7 @@ const char *http_parse_url(const char *text, void *target)
     return size == 0 || parse_target_host(address, load) ? expected : NULL;
 }
 
-static bool has_name(const char *header, const char *name_and_colon)
+bool http_has_name(const char *header, const char *name_and_colon)
 {
     return strncasecmp(header, name_and_colon, strlen(name_and_colon)) == 0;
 }
@@ -54,7 +54,7 @@ const char *http_parse_header(const char *text, void *target)
         at++;
     if (at == text || *at != ':' || strpbrk(at, "\r\n"))
         return "a name, a colon and a value on one line, such as 'Accept: */*'";
-    if (has_name(text, "Content-Length:") || has_name(text, "Transfer-Encoding:"))
+    if (http_has_name(text, "Content-Length:") || http_has_name(text, "Transfer-Encoding:"))
         return "a field that does not frame the body, which --size does";
     if (settings->header_count == MAX_HEADERS)
         return "at most 64 fields";
@@ -62,43 +62,55 @@ const char *http_parse_header(const char *text, void *target)
     return NULL;
 }
 
-static void print_request(FILE *text, const struct load *load, bool closes)
+/* RFC 9110, section 8.6. */
+bool http_states_length(const struct request *request)
+{
+    return request->body_size > 0 || strcmp(request->method, "POST") == 0 ||
+           strcmp(request->method, "PUT") == 0 || strcmp(request->method, "PATCH") == 0;
+}
+
+static void print_request(FILE *text, const struct request *request, bool closes)
 {
     const struct http_settings *settings = &http_settings;
     bool has_host = false;
 
-    /* A fragment is not sent: RFC 9110, section 7.1. */
-    fprintf(text, "%s %s%.*s HTTP/1.1\r\n", load->size ? "POST" : "GET",
-            *settings->path == '/' ? "" : "/", (int)strcspn(settings->path, "#"), settings->path);
+    fprintf(text, "%s %s HTTP/1.1\r\n", request->method, request->path);
     for (size_t i = 0; i < settings->header_count; i++)
-        has_host |= has_name(settings->headers[i], "Host:");
+        has_host |= http_has_name(settings->headers[i], "Host:");
     if (!has_host)
         fprintf(text, "Host: %s\r\n", settings->host);
     for (size_t i = 0; i < settings->header_count; i++)
         fprintf(text, "%s\r\n", settings->headers[i]);
     if (closes)
         fputs("Connection: close\r\n", text);
-    if (load->size)
-        fprintf(text, "Content-Length: %" PRIu64 "\r\n", load->size);
+    if (http_states_length(request))
+        fprintf(text, "Content-Length: %zu\r\n", request->body_size);
     fputs("\r\n", text);
-    for (uint64_t i = 0; i < load->size; i++)
-        fputc_unlocked('a' + (int)(i % 26), text);
+    if (request->body_size)
+        fwrite(request->body, 1, request->body_size, text);
 }
 
 int http_build(struct load *load)
 {
-    const weft_tls_config config = {.ca_file = http_settings.ca_file};
-    const int error = load->secure ? weft_tls_client_new(&load->tls, &config) : 0;
+    const weft_tls_config config = {.ca_file = http_settings.ca_file,
+                                    .protocols = http_settings.http2 ? "h2,http/1.1" : NULL};
+    int error = load->secure ? weft_tls_client_new(&load->tls, &config) : 0;
 
+    if (!error)
+        error = http_list_requests(load);
     if (error)
         return error;
+#if HAVE_NGHTTP2
+    if (http_settings.http2)
+        return http2_encode(load);
+#endif
 
     FILE *text = open_memstream(&load->batch, &load->batch_size);
 
     if (!text)
         return -ENOMEM;
     for (uint64_t copy = 1; copy <= load->pipeline; copy++)
-        print_request(text, load, load->close && copy == load->pipeline);
+        print_request(text, http_settings.requests, load->close && copy == load->pipeline);
 
     const bool failed = ferror(text);
 

@@ -11,6 +11,9 @@
 
 enum { EXIT_USAGE = 2 };
 
+/* What `build` returns for a failure that it has logged. */
+enum { EXPLAINED = -EALREADY };
+
 /* For the longest host name, with a prefix and a port. */
 enum { ADDRESS_SIZE = 288 };
 

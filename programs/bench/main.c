@@ -81,7 +81,7 @@ static int take_steps(struct load *load, struct shard *shards)
     int error = load->mode->build(load);
 
     /* The library has said what is wrong with the certificates. */
-    if (error && error != -ECANCELED && load->secure && !load->tls)
+    if (error == EXPLAINED || (error && error != -ECANCELED && load->secure && !load->tls))
         return EXIT_FAILURE;
     if (!error) {
         weft_ready();

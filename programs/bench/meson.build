@@ -6,6 +6,7 @@ bench_sources = files(
   'histogram.c',
   'hold.c',
   'http.c',
+  'http_mix.c',
   'http_reply.c',
   'http_request.c',
   'kv.c',
@@ -23,3 +24,8 @@ bench_sources = files(
   'team.c',
   'udp.c',
 )
+bench_dependencies = []
+if nghttp2.found()
+  bench_sources += files('http2.c', 'http2_encode.c', 'http2_receive.c', 'http2_send.c')
+  bench_dependencies += nghttp2
+endif
