@@ -4,12 +4,12 @@
 #include "config.h"
 
 static const weft_option options[] = {
-    {"header", "FIELD", NULL, "http, hold: add a field, such as 'Accept: */*'. May be repeated",
+    {"header", "FIELD", NULL, "http, ws, hold: add a field, such as 'Accept: */*'. May be repeated",
      http_parse_header, &http_settings},
     {"expect", "TEXT", NULL, "http, hold: the body that every reply must have", weft_parse_text,
      &http_settings.expected_body},
     {"ca", "FILE", NULL,
-     "http, hold: who signed an https server's certificate, if not the system's CAs",
+     "http, ws, hold: who signed a TLS server's certificate, if not the system's CAs",
      weft_parse_text, &http_settings.ca_file},
     {"http2", NULL, NULL, "http: use HTTP/2, by prior knowledge or for https by ALPN",
      weft_parse_switch, &http_settings.http2},

@@ -23,6 +23,7 @@ bench_sources = files(
   'tally.c',
   'team.c',
   'udp.c',
+  'ws.c',
 )
 bench_dependencies = []
 if nghttp2.found()
