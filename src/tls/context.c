@@ -152,7 +152,7 @@ static int set_protocols(struct tls_context *context, const struct tls_settings 
 {
     size_t size;
 
-    for (const char *at = settings->protocols; (size = next_word(&at, ", \t\r\n")) > 0;
+    for (const char *at = settings->protocols ?: ""; (size = next_word(&at, ", \t\r\n")) > 0;
          at += size) {
         if (size > UINT8_MAX)
             return problem_set(problem, -EINVAL, "put commas between the names",
@@ -259,7 +259,7 @@ static int configure(struct tls_context *context, const struct tls_settings *set
 
     int error = settings->ciphers ? check_ciphers(openssl, settings->ciphers, problem) : 0;
 
-    if (!error && settings->protocols)
+    if (!error)
         error = set_protocols(context, settings, problem);
     if (!error)
         error = set_identities(context, settings, problem);
