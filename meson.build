@@ -31,7 +31,7 @@ libdw = dependency('libdw')
 libsystemd = dependency('libsystemd')
 openssl = dependency('openssl', version: '>= 3.0')
 dpdk = dependency('libdpdk', version: '>= 22.11', required: get_option('dpdk'), include_type: 'system')
-jansson = dependency('jansson', required: get_option('dpdk')) # for a pod's network status
+jansson = dependency('jansson', required: get_option('dpdk')) # for a pod's network status, and weft-bench compare
 libxdp = dependency('libxdp', version: '>= 1.3', required: get_option('xdp'))
 libmnl = dependency('libmnl', required: get_option('xdp'))
 nghttp2 = dependency('libnghttp2', version: '>= 1.52', required: get_option('http2'))

@@ -52,6 +52,8 @@ typedef struct weft_tls_config {
     weft_time handshake_timeout;
     /* How often to check the files for changes. Default: never. */
     weft_time reload_interval;
+    /* For a client: resume no session, so that every handshake is a full one. */
+    bool never_resume;
 } weft_tls_config;
 
 /*

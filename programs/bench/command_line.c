@@ -4,7 +4,7 @@
 
 #include "load.h"
 
-enum { MAX_OPTIONS = 64, MAX_PIPELINE = 1024 };
+enum { MAX_OPTIONS = 96, MAX_PIPELINE = 1024 };
 enum { MAX_CONNECTIONS = 100000000, MAX_RATE = 1000000000 };
 
 #define MAX_TIME (WEFT_SECOND * 3600 * 1000)
@@ -12,6 +12,8 @@ enum { MAX_CONNECTIONS = 100000000, MAX_RATE = 1000000000 };
 static const struct mode *const modes[] = {&http_mode, &ws_mode,   &echo_mode,    &kv_mode,
                                            &udp_mode,  &hold_mode, &packets_mode, NULL};
 static const char mode_names[] = "http, ws, echo, kv, udp, hold or packets";
+static const char summary[] = "Measures a server's request rate and latency.\n"
+                              "To compare two results of --json: weft-bench compare BEFORE AFTER";
 
 static struct load load;
 static const char *misplaced; /* an option that was given, and does not apply to the mode */
@@ -81,6 +83,33 @@ static const weft_option for_every_mode[] = {
     {"wait", "TIME", "5s", "How long to wait for the link, before the run", weft_parse_duration,
      &load.wait},
     {"json", NULL, NULL, "Print the result as one JSON object", weft_parse_switch, &load.json},
+    {"report", "FILE", NULL, "Also write the result as one HTML page, with charts", weft_parse_text,
+     &load.page_file},
+    {NULL},
+};
+
+static const char *parse_percentile(const char *text, void *target)
+{
+    const char *number = text + strspn(text, " pP");
+    char *end;
+    const double percentile = strtod(number, &end);
+
+    *(double *)target = percentile;
+    return percentile >= 1 && percentile <= 100 && end[strspn(end, " %")] == '\0'
+               ? NULL
+               : "a percentile from 1 to 100, such as 99.9";
+}
+
+static const weft_option for_modes_of_requests[] = {
+    {"warm-up", "TIME", NULL,
+     "http, ws, echo, kv, udp: apply the load for this long before measuring", weft_parse_duration,
+     &load.warm_up},
+    {"latency-under", "TIME", NULL,
+     "http, ws, echo, kv, udp: find the highest rate that keeps --percentile\n"
+     "under this latency, up to --rate, in trials of --duration",
+     weft_parse_duration, &load.latency_limit, .positive = true},
+    {"percentile", "NUMBER", NULL, "Of --latency-under. By default 99", parse_percentile,
+     &load.percentile},
     {NULL},
 };
 
@@ -134,6 +163,10 @@ static const char *broken_rule(void)
         return "--duration and --timeout must be more than 0";
     if (load.duration > MAX_TIME || load.timeout > MAX_TIME || load.wait > MAX_TIME)
         return "--duration, --timeout and --wait may be at most 1000h";
+    if (load.warm_up > MAX_TIME)
+        return "--warm-up may be at most 1000h";
+    if (load.percentile > 0 && !load.latency_limit)
+        return "--percentile needs --latency-under";
     if (load.connections > MAX_CONNECTIONS)
         return "--connections may be at most 100M";
     if (load.pipeline > MAX_PIPELINE)
@@ -169,10 +202,11 @@ int command_line_run(int argc, char **argv, int (*start)(struct load *load))
         *end++ = target_option;
     end = add_options(end, for_every_mode, true);
     end = add_options(end, for_some_modes, false);
+    end = add_options(end, for_modes_of_requests,
+                      load.mode && load.mode->drive && mode_takes("rate"));
     for (const struct mode *const *mode = modes; *mode; mode++)
         end = add_options(end, (*mode)->options, false);
     start_load = start;
-    return weft_run(
-        argc, argv,
-        &(weft_program){"Measures a server's request rate and latency.", options, check_and_start});
+    load.arguments = argv;
+    return weft_run(argc, argv, &(weft_program){summary, options, check_and_start});
 }

@@ -22,13 +22,20 @@ static weft_time middle_of(size_t bucket)
     return (weft_time)(((bucket - shift * HISTOGRAM_STEPS) << shift) + ((size_t)1 << shift) / 2);
 }
 
-weft_time histogram_percentile(const struct histogram *histogram, double fraction)
+uint64_t histogram_count(const struct histogram *histogram)
 {
     uint64_t total = 0;
-    uint64_t seen = 0;
 
     for (size_t i = 0; i < BUCKETS; i++)
         total += histogram->counts[i];
+    return total;
+}
+
+weft_time histogram_percentile(const struct histogram *histogram, double fraction)
+{
+    const uint64_t total = histogram_count(histogram);
+    uint64_t seen = 0;
+
     for (size_t i = 0; i < BUCKETS; i++) {
         seen += histogram->counts[i];
         if (seen > 0 && (double)seen >= fraction * (double)total)

@@ -23,5 +23,7 @@ void histogram_merge(struct histogram *sum, const struct histogram *part);
 /* Takes away an earlier state of the same histogram. */
 void histogram_subtract(struct histogram *histogram, const struct histogram *earlier);
 
+uint64_t histogram_count(const struct histogram *histogram);
+
 /* The value that `fraction` of all are at or under; 0 if there are none. */
 weft_time histogram_percentile(const struct histogram *histogram, double fraction);

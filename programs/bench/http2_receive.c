@@ -49,7 +49,7 @@ static int end_reply(struct session *session, struct stream *stream)
 
     if (has_content && stream->length >= 0 && (uint64_t)stream->length != stream->received)
         return malformed(session, "a body differs in size from its Content-Length");
-    if (http_judge(&shard->tally, stream->status, stream->request->is_head, stream->received,
+    if (http_judge(&shard->tally, stream->request, stream->status, stream->received,
                    stream->body_differs) == 0)
         shard_count_reply(shard, stream->start);
     session->now.has_replied = true;

@@ -11,11 +11,13 @@ enum { MAX_HEAD = 16 * 1024, MAX_INTERIM = 8 };
 struct known_reply {
     size_t size;
     int result;
+    bool is_to_head;
     char bytes[1024];
 };
 
 struct reply {
     struct shard *shard;
+    const struct request *request;
     weft_conn *conn;
     weft_time deadline;
     size_t head_size;   /* with those of interim replies */
@@ -37,15 +39,17 @@ bool http_body_differs(uint64_t offset, const void *data, size_t size)
            (strnlen(expected + offset, size) < size || memcmp(expected + offset, data, size) != 0);
 }
 
-int http_judge(struct tally *tally, long status, bool is_head, uint64_t body_size,
+int http_judge(struct tally *tally, const struct request *request, long status, uint64_t body_size,
                bool body_differs)
 {
-    const char *expected = is_head ? NULL : http_settings.expected_body;
+    const char *expected = request->is_head ? NULL : http_settings.expected_body;
 
     if (status > 299 && !http_settings.any_status)
-        return tally_fail(tally, FAILED_STATUS, "a reply has status %ld", status);
+        return tally_fail(tally, FAILED_STATUS, "a reply has status %ld, for %s %s", status,
+                          request->method, request->path);
     if (expected && (body_differs || expected[body_size] != '\0'))
-        return tally_fail(tally, FAILED_REPLY, "a reply's body differs from --expect");
+        return tally_fail(tally, FAILED_REPLY, "a reply's body differs from --expect, for %s %s",
+                          request->method, request->path);
     return 0;
 }
 
@@ -139,7 +143,7 @@ static int read_content(struct reply *reply, const char *head, long status)
                                        : field_is(head, "\r\nConnection:", "close");
     int result = 0;
 
-    if (status == 204 || status == 304)
+    if (reply->request->is_head || status == 204 || status == 304)
         result = 0;
     else if (field_is(head, "\r\nTransfer-Encoding:", "chunked"))
         result = read_chunks(reply);
@@ -190,28 +194,32 @@ static int parse_and_check(struct reply *reply, const char *start, size_t start_
     const uint64_t size = reply->head_size + reply->body_size;
 
     if (result == REPLY_FAILED ||
-        http_judge(tally, status, false, reply->body_size, reply->body_differs) < 0)
+        http_judge(tally, reply->request, status, reply->body_size, reply->body_differs) < 0)
         return REPLY_FAILED;
     tally->so_far.bytes += size;
     if (size <= start_size && field(head, "\r\nContent-Length:") &&
         !field(head, "\r\nTransfer-Encoding:")) {
         known->size = size;
         known->result = result;
+        known->is_to_head = reply->request->is_head;
         memcpy(known->bytes, start, size);
     }
     return result;
 }
 
-__attribute__((noinline)) static int read_unknown(struct shard *shard, weft_conn *conn,
+__attribute__((noinline)) static int read_unknown(struct shard *shard,
+                                                  const struct request *request, weft_conn *conn,
                                                   weft_time deadline, const void *data, size_t size)
 {
     char start[sizeof((struct known_reply *)NULL)->bytes];
 
     size = MIN(size, sizeof start);
-    return parse_and_check(&(struct reply){shard, conn, deadline}, memcpy(start, data, size), size);
+    return parse_and_check(&(struct reply){shard, request, conn, deadline},
+                           memcpy(start, data, size), size);
 }
 
-int http_read_reply(struct shard *shard, weft_conn *conn, const char **request, weft_time deadline)
+static inline int read_reply_to(struct shard *shard, const struct request *request, weft_conn *conn,
+                                weft_time deadline)
 {
     const void *data;
     const ssize_t size = weft_peek(conn, &data, 1, deadline);
@@ -220,9 +228,25 @@ int http_read_reply(struct shard *shard, weft_conn *conn, const char **request, 
 
     if (size <= 0)
         return conns_transfer_failed(&shard->tally, size);
-    if (known_size == 0 || (size_t)size < known_size || memcmp(data, known->bytes, known_size) != 0)
-        return read_unknown(shard, conn, deadline, data, (size_t)size);
+    if (known_size == 0 || (size_t)size < known_size || known->is_to_head != request->is_head ||
+        memcmp(data, known->bytes, known_size) != 0)
+        return read_unknown(shard, request, conn, deadline, data, (size_t)size);
     weft_consume(conn, known_size);
     shard->tally.so_far.bytes += known_size;
     return known->result;
+}
+
+int http_read_reply(struct shard *shard, weft_conn *conn, const char **request, weft_time deadline)
+{
+    return read_reply_to(shard, http_settings.requests, conn, deadline);
+}
+
+int http_read_mixed_reply(struct shard *shard, weft_conn *conn, const char **request,
+                          weft_time deadline)
+{
+    uint32_t index;
+
+    memcpy(&index, *request + http_settings.list_offset, sizeof index);
+    *request += sizeof index;
+    return read_reply_to(shard, &http_settings.requests[index], conn, deadline);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "report.h"
+#include "result.h"
 #include "team.h"
 
 struct live {
@@ -72,11 +72,14 @@ weft_fiber *live_start(struct shard *shards)
 {
     weft_fiber *live;
 
+    if (shards->load->page_file)
+        timeline_start(&result.timeline, shards);
     return isatty(STDERR_FILENO) && weft_spawn(&live, print_lines, shards) == 0 ? live : NULL;
 }
 
 void live_stop(weft_fiber *live)
 {
+    timeline_stop(&result.timeline);
     if (!live)
         return;
     weft_cancel(live);

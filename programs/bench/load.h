@@ -17,7 +17,7 @@ enum { EXPLAINED = -EALREADY };
 /* For the longest host name, with a prefix and a port. */
 enum { ADDRESS_SIZE = 288 };
 
-/* Read-only once the run has begun. */
+/* Read-only once the run has begun, but a search sets `rate` between its trials. */
 struct load {
     const struct mode *mode;
     char address[ADDRESS_SIZE];
@@ -26,10 +26,15 @@ struct load {
     uint64_t size; /* of a message, or of a request's body */
     uint64_t rate; /* 0 for a closed loop */
     weft_time duration;
+    weft_time warm_up;
+    weft_time latency_limit; /* 0 unless the run is a search */
+    double percentile;       /* that the limit is on, up to 100 */
     weft_time timeout;
     weft_time wait;
     bool close;
     bool json;
+    const char *page_file; /* or NULL */
+    char **arguments;      /* the command line, then NULL */
 
     bool secure;
     char tls_host[ADDRESS_SIZE];
@@ -84,6 +89,11 @@ weft_option_parser parse_target_address;
 
 /* The same, without Unix sockets. */
 weft_option_parser parse_target_host;
+
+/* compare.c */
+
+/* The command `weft-bench compare`, given the words after that. Returns the exit status. */
+int compare_run(int count, char **words);
 
 /* pattern.c */
 

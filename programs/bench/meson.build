@@ -1,11 +1,14 @@
 bench_sources = files(
+  'chart.c',
   'clients.c',
   'command_line.c',
+  'compare.c',
   'conns.c',
   'echo.c',
   'histogram.c',
   'hold.c',
   'http.c',
+  'http_files.c',
   'http_mix.c',
   'http_reply.c',
   'http_request.c',
@@ -17,15 +20,23 @@ bench_sources = files(
   'packets_report.c',
   'packets_run.c',
   'packets_send.c',
+  'page.c',
+  'page_charts.c',
+  'page_setup.c',
   'pattern.c',
   'report.c',
+  'report_table.c',
+  'result.c',
+  'run.c',
+  'search.c',
   'shard.c',
   'tally.c',
   'team.c',
+  'timeline.c',
   'udp.c',
   'ws.c',
 )
-bench_dependencies = []
+bench_dependencies = [libm, jansson.found() ? jansson : []]
 if nghttp2.found()
   bench_sources += files('http2.c', 'http2_encode.c', 'http2_receive.c', 'http2_send.c')
   bench_dependencies += nghttp2

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <sys/param.h>
 
+#include "result.h"
+
 #define SATURATED 0.9 /* of turns that had input */
 #define TOO_LATE 0.01 /* of sends: enough to move p99 */
 
@@ -29,6 +31,7 @@ static const struct percentile {
 void report_figure(struct report *report, const char *key, const char *label, double value,
                    int decimals)
 {
+    result_add(NULL, 0, &(struct report_cell){key, label, value, decimals});
     if (report->json)
         printf(", \"%s\": %.*f", key, decimals, value);
     else if (label)
@@ -55,7 +58,12 @@ static bool fell_behind(const struct tally *sum)
     return are_many(sum, sum->batches_queued + batches_unsent(sum));
 }
 
-static bool generator_was_limit(const struct load *load, const struct tally *sum)
+bool report_many_were_unsent(const struct tally *sum)
+{
+    return are_many(sum, batches_unsent(sum));
+}
+
+bool report_generator_was_limit(const struct load *load, const struct tally *sum)
 {
     if (!load->rate)
         return sum->busy >= SATURATED;
@@ -91,11 +99,16 @@ static void print_errors(struct report *report, const struct tally *sum)
                       (double)sum->failures[kind], 0);
 }
 
-static void warn(const struct load *load, const struct tally *sum)
+void report_warn_of_generator(void)
 {
-    if (generator_was_limit(load, sum))
-        weft_log(WEFT_WARNING, "the generator was the limit, so the server may be faster than this",
-                 "fix", "give weft-bench more --cpus, which nothing else uses");
+    weft_log(WEFT_WARNING, "the generator was the limit, so the server may be faster than this",
+             "fix", "give weft-bench more --cpus, which nothing else uses");
+}
+
+void report_warn(const struct load *load, const struct tally *sum)
+{
+    if (report_generator_was_limit(load, sum))
+        report_warn_of_generator();
     else if (load->rate && fell_behind(sum))
         weft_log(WEFT_WARNING, "requests fell behind --rate, and their latency includes the wait",
                  "fix", "unless the server is at its limit, raise --connections");
@@ -103,6 +116,7 @@ static void warn(const struct load *load, const struct tally *sum)
 
 struct report report_begin(const struct load *load, bool generator_limited)
 {
+    result.generator_limited = generator_limited;
     if (load->json)
         printf("{\"mode\": \"%s\", \"generator_limited\": %s", load->mode->name,
                generator_limited ? "true" : "false");
@@ -111,6 +125,7 @@ struct report report_begin(const struct load *load, bool generator_limited)
 
 void report_latency(struct report *report, const struct histogram *latency)
 {
+    result.latency = *latency;
     for (const struct percentile *row = percentiles; row->key; row++)
         report_figure(report, row->key, row->label,
                       (double)histogram_percentile(latency, row->fraction) / WEFT_MICROSECOND, 2);
@@ -123,17 +138,14 @@ void report_end(const struct report *report)
     fflush(stdout);
 }
 
-void report_print(const struct load *load, const struct tally *sum)
+void report_run(struct report *report, const struct load *load, const struct tally *sum)
 {
-    struct report report = report_begin(load, generator_was_limit(load, sum));
-
-    report_figure(&report, "connections", NULL, (double)load->connections, 0);
-    report_figure(&report, "generator_busy", NULL, sum->busy, 3);
-    print_rates(&report, load, sum);
-    report_latency(&report, &sum->latency);
+    report_figure(report, "connections", NULL, (double)load->connections, 0);
+    report_figure(report, "generator_busy", NULL, sum->busy, 3);
+    print_rates(report, load, sum);
+    report_latency(report, &sum->latency);
     if (load->mode->report)
-        load->mode->report(&report, sum);
-    print_errors(&report, sum);
-    report_end(&report);
-    warn(load, sum);
+        load->mode->report(report, sum);
+    print_errors(report, sum);
+    weft_format(result.first_failure, sizeof result.first_failure, "%s", sum->first_failure);
 }

@@ -5,6 +5,7 @@
 
 struct shard {
     const struct load *load;
+    weft_time begin;     /* of the warm-up, or with none of the run; 0 before that */
     weft_time end;       /* nothing is sent from then on */
     weft_time heard_at;  /* the start of the last turn that had input */
     double interval;     /* between batches, in nanoseconds; 0 for a closed loop */
@@ -15,13 +16,15 @@ struct shard {
     weft_address
         target; /* where the first connection went, unless load->address has a prefix or a path */
     weft_time first_due;
+    uint64_t draws; /* from a mix of requests */
     struct tally tally;
+    struct tally warm_up; /* the tally when the warm-up ended, or when a run with none began */
 };
 
 /* What a send may be behind its time before it counts as late. */
 #define LATE WEFT_MILLISECOND
 
-/* Starts the clock, waits out the duration, and notes the figures for the rate. */
+/* Starts the clock, waits out the warm-up and the duration, and notes the figures for the rate. */
 void shard_measure(struct shard *shard);
 
 /* The open loop's part of shard_await_send. */

@@ -31,6 +31,8 @@ static void add_progress(struct progress *sum, struct progress part)
 {
     sum->replies += part.replies;
     sum->bytes += part.bytes;
+    sum->handshakes += part.handshakes;
+    sum->resumptions += part.resumptions;
 }
 
 void tally_merge(struct tally *sum, const struct tally *part)
@@ -50,4 +52,29 @@ void tally_merge(struct tally *sum, const struct tally *part)
     if (!sum->first_failure[0])
         memcpy(sum->first_failure, part->first_failure, sizeof sum->first_failure);
     histogram_merge(&sum->latency, &part->latency);
+}
+
+static void subtract_progress(struct progress *progress, struct progress earlier)
+{
+    progress->replies -= earlier.replies;
+    progress->bytes -= earlier.bytes;
+    progress->handshakes -= earlier.handshakes;
+    progress->resumptions -= earlier.resumptions;
+}
+
+void tally_subtract(struct tally *tally, const struct tally *earlier)
+{
+    subtract_progress(&tally->so_far, earlier->so_far);
+    subtract_progress(&tally->in_time, earlier->in_time);
+    for (unsigned i = 0; i < MODE_COUNTS; i++)
+        tally->counts[i] -= earlier->counts[i];
+    for (unsigned kind = 0; kind < FAILURE_KINDS; kind++)
+        tally->failures[kind] -= earlier->failures[kind];
+    tally->elapsed -= earlier->elapsed;
+    /* Batches begin in the order that they are due, whether early or late. */
+    tally->batches_begun -= MIN(earlier->batches_due, tally->batches_begun);
+    tally->batches_due -= earlier->batches_due;
+    tally->batches_queued -= earlier->batches_queued;
+    tally->batches_overslept -= earlier->batches_overslept;
+    histogram_subtract(&tally->latency, &earlier->latency);
 }

@@ -16,8 +16,10 @@ enum failure {
 enum { MODE_COUNTS = 8 };
 
 struct progress {
-    uint64_t replies; /* that passed every check */
-    uint64_t bytes;   /* received */
+    uint64_t replies;    /* that passed every check */
+    uint64_t bytes;      /* received */
+    uint64_t handshakes; /* of TLS. These two are only kept up to date in `in_time` */
+    uint64_t resumptions;
 };
 
 struct tally {
@@ -46,3 +48,6 @@ int tally_fail(struct tally *tally, enum failure kind, const char *format, ...)
 
 uint64_t tally_errors(const struct tally *tally);
 void tally_merge(struct tally *sum, const struct tally *part);
+
+/* Takes away an earlier state of the same tally. */
+void tally_subtract(struct tally *tally, const struct tally *earlier);

@@ -257,12 +257,14 @@ static void run_timekeeper(void *context, uint64_t member)
     (member == 0 ? sweep_for_losses : send_on_schedule)(shard, payload);
 }
 
-static void count_own_drops(struct shard *shard)
+static void close_sockets(struct shard *shard)
 {
     const struct flows *flows = shard->state;
 
-    for (uint64_t i = 0; i < shard->connections; i++)
+    for (uint64_t i = 0; i < shard->connections; i++) {
         shard->tally.counts[DROPPED_HERE] += weft_udp_drops(flows->sockets[i]);
+        weft_udp_close(flows->sockets[i]);
+    }
 }
 
 static int drive(struct shard *shard)
@@ -280,7 +282,7 @@ static int drive(struct shard *shard)
     }
     team_cancel(&receivers);
     team_join(&receivers);
-    count_own_drops(shard);
+    close_sockets(shard);
     return error;
 }
 

@@ -176,6 +176,8 @@ static const char *mistake_in(const weft_tls_config *config, bool is_server)
         return "`verify` is not a weft_tls_verify";
     if (config->verify == WEFT_TLS_VERIFY_IF_SHOWN && !(is_server && config->ca_file))
         return "WEFT_TLS_VERIFY_IF_SHOWN is for a server with a CA file";
+    if (config->never_resume && is_server)
+        return "`never_resume` is for a client";
     if (config->handshake_timeout < 0 || config->reload_interval < 0)
         return "a time is negative";
     if ((config->protocols && strlen(config->protocols) > TLS_MAX_LIST) ||
@@ -216,6 +218,7 @@ static bool copy_config(struct tls_settings *settings, const weft_tls_config *co
     for (size_t i = 0; i < config->more_identity_count && copied; i++)
         copied = add_identity(settings, &config->more_identities[i]);
     settings->verify = config->verify;
+    settings->never_resume = config->never_resume;
     settings->handshake_timeout =
         config->handshake_timeout ? config->handshake_timeout : DEFAULT_HANDSHAKE_TIMEOUT;
     return copied && copy_text(&settings->ca_file, trusted_file(config, settings->is_server)) &&

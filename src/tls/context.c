@@ -254,7 +254,8 @@ static int configure(struct tls_context *context, const struct tls_settings *set
     SSL_CTX_set_mode(openssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     if (settings->is_server)
         SSL_CTX_set_tlsext_servername_callback(openssl, accept_name);
-    tls_enable_resumption(context, settings->is_server);
+    if (!settings->never_resume)
+        tls_enable_resumption(context, settings->is_server);
     set_ciphers(openssl, settings->ciphers ? settings->ciphers : DEFAULT_CIPHERS);
 
     int error = settings->ciphers ? check_ciphers(openssl, settings->ciphers, problem) : 0;

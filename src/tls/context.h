@@ -22,6 +22,7 @@ enum {
 /* The config, with its defaults filled in and its own copy of each string. */
 struct tls_settings {
     bool is_server;
+    bool never_resume;
     weft_tls_verify verify;
     weft_time handshake_timeout;
     char *ca_file;

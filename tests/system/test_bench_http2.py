@@ -149,6 +149,6 @@ def test_a_server_of_http1_is_named_as_such():
 
 @pytest.mark.parametrize("options, cause", [
     (["--streams", "2"], "needs --http2"), (["--http2", "--pipeline", "2"], "takes --streams"),
-    (["--http2", "--close"], "does not apply"), (["--http2", "--streams", "2k"], "at most 1024")])
+    (["--http2", "--close"], "do not apply"), (["--http2", "--streams", "2k"], "at most 1024")])
 def test_wrong_usage(options, cause):
     check_one_message(bench("http", "127.0.0.1:1", *options), 2, cause)
