@@ -30,6 +30,9 @@ liburing = dependency('liburing', version: '>= 2.3')
 libdw = dependency('libdw')
 libsystemd = dependency('libsystemd')
 openssl = dependency('openssl', version: '>= 3.0')
+# It exists only for x86-64, and has no pkg-config file.
+ipsec_mb = cc.find_library('IPSec_MB', has_headers: 'intel-ipsec-mb.h',
+  required: host_machine.cpu_family() == 'x86_64' ? get_option('ipsec_mb') : false)
 dpdk = dependency('libdpdk', version: '>= 22.11', required: get_option('dpdk'), include_type: 'system')
 jansson = dependency('jansson', required: get_option('dpdk')) # for a pod's network status
 libxdp = dependency('libxdp', version: '>= 1.3', required: get_option('xdp'))
@@ -43,6 +46,7 @@ dpdk_module_name = 'weft-dpdk-' + meson.project_version()
 config = configuration_data()
 config.set_quoted('DPDK_MODULE_NAME', 'lib' + dpdk_module_name + '.so')
 config.set10('HAVE_EBPF', have_ebpf)
+config.set10('HAVE_IPSEC_MB', ipsec_mb.found())
 config.set10('HAVE_JANSSON', jansson.found())
 config.set10('HAVE_NGHTTP2', nghttp2.found())
 config.set10('HAVE_XDP', have_xdp)
@@ -56,7 +60,7 @@ libraries = [liburing, libdw, libsystemd, openssl, jansson.found() ? jansson : [
   nghttp2.found() ? nghttp2 : [], zlib.found() ? zlib : [],
   have_ebpf ? libbpf : [], have_xdp ? [libxdp, libmnl] : []]
 libm = cc.find_library('m')
-library_dependencies = [libraries, libm, dependency('threads')]
+library_dependencies = [libraries, libm, ipsec_mb, dependency('threads')]
 
 # Tests link this one, to reach what is not exported.
 internal = static_library('weft-internal', library_sources,
@@ -96,14 +100,14 @@ import('pkgconfig').generate(libweft,
   description: 'A networking runtime: fibers on per-core reactors, over io_uring, epoll, AF_XDP or DPDK',
   extra_cflags: fiber_flags,
   requires_private: libraries,
-  libraries_private: libm,
+  libraries_private: [libm, ipsec_mb.found() ? ipsec_mb : []],
   libraries: in_system_path ? [] : '-Wl,-rpath,${libdir}')
 
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_includes, compile_args: fiber_flags)
 meson.override_dependency('weft', weft_dep)
 
 summary({'eBPF steering': have_ebpf, 'AF_XDP': have_xdp, 'DPDK': dpdk.found(), 'HTTP/2': nghttp2.found(),
-  'Compression': zlib.found()}, bool_yn: true)
+  'Compression': zlib.found(), 'AES-GCM from ipsec-mb': ipsec_mb.found()}, bool_yn: true)
 
 if meson.is_subproject()
   subdir_done()

@@ -11,6 +11,6 @@ subdir('support')
 subdir('unit')
 
 # `./dev fuzz` builds these with clang. This tells the linter how to read them.
-static_library('fuzz', 'fuzz/frames.c', 'fuzz/http.c', 'fuzz/resp.c',
+static_library('fuzz', 'fuzz/frames.c', 'fuzz/http.c', 'fuzz/records.c', 'fuzz/resp.c',
   include_directories: test_includes,
   build_by_default: false)

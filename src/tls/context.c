@@ -8,7 +8,7 @@
 #include <weft/http.h>
 
 #include "config.h"
-#include "tls/session.h"
+#include "tls/direct.h"
 
 /* Forward secret and authenticated. AES-128 is the quickest wherever the CPU has AES. */
 #define DEFAULT_CIPHERS                                                                            \
@@ -255,6 +255,7 @@ static int configure(struct tls_context *context, const struct tls_settings *set
     if (settings->is_server)
         SSL_CTX_set_tlsext_servername_callback(openssl, accept_name);
     tls_enable_resumption(context, settings->is_server);
+    tls_direct_enable(openssl);
     set_ciphers(openssl, settings->ciphers ? settings->ciphers : DEFAULT_CIPHERS);
 
     int error = settings->ciphers ? check_ciphers(openssl, settings->ciphers, problem) : 0;

@@ -1,12 +1,16 @@
 library_sources += files(
+  'aead.c',
   'config.c',
   'context.c',
+  'direct.c',
   'files.c',
   'handshake.c',
   'handshake_queue.c',
   'names.c',
+  'record_reader.c',
   'records.c',
   'resumption.c',
   'serve.c',
   'session.c',
+  'traffic_key.c',
 )

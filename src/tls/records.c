@@ -3,36 +3,15 @@
  * so all that looks at a connection's input sees plain text. Output is sealed when it fills a
  * record, and otherwise at the end of the turn, so that corked writes share one. Each connection
  * has its own keys, so shared bytes are sealed only as the peer takes them, and wait as one copy.
+ * The records themselves are made and opened by direct.c, or else here by OpenSSL.
  */
 #include "net/stream.h"
-#include "tls/session.h"
-
-enum {
-    RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH,
-    RECORDS_A_KEY = 1 << 24, /* AES-GCM is safe for 2^24.5 (RFC 8446, section 5.5) */
-};
+#include "tls/direct.h"
 
 #define LARGEST_CHUNK (64 * KIB - sizeof(struct buffer))
 
 /* Writers stop far below this. Only answers to a peer that asks and never reads can reach it. */
 #define UNSENT_LIMIT (3 * CONN_OUTPUT_LIMIT) /* beyond the send queue */
-
-static int break_with(struct tls_session *session, int error, const char *why)
-{
-    session->failure = why;
-    session->input_over = true;
-    session->conn->net->scheduler->counters.tls_errors++;
-    conn_break(session->conn, error);
-    return error;
-}
-
-SLOW_PATH static int fail(struct tls_session *session)
-{
-    const char *why = tls_take_reason();
-
-    return session->out_of_memory ? break_with(session, -ENOMEM, "out of memory")
-                                  : break_with(session, -EPROTO, why);
-}
 
 /* Input. */
 
@@ -62,7 +41,7 @@ static inline int open_some(struct tls_session *session, size_t likely_size)
     return count;
 }
 
-SLOW_PATH static void handle_no_text(struct tls_session *session, int result)
+SLOW_PATH void tls_handle_no_text(struct tls_session *session, int result)
 {
     const int cause = session->out_of_memory ? SSL_ERROR_SSL : SSL_get_error(session->ssl, result);
 
@@ -70,14 +49,14 @@ SLOW_PATH static void handle_no_text(struct tls_session *session, int result)
         session->input_over = true;
         conn_input_ended(session->conn);
     } else if (cause != SSL_ERROR_WANT_READ) {
-        fail(session);
+        tls_session_fail(session);
     } else if (conn_unsent(session->conn) > UNSENT_LIMIT + conn_send_queue(session->conn)) {
-        break_with(session, -EPROTO, "the peer asks for answers that it does not read");
+        tls_session_break(session, -EPROTO, "the peer asks for answers that it does not read");
     }
 }
 
-/* Empties `wire`. OpenSSL keeps the start of a record that is not all there. */
-static void open_records(struct tls_session *session, struct queue *wire)
+/* OpenSSL keeps the start of a record that is not all there. */
+static void open_with_openssl(struct tls_session *session, struct queue *wire)
 {
     int result = 1;
 
@@ -87,12 +66,21 @@ static void open_records(struct tls_session *session, struct queue *wire)
          left = wire->bytes + (size_t)SSL_pending(session->ssl)) {
         result = open_some(session, left);
         if (unlikely(result <= 0))
-            handle_no_text(session, result);
+            tls_handle_no_text(session, result);
     }
     if (unlikely(result <= 0 || session->held))
         tls_session_hold(session, SSL_has_pending(session->ssl) ? TLS_PARTIAL_RECORD_COST : 0);
     session->wire = NULL;
     queue_clear(wire);
+}
+
+/* Empties `wire`. */
+static inline void open_records(struct tls_session *session, struct queue *wire)
+{
+    if (likely(session->is_direct))
+        tls_direct_open(session, wire);
+    else
+        open_with_openssl(session, wire);
 }
 
 static bool on_receive(weft_conn *conn, struct buffer *first)
@@ -123,7 +111,7 @@ static void on_cut(weft_conn *conn)
 
 /* Output. */
 
-static inline int seal_record(struct tls_session *session, const void *data, size_t size)
+static void seal_with_openssl(struct tls_session *session, const void *data, size_t size)
 {
     empty_error_queue();
     if (unlikely(++session->records == RECORDS_A_KEY) &&
@@ -131,15 +119,24 @@ static inline int seal_record(struct tls_session *session, const void *data, siz
         session->records = 0;
         SSL_key_update(session->ssl, SSL_KEY_UPDATE_NOT_REQUESTED);
     }
-    return likely(SSL_write(session->ssl, data, (int)size) > 0) ? 0 : fail(session);
+    if (unlikely(SSL_write(session->ssl, data, (int)size) <= 0))
+        tls_session_fail(session);
 }
 
-SLOW_PATH static int seal_scattered(struct tls_session *session, size_t size)
+static inline void seal_record(struct tls_session *session, const void *data, size_t size)
 {
-    uint8_t text[RECORD_SIZE];
+    if (likely(session->is_direct))
+        tls_direct_seal(session, data, size);
+    else
+        seal_with_openssl(session, data, size);
+}
+
+SLOW_PATH static void seal_scattered_with_openssl(struct tls_session *session, size_t size)
+{
+    uint8_t text[RECORD_MAX_TEXT];
 
     cursor_read(&(struct cursor){.buffer = session->layer.written.head}, text, size);
-    return seal_record(session, text, size);
+    seal_with_openssl(session, text, size);
 }
 
 /*
@@ -152,14 +149,16 @@ static int seal_written(struct tls_session *session, size_t least)
     const size_t ahead = session->layer.encode_ahead;
 
     while (written->bytes >= least && likely(!session->conn->error)) {
-        const size_t size = MIN(written->bytes, RECORD_SIZE);
+        const size_t size = MIN(written->bytes, RECORD_MAX_TEXT);
 
         if (unlikely(ahead) && conn_unsent(session->conn) >= ahead)
             break;
         if (likely(written->head->size >= size))
             seal_record(session, written->head->data, size);
+        else if (session->is_direct)
+            tls_direct_seal_scattered(session, written, size);
         else
-            seal_scattered(session, size);
+            seal_scattered_with_openssl(session, size);
         queue_drop(written, size);
     }
     if (unlikely(ahead) && written->bytes == 0)
@@ -184,8 +183,8 @@ static void on_commit(weft_conn *conn)
 {
     struct tls_session *session = session_of(conn);
 
-    if (unlikely(session->layer.written.bytes >= RECORD_SIZE))
-        seal_written(session, RECORD_SIZE);
+    if (unlikely(session->layer.written.bytes >= RECORD_MAX_TEXT))
+        seal_written(session, RECORD_MAX_TEXT);
     seal_later(conn);
 }
 
@@ -199,8 +198,8 @@ static int on_write(weft_conn *conn, const void *data, size_t size)
         const uint8_t *from = (const uint8_t *)data + done;
         const bool defers = session->layer.encode_ahead > 0;
 
-        part = unlikely(defers) ? size - done : MIN(size - done, RECORD_SIZE - written->bytes);
-        if (part == RECORD_SIZE && !defers)
+        part = unlikely(defers) ? size - done : MIN(size - done, RECORD_MAX_TEXT - written->bytes);
+        if (part == RECORD_MAX_TEXT && !defers)
             seal_record(session, from, part);
         else if (likely(queue_append(written, &conn->net->heap, from, part)))
             on_commit(conn);
@@ -218,8 +217,10 @@ static void on_flush(weft_conn *conn, bool last)
     if (seal_written(session, 1) < 0 || !last || conn->output_ended)
         return;
     empty_error_queue();
-    if (SSL_shutdown(session->ssl) < 0)
-        fail(session);
+    if (session->is_direct)
+        tls_direct_close_notify(session);
+    else if (SSL_shutdown(session->ssl) < 0)
+        tls_session_fail(session);
 }
 
 static void on_destroy(weft_conn *conn)
@@ -240,6 +241,7 @@ void tls_session_install(struct tls_session *session)
     session->seal.run = seal_at_end_of_turn;
     conn->layer = &session->layer;
     conn->input = (struct queue){0};
+    tls_direct_start(session);
     open_records(session, &wire);
     conn_drop_input(conn, 0);
     if (wire_ended)

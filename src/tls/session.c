@@ -3,6 +3,7 @@
 
 #include "net/memory.h"
 #include "os/abi.h"
+#include "tls/direct.h"
 
 static int read_wire(BIO *bio, char *out, size_t size, size_t *count)
 {
@@ -19,14 +20,17 @@ static int read_wire(BIO *bio, char *out, size_t size, size_t *count)
     return 1;
 }
 
-/* It never pushes back: writers have waited for room before they get here. */
+/*
+ * It never pushes back: writers have waited for room before they get here. On the direct path,
+ * OpenSSL's sequence numbers have been used already, so nothing that it seals may be sent.
+ */
 static int write_wire(BIO *bio, const char *data, size_t size, size_t *count)
 {
     struct tls_session *session = BIO_get_data(bio);
     weft_conn *conn = session->conn;
 
     *count = size;
-    if (unlikely(conn->output_ended || conn->error))
+    if (unlikely(session->is_direct || conn->output_ended || conn->error))
         return 1;
     if (unlikely(!queue_append(&conn->output, &conn->net->heap, data, size))) {
         session->out_of_memory = true;
@@ -60,6 +64,19 @@ void tls_session_hold(struct tls_session *session, size_t size)
     session->held = (uint32_t)size;
     conn_add_held(session->conn, more);
     memory_charge_malloc(session->conn->net, more);
+}
+
+void tls_session_break(struct tls_session *session, int error, const char *why)
+{
+    session->failure = error == -ENOMEM ? "out of memory" : why;
+    session->input_over = true;
+    session->conn->net->scheduler->counters.tls_errors++;
+    conn_break(session->conn, error);
+}
+
+void tls_session_fail(struct tls_session *session)
+{
+    tls_session_break(session, session->out_of_memory ? -ENOMEM : -EPROTO, tls_take_reason());
 }
 
 struct tls_session *tls_session_new(weft_conn *conn, weft_tls *tls, const char *server)
@@ -97,6 +114,7 @@ void tls_session_free(struct tls_session *session)
     memory_charge_malloc(session->conn->net, -(ssize_t)TLS_SESSION_COST);
     list_remove(&session->seal.link);
     queue_clear(&session->layer.written);
+    tls_direct_free(session);
     SSL_free(session->ssl);
     tls_context_unref(session->context);
     empty_error_queue();

@@ -19,16 +19,22 @@
 #define TLS_HANDSHAKE_COST (48 * KIB)
 #define TLS_PARTIAL_RECORD_COST (17 * KIB)
 
+enum { RECORDS_A_KEY = 1 << 24 }; /* AES-GCM is safe for 2^24.5 (RFC 8446, section 5.5) */
+
 struct tls_session {
     struct layer layer;
     weft_conn *conn;
+    struct tls_direct *direct; /* or NULL */
     SSL *ssl;
     struct queue *wire; /* what OpenSSL reads, during a call */
     struct job seal;    /* in the reactor's `before_flush` while `layer.written` waits */
-    uint32_t records;   /* sealed with the present key */
+    uint32_t records;   /* that OpenSSL has sealed with the present key */
     uint32_t held;      /* see tls_session_hold */
+    bool is_direct;     /* the handshake is over, and `direct` protects the records */
     bool input_over;
     bool out_of_memory;
+    bool pads;                 /* OpenSSL pads its records */
+    uint32_t last_record_size; /* that it sent during the handshake */
     const char *failure;
 
     struct tls_context *context;
@@ -66,6 +72,12 @@ void tls_session_free(struct tls_session *session);
 /* Sets how much OpenSSL holds until the peer sends more, for the memory budget. */
 void tls_session_hold(struct tls_session *session, size_t size);
 
+/* Ends the input and resets the connection. -ENOMEM needs no `why`. */
+void tls_session_break(struct tls_session *session, int error, const char *why);
+
+/* Likewise, for OpenSSL's last error. */
+void tls_session_fail(struct tls_session *session);
+
 /* handshake.c */
 
 /* A server's weft_tls_handshake. The time that it waits for its turn does not count towards
@@ -73,6 +85,9 @@ void tls_session_hold(struct tls_session *session, size_t size);
 int tls_accept(weft_conn *conn, weft_tls *tls, const char **why, weft_time timeout_at);
 
 /* records.c */
+
+/* Acts on the result of an SSL_read that gave no text. */
+void tls_handle_no_text(struct tls_session *session, int result);
 
 /* After the handshake: makes it the connection's layer, and decodes the input that is left. */
 void tls_session_install(struct tls_session *session);

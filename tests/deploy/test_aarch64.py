@@ -1,4 +1,4 @@
-"""The C tests of fibers, channels and the TCP/IP stack, cross-compiled and run by qemu-user.
+"""The C tests of fibers, channels, the TCP/IP stack and TLS, cross-compiled and run by qemu-user.
 
 That checks the context switch, unsigned char and the portable checksum. It says nothing of memory
 ordering, which stays the host's.
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from pki import pki
 from support import CPUS, ROOT, run
 
 DIRECTORY = ROOT / "build-aarch64"
@@ -52,13 +53,13 @@ def cross_build():
         check("meson", "setup", BUILD, ROOT, "--werror", "--auto-features=disabled",
               "-Dtests=enabled", "--cross-file", constants,
               "--cross-file", Path(__file__).with_name("aarch64.ini"))
-    check("ninja", "-C", BUILD, *(f"tests/unit/test_{name}" for name in ALONE + ACROSS_REACTORS),
-          seconds=900)
+    names = [*ALONE, *ACROSS_REACTORS, "tls_direct"]
+    check("ninja", "-C", BUILD, *(f"tests/unit/test_{name}" for name in names), seconds=900)
 
 
-def check_passes(name, *options):
+def check_passes(name, *options, cwd=None):
     done = check("qemu-aarch64", "-L", SYSROOT, BUILD / f"tests/unit/test_{name}", *options,
-                 seconds=300)
+                 seconds=300, cwd=cwd)
     assert "PASSED" in done.stderr and "SKIPPED" not in done.stderr
 
 
@@ -70,3 +71,7 @@ def test_part(name):
 @pytest.mark.parametrize("name", ACROSS_REACTORS)
 def test_across_reactors(name):
     check_passes(name, "--cpus", ",".join(map(str, CPUS)))
+
+
+def test_tls_records():
+    check_passes("tls_direct", "--driver", "epoll", cwd=pki())

@@ -20,6 +20,10 @@ def test_on_kernel_driver(name, driver):
     check(name, "--driver", driver)
 
 
+def test_the_direct_path():
+    check("direct", "--driver", "epoll")
+
+
 @pytest.mark.parametrize("driver", KERNEL_DRIVERS)
 def test_with_four_buffers(driver):
     need(driver)

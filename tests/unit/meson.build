@@ -50,7 +50,7 @@ unit_tests = [
   ['stack/tcp', ['congestion', 'scoreboard'], []],
   ['stack/tcp', ['tcp', 'tcp_defence', 'tcp_loss', 'tcp_receive', 'tcp_reordering', 'tcp_send'], [fixture['host'], fixture['script']]],
   ['stack/tcp', ['tcp_transfer'], fixture['host']],
-  ['tls', ['tls_cost', 'tls_handshake', 'tls_resumption', 'tls_stream'], [fixture['tls'], fixture['runtime'], openssl]],
+  ['tls', ['tls_cost', 'tls_direct', 'tls_handshake', 'tls_resumption', 'tls_stream'], [fixture['tls'], fixture['runtime'], openssl]],
   ['tls', ['tls_sim'], openssl],
   ['upstream', ['upstream'], fixture['runtime']],
   ['upstream', ['handles'], []],

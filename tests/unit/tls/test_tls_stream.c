@@ -1,6 +1,6 @@
 /* A TLS connection is a connection like any other. */
 #include "in_tls.h"
-#include "tls/session.h"
+#include "tls/direct.h"
 
 static char scratch[256 * KIB];
 
@@ -241,11 +241,17 @@ TEST(a_peer_that_does_not_read_holds_the_writer_back)
     pair_abort(pair);
 }
 
+static uint64_t records_sealed(const struct tls_session *session)
+{
+    assert_int_equal(session->is_direct, is_version_1_3);
+    return session->is_direct ? session->direct->sending.sequence : session->records;
+}
+
 TEST(a_turns_writes_share_one_record)
 {
     const struct pair pair = secure_pair();
     const struct tls_session *session = session_of(pair.server);
-    const uint32_t before = session->records;
+    const uint64_t before = records_sealed(session);
 
     assert_int_equal(conn_await_room(pair.server, SOON), 0);
     for (size_t i = 0; i < 16; i++) {
@@ -254,7 +260,7 @@ TEST(a_turns_writes_share_one_record)
     }
     assert_int_equal(weft_read_exact(pair.client, scratch, 3200, SOON), 3200);
     pattern_check(scratch, 0, 3200);
-    assert_int_equal(session->records, before + 1);
+    assert_int_equal(records_sealed(session), before + 1);
     pair_abort(pair);
 }
 
@@ -266,7 +272,9 @@ static void count_key_updates(int sent, int version, int type, const void *messa
 
 TEST(a_key_is_replaced_before_it_wears_out)
 {
-    const struct pair pair = secure_pair();
+    /* Suites whose records OpenSSL makes. test_tls_direct.c has the others. */
+    const char *suite = is_version_1_3 ? "TLS_AES_128_CCM_SHA256" : NULL;
+    const struct pair pair = secure_pair_of(CLIENT(.ciphers = suite), SERVER(.ciphers = suite));
     int updates = 0;
 
     SSL_set_msg_callback(session_of(pair.client)->ssl, count_key_updates);
