@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"sync"
 	"time"
 )
 
@@ -61,6 +62,23 @@ func main() {
 		measure(1, func(number uint64) {
 			go func() { done <- number & 1 }()
 			require(<-done == number&1)
+		})
+	case "burst":
+		results := make([]uint64, count)
+		measure(count, func(number uint64) {
+			var group sync.WaitGroup
+			group.Add(count)
+			for i := range results {
+				result := &results[i]
+				go func() {
+					*result = number & 1
+					group.Done()
+				}()
+			}
+			group.Wait()
+			for _, result := range results {
+				require(result == number&1)
+			}
 		})
 	case "round-trip":
 		there, back := make(chan uint64), make(chan uint64)

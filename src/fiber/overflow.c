@@ -16,7 +16,7 @@ static const struct weft_fiber *fiber_guarded_at(const char *address)
     list_for_each (node, &current_scheduler->fibers) {
         const struct weft_fiber *fiber = container_of(node, struct weft_fiber, link);
 
-        if (address < fiber->stack && address >= fiber->stack - STACK_GUARD_SIZE)
+        if (address < fiber->stack && address >= fiber->stack - stack_guard_size())
             return fiber;
     }
     return NULL;

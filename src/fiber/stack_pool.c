@@ -41,7 +41,7 @@ static int out_of_memory(struct problem *problem)
 static int install_guard(struct stack_pool *pool, char *mapping, struct problem *problem)
 {
     if (!pool->guards_are_mappings) {
-        if (madvise(mapping, STACK_GUARD_SIZE, MADV_GUARD_INSTALL) == 0)
+        if (madvise(mapping, stack_guard_size(), MADV_GUARD_INSTALL) == 0)
             return 0;
         if (errno != EINVAL)
             return out_of_memory(problem);
@@ -53,7 +53,7 @@ static int install_guard(struct stack_pool *pool, char *mapping, struct problem 
             problem, -ENOMEM, "raise sysctl vm.max_map_count, or use Linux 6.13 or later",
             "no more fiber stacks: each takes two of vm.max_map_count's %ld mappings",
             mapping_limit());
-    if (mprotect(mapping, STACK_GUARD_SIZE, PROT_NONE) < 0)
+    if (mprotect(mapping, stack_guard_size(), PROT_NONE) < 0)
         return out_of_memory(problem);
     guard_mappings += 2;
     return 0;
@@ -62,7 +62,7 @@ static int install_guard(struct stack_pool *pool, char *mapping, struct problem 
 static void unmap(struct stack_pool *pool, char *stack)
 {
     context_clear_stack(stack, pool->size); /* or a later mapping there would inherit the marks */
-    munmap(stack - STACK_GUARD_SIZE, STACK_GUARD_SIZE + pool->size);
+    munmap(stack - stack_guard_size(), stack_guard_size() + pool->size);
     pool->mapped--;
     if (pool->guards_are_mappings)
         guard_mappings -= 2;
@@ -80,7 +80,7 @@ int stack_pool_grow(struct stack_pool *pool, struct problem *problem)
         pool->capacity = capacity;
     }
 
-    char *mapping = mmap(NULL, STACK_GUARD_SIZE + pool->size, PROT_READ | PROT_WRITE,
+    char *mapping = mmap(NULL, stack_guard_size() + pool->size, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
 
     if (mapping == MAP_FAILED)
@@ -89,11 +89,11 @@ int stack_pool_grow(struct stack_pool *pool, struct problem *problem)
     const int error = install_guard(pool, mapping, problem);
 
     if (error) {
-        munmap(mapping, STACK_GUARD_SIZE + pool->size);
+        munmap(mapping, stack_guard_size() + pool->size);
         return error;
     }
     pool->mapped++;
-    stack_pool_give(pool, mapping + STACK_GUARD_SIZE);
+    stack_pool_give(pool, mapping + stack_guard_size());
     return 0;
 }
 

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <unistd.h>
+
 #include "base/compiler.h"
 #include "base/problem.h"
 
@@ -12,7 +14,15 @@ enum { STACK_SIZES = 13, USUAL_STACK_POOL = 4 };
 
 #define SMALLEST_STACK (16 * KIB)
 #define LARGEST_STACK (SMALLEST_STACK << (STACK_SIZES - 1))
-#define STACK_GUARD_SIZE (64 * KIB)
+
+/*
+ * 64 KiB, and a page. With an odd number of pages from one stack to the next, their tops spread
+ * over all the sets of the TLB.
+ */
+static inline size_t stack_guard_size(void)
+{
+    return 64 * KIB | (size_t)getpagesize();
+}
 
 struct stack_pool {
     size_t size;

@@ -72,6 +72,9 @@ def benchmarks() -> dict[str, Benchmark]:
                       1024, 2),
             beside_go("Between two cores: an item through a channel of 64", "", "stream", 64, 2),
             beside_go("Between two cores: a round trip on two channels", "", "round-trip", 1, 2)]),
+        "burst": Benchmark([
+            beside_go(f"{count:,} fibers spawned and then all joined", target, "burst", count)
+            for count, target in ((1000, "6x"), (100, ""), (5000, ""))]),
         "timers": one(Comparison("Arming and cancelling a timer, by how many are pending",
                                  {f"{count:,}": weft("timers", count) for count in (10, MILLION)},
                                  ("ns",), "at most 2x", seconds=1)),

@@ -78,6 +78,10 @@ def benchmarks() -> dict[str, Benchmark]:
     return {
         "static-small": one(comparison("A file of 1 KiB, 128 connections", SMALL, 1, small,
                                        [COPYING, SENDFILE], links.DRIVERS)),
+        "static-medium": Benchmark([
+            comparison(f"A file of {size}, {connections} connections", SMALL * kib, 1,
+                       partial(downloads, connections), [SENDFILE, COPYING], links.DRIVERS)
+            for size, kib, connections in (("16 KiB", 16, 128), ("1 MiB", 1024, 4))]),
         "static-many": one(comparison(
             f"{MANY:,} files of 1 KiB in turn, 128 connections, from wrk", SMALL, MANY,
             each_in_turn, [COPYING, SENDFILE], links.KERNEL_DRIVERS)),

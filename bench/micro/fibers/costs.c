@@ -10,6 +10,7 @@ static weft_time duration;
 static uint64_t count;
 static weft_chan *there;
 static weft_chan *back;
+static weft_fiber **burst;
 
 static void require(bool condition)
 {
@@ -72,6 +73,25 @@ static void spawn_once(uint64_t number)
 static int spawn(void)
 {
     return measure(spawn_once, 1);
+}
+
+static void spawn_burst_once(uint64_t number)
+{
+    int result;
+
+    for (uint64_t i = 0; i < count; i++)
+        require(weft_spawn(&burst[i], give_back, &number) == 0);
+    for (uint64_t i = 0; i < count; i++)
+        require(weft_join(burst[i], &result, WEFT_FOREVER) == 0 && result == (int)(number & 1));
+}
+
+static int spawn_burst(void)
+{
+    burst = calloc(count, sizeof(weft_fiber *));
+    require(burst);
+    measure(spawn_burst_once, (unsigned)count);
+    free(burst);
+    return 0;
 }
 
 static int echo_items(void *arg)
@@ -225,9 +245,9 @@ static int start(void *arg)
     static const struct {
         const char *name;
         int (*run)(void);
-    } cases[] = {{"yield", yield},   {"spawn", spawn},   {"round-trip", round_trip},
-                 {"stream", stream}, {"timers", timers}, {"parked", parked},
-                 {"shares", shares}};
+    } cases[] = {{"yield", yield},   {"spawn", spawn},      {"round-trip", round_trip},
+                 {"stream", stream}, {"timers", timers},    {"parked", parked},
+                 {"shares", shares}, {"burst", spawn_burst}};
 
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         if (strcmp(name, cases[i].name) == 0)
@@ -238,7 +258,7 @@ static int start(void *arg)
 int main(int argc, char **argv)
 {
     const weft_option options[] = {
-        {"case", "CASE", NULL, "yield, spawn, round-trip, stream, timers, parked or shares",
+        {"case", "CASE", NULL, "yield, spawn, burst, round-trip, stream, timers, parked or shares",
          weft_parse_text, &name, true},
         {"duration", "TIME", NULL, "How long to measure", weft_parse_duration, &duration, true},
         {"count", "COUNT", NULL, "Fibers, timers, or the stream's capacity", weft_parse_count,
