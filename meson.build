@@ -141,7 +141,8 @@ cli = executable('weft', cli_sources, doctor_sources,
   install: true)
 commands = {'weft': cli}
 foreach name, sources : programs
-  commands += {name: executable(name, sources, dependencies: weft_dep, install_rpath: program_rpath, install: true)}
+  dependencies = [weft_dep, name == 'weft-bench' ? bench_dependencies : []]
+  commands += {name: executable(name, sources, dependencies: dependencies, install_rpath: program_rpath, install: true)}
 endforeach
 subdir('deploy')
 subdir('man')

@@ -4,7 +4,7 @@
 
 #include "load.h"
 
-enum { MAX_OPTIONS = 64, MAX_PIPELINE = 1024 };
+enum { MAX_OPTIONS = 96, MAX_PIPELINE = 1024 };
 enum { MAX_CONNECTIONS = 100000000, MAX_RATE = 1000000000 };
 
 #define MAX_TIME (WEFT_SECOND * 3600 * 1000)

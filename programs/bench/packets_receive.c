@@ -1,11 +1,8 @@
 /* What is done with frames that arrive: counting them by their numbers, or sending them back. */
 #include <endian.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "packets.h"
-
-#define LOW_48_BITS ((1ULL << SEQUENCE_BITS) - 1)
 
 enum { WORD_BITS = 64 };
 
@@ -44,14 +41,29 @@ static inline bool record_number(struct stream *stream, uint64_t sequence)
     return true;
 }
 
-static inline void count_numbered(struct shard *shard, const struct test_frame *frame)
+/* A NIC's clock is only so close to the sender's, so a short time may come out below zero. */
+static void note_latency(struct tally *tally, const struct payload *payload,
+                         const weft_frame *frame)
 {
-    struct station *station = shard->state;
-    uint64_t *counts = shard->tally.counts;
-    const uint32_t mark = le32toh(frame->mark);
-    const uint64_t sender = le64toh(frame->number) >> SEQUENCE_BITS;
-    const uint64_t sequence = le64toh(frame->number) & LOW_48_BITS;
+    const uint64_t sent = (uint64_t)le16toh(payload->sent_high) << 32 | le32toh(payload->sent_low);
+    const uint64_t latency = ((uint64_t)frame->arrived + 1 - sent) & LOW_48_BITS;
 
+    histogram_add(&tally->latency, latency > LOW_48_BITS / 2 ? 0 : (weft_time)latency);
+    tally->counts[STAMPED + frame->arrived_kind]++;
+}
+
+static inline void count_numbered(const struct direction *direction, const struct payload *payload,
+                                  const weft_frame *frame)
+{
+    struct station *station = direction->shard->state;
+    uint64_t *counts = direction->shard->tally.counts;
+    const uint32_t mark = le32toh(payload->mark);
+    const uint64_t sender = le64toh(payload->number) >> SEQUENCE_BITS;
+    const uint64_t sequence = le64toh(payload->number) & LOW_48_BITS;
+
+    /* A frame that comes back to the device that sent it has not crossed to the other. */
+    if (plan.bidirectional && sender % DIRECTIONS != direction->id)
+        return;
     if ((plan.role == SEND ? mark != plan.mark : mark >> 16 != MARK_PREFIX) ||
         sender >= MAX_SENDERS || sequence < station->trial_starts[sender])
         return;
@@ -71,52 +83,90 @@ static inline void count_numbered(struct shard *shard, const struct test_frame *
     }
     counts[NUMBERED]++;
     counts[REORDERED] += sequence < stream->highest;
+    if (direction->id == REVERSE)
+        counts[REVERSE_NUMBERED]++;
     /* Only the sender has the clock that it was stamped by. */
-    if (frame->sent_low && plan.role == SEND) {
-        const uint64_t sent = (uint64_t)le16toh(frame->sent_high) << 32 | le32toh(frame->sent_low);
-
-        histogram_add(&shard->tally.latency,
-                      (weft_time)(((uint64_t)weft_now() + 1 - sent) & LOW_48_BITS));
-    }
+    if (payload->sent_low && plan.role == SEND)
+        note_latency(&direction->shard->tally, payload, frame);
 }
 
-void packets_count(struct shard *shard, weft_frame **batch, size_t count)
+/* NULL unless it is UDP, with room for one. */
+static inline const struct payload *payload_of(struct packet packet)
 {
-    const struct station *station = shard->state;
+    size_t offset = sizeof(struct udphdr);
+    size_t protocol_at;
+
+    if (packet.type == htons(ETHERTYPE_IP)) {
+        offset += sizeof(struct iphdr);
+        protocol_at = offsetof(struct iphdr, protocol);
+    } else if (packet.type == htons(ETHERTYPE_IPV6)) {
+        offset += sizeof(struct ip6_hdr);
+        protocol_at = offsetof(struct ip6_hdr, ip6_nxt);
+    } else {
+        return NULL;
+    }
+    return packet.size >= offset + sizeof(struct payload) && packet.data[protocol_at] == IPPROTO_UDP
+               ? (const struct payload *)(packet.data + offset)
+               : NULL;
+}
+
+void packets_count(const struct direction *direction, weft_frame **batch, size_t count)
+{
+    weft_frame *answers[WEFT_FRAMES_BATCH];
+    size_t answer_count = 0;
+    size_t kept = 0;
     uint64_t bytes = 0;
 
     for (size_t i = 0; i < count; i++) {
-        const struct test_frame *frame = (const struct test_frame *)batch[i]->data;
+        weft_frame *frame = batch[i];
+        const struct payload *payload = payload_of(packet_of(frame));
 
-        bytes += batch[i]->size;
-        if (batch[i]->size >= sizeof *frame && frame->ether.ether_type == htons(ETHERTYPE_IP) &&
-            frame->ip.protocol == IPPROTO_UDP)
-            count_numbered(shard, frame);
+        if (payload) {
+            count_numbered(direction, payload, frame);
+        } else if (neighbor_answer(input_device(direction->id), frame)) {
+            answers[answer_count++] = frame;
+            continue;
+        }
+        bytes += frame->size;
+        batch[kept++] = frame;
     }
-    note_arrival(shard, count, bytes);
-    weft_frames_free(station->input, batch, count);
+    note_arrival(direction->shard, kept, bytes);
+    weft_frames_free(direction->input, batch, kept);
+    /* If the device has no room, the neighbour asks again. */
+    if (answer_count > 0)
+        send_or_free(direction->input, answers, answer_count, 0);
+}
+
+static inline void swap_adjacent(uint8_t *first, size_t size)
+{
+    uint8_t saved[sizeof(struct in6_addr)];
+
+    memcpy(saved, first, size);
+    memcpy(first, first + size, size);
+    memcpy(first + size, saved, size);
 }
 
 /* Swapping the addresses changes no checksum. */
-static inline void turn_round(weft_frame *raw)
+static inline void turn_round(weft_frame *frame)
 {
-    struct test_frame *frame = (struct test_frame *)raw->data;
+    const struct packet packet = packet_of(frame);
 
-    memcpy(frame->ether.ether_dhost, frame->ether.ether_shost, ETH_ALEN);
-    memcpy(frame->ether.ether_shost, plan.devices[WEFT_MAIN_DEVICE].mac, ETH_ALEN);
-    if (frame->ether.ether_type == htons(ETHERTYPE_IP)) {
-        const uint32_t source = frame->ip.saddr;
-
-        frame->ip.saddr = frame->ip.daddr;
-        frame->ip.daddr = source;
-    }
+    memcpy(frame->data, frame->data + ETH_ALEN, ETH_ALEN);
+    memcpy(frame->data + ETH_ALEN, plan.devices[WEFT_MAIN_DEVICE].mac, ETH_ALEN);
+    if (packet.type == htons(ETHERTYPE_IP) && packet.size >= sizeof(struct iphdr))
+        swap_adjacent(packet.data + offsetof(struct iphdr, saddr), sizeof(struct in_addr));
+    else if (packet.type == htons(ETHERTYPE_IPV6) && packet.size >= sizeof(struct ip6_hdr))
+        swap_adjacent(packet.data + offsetof(struct ip6_hdr, ip6_src), sizeof(struct in6_addr));
 }
 
 /* A frame to a group is not sent back, since every reflector that heard it would answer. */
-static inline int reflect(struct shard *shard, weft_frame **batch, size_t count, weft_time end)
+static inline int reflect(const struct direction *direction, weft_frame **batch, size_t count,
+                          weft_time end)
 {
-    weft_frames *frames = ((const struct station *)shard->state)->main;
-    const uint32_t largest = plan.devices[WEFT_MAIN_DEVICE].mtu + ETH_HLEN + 4U;
+    struct shard *shard = direction->shard;
+    weft_frames *frames = direction->output;
+    const uint32_t largest =
+        plan.devices[WEFT_MAIN_DEVICE].mtu + ETH_HLEN + (unsigned)VLAN_TAG_SIZE;
     uint64_t bytes = 0;
     size_t kept = 0;
     size_t sent = 0;
@@ -126,7 +176,7 @@ static inline int reflect(struct shard *shard, weft_frame **batch, size_t count,
         weft_frame *frame = batch[i];
 
         bytes += frame->size;
-        if (frame->size < offsetof(struct test_frame, udp) || frame->size > largest ||
+        if (frame->size < ETH_HLEN + sizeof(struct iphdr) || frame->size > largest ||
             frame->data[0] & 1) {
             weft_frames_free(frames, &batch[i], 1);
             continue;
@@ -143,23 +193,27 @@ static inline int reflect(struct shard *shard, weft_frame **batch, size_t count,
     return (int)MIN(result, 0);
 }
 
-int packets_listen(struct shard *shard, weft_time end)
+int packets_listen(const struct direction *direction, weft_time end)
 {
-    const struct station *station = shard->state;
     weft_frame *batch[WEFT_FRAMES_BATCH];
     int error = 0;
+    /* A search never sleeps, since waking late would show as loss or latency. */
+    const bool spins = plan.search || plan.rfc2544;
 
-    if (!station->input)
+    if (!direction->input)
         return weft_sleep(MAX(end - weft_now(), 0));
     while (!error && weft_now_coarse() < end) {
-        const ssize_t count = weft_frames_receive(station->input, batch, plan.burst, end);
+        const ssize_t count =
+            weft_frames_receive(direction->input, batch, plan.burst, spins ? 0 : end);
 
+        if (count == -ETIMEDOUT && spins)
+            continue;
         if (count < 0)
             error = (int)count;
         else if (plan.role == REFLECT)
-            error = reflect(shard, batch, (size_t)count, end);
+            error = reflect(direction, batch, (size_t)count, end);
         else
-            packets_count(shard, batch, (size_t)count);
+            packets_count(direction, batch, (size_t)count);
     }
     return error == -ETIMEDOUT ? 0 : error;
 }

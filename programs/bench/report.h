@@ -22,6 +22,23 @@ void report_latency(struct report *report, const struct histogram *latency);
 void report_figure(struct report *report, const char *key, const char *label, double value,
                    int decimals);
 
+/* report_table.c */
+
+/* A figure in a row. One with no label is only in JSON, and one with no key ends the row. */
+struct report_cell {
+    const char *key;
+    const char *label;
+    double value;
+    int decimals;
+};
+
+/* Prints a row of the table that JSON has under `key`. Row 0 begins the table. */
+void report_row(struct report *report, const char *key, unsigned row,
+                const struct report_cell *cells);
+
+/* Precondition: the table has a row. */
+void report_end_rows(struct report *report);
+
 /* live.c */
 
 /* On a terminal, starts a fiber that prints a line each second. Otherwise returns NULL. */

@@ -13,7 +13,7 @@ enum failure {
     FAILURE_KINDS
 };
 
-enum { MODE_COUNTS = 8 };
+enum { MODE_COUNTS = 16 };
 
 struct progress {
     uint64_t replies; /* that passed every check */

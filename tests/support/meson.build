@@ -11,6 +11,7 @@ foreach name : [
   'conformance_peer',
   'every_struct',
   'feed_peer',
+  'forwarder',
   'frames_calls',
   'inspected',
   'io_peer',

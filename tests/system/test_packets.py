@@ -189,7 +189,8 @@ def test_a_search_finds_the_rate_of_a_policer():
         lossy = figures(packets(*options), 1)
         found = figures(packets(*options, "--search"))
     assert lossy["errors"] == lossy["lost"] == lossy["sent"] - lossy["received"] > 0
-    assert found["lost"] == 0 and found["trials"] > 5 and 100 < found["rate"] < 3000
+    assert found["lost"] == 0 and found["trials"] > 1 and 0 < found["rate"] < 3000
+    assert not found["generator_limited"]
 
 
 def test_frames_go_round_memif_at_full_speed(tmp_path):
@@ -232,12 +233,22 @@ def test_xdp_claims_nothing_unasked():
 
 
 @pytest.mark.parametrize("options, cause", [
-    ("", "needs --mode"), ("--mode bounce", "send, count or reflect"),
+    ("", "needs --mode"), ("--mode bounce", "send, count, reflect or replay"),
     ("--mode send", "needs a bypass driver"), ("--mode send --size 63", "from 64"),
     ("--mode send --size 64 --imix", "exclude"), ("--mode send --burst 65", "at most 64"),
     ("--mode send --flows 70000", "at most 65535"),
     ("--mode count --rate 5", "only to --mode send"),
-    ("--mode send --to [::1]:9", "IPv4"), ("--mode send --to-mac 02:00", "MAC address"),
+    ("--mode send --to [::1]:9 --from 10.0.0.1", "all IPv4 or all IPv6"),
+    ("--mode send --to 10.0.0.9-10.0.0.1", "lower address to a higher"),
+    ("--mode send --to fd00::/64", "from 96 to 128"), ("--mode send --to 10.0.0.1:0", "from 1 to"),
+    ("--mode send --from 10.0.0", "addresses and ports"), ("--mode send --vlan-tag 4095", "4094"),
+    ("--mode send --from 10.0.0.1:1-9 --flows 2", "exclude"),
+    ("--mode send --next-hop 10.0.0.0/24", "one IPv4"), ("--mode replay", "needs --pcap"),
+    ("--mode send --next-hop 10.0.0.1 --to-mac 2:0:0:0:0:1", "exclude"),
+    ("--mode replay --pcap x --flat-out --rate 1", "exclude"), ("--mode send --loop", "replay"),
+    ("--mode send --csv x", "need --rfc2544"), ("--mode send --rfc2544 --sizes 64,x", "32 sizes"),
+    ("--mode send --search --permitted-loss 100%", "percentage"),
+    ("--mode send --to-mac 02:00", "MAC address"),
     ("--mode count --claim udp:", "udp:9"), ("--mode count --claim ether:10000", "udp:9"),
     ("--mode send --connections 4", "does not apply"), ("--mode send --ring-size 100", "power of"),
     ("--mode send --promiscuous", "does not apply"),

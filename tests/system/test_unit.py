@@ -19,7 +19,8 @@ def check(name, *options, prefix=()):
 @pytest.mark.parametrize("name", ["timer", "queue", "text", "http_parser", "owner", "ip", "ipv6",
                                   "fragments", "scoreboard", "congestion", "tcp", "tcp_receive",
                                   "tcp_send", "tcp_loss", "tcp_reordering", "tcp_defence",
-                                  "tcp_transfer", "multicast", "igmp_mld", "fiber", "histogram"])
+                                  "tcp_transfer", "multicast", "igmp_mld", "fiber", "histogram",
+                                  "rfc2544"])
 def test_part(name):
     check(name)
 

@@ -37,6 +37,7 @@ unit_tests = [
   ['net', ['proxy_header', 'proxy_protocol'], []],
   ['pool', ['affinity', 'leader', 'offload', 'pool_sim', 'shutdown', 'stealing', 'stress'], [fixture['pool'], fixture['runtime']]],
   ['programs/bench', ['histogram'], declare_dependency(sources: files('../../programs/bench/histogram.c'))],
+  ['programs/bench', ['rfc2544'], declare_dependency(sources: files('../../programs/bench/packets_rfc2544.c', '../../programs/bench/packets_search.c'))],
   ['programs/kv', ['kv_request', 'kv_store'], kv],
   ['programs/weft', ['top'], top],
   ['reactor', ['chan', 'colour', 'reactor'], fixture['runtime']],
