@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cache, partial
 
 from harness.suites import admin, broadcast, client, fibers, io, kv, pool
-from harness.suites import fairness, firewall, growth, static, tls, udp_flow
+from harness.suites import fairness, firewall, growth, packets, static, tls, udp_flow
 from harness import charts, goodput, idle, links, loads, servers, sharing, testpmd
 from harness.benchmark import Benchmark, one
 from harness.links import MakeLink
@@ -215,5 +215,6 @@ def by_name(options: argparse.Namespace) -> dict[str, Benchmark]:
             | growth.benchmarks() | fairness.benchmarks()
             | firewall.benchmarks()
             | udp_flow.benchmarks()
+            | packets.benchmarks()
             | {"echo": echo_benchmark(), "sharing": sharing_benchmark(),
                "goodput": Benchmark(goodput.comparisons(options))})

@@ -65,10 +65,10 @@ echo = weft("weft-echo", *LISTEN)
 stream = weft("stream-weft", f":{PORT}")
 
 
-def packets(mode: str) -> Server:
+def packets(mode: str, *options: str) -> Server:
     """It is killed when the round is over."""
-    return weft("weft-bench", "packets", "--mode", mode, "--size", "64", "--duration", "10m",
-                "--wait", "1m")
+    return weft("weft-bench", "packets", "--mode", mode, "--duration", "10m", "--wait", "1m",
+                *options)
 
 
 @contextmanager

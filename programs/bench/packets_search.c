@@ -162,6 +162,6 @@ int search_limit(const struct tester *tester, struct offer first, struct finding
             result = confirm(&search);
     }
     /* A path that carried more than the result lost frames to pauses, and not to its limit. */
-    found->noisy |= result == 0 || search.most_delivered > search.low * (1 + ACCURACY);
+    found->noisy |= result == 0 || search.most_delivered > search.low * (1 + ACCURACY / 2);
     return MIN(result, 0);
 }

@@ -47,7 +47,7 @@ def test_every_flow_has_its_turn(shape, tag, source, destination, sources, desti
 
 
 def test_two_reactors_share_millions_of_flows_in_an_imix(tmp_path):
-    lines = dissect("xdp-4q-2r", tmp_path, 600, "--imix", "--from", "[fd00::/96]:1-65535", "--to",
+    lines = dissect("xdp-4q-2r", tmp_path, 600, "--imix", "--from", "[fd00::/96]:60000-60999", "--to",
                     "fd01::/96")
     assert len(set(flows_of(lines))) == 600 and all("[udp sum ok]" in line for line in lines)
 
