@@ -16,10 +16,20 @@ bench_sources = files(
   'live.c',
   'main.c',
   'packets.c',
+  'packets_build.c',
+  'packets_csv.c',
+  'packets_neighbor.c',
+  'packets_plan.c',
+  'packets_range.c',
   'packets_receive.c',
+  'packets_replay.c',
   'packets_report.c',
+  'packets_rfc2544.c',
   'packets_run.c',
+  'packets_search.c',
   'packets_send.c',
+  'packets_sweep.c',
+  'packets_trial.c',
   'page.c',
   'page_charts.c',
   'page_setup.c',
@@ -36,7 +46,7 @@ bench_sources = files(
   'udp.c',
   'ws.c',
 )
-bench_dependencies = [libm, jansson.found() ? jansson : []]
+bench_dependencies = [libm, dependency('libpcap'), jansson.found() ? jansson : []]
 if nghttp2.found()
   bench_sources += files('http2.c', 'http2_encode.c', 'http2_receive.c', 'http2_send.c')
   bench_dependencies += nghttp2
