@@ -40,8 +40,11 @@ subdir('bpf')
 have_xdp = get_option('xdp').require(have_ebpf).allowed() and libxdp.found() and libmnl.found()
 
 dpdk_module_name = 'weft-dpdk-' + meson.project_version()
+preload_name = 'weft-preload-' + meson.project_version()
 config = configuration_data()
 config.set_quoted('DPDK_MODULE_NAME', 'lib' + dpdk_module_name + '.so')
+config.set_quoted('PRELOAD_NAME', 'lib' + preload_name + '.so')
+config.set_quoted('LIBRARY_DIRECTORY', get_option('prefix') / get_option('libdir'))
 config.set10('HAVE_EBPF', have_ebpf)
 config.set10('HAVE_JANSSON', jansson.found())
 config.set10('HAVE_NGHTTP2', nghttp2.found())
@@ -124,6 +127,18 @@ static_library('weft', localized, install: true)
 subdir('programs/bench')
 subdir('programs/kv')
 subdir('programs/weft')
+subdir('src/preload')
+# For `weft run`. It has its own copy of the runtime, and exports only the libc calls that it replaces.
+shared_library(preload_name, preload_sources,
+  include_directories: private_includes,
+  c_args: ['-ftls-model=initial-exec', '-fno-plt'],
+  link_with: internal,
+  link_args: '-Wl,--exclude-libs,ALL',
+  dependencies: library_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  build_rpath: '$ORIGIN',
+  install_rpath: in_system_path ? '' : '$ORIGIN',
+  install: true)
 programs = {
   'weft-echo': files('programs/echo/main.c'),
   'weft-httpd': files('programs/httpd/main.c'),
@@ -135,7 +150,7 @@ programs = {
 cli = executable('weft', cli_sources, doctor_sources,
   include_directories: private_includes,
   link_with: internal,
-  dependencies: [library_dependencies, dependency('ncursesw'), dependency('libpcap')],
+  dependencies: [library_dependencies, dependency('ncursesw'), dependency('libpcap'), dependency('libelf')],
   build_rpath: '$ORIGIN', # weft doctor loads the DPDK module
   install_rpath: program_rpath,
   install: true)

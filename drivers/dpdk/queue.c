@@ -162,6 +162,12 @@ static void close_queue(struct packet_queue *packet)
     rte_thread_unregister();
 }
 
+/* The threads never run at once, so they can share one cache in the pool. */
+static void add_thread(struct packet_queue *packet)
+{
+    RTE_PER_LCORE(_lcore_id) = queue_of(packet)->lcore;
+}
+
 static struct dpdk_queue *queue_new(struct dpdk_device *device, unsigned reactor)
 {
     static const struct packet_ops ops = {
@@ -173,6 +179,7 @@ static struct dpdk_queue *queue_new(struct dpdk_device *device, unsigned reactor
         .close = close_queue,
         .copy_to_device = external_copy,
         .attach = external_attach,
+        .add_thread = add_thread,
     };
     const size_t source_count = (size_t)device->port_count *
                                 howmany(device->packet.queue_count, device->request.reactor_count);
@@ -184,6 +191,7 @@ static struct dpdk_queue *queue_new(struct dpdk_device *device, unsigned reactor
         .packet = {&ops, &device->reactors[reactor].epoll_fd, device->has_interrupts},
         .device = device,
         .pool = device->reactors[reactor].pool,
+        .lcore = rte_lcore_id(),
         .gate = device->gate,
         .slot = &device->gate->slots[reactor],
         .first_index = (uint16_t)reactor,

@@ -22,6 +22,7 @@ struct dpdk_queue {
     struct packet_queue packet;
     struct dpdk_device *device;
     struct rte_mempool *pool;
+    unsigned lcore;          /* of the thread that opened it */
     uint64_t timestamp_flag; /* that of any of the ports, or 0 */
     const struct gate *gate;
     struct gate_slot *slot;

@@ -336,6 +336,16 @@ static void wait_for_events(struct poller *poller, weft_time timeout)
     driver->next_poll = 0;
 }
 
+int epoll_driver_descriptor(struct stream_driver *stream)
+{
+    return driver_of(stream)->fd;
+}
+
+void epoll_driver_poll_soon(struct stream_driver *stream)
+{
+    driver_of(stream)->next_poll = 0;
+}
+
 /* Only a call that would block polls the NIC, so this one fetches the next turn's events. */
 static int fetch_events(struct epoll_driver *driver, weft_time timeout)
 {

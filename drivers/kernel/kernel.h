@@ -216,5 +216,9 @@ void kernel_udp_flush(struct kernel_driver *driver);
 int uring_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);
 int epoll_driver_open(struct net *net, struct kernel_config *config, struct problem *problem);
 
+/* To sleep outside the epoll driver: wait until the first is readable, and then call the second. */
+int epoll_driver_descriptor(struct stream_driver *stream);
+void epoll_driver_poll_soon(struct stream_driver *stream);
+
 /* Whether this process can use io_uring as the driver does. */
 int uring_probe(struct problem *problem);

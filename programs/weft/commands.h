@@ -3,6 +3,7 @@
 
 enum { EXIT_USAGE = 2 };
 
+int run_main(int argc, char **argv);
 int top_main(int argc, char **argv);
 int fibers_main(int argc, char **argv);
 int connections_main(int argc, char **argv);

@@ -11,6 +11,7 @@ static const struct command {
     const char *summary;
     int (*run)(int argc, char **argv);
 } commands[] = {
+    {"run", "Runs an unmodified program on a bypass driver", run_main},
     {"top", "A live view of each core", top_main},
     {"fibers", "What each fiber waits for, with backtraces", fibers_main},
     {"connections", "A bypass driver's TCP connections, as ss -ti would show them",

@@ -5,6 +5,8 @@ cli_sources = files(
   'main.c',
   'pages.c',
   'request.c',
+  'run.c',
+  'run_check.c',
   'top.c',
   'top_reading.c',
   'top_screen.c',

@@ -1,6 +1,7 @@
 /* Connections on the bypass driver. The stack's block and the weft_conn are one allocation. */
 #include "bypass/kernel_policy.h"
 #include "fiber/wait.h"
+#include "net/listener.h"
 #include "stack/tcp/controller.h"
 #include "stack/tcp/path.h"
 #include "stack/tcp/window.h"
@@ -21,7 +22,7 @@ _Static_assert(sizeof(struct bypass_conn) <= 960, "with its share of the table, 
 struct bypass_listener {
     struct bypass_port base;
     struct tcp_listener tcp;
-    weft_listener *listener;
+    weft_listener *listener; /* NULL once it has closed, and only passes SYNs to the kernel */
     struct socket_options options;
     size_t references;   /* its connections outlive it, and need its claim */
     bool kernel_listens; /* on the same address */
@@ -43,6 +44,8 @@ static void listener_unref(struct bypass_listener *port)
 {
     if (--port->references > 0)
         return;
+    if (!port->listener)
+        tcp_unlisten(&bypass_driver_of(port->base.port.driver)->stack, &port->tcp);
     release_port(bypass_driver_of(port->base.port.driver), SOCK_STREAM, port->tcp.entry.port);
     free(port);
 }
@@ -101,12 +104,20 @@ static bool host_has_room(const struct bypass_driver *driver, const struct flow 
            driver->host_link->ops->can_list(driver->host_link, flow);
 }
 
+static bool defers_to_kernel(const struct bypass_listener *port)
+{
+    const struct bypass_driver *driver = bypass_driver_of(port->base.port.driver);
+
+    return !port->listener || driver->stack.now < port->listener->defers_until;
+}
+
 static bool leaves_to_host(struct tcp_listener *listener, const struct flow *flow, bool foreign)
 {
     const struct bypass_listener *port = container_of(listener, struct bypass_listener, tcp);
     struct bypass_driver *driver = bypass_driver_of(port->base.port.driver);
 
-    if (!port->kernel_listens || (!foreign && host_has_room(driver, flow)))
+    if (!port->kernel_listens ||
+        (!foreign && host_has_room(driver, flow) && !defers_to_kernel(port)))
         return false;
     driver->host_link->ops->disown(driver->host_link, flow);
     COUNT(&driver->stack, left_to_kernel);
@@ -258,8 +269,14 @@ const struct stack_hooks bypass_tcp_hooks = {
 static void close_listener(struct bypass_port *base)
 {
     struct bypass_listener *port = container_of(base, struct bypass_listener, base);
+    struct bypass_driver *driver = bypass_driver_of(base->port.driver);
 
-    tcp_unlisten(&bypass_driver_of(base->port.driver)->stack, &port->tcp);
+    tcp_unlisten(&driver->stack, &port->tcp);
+    /* Its connections keep the claim, so the stack would refuse another process's clients. */
+    if (driver->host_link && port->kernel_listens && defers_to_kernel(port)) {
+        port->listener = NULL;
+        tcp_listen(&driver->stack, &port->tcp);
+    }
     listener_unref(port);
 }
 

@@ -14,6 +14,32 @@ struct clause {
     int result; /* what wait_park returns if this clause wins; not negative */
 };
 
+/*
+ * Waits in a queue without a fiber. It is for queues that only wake_all wakes, which takes it out
+ * and calls `notify`. That must not add it again.
+ */
+struct observer {
+    struct clause clause; /* with no fiber */
+    void (*notify)(struct observer *observer);
+};
+
+static inline void observer_init(struct observer *observer, void (*notify)(struct observer *))
+{
+    *observer = (struct observer){.notify = notify};
+    list_init(&observer->clause.link);
+}
+
+static inline void observer_add(struct observer *observer, struct list *queue)
+{
+    if (!list_linked(&observer->clause.link))
+        list_append(queue, &observer->clause.link);
+}
+
+static inline void observer_remove(struct observer *observer)
+{
+    list_remove(&observer->clause.link);
+}
+
 static inline void wait_add(struct scheduler *scheduler, struct clause *clause, struct list *queue,
                             int result)
 {
@@ -91,7 +117,17 @@ static inline struct weft_fiber *wake_one(struct list *queue)
 
 static inline void wake_all(struct list *queue)
 {
-    while (wake_one(queue)) {
+    while (!list_empty(queue)) {
+        struct clause *clause = list_first(queue, struct clause, link);
+
+        if (likely(clause->fiber)) {
+            wait_finish(clause->fiber, clause->result);
+        } else {
+            struct observer *observer = container_of(clause, struct observer, clause);
+
+            observer_remove(observer);
+            observer->notify(observer);
+        }
     }
 }
 

@@ -116,7 +116,7 @@ void conn_input_ended(weft_conn *conn)
 {
     if (unlikely(conn->layer) && !conn->input_ended && !conn->closed)
         conn->layer->ops->cut(conn);
-    conn->input_ended = true;
+    conn->input_ended = conn->saw_fin = true;
     announce_input(conn);
     if (conn->closed && !conn->sending)
         conn_continue_closing(conn);

@@ -93,6 +93,7 @@ struct weft_conn {
     bool paused : 1;     /* served, and its handler is next called when the output has been sent */
     bool awaits_memory : 1;    /* in memory_await_room. Clearing it refuses that wait */
     bool released : 1;         /* the program has no handle */
+    bool saw_fin : 1;          /* the peer ended its stream, whatever error came later */
     uint8_t read_ahead;        /* in units of CONN_SHORT_INPUT, or 0. See conn_limit_read_ahead */
     uint8_t output_limit_bits; /* the logarithm of its send_queue option, or 0 */
     uint16_t held_kib;         /* that TLS or HTTP hold until the peer has sent more */
@@ -203,6 +204,14 @@ static inline void net_check_owner(const struct net *net, const char *call)
 
 /* The rest is for src/net, and for the protocols that are built on it. */
 
+/* Gives the program a handle on what a driver's `connect` has just made. */
+static inline void conn_await_handshake(weft_conn *conn)
+{
+    conn->references++;
+    conn->connecting = true;
+    list_append(&conn->net->conns, &conn->link);
+}
+
 /* Why no more can be done with the connection, or 0. */
 static inline int conn_status(const weft_conn *conn)
 {
@@ -283,5 +292,8 @@ void conn_close_keeping_handle(weft_conn *conn, bool reset);
 
 /* Gives up the program's handle, and closes in the background. */
 void conn_release(weft_conn *conn, bool reset);
+
+/* The same, but leaves the rest to the driver at once, so later input is answered with a reset. */
+void conn_release_as_orphan(weft_conn *conn);
 
 void conn_on_timer(struct timer *timer);

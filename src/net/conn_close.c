@@ -144,6 +144,14 @@ void conn_release(weft_conn *conn, bool reset)
     conn_unref(conn);
 }
 
+void conn_release_as_orphan(weft_conn *conn)
+{
+    conn->references++;
+    conn_release(conn, false);
+    detach(conn, false);
+    conn_unref(conn);
+}
+
 /* A served connection's handle lives until its handler returns. */
 static void let_go(weft_conn *conn)
 {

@@ -65,10 +65,8 @@ static void begin_attempt(struct race *race, weft_time deadline)
         note_failure(race, error, true);
         return;
     }
-    conn->references++;
-    conn->connecting = true;
+    conn_await_handshake(conn);
     conn->output_limit_bits = race->to->options ? race->to->options->send_queue_bits : 0;
-    list_append(&net->conns, &conn->link);
     race->attempts[race->running++] = conn;
     race->next_attempt = net->scheduler->now + ATTEMPT_DELAY;
 }

@@ -16,6 +16,8 @@ struct weft_listener {
     uint32_t accept_queue_limit;
     uint8_t output_limit_bits; /* for its connections */
     weft_time stopped_at;
+    /* Until then, and for good if it closes before, AF_XDP leaves new connections to the kernel. */
+    weft_time defers_until;
     bool stopped;
     bool closed;
     struct bound bound; /* for weft_listen; a server keeps its own */

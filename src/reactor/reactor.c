@@ -60,7 +60,7 @@ void reactor_turn(struct reactor *reactor)
     }
 }
 
-static weft_time next_turn_due(struct reactor *reactor)
+weft_time reactor_next_turn_due(struct reactor *reactor)
 {
     weft_time due = reactor->scheduler.wheel.next_due;
 
@@ -76,37 +76,52 @@ static weft_time next_turn_due(struct reactor *reactor)
     return due;
 }
 
-void reactor_rest(struct reactor *reactor)
+inline __attribute__((always_inline)) weft_time reactor_begin_rest(struct reactor *reactor)
 {
     struct scheduler *scheduler = &reactor->scheduler;
 
     if (scheduler_has_work(scheduler) || !list_empty(&reactor->before_flush))
-        return;
+        return 0;
 
-    struct poller *sleeper = reactor->pollers[0];
+    const weft_time busy_poll = reactor->pollers[0]->busy_poll;
     const bool spins =
         reactor->worth_spinning && scheduler->now - reactor->last_busy < reactor->spin;
 
     /* The kernel polls a NIC only for a thread that waits, so that is where such a reactor spins.
      */
-    if (spins && !sleeper->busy_poll)
-        return;
+    if (spins && !busy_poll)
+        return 0;
 
-    const weft_time due = next_turn_due(reactor);
+    const weft_time due = reactor_next_turn_due(reactor);
 
     if (due <= scheduler->now || due <= scheduler_read_clock(scheduler))
-        return;
-    if (mailbox_prepare_sleep(&reactor->mailbox)) {
-        scheduler->counters.sleeps++;
-        time_last_turn(reactor, scheduler->now);
-        reactor->was_busy = false;
-        slice_note_sleep(scheduler);
-        sleeper->wait(sleeper,
-                      MIN(due - scheduler->now, spins ? sleeper->busy_poll : WEFT_FOREVER));
-        reactor->worth_spinning =
-            scheduler_read_clock(scheduler) - reactor->last_busy < reactor->spin;
+        return 0;
+    if (!mailbox_prepare_sleep(&reactor->mailbox)) {
+        mailbox_awake(&reactor->mailbox);
+        return 0;
     }
+    scheduler->counters.sleeps++;
+    time_last_turn(reactor, scheduler->now);
+    reactor->was_busy = false;
+    slice_note_sleep(scheduler);
+    return MIN(due - scheduler->now, spins ? busy_poll : WEFT_FOREVER);
+}
+
+void reactor_end_rest(struct reactor *reactor)
+{
+    reactor->worth_spinning =
+        scheduler_read_clock(&reactor->scheduler) - reactor->last_busy < reactor->spin;
     mailbox_awake(&reactor->mailbox);
+}
+
+void reactor_rest(struct reactor *reactor)
+{
+    const weft_time timeout = reactor_begin_rest(reactor);
+
+    if (timeout == 0)
+        return;
+    reactor->pollers[0]->wait(reactor->pollers[0], timeout);
+    reactor_end_rest(reactor);
 }
 
 struct reactor *reactor_new(struct reactor_group *group, unsigned id, const struct clock *clock)

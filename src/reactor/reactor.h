@@ -158,6 +158,16 @@ void reactor_fire_timers(struct reactor *reactor, weft_time now);
 /* Between turns: sleeps until something happens, unless work is waiting or likely. */
 void reactor_rest(struct reactor *reactor);
 
+/*
+ * Its two halves, for a caller that does the sleeping. The first returns how long to sleep. Unless
+ * that is 0, the second must follow.
+ */
+weft_time reactor_begin_rest(struct reactor *reactor);
+void reactor_end_rest(struct reactor *reactor);
+
+/* Has the drivers prepare for a sleep, and returns when it must end if no event comes. */
+weft_time reactor_next_turn_due(struct reactor *reactor);
+
 /* In a fiber: runs the teardown of each of this reactor's states. */
 void locals_tear_down(struct reactor *reactor);
 

@@ -11,14 +11,15 @@
 static int choose_kernel_driver(struct drivers *drivers, enum driver wanted,
                                 struct problem *problem)
 {
-    const int error = wanted == DRIVER_EPOLL ? 0 : uring_probe(problem);
+    const bool needs_epoll = wanted == DRIVER_EPOLL || drivers->any_thread;
+    const int error = needs_epoll ? 0 : uring_probe(problem);
 
     if (error && wanted == DRIVER_URING)
         return error;
     if (error)
         weft_log(WEFT_WARNING, problem->cause, "effect", "kernel sockets use epoll", "fix",
                  problem->fix);
-    drivers->kernel_is_uring = !error && wanted != DRIVER_EPOLL;
+    drivers->kernel_is_uring = !error && !needs_epoll;
     drivers->chosen = wanted;
     if (wanted == DRIVER_AUTO)
         drivers->chosen = drivers->kernel_is_uring ? DRIVER_URING : DRIVER_EPOLL;

@@ -11,6 +11,7 @@
 
 struct drivers {
     bool prepared;
+    bool any_thread;    /* may take a reactor's turn, which rules out io_uring */
     enum driver chosen; /* the one that the user asked for, or that auto became */
     bool kernel_is_uring;
     struct kernel_config kernel;

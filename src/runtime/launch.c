@@ -66,8 +66,8 @@ static enum launch_state await_state_after(enum launch_state earlier)
     return state;
 }
 
-int weft_launch_sized(const weft_program *program, const char *const *settings, size_t program_size,
-                      size_t option_size)
+static int launch_runtime(const weft_program *program, const char *const *settings,
+                          size_t program_size, size_t option_size, bool (*step)(struct worker *))
 {
     static const struct launch_hooks hooks = {say_ready, stay_stuck};
     struct runtime *runtime;
@@ -77,6 +77,7 @@ int weft_launch_sized(const weft_program *program, const char *const *settings, 
     if (error)
         return error;
     runtime->launched = &hooks;
+    runtime->shared.step = step;
     runtime->program.start = runtime->program.start ?: wait_for_shutdown;
     launch.runtime = runtime;
     launch.was_ready = false;
@@ -96,6 +97,25 @@ int weft_launch_sized(const weft_program *program, const char *const *settings, 
     if (launch.was_ready)
         return 0;
     return state == ENDED && launch.result >= 0 ? 0 : weft_wait();
+}
+
+int weft_launch_sized(const weft_program *program, const char *const *settings, size_t program_size,
+                      size_t option_size)
+{
+    return launch_runtime(program, settings, program_size, option_size, NULL);
+}
+
+static int run_until_shutdown(void *unused)
+{
+    say_ready();
+    return weft_select(&(weft_case){.stopping = true}, 1, WEFT_FOREVER);
+}
+
+int runtime_launch_shared(const char *const *settings, bool (*step)(struct worker *worker))
+{
+    const weft_program program = {.start = run_until_shutdown};
+
+    return launch_runtime(&program, settings, sizeof program, sizeof(weft_option), step);
 }
 
 int weft_wait(void)

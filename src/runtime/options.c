@@ -29,6 +29,7 @@ struct reader {
     size_t first_common; /* the program's own options come before it */
     struct option_texts *texts;
     struct problem *problem;
+    void (*note)(const weft_option *option, const char *text);
 };
 
 void option_texts_free(struct option_texts *texts)
@@ -89,6 +90,8 @@ static int parse_text(struct reader *reader, const weft_option *option, const ch
     if (expected)
         return problem_set(reader->problem, -EINVAL, help_fix, "%s: expected %s, not '%s'", source,
                            expected, text);
+    if (reader->note)
+        reader->note(option, text);
     return 0;
 }
 
@@ -332,7 +335,8 @@ static bool add_table(struct reader *reader, const weft_option *table)
 int options_read(struct option_source source, const weft_program *program,
                  const weft_option *common, struct option_texts *texts, struct problem *problem)
 {
-    struct reader reader = {.from_code = !source.argv, .texts = texts, .problem = problem};
+    struct reader reader = {
+        .from_code = !source.argv, .texts = texts, .problem = problem, .note = source.note};
     const bool fits = add_table(&reader, program->options);
 
     reader.first_common = reader.count;

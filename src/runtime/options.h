@@ -18,6 +18,8 @@ struct option_source {
     int argc;
     char **argv;
     const char *const *pairs; /* names and values in turn, and then NULL; may be NULL */
+    /* If not NULL, hears of each value that is accepted. The text lasts as long as `texts`. */
+    void (*note)(const weft_option *option, const char *text);
 };
 
 /* `common` are the runtime's own. Returns one of the above, or -EINVAL. */

@@ -290,6 +290,10 @@ int runtime_run(struct runtime *runtime)
     int error = cpus_place(&runtime->placement, &runtime->settings.cpus, runtime->settings.device,
                            &problem);
 
+    if (runtime->shared.step) {
+        runtime->placement.count = 1;
+        runtime->drivers.any_thread = true;
+    }
     if (!error)
         error = start_monitor(&runtime->placement, &problem);
 

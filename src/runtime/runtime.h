@@ -36,6 +36,12 @@ void runtime_free(struct runtime *runtime);
 /* On the thread that is to be the main one. Returns what the program did, or an error. */
 int runtime_run(struct runtime *runtime);
 
+/*
+ * weft_launch, for a runtime of one reactor whose turns other threads take too. The reactor's own
+ * thread calls `step` until that returns false. The caller has the ready line logged, later.
+ */
+int runtime_launch_shared(const char *const *settings, bool (*step)(struct worker *worker));
+
 /* Asks for shutdown, or for TLS files to be read again. A signal handler may call these. */
 void runtime_request_stop(void);
 void runtime_request_reload(void);

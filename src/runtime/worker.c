@@ -164,7 +164,7 @@ static void *run_thread(void *argument)
     reactor_enter(worker->reactor);
     worker_open(worker);
     worker->error = drivers_open(worker->shared->drivers, &worker->net, &worker->problem);
-    while (!worker->error && worker_step(worker))
+    while (!worker->error && (worker->shared->step ?: worker_step)(worker))
         continue;
     slice_note_sleep(&worker->reactor->scheduler); /* closing a driver is no stall */
     worker_close(worker);

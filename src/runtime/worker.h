@@ -30,6 +30,8 @@ enum phase {
 /* How long a phase may take once --drain has run out. */
 #define GRACE (2 * WEFT_SECOND)
 
+struct worker;
+
 /* What the leader and the workers share. */
 struct worker_group {
     _Atomic enum phase phase;
@@ -45,6 +47,8 @@ struct worker_group {
     void (*announce_ready)(const weft_address *listening);
     void (*stop)(
         struct worker_group *shared); /* if not NULL, what weft_stop does on its reactors */
+    /* If not NULL, what the one reactor's thread calls in place of worker_step. */
+    bool (*step)(struct worker *worker);
 
     /* Read after the workers are joined. */
     int program_result;

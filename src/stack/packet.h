@@ -104,6 +104,8 @@ struct packet_ops {
                                           size_t size);
     /* Points a later part of a FRAME_SEGMENT, whose size is set, into a copy, which it keeps. */
     void (*attach)(struct frame *frame, struct device_copy *copy, size_t offset);
+    /* May be NULL. The calling thread will take turns with the one that opened the queue. */
+    void (*add_thread)(struct packet_queue *queue);
 };
 
 /* What a device hashes in place of the source and the destination, both address and port. */
