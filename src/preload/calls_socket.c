@@ -178,7 +178,7 @@ static int count_queued(struct file *file, int fd, void *argument)
     if (!file->conn)
         return file->udp && given->number == SIOCINQ ? datagram_next_size(file) : FOR_KERNEL;
     if (given->number == SIOCINQ)
-        return (int)file->conn->input.bytes;
+        return (int)stream_unread(file);
     return (int)(given->number == SIOCOUTQ ? conn_backlog(file->conn) : conn_unsent(file->conn));
 }
 

@@ -50,6 +50,7 @@ struct file {
     bool error_reported;
     bool input_shut;
     bool resets_on_close;
+    size_t last_input; /* once it is shut both ways: how much of the input came before that */
 
     /* A listener or a UDP socket is served by the kernel too. */
     weft_listener *listener;

@@ -187,8 +187,8 @@ static bool is_supported(const struct file *file, const struct option *option, c
 /* An open UDP socket's header fields are fixed. */
 static bool is_too_late(const struct file *file, const struct option *option)
 {
-    return file->udp && option->use == APPLIED && option->name != IP_PKTINFO &&
-           option->name != IPV6_RECVPKTINFO;
+    return file->udp && option->use == APPLIED && option->level != SOL_SOCKET &&
+           option->name != IP_PKTINFO && option->name != IPV6_RECVPKTINFO;
 }
 
 int options_set(struct file *file, int fd, int level, int name, const void *value, socklen_t size)

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 
+#include "net/conn_write.h"
 #include "preload/relay.h"
 
 enum { FILE_CHUNK = 64 * 1024 };
@@ -179,6 +180,12 @@ static ssize_t attempt_send_file(struct call *call, struct file *file)
     if (file->place != ON_STACK || !file->conn)
         return FOR_KERNEL;
     while (transfer->done < transfer->size) {
+        const off_t offset = call->source.offset + (off_t)transfer->done;
+
+        /* The file's end comes before the socket's error. */
+        if (conn_write_status(file->conn) && pread(call->source.fd, &(char){0}, 1, offset) == 0)
+            break;
+
         const ssize_t room = transfer->done && file->conn->error ? -EPIPE : stream_room(file);
 
         if (room < 0)
@@ -190,8 +197,7 @@ static ssize_t attempt_send_file(struct call *call, struct file *file)
         if (!chunk)
             return -ENOMEM;
 
-        const ssize_t count = or_errno(
-            pread(call->source.fd, chunk->data, size, call->source.offset + (off_t)transfer->done));
+        const ssize_t count = or_errno(pread(call->source.fd, chunk->data, size, offset));
 
         if (count <= 0) {
             buffer_release(chunk);

@@ -47,6 +47,7 @@ bool address_is_host_only(const weft_address *address);
 /* Makes the connection the file's, with the options that the kernel socket has. */
 void stream_attach(struct file *file, weft_conn *conn);
 uint32_t stream_events(struct file *file);
+size_t stream_unread(const struct file *file);
 ssize_t stream_receive(struct file *file, struct transfer *transfer);
 ssize_t stream_send(struct file *file, struct transfer *transfer);
 

@@ -16,6 +16,16 @@ bool stream_is_over(const struct file *file)
     return file->conn->error || (file->conn->input_ended && file->conn->output_ended);
 }
 
+static bool is_shut_both_ways(const struct file *file)
+{
+    return unlikely(file->input_shut) && file->conn->output_ended;
+}
+
+size_t stream_unread(const struct file *file)
+{
+    return is_shut_both_ways(file) ? file->last_input : file->conn->input.bytes;
+}
+
 /* The connection wakes its writers at half of its queue. */
 static bool is_writable(const weft_conn *conn)
 {
@@ -24,9 +34,14 @@ static bool is_writable(const weft_conn *conn)
 
 uint32_t stream_events(struct file *file)
 {
-    const weft_conn *conn = file->conn;
+    weft_conn *conn = file->conn;
     uint32_t events = conn->input.bytes > 0 ? READABLE : 0;
 
+    /* Nobody will read it, and the peer must learn that (RFC 9293, section 3.6.1). */
+    if (unlikely(conn->input.bytes > stream_unread(file)) && !conn->error) {
+        conn->saw_fin = false;
+        conn_break(conn, -ECONNRESET);
+    }
     if (unlikely(conn->error))
         return READABLE | WRITABLE | EPOLLRDHUP | EPOLLHUP | (file->error_reported ? 0 : EPOLLERR);
     if (unlikely(conn->connecting))
@@ -103,14 +118,14 @@ static bool must_wait_for_all(const struct file *file, const struct transfer *tr
 ssize_t stream_receive(struct file *file, struct transfer *transfer)
 {
     weft_conn *conn = file->conn;
-    const size_t size = MIN(conn->input.bytes, transfer->size - transfer->done);
+    const size_t size = MIN(stream_unread(file), transfer->size - transfer->done);
 
     if (unlikely(transfer->flags & (MSG_OOB | MSG_ERRQUEUE)))
         return transfer->flags & MSG_ERRQUEUE ? -EAGAIN : -EINVAL;
     transfer->message->msg_namelen = 0;
     transfer->message->msg_controllen = 0;
     transfer->message->msg_flags = 0;
-    if (conn->input.bytes == 0) {
+    if (stream_unread(file) == 0) {
         if (!input_is_over(file))
             return -EAGAIN;
         return transfer->done > 0 || conn->saw_fin ? (ssize_t)transfer->done
@@ -122,6 +137,7 @@ ssize_t stream_receive(struct file *file, struct transfer *transfer)
         return size < WEFT_PEEK_MAX && must_wait_for_all(file, transfer, size) ? -EAGAIN
                                                                                : (ssize_t)size;
     conn_drop_input(conn, size);
+    file->last_input -= size;
     transfer->done += size;
     return must_wait_for_all(file, transfer, transfer->done) ? -EAGAIN : (ssize_t)transfer->done;
 }
@@ -189,6 +205,7 @@ int stream_shutdown(struct file *file, int how)
         return -EINVAL;
     if (conn->error || (stream_is_over(file) && !conn->sending && conn->in_flight == 0))
         return -ENOTCONN;
+    file->last_input = stream_unread(file);
     if (conn->connecting) {
         conn_break(conn, -ECONNRESET);
     } else if (how != SHUT_RD) {

@@ -16,7 +16,7 @@ import termios
 import time
 
 SIOCOUTQNSD = 0x894B
-TCP_CLOSE = 7
+TCP_FIN_WAIT1, TCP_FIN_WAIT2, TCP_CLOSE = 4, 5, 7
 HIGH_DESCRIPTOR = 1500
 EVERY_EVENT = select.POLLIN | select.POLLOUT | select.POLLRDHUP | select.POLLPRI
 A_MOMENT = struct.pack("ll", 0, 1000)
@@ -161,7 +161,9 @@ class Caller:
         return self.sockets[name].getpeername()[0]
 
     def state(self, name):
-        return self.sockets[name].getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
+        """Only a delayed ACK separates the two FIN-WAIT states."""
+        state = self.sockets[name].getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
+        return TCP_FIN_WAIT2 if state == TCP_FIN_WAIT1 else state
 
     def poll(self, events):
         poller = select.poll()

@@ -85,6 +85,7 @@ class Scenario:
         self.ips = {OWN: rig.ip, PEER: rig.peer_ip}
         self.open = {OWN: [], PEER: []}
         self.sent = {}
+        self.ending = set()
 
     def call(self, end, *call):
         linux, weft = (world.call(end, *call) for world in self.worlds)
@@ -153,6 +154,8 @@ class Scenario:
         parts = [self.random.randbytes(self.size()) for _ in range(self.random.randint(1, 3))]
         # A datagram in fragments goes by the kernel, and so may overtake another.
         parts = [part[:400] for part in parts] if name == "udp" else parts
+        # A reset would race with sendmmsg's second message.
+        parts = parts[:1] if name in self.ending else parts
         data = b"".join(parts)
         self.sent[end, name] = self.sent.get((end, name), 0) + len(data) + 500
         flags = self.flags(MSG_DONTWAIT, MSG_NOSIGNAL)
@@ -178,6 +181,7 @@ class Scenario:
     def end(self, end, name):
         if name == "udp":
             return
+        self.ending.add(name)
         if self.random.random() < 0.5:
             self.call(end, "method", name, "shutdown", self.random.choice([0, 1, 1, 1, 2, 3]))
         else:
