@@ -6,9 +6,9 @@ import argparse
 from collections.abc import Mapping
 from functools import cache, partial
 
-from harness.suites import admin, broadcast, client, fibers, http2, io, kv, pool
+from harness.suites import admin, broadcast, client, fibers, http2, io, kv, pool, run
 from harness.suites import fairness, firewall, growth, packets, static, tls, udp_flow, websocket
-from harness import charts, goodput, idle, links, loads, servers, sharing, testpmd
+from harness import charts, goodput, idle, links, loads, rigs, servers, sharing, testpmd
 from harness.benchmark import Benchmark, one
 from harness.links import MakeLink
 from harness.loads import Load, weft_bench, wrk
@@ -116,6 +116,22 @@ def http_benchmarks() -> dict[str, Benchmark]:
     }
 
 
+def memif_benchmark(commands: Mapping[str, str]) -> Benchmark:
+    """96 connections, since some stacks queue at most 100."""
+    contenders = {"weft-httpd": servers.httpd} | {name: partial(servers.outside, command)
+                                                  for name, command in commands.items()}
+
+    def on_memif(load_ip: str, load: Load) -> dict[str, Contender]:
+        return {name: loaded((partial(links.memif, load_ip), server), load)
+                for name, server in contenders.items()}
+
+    return Benchmark([
+        Comparison("HTTP on memif, 96 connections", on_memif(rigs.PEER_IP, http(96))),
+        Comparison("HTTP on memif, 1 connection", on_memif(rigs.PEER_IP, http(1)), ("p50_us",)),
+        Comparison("HTTP on memif, 96 connections, a new one for each request",
+                   on_memif(links.MANY_IPS, http(96, "--close")))])
+
+
 def curves() -> dict[str, Benchmark]:
     return {
         "offered": Benchmark(
@@ -215,6 +231,7 @@ def by_name(options: argparse.Namespace) -> dict[str, Benchmark]:
             | growth.benchmarks() | fairness.benchmarks()
             | firewall.benchmarks()
             | udp_flow.benchmarks()
-            | websocket.benchmarks() | packets.benchmarks()
+            | websocket.benchmarks() | packets.benchmarks() | run.benchmarks()
             | {"echo": echo_benchmark(), "sharing": sharing_benchmark(),
+               "memif": memif_benchmark(dict(options.outside)),
                "goodput": Benchmark(goodput.comparisons(options))})

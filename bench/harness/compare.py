@@ -20,9 +20,20 @@ HUGEPAGES = 128
 PEER_PACKAGES = ["nginx", "h2o", "libuv1", "dpdk-dev", "wrk"]
 
 
+def named_command(text: str) -> tuple[str, str]:
+    name, _, command = (part.strip() for part in text.partition("="))
+    if not name or not command:
+        raise argparse.ArgumentTypeError("expected NAME=COMMAND")
+    return name, command
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     goodput.add_options(parser)
+    parser.add_argument("--outside", type=named_command, action="append", default=[],
+                        metavar="NAME=COMMAND",
+                        help="another server for the benchmark memif, as a shell command that may use "
+                             "$DEVICE, $SOCKET, $IP, $PORT and $CPU. May be repeated")
     names = list(benchmarks.by_name(parser.parse_args([])))
     parser.add_argument("names", nargs="*", type=str.lower, metavar="NAME",
                         help=f"by default all of: {', '.join(names)}")

@@ -60,6 +60,13 @@ def veth(queues: int = 1, steered: bool = False) -> Iterator[Link]:
 
 
 @contextmanager
+def loopback_beside_veth() -> Iterator[Link]:
+    """The server has AF_XDP on a veth, which the load does not use."""
+    with veth() as link:
+        yield Link(link.server, End(link.server.host), "127.0.0.1")
+
+
+@contextmanager
 def af_packet(queues: int = 1) -> Iterator[Link]:
     """DPDK on a veth, with Linux at the other end."""
     with rigs.veth(queues) as pair:

@@ -45,6 +45,7 @@ hosts:
 """
 
 Server = Callable[[Link], AbstractContextManager[Program]]
+Start = Callable[[list[object], Link], AbstractContextManager[Program]]
 
 
 def weft(program: str, *arguments: str) -> Server:
@@ -86,23 +87,42 @@ def peer(command: list[object], link: Link) -> Iterator[Program]:
         yield server
 
 
+def preloaded(command: list[object], link: Link) -> AbstractContextManager[Program]:
+    return peer([subject("weft"), "run", *link.server.options, "--", *command], link)
+
+
 @contextmanager
-def configured_peer(command: list[str], template: str, link: Link,
-                    more: str = "") -> Iterator[Program]:
+def outside(command: str, link: Link) -> Iterator[Program]:
+    """A shell command, which gets its end of a memif in variables. The load waits for the link."""
+    settings = {"DEVICE": link.server.device, "IP": link.ip, "PORT": str(PORT), "CPU": str(SERVER_CPU),
+                "SOCKET": link.server.device.partition("socket=")[2].partition(",")[0]}
+    with link.server.host.entered():
+        server = Program(on_cpu(SERVER_CPU, "sh", "-c", f"exec {command}"), settings, interactive=True)
+    with server:
+        wait_for(lambda: Path(settings["SOCKET"]).exists() or server.process.poll() is not None,
+                 "the memif's socket")
+        yield server
+
+
+@contextmanager
+def configured_peer(command: list[str], template: str, link: Link, more: str = "",
+                    start: Start = peer) -> Iterator[Program]:
     with tempfile.TemporaryDirectory() as scratch:
         config = Path(scratch, "config")
         config.write_text(template.format(scratch=scratch, port=PORT, body=BODY, more=more))
         Path(scratch, "body.txt").write_text(BODY)
-        with peer([*command, "-c", config], link) as server:
+        with start([*command, "-c", config], link) as server:
             yield server
 
 
-def nginx_with(directives: str) -> Server:
+def nginx_with(directives: str, start: Start = peer) -> Server:
     """They go in its `server` block."""
-    return partial(configured_peer, ["nginx", "-e", "stderr"], NGINX_CONFIG, more=directives)
+    return partial(configured_peer, ["nginx", "-e", "stderr"], NGINX_CONFIG, more=directives,
+                   start=start)
 
 
 nginx = nginx_with("")
+preloaded_nginx = nginx_with("", preloaded)
 h2o: Server = partial(configured_peer, ["h2o"], H2O_CONFIG)
 go: Server = partial(peer, [BUILD / "go-httpd", PORT])
 

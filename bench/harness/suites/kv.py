@@ -19,8 +19,9 @@ VALUE_BYTES = 64
 DPDK = "dpdk on memif"
 
 weft_kv = servers.weft("weft-kv", *servers.LISTEN, "--max-memory", "4GiB")
-valkey: Server = partial(servers.peer, [BUILD / "valkey/bin/valkey-server", "--port", PORT,
-                                        "--bind", "127.0.0.1", "--save", ""])
+VALKEY: list[object] = [BUILD / "valkey/bin/valkey-server", "--port", PORT, "--bind", "0.0.0.0",
+                        "--protected-mode", "no", "--save", ""]
+valkey: Server = partial(servers.peer, VALKEY)
 
 ON_LOOPBACK: dict[str, tuple[MakeLink, Server]] = {"Valkey": (links.loopback, valkey)} | {
     driver: (link, weft_kv) for driver, link in links.KERNEL_DRIVERS.items()}
