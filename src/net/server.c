@@ -29,6 +29,7 @@ struct weft_server {
     size_t bound_count;
     bool stopped;
     bool cancelled;
+    bool closed_by_shutdown;
     struct list waiter;
     struct list link;      /* in its home's `servers` */
     struct shard shards[]; /* by reactor, and then by address */
@@ -125,6 +126,8 @@ static int close_shards(void *argument)
 {
     weft_server *server = argument;
 
+    /* This call can overtake the news of a shutdown, at which connections get to say goodbye. */
+    reactor_for(__func__)->stopping |= server->closed_by_shutdown;
     for (size_t i = 0; i < server->bound_count; i++)
         stop_shard(&own_shards(server)[i]);
     for (size_t i = 0; i < server->bound_count; i++)
@@ -144,6 +147,8 @@ static void server_free(weft_server *server)
 /* Returns the first failure of a UDP handler. */
 static int server_close(weft_server *server)
 {
+    server->closed_by_shutdown = server->home->reactor->stopping;
+
     int result = call_on_all_shielded(close_shards, server);
 
     /* If a reactor could not be reached, it still uses the record, so shutdown frees that. */

@@ -44,7 +44,7 @@ def test_wefts_client_multiplexes_to_gos_server(go_peer, tmp_path):
     body = bytes(range(256)) * 2000
     (tmp_path / "body").write_bytes(body)
     with Program([go_peer, "server", *identity()]) as origin, serve(
-            BUILD / "examples/weft-gateway", f"https://localhost:{port_of(origin)}", "--reactors", "1",
+            BUILD / "examples/weft-gateway", f"https://localhost:{port_of(origin)}",
             "--ca-file", pki() / "root.pem") as gateway:
         url = f"http://127.0.0.1:{port_of(gateway)}/echo"
         done = run("curl", "-sS", "--parallel", "--parallel-immediate", "--data-binary",

@@ -429,7 +429,7 @@ def test_a_silent_target_is_not_a_rate(mode):
 @pytest.mark.parametrize("words, cause", [
     ("http ftp://127.0.0.1/", "a URL"), ("http http://", "a URL"),
     ("http http://127.0.0.1/a\tb", "a URL"), ("http 127.0.0.1:0", "a URL"),
-    ("ftp 127.0.0.1:9", "http, echo"), ("echo", "TARGET is missing"),
+    ("ftp 127.0.0.1:9", "http, ws, echo"), ("echo", "TARGET is missing"),
     ("echo http://127.0.0.1:9/", "TARGET"), ("echo 127.0.0.1:0", "a port from 1"),
     ("kv :9 --writes 101", "percentage"), ("kv :9 --keys 101M", "--keys"),
     ("echo localhost:0", "a port from 1"), ("http unix:80", "a URL"),
@@ -442,7 +442,8 @@ def test_a_silent_target_is_not_a_rate(mode):
     ("echo :9 --duration 0", "--duration"), ("echo :9 --duration -1", "--duration"),
     ("echo :9 --duration 9999h", "--duration"), ("hold :9 --connections 101M", "--connections"),
     ("http :9 --header Accept", "a colon"), ("http :9 --header A:b\rC:d", "one line"),
-    ("http :9 --header content-length:1", "--size"), ("http :9" + " --header A:b" * 65, "64"),
+    ("http :9 --header content-length:1", "frame the body"),
+    ("http :9" + " --header A:b" * 65, "64"),
     ("udp :9 --close", "--close does not apply to udp"),
     ("echo :9 --header A:b", "--header does not apply to echo"),
     ("hold :9 --rate 1", "--rate does not apply to hold"),

@@ -203,7 +203,7 @@ def test_the_weft_command_and_admin_see_the_program(rig):
         admin.request("GET", "/metrics")
     metrics = Metrics(admin.getresponse().read().decode())
     admin.close()
-    assert metrics["weft_accepted_total"] == 1 and metrics["weft_memory_limit_bytes"] == 64 << 20
+    assert metrics["weft_accepted_total"] == 1 and metrics["weft_memory_budget_bytes"] == 64 << 20
 
 
 def test_a_second_process_says_that_it_is_not_accelerated(rig):

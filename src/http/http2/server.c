@@ -129,9 +129,12 @@ static int check_timeouts(struct server *server)
 SLOW_PATH static int finish(struct http2_session *session, int error)
 {
     weft_conn *conn = session->conn;
+    /* A client that merely leaves cancels no handler. One that is turned away resets them all. */
+    const bool resets = error || conn->error == -EBADMSG || conn->error == -ENOBUFS ||
+                        !nghttp2_session_want_read(session->nghttp2);
 
     list_for_each (node, &session->streams)
-        container_of(node, struct http2_stream, link)->was_reset |= error == -ECANCELED;
+        container_of(node, struct http2_stream, link)->was_reset |= resets;
     http2_session_fail(session, conn_status(conn) ?: -ECONNRESET);
     while (session->user_count > 0)
         wait_shielded(conn->net->scheduler, "its streams' handlers", &session->changes);
