@@ -111,13 +111,21 @@ static bool defers_to_kernel(const struct bypass_listener *port)
     return !port->listener || driver->stack.now < port->listener->defers_until;
 }
 
-static bool leaves_to_host(struct tcp_listener *listener, const struct flow *flow, bool foreign)
+static bool keeps_flow(const struct bypass_listener *port, const struct flow *flow, bool foreign)
 {
-    const struct bypass_listener *port = container_of(listener, struct bypass_listener, tcp);
-    struct bypass_driver *driver = bypass_driver_of(port->base.port.driver);
+    const struct bypass_driver *driver = bypass_driver_of(port->base.port.driver);
 
-    if (!port->kernel_listens ||
-        (!foreign && host_has_room(driver, flow) && !defers_to_kernel(port)))
+    return !port->kernel_listens ||
+           (!foreign && host_has_room(driver, flow) && !defers_to_kernel(port));
+}
+
+/* A SYN may have waited in the ring while its listener closed, and another process may listen. */
+static bool leaves_to_host(struct stack *stack, struct tcp_listener *listener,
+                           const struct flow *flow, bool foreign)
+{
+    struct bypass_driver *driver = bypass_driver_around(stack);
+
+    if (listener && keeps_flow(container_of(listener, struct bypass_listener, tcp), flow, foreign))
         return false;
     driver->host_link->ops->disown(driver->host_link, flow);
     COUNT(&driver->stack, left_to_kernel);

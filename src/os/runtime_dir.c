@@ -153,12 +153,13 @@ void runtime_dir_close(const char *name, int listener)
 }
 
 /* Returns `fd`, or closes it. */
-static int keep_if_same_user(int fd, pid_t *peer)
+static int keep_if_trusted(int fd, bool trusts_root, pid_t *peer)
 {
     struct ucred other;
     socklen_t size = sizeof other;
 
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &other, &size) < 0 || other.uid != geteuid()) {
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &other, &size) < 0 ||
+        (other.uid != geteuid() && !(trusts_root && other.uid == 0))) {
         close(fd);
         return -EPERM;
     }
@@ -171,7 +172,8 @@ int runtime_dir_accept(int listener, pid_t *peer)
 {
     const int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
-    return fd < 0 ? -errno : keep_if_same_user(fd, peer);
+    /* The process may have begun as root, and given that up. */
+    return fd < 0 ? -errno : keep_if_trusted(fd, true, peer);
 }
 
 int runtime_dir_connect(const char *name, pid_t *peer, struct problem *problem)
@@ -179,7 +181,7 @@ int runtime_dir_connect(const char *name, pid_t *peer, struct problem *problem)
     int fd = open_socket(PATH_OF(name), SOCK_STREAM, false);
 
     if (fd >= 0)
-        fd = keep_if_same_user(fd, peer);
+        fd = keep_if_trusted(fd, false, peer);
     return fd < 0 ? fail(problem, fd == -ECONNREFUSED ? -ENOENT : fd, "connect to", name) : fd;
 }
 

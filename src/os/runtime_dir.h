@@ -28,7 +28,8 @@ int runtime_dir_listen(const char *suffix, char name[RUNTIME_DIR_NAME_SIZE],
 /* Closes the listener, and removes the name unless another process still listens on it. */
 void runtime_dir_close(const char *name, int listener);
 
-/* Returns a connection, or a negative errno: -EAGAIN, or -EPERM having refused another user. */
+/* Returns a connection, or a negative errno: -EAGAIN, or -EPERM having refused a user other than
+ * this one and root. */
 int runtime_dir_accept(int listener, pid_t *peer);
 
 /* Returns a connection, or a negative errno: -ENOENT if nobody listens. `peer` may be NULL. */

@@ -4,6 +4,9 @@
 #include "preload/lifecycle.h"
 #include "preload/socket.h"
 
+/* IPv6's least MTU, less the headers. */
+enum { FITS_EVERY_PATH = 1232 };
+
 int datagram_open_on_stack(struct file *file)
 {
     struct bound bound;
@@ -207,6 +210,12 @@ static ssize_t send_on_stack(struct file *file, const weft_address *from, const 
 
     if (transfer->size > UINT16_MAX)
         return -EMSGSIZE;
+    if (unlikely(file->controls_fragments) && transfer->size > FITS_EVERY_PATH) {
+        if (port->driver->shares_addresses)
+            return FOR_KERNEL;
+        log_unsupported("a datagram of over 1,232 bytes with the program's own MTU discovery");
+        return -EMSGSIZE;
+    }
 
     const void *data = gather(transfer);
     const int error =

@@ -62,6 +62,7 @@ struct file {
     bool output_full;
     bool wants_pktinfo;
     bool wants_pktinfo6;
+    bool controls_fragments;
     weft_datagram datagram;
 
     /* An epoll set. */

@@ -141,7 +141,7 @@ static void close_all(bool reset)
 
 static void give_up_device(void)
 {
-    weft_log(WEFT_WARNING, "another process has taken the device over", "effect",
+    weft_log(WEFT_WARNING, "the stack has stopped", "effect",
              "connections on it are reset, and the kernel serves the program from now on");
     close_all(true);
 }

@@ -11,6 +11,7 @@ enum use {
     HINT,    /* it changes nothing that a program may rely on, or the kernel's socket acts on it */
     APPLIED, /* the stack acts on it */
     NOT_FOR_UDP, /* a hint for TCP */
+    FRAGMENTS,   /* a hint for TCP, and for datagrams that fit every path */
     ONLY_ZERO,   /* fine while it is off */
 };
 
@@ -63,13 +64,15 @@ static const struct option {
     {IPPROTO_IP, IP_MULTICAST_TTL, HINT},
     {IPPROTO_IP, IP_MULTICAST_LOOP, HINT},
     {IPPROTO_IP, IP_MULTICAST_IF, HINT},
-    {IPPROTO_IP, IP_MTU_DISCOVER, NOT_FOR_UDP},
+    {IPPROTO_IP, IP_MTU_DISCOVER, FRAGMENTS},
     {IPPROTO_IP, IP_RECVERR, NOT_FOR_UDP},
     {IPPROTO_IPV6, IPV6_V6ONLY, HINT},
     {IPPROTO_IPV6, IPV6_TCLASS, APPLIED, true},
     {IPPROTO_IPV6, IPV6_UNICAST_HOPS, APPLIED, true},
     {IPPROTO_IPV6, IPV6_RECVPKTINFO, APPLIED},
-    {IPPROTO_IPV6, IPV6_MTU_DISCOVER, NOT_FOR_UDP},
+    {IPPROTO_IPV6, IPV6_MTU_DISCOVER, FRAGMENTS},
+    {IPPROTO_IPV6, IPV6_MTU, FRAGMENTS},
+    {IPPROTO_IPV6, IPV6_DONTFRAG, FRAGMENTS},
 };
 
 _Static_assert(COUNT_OF(known) <= 64, "each has a bit in a file's `options`");
@@ -212,6 +215,7 @@ int options_set(struct file *file, int fd, int level, int name, const void *valu
         return 0;
     }
     file->options |= UINT64_C(1) << (option - known);
+    file->controls_fragments |= option->use == FRAGMENTS;
     if (option->use == APPLIED)
         options_apply(file, fd);
     return 0;

@@ -207,7 +207,7 @@ static ssize_t attempt_send_file(struct call *call, struct file *file)
         queue_commit(&file->conn->output, (size_t)count);
         conn_send(file->conn);
         transfer->done += (size_t)count;
-        stepper_note_output();
+        stream_note_output(file);
         if (!file->conn)
             break;
     }

@@ -53,6 +53,9 @@ ssize_t stream_send(struct file *file, struct transfer *transfer);
 
 /* How much a write could queue now, or why it would fail. */
 ssize_t stream_room(struct file *file);
+
+/* After anything is queued. If that leaves it unwritable, it asks to hear when there is room. */
+void stream_note_output(struct file *file);
 int stream_shutdown(struct file *file, int how);
 void stream_close(struct file *file, bool reset);
 

@@ -70,7 +70,7 @@ void stepper_ring(const struct thread *thread);
 /* The `step` of runtime_launch_shared. Until stepper_share, the reactor is that thread's alone. */
 bool stepper_step(struct worker *worker);
 
-/* `after_turn` is called after each turn, and `stop` if another process has the runtime stop. */
+/* `after_turn` is called after each turn, and `stop` if the runtime begins to stop by itself. */
 void stepper_share(void (*after_turn)(void), void (*stop)(void));
 
 /* Gives the reactor back to its own thread, for good. */

@@ -154,6 +154,13 @@ ssize_t stream_room(struct file *file)
     return -EAGAIN;
 }
 
+void stream_note_output(struct file *file)
+{
+    if (unlikely(!is_writable(file->conn)))
+        file_announce(file);
+    stepper_note_output();
+}
+
 static inline int copy_output(weft_conn *conn, const struct transfer *transfer, size_t size)
 {
     struct pieces pieces = {transfer->message->msg_iov, transfer->done};
@@ -190,9 +197,7 @@ ssize_t stream_send(struct file *file, struct transfer *transfer)
         if (count < 0)
             return count;
         transfer->done += (size_t)count;
-        if (unlikely(!is_writable(file->conn)))
-            file_announce(file);
-        stepper_note_output();
+        stream_note_output(file);
     } while (transfer->done < transfer->size);
     return (ssize_t)transfer->done;
 }

@@ -64,8 +64,9 @@ static void announce_ready(const weft_address *listening)
     if (atomic_exchange(&the_runtime->announced, true))
         return;
     is_server = listening != NULL;
-    ready = true; /* first, since the takeover brings the probes of --admin here */
-    takeover_ready();
+    ready = true;                  /* first, since the takeover brings the probes of --admin here */
+    if (!the_runtime->shared.step) /* a preloaded program would not stop for a successor */
+        takeover_ready();
     drivers_log_ready(&the_runtime->drivers, &the_runtime->placement, listening);
     the_runtime->ready_printed = true;
     sem_post(&events);

@@ -64,9 +64,10 @@ struct stack_hooks {
                         const struct way *way);
     /* Whether the kernel has applied NAT to a flow that it has just sent a packet of. */
     bool (*host_translates)(struct stack *stack, const struct flow *flow, uint8_t protocol);
-    /* Whether a listener's new flow had better be the kernel's. `foreign` is its route's. */
-    bool (*tcp_leaves_to_host)(struct tcp_listener *listener, const struct flow *flow,
-                               bool foreign);
+    /* Whether a new flow had better be the kernel's. `listener` may be NULL, and `foreign` is the
+     * route's. */
+    bool (*tcp_leaves_to_host)(struct stack *stack, struct tcp_listener *listener,
+                               const struct flow *flow, bool foreign);
     /* The connection has its flow. */
     void (*tcp_begun)(struct tcp *tcp);
 };

@@ -52,7 +52,7 @@ def test_wefts_client_multiplexes_to_gos_server(go_peer, tmp_path):
         assert done.returncode == 0, done.stderr
         counters = gateway.stop()
     assert all((tmp_path / f"echo{number}").read_bytes() == body for number in range(1, 41))
-    assert (counters["upstream_connects"], counters["http_client_requests"]) == (1, 40)
+    assert counters["upstream_connects"] <= 2 and counters["http_client_requests"] == 40  # 2 reactors
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from pki import pki
 from preloaded import PORT, finish, start
 from support import HTTPD, check_echo, endpoint, receive, rig_fixture
 from unpacked import UNPACKED, unpacked, with_libraries
+from watched import weft
 from harness.program import Program, wait_for
 
 rig = rig_fixture("xdp-4q-1r", "dpdk-1q-1r")
@@ -160,6 +161,8 @@ def test_memcached_with_four_threads(rig):
                 assert intact
 
     side_by_side(use)
+    assert "weft_accepted_total" in weft("metrics", "-p", server.process.pid)  # of another user now
+    assert "level=warning" not in server.log()
     assert stop(rig, server)["accepted"] == 8
 
 

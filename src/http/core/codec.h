@@ -5,7 +5,8 @@
 
 #include "net/net.h"
 
-enum codec_kind { CODEC_GZIP, CODEC_DEFLATE, CODEC_INFLATE, CODEC_KINDS }; /* the last two are raw */
+/* Deflate and inflate are raw: they have no header. */
+enum codec_kind { CODEC_GZIP, CODEC_DEFLATE, CODEC_INFLATE, CODEC_KINDS };
 
 enum codec_flush { CODEC_MORE, CODEC_SYNC, CODEC_FINISH };
 

@@ -73,10 +73,11 @@ void http2_stream_closed(struct http2_stream *stream, int error)
         stream_free(stream);
         return;
     }
-    wake_all(&stream->readers);
-    wake_all(&stream->writers);
+    /* First, so that a handler that waits on the stream gets -ECANCELED as any other does. */
     if (stream->handler && error && (stream->was_reset || stream->cancels_on_leave))
         weft_cancel(stream->handler);
+    wake_all(&stream->readers);
+    wake_all(&stream->writers);
 }
 
 void http2_stream_orphan(struct http2_stream *stream)

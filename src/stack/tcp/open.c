@@ -202,7 +202,7 @@ static bool leave_to_host(struct stack *stack, struct tcp_listener *listener,
         COUNT(stack, frames_not_ours);
         return true;
     }
-    if (!stack->config.hooks->tcp_leaves_to_host(listener, segment->flow, way->foreign))
+    if (!stack->config.hooks->tcp_leaves_to_host(stack, listener, segment->flow, way->foreign))
         return false;
     path_give_to_host(stack, segment->flow, IPPROTO_TCP, segment->header,
                       tcp_header_size(segment->header) + segment->size);
@@ -217,7 +217,8 @@ void tcp_input_unknown(struct stack *stack, struct segment *segment)
     const uint8_t control = segment->flags & (TCP_SYN | TCP_ACK | TCP_RST);
 
     if (time_wait_input(stack, segment) ||
-        (listener && stack->config.hooks->route && leave_to_host(stack, listener, segment)))
+        ((listener || control == TCP_SYN) && stack->config.hooks->route &&
+         leave_to_host(stack, listener, segment)))
         return;
     if (listener && control == TCP_SYN && !(segment->flags & TCP_FIN))
         open_passively(stack, listener, segment);
