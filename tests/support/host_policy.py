@@ -11,6 +11,9 @@ ECHO = BUILD / "weft-echo"
 PORT = 8080
 # How long a flow that should be refused is given to get through.
 SILENCE = 0.2
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
+             *(f"--{kind}=-all,+net_admin,+net_raw,+bpf,+ipc_lock"
+               for kind in ("inh-caps", "ambient-caps", "bounding-set"))]
 
 
 def stranger_of(rig):

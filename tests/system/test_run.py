@@ -14,7 +14,7 @@ from http.client import HTTPConnection
 import pytest
 import redis
 
-from host_policy import load_rules
+from host_policy import AS_NOBODY, load_rules
 from posix_programs import FAREWELL
 from preloaded import PORT, WEFT, finish, script, start, totals, weft_run
 from support import (BUILD, ROOT, check_datagrams, check_echo, check_no_spinning, endpoint, receive,
@@ -25,6 +25,7 @@ from watched import Metrics, check_refusal, weft
 rig = rig_fixture("xdp-4q-1r")
 both_drivers = pytest.mark.parametrize("rig", ["xdp-4q-1r", "dpdk-1q-1r-v6"], indirect=True)
 XDP = ["run", "--driver", "xdp", "--device", "lo"]
+REDIS = ROOT / "build-packages/usr/bin/redis-server"
 
 
 def serve(rig, *arguments, options=()):
@@ -229,8 +230,8 @@ def test_curl(rig, tmp_path):
 
 @both_drivers
 def test_redis_through_a_snapshot(rig, tmp_path):
-    server = start(rig, ROOT / "build-packages/usr/bin/redis-server", "--port", PORT, "--dir",
-                   tmp_path, "--protected-mode", "no", "--rdb-key-save-delay", 500, interactive=True)
+    server = start(rig, REDIS, "--port", PORT, "--dir", tmp_path, "--protected-mode", "no",
+                   "--rdb-key-save-delay", 500, interactive=True)
     source = random.Random(2)
     values = {f"key{i}": source.randbytes(source.choice([1, 100, 20_000])) for i in range(500)}
     with rig.on_peer(), redis.Redis(rig.ip, PORT, socket_timeout=20) as client:
@@ -245,6 +246,17 @@ def test_redis_through_a_snapshot(rig, tmp_path):
         assert not rig.link.weft.run("ss -Htn")
     assert server.stop()["accepted"] == 1 and not warnings_of(server)
     assert "500 keys read" in run("redis-check-rdb", tmp_path / "dump.rdb").stdout
+
+
+def test_redis_needs_only_the_documented_capabilities(rig):
+    with rig.on_weft():
+        server = rig.programs.enter_context(Program([*AS_NOBODY, *weft_run(
+            rig, REDIS, "--port", PORT, "--save", "",
+            "--protected-mode", "no", options=["--control=off"])], interactive=True))
+    server.line(msg="ready")
+    with rig.on_peer(), redis.Redis(rig.ip, PORT, socket_timeout=20) as client:
+        assert client.set("key", "value") and client.get("key") == b"value"
+    assert server.stop()["accepted"] == 1 and not warnings_of(server)
 
 
 def test_it_becomes_the_program():

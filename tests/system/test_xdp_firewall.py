@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from generations import check_clean_exit, line_on
-from host_policy import (ECHO, PORT, SILENCE, accept_dialed, begin_connect, counted, dial,
+from host_policy import (AS_NOBODY, ECHO, PORT, SILENCE, accept_dialed, begin_connect, counted, dial,
                          is_echoed, is_silent, kernel_has, load_rules, path_of, stranger_of,
                          udp_flow, upstream)
 from support import (HTTPD, PROGRAMS, check_datagrams, check_echo, get, reset, rig_fixture,
@@ -112,11 +112,6 @@ def test_a_connection_limit_leaves_connections_to_the_kernel_and_says_so(rig):
     held = [begin_connect(rig, rig.peer_ip, address) for _ in range(2)]
     assert all(get(client, "/plaintext") and kernel_has(rig, client) for client in held)
     assert is_silent(begin_connect(rig, rig.peer_ip, address))
-
-
-AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
-             *(f"--{kind}=-all,+net_admin,+net_raw,+bpf,+ipc_lock"
-               for kind in ("inh-caps", "ambient-caps", "bounding-set"))]
 
 
 @pytest.mark.parametrize("rig, tool, prefix", [
