@@ -52,7 +52,11 @@ def symbols(objects: Mapping[Path, Path]) -> Iterator[Use]:
                                        *objects], text=True)
     entries = [(objects[Path(path)], name, kind)
                for path, name, kind in re.findall(r"^(.*): (\S+) (\w)", listing, re.MULTILINE)]
-    definer = {name: source for source, name, kind in entries if kind not in "Uw"}
+    # What the preloaded library defines under libc's names, the layers below it get from libc.
+    replaced = set(re.findall(r"(?:INTERPOSE\([^,]+, |__asm__\(\")(\w+)",
+                              "".join(source.read_text() for source in objects.values())))
+    definer = {name: source for source, name, kind in entries
+               if kind not in "Uw" and name not in replaced}
     return ((source, name, definer[name]) for source, name, kind in entries
             if kind in "Uw" and name in definer)
 

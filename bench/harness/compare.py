@@ -32,8 +32,8 @@ def parse_options() -> argparse.Namespace:
     goodput.add_options(parser)
     parser.add_argument("--outside", type=named_command, action="append", default=[],
                         metavar="NAME=COMMAND",
-                        help="another server for the benchmark memif, as a shell command that may use "
-                             "$DEVICE, $SOCKET, $IP, $PORT and $CPU. May be repeated")
+                        help="another server for the benchmark memif, as a shell command that may "
+                             "use $DEVICE, $SOCKET, $IP, $PORT and $CPU. May be repeated")
     names = list(benchmarks.by_name(parser.parse_args([])))
     parser.add_argument("names", nargs="*", type=str.lower, metavar="NAME",
                         help=f"by default all of: {', '.join(names)}")

@@ -94,10 +94,12 @@ def preloaded(command: list[object], link: Link) -> AbstractContextManager[Progr
 @contextmanager
 def outside(command: str, link: Link) -> Iterator[Program]:
     """A shell command, which gets its end of a memif in variables. The load waits for the link."""
-    settings = {"DEVICE": link.server.device, "IP": link.ip, "PORT": str(PORT), "CPU": str(SERVER_CPU),
+    settings = {"DEVICE": link.server.device, "IP": link.ip, "PORT": str(PORT),
+                "CPU": str(SERVER_CPU),
                 "SOCKET": link.server.device.partition("socket=")[2].partition(",")[0]}
     with link.server.host.entered():
-        server = Program(on_cpu(SERVER_CPU, "sh", "-c", f"exec {command}"), settings, interactive=True)
+        server = Program(on_cpu(SERVER_CPU, "sh", "-c", f"exec {command}"), settings,
+                         interactive=True)
     with server:
         wait_for(lambda: Path(settings["SOCKET"]).exists() or server.process.poll() is not None,
                  "the memif's socket")

@@ -106,7 +106,7 @@ static uint16_t receive_from_ring(struct dpdk_port *port, uint16_t queue, struct
 
     const weft_time now = dpdk_now();
 
-    for (uint16_t i = 0; i < MIN(known, received); i++)
+    for (int i = 0; i < MIN(known, received); i++)
         stamp(&port->timestamps, mbufs[i], times[i] - time_from_timespec(real) + now, now);
     return received;
 }

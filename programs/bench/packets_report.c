@@ -165,8 +165,8 @@ static void warn(bool limited, bool noisy)
                  "give weft-bench more --cpus and queues, unless the peer is holding it back");
     if (noisy)
         weft_log(WEFT_WARNING, "the machine was too noisy, so a result may be over 2% off", "fix",
-                 "give weft-bench and the peer CPUs that nothing else uses, and pass --spin "
-                 "forever, a larger --ring-size or a --permitted-loss");
+                 ("give weft-bench and the peer CPUs that nothing else uses, and pass --spin "
+                  "forever, a larger --ring-size or a --permitted-loss"));
 }
 
 void packets_report(const struct trial *trial, const struct finding *found)

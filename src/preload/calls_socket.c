@@ -158,6 +158,7 @@ static int do_getsockopt(struct file *file, int fd, void *argument)
     return options_get(file, given->number, given->name, given->data, given->size_at);
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): it is written through `given` */
 INTERPOSE(int, getsockopt, int fd, int level, int name, void *value, socklen_t *size)
 {
     struct arguments given = {level, name, value, .size_at = size};

@@ -19,9 +19,17 @@ enum { FOR_KERNEL = -4096 };
 #define LIBC(name)                                                                                 \
     ({                                                                                             \
         static void *_Atomic found_##name;                                                         \
-        (__typeof__(&interposed_##name))(found_##name                                              \
-                                             ?: (found_##name = dlsym(RTLD_NEXT, #name)));         \
+        (__typeof__(&interposed_##name))find_next(&found_##name, #name);                           \
     })
+
+static inline void *find_next(void *_Atomic *found, const char *name)
+{
+    void *function = *found;
+
+    if (unlikely(!function))
+        *found = function = dlsym(RTLD_NEXT, name);
+    return function;
+}
 
 static inline ssize_t libc_result(ssize_t result)
 {

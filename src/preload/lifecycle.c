@@ -39,9 +39,10 @@ static bool forks_successor;
 __attribute__((constructor)) static void read_environment(void)
 {
     const char *given = getenv(PRELOAD_VARIABLE);
-    char *text = given ? strdup(given) : NULL;
+    static char *text; /* what is left to read of a copy that `pairs` points into for good */
     struct problem problem;
 
+    text = given ? strdup(given) : NULL;
     table_make_mine();
     fork_watch();
     for (size_t i = 0; text && *text && i < COUNT_OF(pairs) - 1; i++)

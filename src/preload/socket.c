@@ -247,6 +247,7 @@ static ssize_t attempt_accept(struct call *call, struct file *file)
     return listener_accept(file, call->peer.address, call->peer.size, (int)call->transfer.size);
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): it is written through `call` */
 int socket_accept(int fd, struct sockaddr *peer, socklen_t *size, int flags)
 {
     struct call call = {.attempt = attempt_accept,

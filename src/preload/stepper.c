@@ -195,9 +195,10 @@ static void end_sleep(struct thread *self)
 {
     take_lock();
     self->asleep = self->rung = false;
+    self->wait = NULL;
     list_remove(&self->link);
     reactor_enter(running_net ? running_net->reactor : NULL);
-    if (stepper.leader != self)
+    if (!running_net || stepper.leader != self)
         return;
     reactor_end_rest(running_net->reactor);
     if (stepper.background_parked)
@@ -228,7 +229,7 @@ static void poll_unlocked(struct thread *self, const struct wait *wait, weft_tim
 
 static void sleep_for(struct thread *self, const struct wait *wait, weft_time timeout)
 {
-    const bool leads = stepper.leader == self;
+    const bool leads = running_net && stepper.leader == self;
     eventfd_t rings;
 
     if (!open_doorbell(self))
@@ -262,7 +263,7 @@ static bool take_lead(struct thread *self)
 {
     if (stepper.leader && stepper.leader != self && stepper.leader != stepper.background)
         return false;
-    if (stepper.leader == stepper.background)
+    if (stepper.leader && stepper.leader == stepper.background)
         wake_thread(stepper.background);
     stepper.leader = self;
     return true;

@@ -120,6 +120,7 @@ static void check_text(struct outcome *outcome, const struct stream *stream)
         assert(memcmp(chunk->data, stream->text + outcome->text_size, chunk->size) == 0);
         outcome->text_size += chunk->size;
     }
+    assert(text->head || text->bytes == 0);
     queue_clear(text);
 }
 

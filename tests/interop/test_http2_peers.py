@@ -34,7 +34,8 @@ def go_peer(tmp_path_factory):
 
 def test_gos_client_has_a_hundred_bodies_echoed_on_one_connection(go_peer):
     with serve(HTTPD, *tls_options()) as server:
-        done = run(go_peer, "client", f"https://localhost:{port_of(server)}/echo", pki() / "root.pem")
+        done = run(go_peer, "client", f"https://localhost:{port_of(server)}/echo",
+                   pki() / "root.pem")
         assert done.returncode == 0, done.stderr
         counters = server.stop()
     assert (counters["http2_connections"], counters["http_requests"]) == (1, 100)
@@ -52,7 +53,8 @@ def test_wefts_client_multiplexes_to_gos_server(go_peer, tmp_path):
         assert done.returncode == 0, done.stderr
         counters = gateway.stop()
     assert all((tmp_path / f"echo{number}").read_bytes() == body for number in range(1, 41))
-    assert counters["upstream_connects"] <= 2 and counters["http_client_requests"] == 40  # 2 reactors
+    assert counters["upstream_connects"] <= 2  # one for each reactor
+    assert counters["http_client_requests"] == 40
 
 
 @pytest.fixture
@@ -68,7 +70,8 @@ def test_a_unary_grpc_call_returns_its_result_or_its_status(service):
     calls = [upper.future(b"a" * size, timeout=20) for size in range(0, 65537, 256)]
     assert [call.result() for call in calls] == [b"A" * size for size in range(0, 65537, 256)]
     for call, size, code in ((upper, 1 << 20, grpc.StatusCode.RESOURCE_EXHAUSTED),
-                             (channel.unary_unary("/demo.Text/No"), 1, grpc.StatusCode.UNIMPLEMENTED)):
+                             (channel.unary_unary("/demo.Text/No"), 1,
+                              grpc.StatusCode.UNIMPLEMENTED)):
         with pytest.raises(grpc.RpcError) as failure:
             call(bytes(size), timeout=20)
         assert failure.value.code() == code
@@ -103,7 +106,8 @@ def test_chromium_fetches_over_http2(tmp_path):
     (tmp_path / "data.txt").write_text("x" * 100_000)
     with serve(HTTPD, "--root", tmp_path, *tls_options()) as server:
         done = run(shutil.which("chromium"), "--headless", "--disable-gpu", "--disable-quic",
-                   "--no-first-run", "--disable-background-networking", "--disable-component-update",
+                   "--no-first-run", "--disable-background-networking",
+                   "--disable-component-update",
                    "--disable-sync", f"--user-data-dir={tmp_path}/.profile",
                    *["--no-sandbox"] * IS_ROOT, "--ignore-certificate-errors",
                    "--virtual-time-budget=20000", "--dump-dom",

@@ -1,4 +1,4 @@
-"""Debian's own servers under `weft run`. Every byte is checked, and the counters show the bypass."""
+"""Debian's own servers under `weft run`. Every byte is checked, and counters show the bypass."""
 
 import json
 import os
@@ -200,7 +200,8 @@ def test_iperf3(rig, options):
 @pytest.mark.parametrize("protocol", [["--tcp"], []])
 def test_sockperf(rig, protocol):
     server = serve(rig, "usr/bin/sockperf", "server", "--port", PORT, *protocol)
-    output = on_peer(rig, "usr/bin/sockperf", "ping-pong", "--ip", rig.ip, "--port", PORT, "--time", 1,
+    output = on_peer(rig, "usr/bin/sockperf", "ping-pong", "--ip", rig.ip, "--port", PORT,
+                     "--time", 1,
                      "--msg-size", 1000, "--data-integrity", *protocol)
     replies = int(re.search(r"ReceivedMessages=(\d+)", output)[1])
     assert "dropped messages = 0; # duplicated messages = 0" in output

@@ -65,7 +65,8 @@ class Peer:
         """Its fields and its body."""
         fields = dict(self.take(h2.events.ResponseReceived, stream).headers)
         body = b""
-        while isinstance(event := self.take((h2.events.DataReceived, h2.events.StreamEnded), stream),
+        while isinstance(event := self.take((h2.events.DataReceived, h2.events.StreamEnded),
+                                            stream),
                          h2.events.DataReceived):
             body += event.data
             self.h2.acknowledge_received_data(event.flow_controlled_length, stream)

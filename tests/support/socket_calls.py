@@ -152,7 +152,8 @@ class Caller:
         with tempfile.TemporaryFile(buffering=0) as file:
             file.write(data)
             file.seek(1)
-            return os.sendfile(self.sockets[name].fileno(), file.fileno(), offset, size), file.tell()
+            return os.sendfile(self.sockets[name].fileno(), file.fileno(), offset,
+                               size), file.tell()
 
     def queued(self, name, request=termios.FIONREAD):
         return struct.unpack("i", fcntl.ioctl(self.sockets[name], request, bytes(4)))[0]

@@ -9,7 +9,8 @@ from harness.program import PATIENCE_SECONDS, Program, wait_for
 def capturing(rig, path, count, expression):
     """On leaving, the file has the first `count` frames that matched."""
     with rig.on_peer():
-        tcpdump = Program(["tcpdump", "-i", "peer0", "-Q", "in", "-Z", "root", "--nano", "-s", "2000",
+        tcpdump = Program(["tcpdump", "-i", "peer0", "-Q", "in", "-Z", "root", "--nano", "-s",
+                           "2000",
                            "-B", "32768", "--immediate-mode", "-c", str(count), "-w", path,
                            expression])
     with tcpdump:

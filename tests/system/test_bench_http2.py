@@ -133,7 +133,8 @@ def test_a_bad_reply_among_good_ones_is_counted():
     (lambda peer, stream: None, ["--timeout", "200ms"], "no reply within")])
 def test_wrong_replies_are_not_a_rate(answer, options, cause):
     with other_server(answer) as (address, _):
-        check_no_result(http2(address, "--connections", "1", "--duration", "700ms", *options), cause)
+        check_no_result(http2(address, "--connections", "1", "--duration", "700ms", *options),
+                        cause)
 
 
 def test_a_server_of_http1_is_named_as_such():

@@ -44,7 +44,8 @@ def files(tmp_path):
 
 
 @pytest.mark.parametrize("method, has_body, sent", [
-    ("delete", False, "DELETE"), ("HEAD", False, "HEAD"), (None, True, "POST"), ("Put", True, "PUT")])
+    ("delete", False, "DELETE"), ("HEAD", False, "HEAD"), (None, True, "POST"),
+    ("Put", True, "PUT")])
 def test_a_method_and_a_body(files, method, has_body, sent):
     with recording(lambda: 200) as (address, seen):
         figures(bench("http", address + "/a", *["--method", method] * bool(method),
@@ -54,7 +55,8 @@ def test_a_method_and_a_body(files, method, has_body, sent):
 
 @pytest.mark.parametrize("saved", [
     MIX.encode(), MIX.replace("\n", "\r\n").encode("utf-8-sig"), MIX.replace("\n", "\r").encode(),
-    MIX.encode("utf-16"), MIX.rstrip().replace(" ", " \t ").replace("\n", "  \n\n # note\n").encode(),
+    MIX.encode("utf-16"), MIX.rstrip().replace(" ", " \t ").replace("\n",
+                                                                    "  \n\n # note\n").encode(),
     b"60% /a\n30% PUT http://HOST/b?c=d @body.bin # note\n10% GET /e"])
 def test_a_mix_keeps_its_weights_however_the_file_was_saved(files, saved):
     with recording() as (address, seen):

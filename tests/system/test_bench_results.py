@@ -29,7 +29,8 @@ class Page(HTMLParser):
 def test_the_page_has_the_figures_and_users_text_stays_text(tmp_path):
     markup = "<script>alert('&amp;')</script><img src=x>"
     with serving(HTTPD) as (_, address):
-        result = figures(bench("http", f"{address}/plaintext", "--report", tmp_path / "page", "--header",
+        result = figures(bench("http", f"{address}/plaintext", "--report", tmp_path / "page",
+                               "--header",
                                f"X-Note: {markup}", "--header", "Authorization: Bearer s3cret",
                                "--duration", "1s"))
     page = Page(tmp_path / "page")
@@ -66,7 +67,8 @@ def rows_of(done):
 
 def test_compare_gives_each_change(tmp_path):
     done = compare(tmp_path, {"mode": "http", "rate": 200, "p99_us": 8.5, "errors": 0, "late": 3},
-                   {"mode": "http", "rate": 150, "p99_us": 8.5, "errors": 0, "generator_limited": True})
+                   {"mode": "http", "rate": 150, "p99_us": 8.5, "errors": 0,
+                    "generator_limited": True})
     assert rows_of(done) == [["rate", "200", "150", "-25.0%"], ["p99_us", "8.5", "8.5"],
                              ["late", "3", "-"]]
     assert "the generator was the limit" in done.stderr
@@ -83,6 +85,7 @@ def test_compare_matches_a_sweeps_rows_by_size(tmp_path):
 
 
 @pytest.mark.parametrize("after, cause", [
-    ("Requests a second 5", "is not JSON"), ("[]", "not a result"), ({"mode": "kv"}, "different modes")])
+    ("Requests a second 5", "is not JSON"), ("[]", "not a result"),
+    ({"mode": "kv"}, "different modes")])
 def test_what_compare_refuses(tmp_path, after, cause):
     check_one_message(compare(tmp_path, {"mode": "http"}, after), 1, cause)

@@ -49,7 +49,8 @@ class Feed:
         check_no_spinning(self.program)
 
     def warnings(self):
-        return [line for line in parse_log(self.program.log()) if "device has dropped" in line["msg"]]
+        return [line for line in parse_log(self.program.log())
+                if "device has dropped" in line["msg"]]
 
 
 @pytest.mark.parametrize("shape", KERNEL_DRIVERS + ["xdp-1q-1r", "xdp-1q-2r", "xdp-4q-2r",

@@ -143,7 +143,8 @@ def test_a_malformed_request_costs_only_its_stream(rig, fields, outcome):
 
 
 def resets():
-    return b"".join(frame(HEADERS, stream, request_block("/sleep?ms=60000"), END_HEADERS | END_STREAM)
+    return b"".join(frame(HEADERS, stream, request_block("/sleep?ms=60000"),
+                          END_HEADERS | END_STREAM)
                     + frame(RST_STREAM, stream, struct.pack("!I", CANCEL))
                     for stream in range(1, 1800, 2))
 
@@ -161,7 +162,8 @@ def test_a_flood_ends_its_connection_with_a_counter(rig, kind):
     server, address = rig.serve(HTTPD)
     with rig.connect(address) as client:
         client.sendall(GREETING + FLOODS[kind])
-        goaways = [payload for what, _, _, payload in frames_in(receive_all(client)) if what == GOAWAY]
+        goaways = [payload for what, _, _, payload in frames_in(receive_all(client))
+                   if what == GOAWAY]
         assert struct.unpack("!I", goaways[0][4:8]) == (ENHANCE_YOUR_CALM,)
     with rig.connect(address) as client:
         assert get(client, "/plaintext") == "Hello, World!"

@@ -16,7 +16,8 @@ rig = rig_fixture("io_uring")
 def fetch(rig, version, address, path, *options):
     """The status, the fields and the body."""
     with rig.on_peer():
-        output = subprocess.run(["curl", "-sSi", version, *options, "http://%s:%d" % address + path],
+        output = subprocess.run(["curl", "-sSi", version, *options,
+                                 "http://%s:%d" % address + path],
                                 capture_output=True, check=True, timeout=60).stdout
     head, _, body = output.partition(b"\r\n\r\n")
     first, *lines = head.decode().split("\r\n")

@@ -47,7 +47,8 @@ def test_every_flow_has_its_turn(shape, tag, source, destination, sources, desti
 
 
 def test_two_reactors_share_millions_of_flows_in_an_imix(tmp_path):
-    lines = dissect("xdp-4q-2r", tmp_path, 600, "--imix", "--from", "[fd00::/96]:60000-60999", "--to",
+    lines = dissect("xdp-4q-2r", tmp_path, 600, "--imix", "--from", "[fd00::/96]:60000-60999",
+                    "--to",
                     "fd01::/96")
     assert len(set(flows_of(lines))) == 600 and all("[udp sum ok]" in line for line in lines)
 
@@ -67,7 +68,8 @@ def router(driver):
         host.run("sysctl -q net.ipv6.conf.default.disable_ipv6=1")
         for i in range(2):
             host.run(f"ip link add weft{i} up type veth peer name port{i} netns {middle.path}")
-            middle.run(f"ip link set port{i} up", f"ip address add 198.{18 + i}.0.254/16 dev port{i}",
+            middle.run(f"ip link set port{i} up",
+                       f"ip address add 198.{18 + i}.0.254/16 dev port{i}",
                        f"ip address add fd0{i}::fe/64 dev port{i}")
         wait_for(lambda: middle.run("ip -6 address show scope link").count("fe80") == 2, "IPv6")
         yield host, middle, ["--cpus", CPUS[0], *(

@@ -1,12 +1,11 @@
 """--rfc2544 against a forwarder with known limits. `./dev bench rfc2544` measures its accuracy."""
 
 import csv
-import json
 import re
 from contextlib import contextmanager
 
-from support import CPUS, NULL_DEVICE, PROGRAMS, errors_in, need, rig_for, run
-from test_packets import PACKETS, PEER_XDP, figures, packets, running
+from support import PROGRAMS, rig_for, run
+from test_packets import PACKETS, PEER_XDP, figures
 from harness.program import Program, parse_log
 
 RATE, QUEUE, DELAY_US = 2000, 20, 2000
@@ -18,8 +17,8 @@ SWEEP = ["--mode", "send", "--rfc2544", "--claim", "udp:9", "--rate", 4 * RATE, 
 def forwarding(rate):
     with rig_for("xdp-1q-1r") as rig:
         with rig.on_peer():
-            forwarder = Program([*map(str, [PROGRAMS / "forwarder", "--rate", rate, "--queue", QUEUE,
-                                            "--delay", f"{DELAY_US}us", *PEER_XDP])])
+            forwarder = Program([*map(str, [PROGRAMS / "forwarder", "--rate", rate, "--queue",
+                                            QUEUE, "--delay", f"{DELAY_US}us", *PEER_XDP])])
         with forwarder, rig.on_weft():
             forwarder.line(msg="ready")
             yield rig

@@ -89,7 +89,8 @@ def test_the_addresses_survive_an_exec(rig):
     with connect(rig) as client:
         assert not kernel_has(rig, client)
         assert receive_all(client).decode() == " ".join(
-            str((f"::ffff:{ip}", port)) for ip, port in (client.getpeername(), client.getsockname()))
+            str((f"::ffff:{ip}", port)) for ip,
+            port in (client.getpeername(), client.getsockname()))
 
 
 def test_a_snapshot_leaves_connections_on_the_stack_and_holds_them_open(rig):
@@ -219,7 +220,8 @@ def test_curl(rig, tmp_path):
     (tmp_path / "file").write_bytes(FAREWELL * 10)
     with rig.on_peer():
         files = rig.programs.enter_context(Program(
-            [BUILD / "weft-httpd", "--driver", "epoll", "--listen", f":{PORT}", "--root", tmp_path]))
+            [BUILD / "weft-httpd", "--driver", "epoll", "--listen", f":{PORT}", "--root",
+             tmp_path]))
     files.line(msg="ready")
     with rig.on_weft():
         done = run(*weft_run(rig, "curl", "-sS", "--noproxy", "*", "-o", tmp_path / "copy",

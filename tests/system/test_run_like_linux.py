@@ -36,7 +36,8 @@ class World:
         self.call(PEER, "method", "barrier", "bind", (rig.peer_ip, PORT - 1))
         self.call(PEER, "method", "barrier", "listen")
         assert self.call(OWN, "connect", "barrier", (rig.peer_ip, PORT - 1)) == "EINPROGRESS"
-        wait_for(lambda: self.call(PEER, "accept", "barrier", "barrier") != "EAGAIN", "a connection")
+        wait_for(lambda: self.call(PEER, "accept", "barrier", "barrier") != "EAGAIN",
+                 "a connection")
 
     def ask(self, *call):
         print(repr(call), file=self.process.stdin, flush=True)

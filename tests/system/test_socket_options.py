@@ -149,4 +149,5 @@ def test_systemd_starts_a_server_on_its_sockets_and_the_first_client_is_served(d
 
 
 def test_a_server_that_systemd_did_not_start_says_so():
-    check_one_message(run(HTTPD, "--listen", "fd://"), 1, "systemd has passed no sockets", ".socket")
+    check_one_message(run(HTTPD, "--listen", "fd://"), 1, "systemd has passed no sockets",
+                      ".socket")

@@ -233,7 +233,8 @@ def test_the_examples_of_rfc_7692_sent_with_the_handshake(httpd):
     early = b"".join(frame(FIN | RSV1 | TEXT, bytes.fromhex(example)) for example in examples)
     early += (frame(RSV1 | TEXT, b"\xf2\x48\xcd") + frame(FIN | PING, b"between")
               + frame(FIN, b"\xc9\xc9\x07\x00") + frame(FIN | CLOSE))
-    with ask(httpd[1], {"Sec-WebSocket-Extensions": "permessage-deflate"}, early=early)[0] as client:
+    with ask(httpd[1], {"Sec-WebSocket-Extensions": "permessage-deflate"},
+             early=early)[0] as client:
         assert receive_all(client) == b"\x81\5Hello" * 4 + b"\x8a\7between\x81\5Hello\x88\0"
 
 

@@ -6,7 +6,8 @@ import socket
 import pytest
 
 from generations import check_clean_exit, line_on
-from host_policy import (AS_NOBODY, ECHO, PORT, SILENCE, accept_dialed, begin_connect, counted, dial,
+from host_policy import (AS_NOBODY, ECHO, PORT, SILENCE, accept_dialed, begin_connect, counted,
+                         dial,
                          is_echoed, is_silent, kernel_has, load_rules, path_of, stranger_of,
                          udp_flow, upstream)
 from support import (HTTPD, PROGRAMS, check_datagrams, check_echo, get, reset, rig_fixture,

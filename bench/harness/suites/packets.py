@@ -53,7 +53,8 @@ def over_memif(sender: Server, seconds: float) -> Figures:
 
 def replay_over_memif(seconds: float) -> Figures:
     with capture() as path:
-        return over_memif(servers.packets("replay", "--pcap", path, "--loop", "--flat-out"), seconds)
+        return over_memif(servers.packets("replay", "--pcap", path, "--loop", "--flat-out"),
+                          seconds)
 
 
 def arrivals(link: Link) -> int:
@@ -80,7 +81,8 @@ def sweep(make_link: MakeLink, seconds: float) -> Figures:
     forwarder = servers.weft("forwarder", "--rate", str(RATE), "--queue", str(QUEUE), "--delay",
                              f"{DELAY_US}us", "--spin", "forever")
     with make_link() as link, forwarder(link):
-        row = weft_bench(link.load, LOAD_CPU, "--mode", "send", "--rfc2544", "--size", 64, "--claim",
+        row = weft_bench(link.load, LOAD_CPU, "--mode", "send", "--rfc2544", "--size", 64,
+                         "--claim",
                          "udp:9", "--rate", 4 * RATE, "--duration", f"{seconds}s", "--timeout",
                          "50ms")["sweep"][0]
     shares = {"rate_percent": row["throughput_pps"] / RATE,

@@ -86,6 +86,7 @@ static inline int serve_request(struct exchange *exchange)
 
     if (unlikely(status != HTTP_COMPLETE))
         return refuse_head(exchange, status);
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): no error is COMPLETE */
     if (head->content_length > 0 &&
         unlikely(head->content_length > exchange_max_body_size(exchange)))
         return exchange_refuse(exchange, 413);

@@ -138,7 +138,7 @@ ssize_t weft_ws_broadcast(weft_ws *const *sockets, size_t count, int kind, const
     if (!job.conns)
         return -ENOMEM;
     job.conn_results = (int *)(job.conns + count);
-    job.results = results ?: job.conn_results + count;
+    job.results = results ? results : job.conn_results + count;
 
     const ssize_t skipped = send_to_all(&job);
 

@@ -44,6 +44,7 @@ static inline void move_message(struct ws_message *message, struct ws_message to
 {
     if (unlikely(message->chunk)) {
         to.size = message->size;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a chunk has data */
         memcpy(to.data, message->data, message->size);
         buffer_release(message->chunk);
     }

@@ -71,7 +71,7 @@ static void log_arrival(const char *what, size_t size, weft_time arrived, weft_t
 static void obey(weft_udp *udp, const weft_datagram *datagram)
 {
     static uint64_t received;
-    const char verb = datagram->size > 0 ? *(const char *)datagram->data : '\0';
+    const int verb = datagram->size > 0 ? *(const uint8_t *)datagram->data : 0;
 
     received += verb != '?';
     if (verb == 't') {

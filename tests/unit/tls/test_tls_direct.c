@@ -105,10 +105,10 @@ TEST(both_libraries_make_the_same_records)
     struct traffic_key evp[2];
     struct traffic_key best;
 
-    for (uint16_t i = 0; i < COUNT_OF(evp); i++)
+    for (size_t i = 0; i < COUNT_OF(evp); i++)
         assert_non_null(derived(&evp[i], 0x1301 + i)->aead.evp);
     aead_prepare();
-    for (uint16_t i = 0; i < COUNT_OF(evp); i++) {
+    for (size_t i = 0; i < COUNT_OF(evp); i++) {
         derived(&best, 0x1301 + i);
         for (size_t size = 0; size <= RECORD_MAX_TEXT; size += 1 + size / 64) {
             check_opens(&evp[i], &best, size);

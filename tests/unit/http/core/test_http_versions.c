@@ -314,7 +314,7 @@ TEST(many_requests_at_once_share_connections_on_http2)
 
     config = (weft_http_config){await_the_rest, &(int){COUNT_OF(fibers)}};
     for (size_t i = 0; i < COUNT_OF(fibers); i++)
-        fibers[i] = spawn(ask_by_number, (void *)i);
+        fibers[i] = spawn(ask_by_number, (void *)i); /* NOLINT(performance-no-int-to-ptr) */
     for (size_t i = 0; i < COUNT_OF(fibers); i++)
         join(fibers[i]);
     assert_int_equal(counters->upstream_connects - connects_before,

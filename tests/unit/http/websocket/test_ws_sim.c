@@ -419,7 +419,7 @@ TEST(a_broadcast_is_shared_in_each_form)
 {
     run(join_and_broadcast, subscribe);
     assert_true(weft_sim_counter(server, "bytes_shared") > 90000);
-    assert_true(weft_sim_counter(server, "bytes_sent") < (HAVE_ZLIB ? 2 : 4) * 90000);
+    assert_true(weft_sim_counter(server, "bytes_sent") < (HAVE_ZLIB ? 2 : 4) * 90000L);
 }
 
 /* The first message says what to be doing at shutdown. */

@@ -16,7 +16,7 @@ static enum ws_parsed parse_copy(struct ws_parser *parser, const uint8_t *data, 
                                  struct ws_frame *frame)
 {
     const size_t given = MIN(size, WS_MAX_HEADER + WS_MAX_CONTROL);
-    uint8_t *copy = malloc(given);
+    uint8_t *copy = malloc(MAX(given, 1));
 
     if (!copy)
         abort();

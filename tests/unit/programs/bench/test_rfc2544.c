@@ -83,7 +83,7 @@ static struct finding search(const struct tester *with)
 
 static void a_sweep_finds_the_rate_the_queue_and_the_delay(void **state)
 {
-    for (unsigned short seed = 0; seed < SEEDS; seed++) {
+    for (unsigned seed = 0; seed < SEEDS; seed++) {
         struct rfc2544 result;
 
         choose_model(seed);
@@ -113,7 +113,7 @@ static void with_pauses_a_search_is_right_or_says_that_it_is_noisy(void **state)
 {
     unsigned right = 0;
 
-    for (unsigned short seed = 0; seed < SEEDS; seed++) {
+    for (unsigned seed = 0; seed < SEEDS; seed++) {
         choose_model(seed);
         model.pause_chance = 0.4;
 
