@@ -38,7 +38,7 @@ static int note_end_of_stream(struct http_reader *reader)
 static int take_stream_trailers(struct http_reader *reader)
 {
     weft_span text;
-    ssize_t result = http2_lend_trailers(reader->stream, &text);
+    ssize_t result = HAVE_NGHTTP2 ? http2_lend_trailers(reader->stream, &text) : -ENOTSUP;
 
     if (result == 0 && text.size > 0)
         result = http_reader_decode(reader, text) ?: -EBADMSG;
@@ -213,6 +213,8 @@ static int write_stream(struct http_writer *writer, const char *data, size_t siz
     struct http2_stream *stream = writer->stream;
     int error = 0;
 
+    if (!HAVE_NGHTTP2)
+        return -ENOTSUP;
     for (size_t done = 0; done < size && !error; done += PIECE) {
         error = http2_await_room(stream, deadline)
                     ?: http2_queue(stream, data + done, MIN(size - done, PIECE));

@@ -8,6 +8,8 @@ enum { INLINE_BODY = 8 * 1024, FILE_PIECE = 32 * 1024, LARGEST_WRITE = 128 * 102
 
 SLOW_PATH static int await_stream_room(const struct exchange *exchange)
 {
+    if (!HAVE_NGHTTP2)
+        return -ENOTSUP;
     for (;;) {
         const uint64_t progress = http2_progress(exchange->stream);
         const int error = http2_await_room(exchange->stream, exchange_deadline(exchange));
