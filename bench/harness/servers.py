@@ -87,8 +87,11 @@ def peer(command: list[object], link: Link) -> Iterator[Program]:
         yield server
 
 
-def preloaded(command: list[object], link: Link) -> AbstractContextManager[Program]:
-    return peer([subject("weft"), "run", *link.server.options, "--", *command], link)
+@contextmanager
+def preloaded(command: list[object], link: Link) -> Iterator[Program]:
+    with peer([subject("weft"), "run", *link.server.options, "--", *command], link) as server:
+        server.line(msg="ready")
+        yield server
 
 
 @contextmanager

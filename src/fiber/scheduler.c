@@ -93,6 +93,18 @@ static inline void put_back_batch(struct scheduler *scheduler, struct list *jobs
     list_splice(jobs, &scheduler->batch);
 }
 
+void scheduler_post_parts(struct scheduler *scheduler, struct list *jobs)
+{
+    const bool is_in_batch = scheduler->runner == scheduler->running;
+
+    list_for_each (node, jobs)
+        container_of(node, struct job, link)->posted_at =
+            is_in_batch ? scheduler->running->since : scheduler->now;
+    if (is_in_batch)
+        list_splice(jobs, &scheduler->batch);
+    list_splice(is_in_batch ? &scheduler->batch : &scheduler->jobs, jobs);
+}
+
 static void run_continuations(struct scheduler *scheduler)
 {
     list_splice(&scheduler->batch, &scheduler->continuations.due);

@@ -225,6 +225,12 @@ static inline void scheduler_post(struct scheduler *scheduler, struct job *job)
     list_append(&scheduler->jobs, &job->link);
 }
 
+/*
+ * Posts jobs that continue the running one's work. If that has not yet waited, they take its place
+ * in the order, while what it has read is still in the CPU's cache. It empties the list.
+ */
+void scheduler_post_parts(struct scheduler *scheduler, struct list *jobs);
+
 /* For fairness, not for secrets. It is the same in every run, so a simulation repeats. */
 static inline uint32_t scheduler_random_below(struct scheduler *scheduler, uint32_t limit)
 {

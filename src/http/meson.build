@@ -27,6 +27,7 @@ library_sources += files(
   'http1/server.c',
   'http1/syntax.c',
   'http1/upgrade.c',
+  'http2/allocator.c',
   'router/build.c',
   'router/router.c',
   'websocket/broadcast.c',

@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 
 #include "bypass/driver.h"
-#include "fiber/slice.h"
 #include "preload/table.h"
 
 /* The reactor's thread takes over after one or two of these without a turn. */
@@ -33,7 +32,7 @@ static struct {
     weft_time leader_wakes_at;
     struct thread *background;
     bool background_parked; /* it sleeps with no timeout, until the leader wakes */
-    uint64_t turns;
+    _Atomic uint64_t turns; /* the reactor's thread reads it without the lock */
     unsigned unflushed;
 } stepper = {.sleepers = {&stepper.sleepers, &stepper.sleepers}};
 
@@ -129,8 +128,8 @@ void stepper_turn(void)
     if (unlikely(!this_thread.is_known))
         introduce_thread();
     reactor_turn(reactor);
-    slice_note_sleep(&reactor->scheduler); /* what the program does next is no stall */
-    stepper.turns++;
+    reactor_step_away(reactor);
+    atomic_store_explicit(&stepper.turns, stepper.turns + 1, memory_order_relaxed);
     stepper.unflushed = 0;
     stepper.after_turn();
     if (unlikely(stepper.worker->shared->phase > PHASE_RUNNING))
@@ -318,21 +317,35 @@ ssize_t stepper_wait(struct wait *wait)
     return result;
 }
 
+/* Without the lock, since waking to contend for it would cost a busy program several percent. */
+static void await_absence(void)
+{
+    const struct timespec span = time_to_timespec(ABSENCE);
+    uint64_t turns;
+
+    pthread_mutex_unlock(&lock);
+    do {
+        turns = stepper.turns;
+        nanosleep(&span, NULL);
+    } while (stepper.turns != turns);
+    take_lock();
+    reactor_enter(running_net ? running_net->reactor : NULL);
+}
+
 /* One round of the reactor's own thread. */
 static void stand_by(struct thread *self)
 {
     struct pollfd fds[WAIT_OWN_FDS];
     const struct wait wait = {
         .subject = self, .needs_stack = true, .fds = fds, .fd_count = COUNT_OF(fds)};
-    const uint64_t turns = stepper.turns;
 
     if (stepper.leader == self) {
         stepper_turn();
         rest(self, &wait, clock_read(CLOCK_MONOTONIC), running_net ? WEFT_FOREVER : 0);
         return;
     }
-    sleep_for(self, &wait, ABSENCE);
-    if (!running_net || stepper.turns != turns)
+    await_absence();
+    if (!running_net)
         return;
     if (!stepper.leader) {
         stepper.leader = self;

@@ -60,6 +60,20 @@ void reactor_turn(struct reactor *reactor)
     }
 }
 
+static inline void end_last_turn(struct reactor *reactor)
+{
+    time_last_turn(reactor, reactor->scheduler.now);
+    reactor->was_busy = false;
+    slice_note_sleep(&reactor->scheduler);
+}
+
+void reactor_step_away(struct reactor *reactor)
+{
+    if (reactor->was_busy)
+        scheduler_read_clock(&reactor->scheduler);
+    end_last_turn(reactor);
+}
+
 weft_time reactor_next_turn_due(struct reactor *reactor)
 {
     weft_time due = reactor->scheduler.wheel.next_due;
@@ -101,9 +115,7 @@ inline __attribute__((always_inline)) weft_time reactor_begin_rest(struct reacto
         return 0;
     }
     scheduler->counters.sleeps++;
-    time_last_turn(reactor, scheduler->now);
-    reactor->was_busy = false;
-    slice_note_sleep(scheduler);
+    end_last_turn(reactor);
     return MIN(due - scheduler->now, spins ? busy_poll : WEFT_FOREVER);
 }
 

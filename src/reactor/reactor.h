@@ -165,6 +165,9 @@ void reactor_rest(struct reactor *reactor);
 weft_time reactor_begin_rest(struct reactor *reactor);
 void reactor_end_rest(struct reactor *reactor);
 
+/* After a turn: what the thread does until the next one is neither Weft's work nor a stall. */
+void reactor_step_away(struct reactor *reactor);
+
 /* Has the drivers prepare for a sleep, and returns when it must end if no event comes. */
 weft_time reactor_next_turn_due(struct reactor *reactor);
 

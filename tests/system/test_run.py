@@ -205,6 +205,7 @@ def test_the_weft_command_and_admin_see_the_program(rig):
         admin.request("GET", "/metrics")
     metrics = Metrics(admin.getresponse().read().decode())
     admin.close()
+    assert 0 < metrics["weft_busy_seconds_total"] < 20
     assert metrics["weft_accepted_total"] == 1 and metrics["weft_memory_budget_bytes"] == 64 << 20
 
 

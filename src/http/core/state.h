@@ -2,6 +2,7 @@
 #pragma once
 
 #include "http/core/codec.h"
+#include "http/http2/allocator.h"
 #include "memory/spares.h"
 #include "net/net.h"
 #include "os/date.h"
@@ -12,6 +13,7 @@ struct http_state {
     struct spares spares;    /* blocks for those, and for the client's */
     struct codec *spare_codecs[CODEC_KINDS];
     struct ws_registry *websockets; /* NULL while there are none */
+    struct http2_allocator http2;
     struct cache cache;
     struct net *net;
 };

@@ -121,7 +121,7 @@ HOT_PATH int parse_request_line(struct http_head *head, struct findings *finding
                                 const char **cursor, struct bound bound)
 {
     const char *method = *cursor;
-    const char *at = skip_token(method, bound, ' ');
+    const char *at = skip_usual_token(method, bound, "GET ");
 
     if (unlikely(at == bound.end))
         return HTTP_INCOMPLETE;
@@ -231,7 +231,8 @@ HOT_PATH int parse_field(enum kind kind, struct findings *findings, weft_http_fi
                          const char **cursor, struct bound bound)
 {
     const char *name = *cursor;
-    const char *colon = skip_token(name, bound, ':');
+    const char *colon =
+        kind == REQUEST ? skip_usual_token(name, bound, "Host:") : skip_token(name, bound, ':');
 
     if (unlikely(colon == bound.end))
         return HTTP_INCOMPLETE;

@@ -96,6 +96,16 @@ HOT_PATH const char *skip_token(const char *at, struct bound bound, char usual_e
     return at;
 }
 
+/* The CPU guesses a comparison's result and goes on, whereas it must wait for a scan's. */
+HOT_PATH const char *skip_usual_token(const char *at, struct bound bound, const char *usual_and_end)
+{
+    const size_t size = strlen(usual_and_end);
+
+    if ((size_t)(bound.end - at) >= size && memcmp(at, usual_and_end, size) == 0)
+        return at + size - 1;
+    return skip_token(at, bound, usual_and_end[size - 1]);
+}
+
 HOT_PATH const char *skip_field_text(const char *at, struct bound bound)
 {
     while ((at = skip(at, bound, controls)) < bound.end && unlikely(*at == '\t'))

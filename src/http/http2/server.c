@@ -16,6 +16,8 @@
 struct server {
     struct http2_session session;
     const weft_http_config *config;
+    struct list arrivals;      /* the jobs of the requests that are being read */
+    unsigned unstarted;        /* requests whose jobs have not begun */
     weft_time last_goaway_due; /* 0 before the first GOAWAY, and WEFT_FOREVER after the last */
 };
 
@@ -50,6 +52,7 @@ static void run_request(struct job *job)
     struct weft_fiber *self = net->scheduler->running;
     struct exchange exchange;
     int outcome = -ECONNRESET;
+    const bool is_last = --server->unstarted == 0;
 
     self->name = "handler";
     stream->handler = self;
@@ -66,13 +69,19 @@ static void run_request(struct job *job)
         wake_all(&server->session.changes);
     }
     http2_release(stream, outcome < 0);
+    /* So that the next connection's streams reuse this one's memory. */
+    if (is_last)
+        http2_flush(&server->session);
 }
 
 static void on_request(struct http2_stream *stream)
 {
+    struct server *server = container_of(stream->session, struct server, session);
+
     http2_stream_claim(stream);
     stream->job.run = run_request;
-    scheduler_post(stream->net->scheduler, &stream->job);
+    list_append(&server->arrivals, &stream->job.link);
+    server->unstarted++;
 }
 
 /* Section 6.8: requests that are on their way are served, and a PING shows when they have come. */
@@ -149,6 +158,7 @@ static int serve(weft_conn *conn, void *argument)
 
     while (!error) {
         http2_receive(session);
+        scheduler_post_parts(conn->net->scheduler, &server->arrivals);
         if (unlikely(conn->listener->stopped || session->going_away))
             go_away(server);
         http2_flush(session);
@@ -175,6 +185,7 @@ int http2_serve(weft_conn *conn, const weft_http_config *config)
     if (error)
         return error;
     server->config = config;
+    list_init(&server->arrivals);
     conn->serve = serve;
     conn->serve_arg = server;
     conn->at_stop = AT_STOP_CALL;

@@ -2,6 +2,7 @@
 #include "http/http2/session.h"
 
 #include "fiber/wait.h"
+#include "http/core/state.h"
 #include "http/http1/parser.h"
 #include "net/conn_write.h"
 #include "net/memory.h"
@@ -139,6 +140,8 @@ static void on_free(struct attachment *attachment, weft_conn *conn)
 static int make_nghttp2(struct http2_session *session)
 {
     nghttp2_session_callbacks *callbacks = http2_callbacks_new();
+    nghttp2_mem memory = {&http_state_of(session->conn->net)->http2, http2_malloc, http2_free,
+                          http2_calloc, http2_realloc};
     nghttp2_option *options = NULL;
     int error = callbacks ? nghttp2_option_new(&options) : -ENOMEM;
 
@@ -146,8 +149,8 @@ static int make_nghttp2(struct http2_session *session)
         nghttp2_option_set_no_auto_window_update(options, 1);
         nghttp2_option_set_no_closed_streams(options, 1);
         nghttp2_option_set_max_send_header_block_length(options, MIB);
-        error = (session->on_request ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(
-            &session->nghttp2, callbacks, session, options);
+        error = (session->on_request ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
+            &session->nghttp2, callbacks, session, options, &memory);
     }
     nghttp2_option_del(options);
     nghttp2_session_callbacks_del(callbacks);

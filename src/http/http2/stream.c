@@ -1,6 +1,7 @@
 /* A stream's life, and reading from it. */
 #include "fiber/slice.h"
 #include "fiber/wait.h"
+#include "http/core/state.h"
 #include "http/http2/session.h"
 #include "net/memory.h"
 
@@ -13,7 +14,7 @@
 struct http2_stream *http2_stream_new(struct http2_session *session)
 {
     struct net *net = session->conn->net;
-    struct http2_stream *stream = malloc(sizeof *stream);
+    struct http2_stream *stream = http2_malloc(sizeof *stream, &http_state_of(net)->http2);
 
     if (unlikely(!stream))
         return NULL;
@@ -54,7 +55,7 @@ static void stream_free(struct http2_stream *stream)
     clear_input(stream);
     list_remove(&stream->link);
     memory_charge_malloc(stream->net, -STREAM_COST);
-    free(stream);
+    http2_free(stream, NULL);
     if (session && --session->stream_count == 0)
         wake_all(&session->changes);
 }
