@@ -23,6 +23,15 @@ add_project_arguments(
   cc.get_supported_arguments('-mprfchw'),
   language: 'c')
 
+# The shared library is optimised at link time. Its objects also hold plain code, which the tests,
+# the static library and the weft commands link, since optimising each of those again would take minutes.
+lto_flags = ['-flto=auto', '-ffat-lto-objects']
+if get_option('optimization') in ['2', '3'] and not get_option('b_lto') and cc.has_multi_arguments(lto_flags)
+  add_project_link_arguments('-fno-lto', language: ['c', 'cpp'])
+else
+  lto_flags = []
+endif
+
 public_includes = include_directories('include')
 private_includes = include_directories('.', 'include', 'src', 'drivers', 'bpf', 'programs')
 
@@ -68,7 +77,7 @@ library_dependencies = [libraries, libm, ipsec_mb, dependency('threads')]
 # Tests link this one, to reach what is not exported.
 internal = static_library('weft-internal', library_sources,
   include_directories: private_includes,
-  c_args: ['-fno-semantic-interposition', '-fno-plt'],
+  c_args: ['-fno-semantic-interposition', '-fno-plt', lto_flags],
   dependencies: library_dependencies,
   gnu_symbol_visibility: 'hidden',
   pic: true)
@@ -80,7 +89,8 @@ program_rpath = in_system_path ? '' : get_option('prefix') / get_option('libdir'
 # The DPDK module is found by the run path.
 libweft = shared_library('weft',
   link_whole: internal,
-  link_args: ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + meson.current_source_dir() / 'abi/libweft.map'],
+  link_args: [lto_flags, '-Wl,-Bsymbolic-functions',
+    '-Wl,--version-script=' + meson.current_source_dir() / 'abi/libweft.map'],
   link_depends: 'abi/libweft.map',
   dependencies: library_dependencies,
   version: '1.0.0', # see docs/reference/compatibility.md
@@ -120,11 +130,12 @@ endif
 prelinked = custom_target('prelinked',
   input: internal,
   output: 'prelinked.o',
-  command: [cc.cmd_array(), '-r', '-nostdlib', '-Wl,--force-group-allocation', '-Wl,--whole-archive', '@INPUT@', '-o', '@OUTPUT@'])
+  command: [cc.cmd_array(), '-r', '-nostdlib', '-fno-lto', '-Wl,--force-group-allocation', '-Wl,--whole-archive', '@INPUT@',
+    '-o', '@OUTPUT@'])
 localized = custom_target('localized',
   input: prelinked,
   output: 'weft.o',
-  command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'])
+  command: [find_program('objcopy'), '--localize-hidden', '--remove-section=.gnu.*lto_*', '@INPUT@', '@OUTPUT@'])
 static_library('weft', localized, install: true)
 
 # These are made here, so that they are at the top of the build directory.
