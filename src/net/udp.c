@@ -200,6 +200,8 @@ static struct port *port_towards(weft_udp *udp, const weft_address *from, const 
         return udp->ports[udp->ports[KERNEL] ? KERNEL : BYPASS];
     if (from && !bypass->bypass_ops->owns(bypass, from))
         return udp->ports[KERNEL];
+    if (from && !bypass->shares_addresses) /* the kernel could not send from it */
+        return udp->ports[BYPASS];
     return udp->ports[route_to(udp->net, to, PATH_BY_ROUTE)];
 }
 

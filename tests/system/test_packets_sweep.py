@@ -5,6 +5,7 @@ import re
 from contextlib import contextmanager
 
 from support import PROGRAMS, rig_for, run
+from test_bench_results import Page
 from test_packets import PACKETS, PEER_XDP, figures
 from harness.program import Program, parse_log
 
@@ -26,7 +27,8 @@ def forwarding(rate):
 
 def test_a_sweep_claims_no_more_than_the_forwarder_can_do(tmp_path):
     with forwarding(RATE) as rig:
-        done = run(*PACKETS, *SWEEP, "--sizes", "64, 1518", "--csv", tmp_path / "csv", *rig.options)
+        done = run(*PACKETS, *SWEEP, "--sizes", "64, 1518", "--csv", tmp_path / "csv",
+                   "--report", tmp_path / "page", *rig.options)
     result = figures(done)
     trials = [line for line in parse_log(done.stderr) if line["msg"] == "trial"]
     assert all(re.fullmatch(r"\d+m\d\ds", line["time_left"]) for line in trials)
@@ -42,3 +44,5 @@ def test_a_sweep_claims_no_more_than_the_forwarder_can_do(tmp_path):
                     == [step["loss_percent"] for step in result["frame_loss"]
                         if step["frame_size"] == row["frame_size"]])
     assert ("too noisy" in done.stderr) == bool(result["noisy"])
+    assert Page(tmp_path / "page").charts() == ["Throughput", "Latency", "Frame loss",
+                                                "Back-to-back"]

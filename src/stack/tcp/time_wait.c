@@ -65,6 +65,17 @@ void time_wait_destroy(struct stack *stack)
     slab_destroy(&stack->time_wait_slab);
 }
 
+/* At a full table's rate the next three go in a moment. Each gets one step nearer to the cache. */
+static void prefetch_next_discards(const struct stack *stack)
+{
+    const struct time_wait *first = oldest(stack);
+    const struct time_wait *second = container_of(first->link.next, struct time_wait, link);
+
+    __builtin_prefetch(&(*flow_bucket(&stack->time_waits, &first->entry.flow))->next);
+    __builtin_prefetch(flow_bucket(&stack->time_waits, &second->entry.flow));
+    prefetch_range(container_of(second->link.next, struct time_wait, link), sizeof *second);
+}
+
 static void remember(const struct tcp *tcp)
 {
     struct stack *stack = tcp->stack;
@@ -72,10 +83,7 @@ static void remember(const struct tcp *tcp)
     if (stack->time_waits.count == TCP_MAX_TIME_WAIT) {
         COUNT(stack, tcp_time_wait_overflows);
         discard(stack, oldest(stack));
-        /* At such a rate the next two will go in a moment. */
-        __builtin_prefetch(flow_bucket(&stack->time_waits, &oldest(stack)->entry.flow));
-        prefetch_range(container_of(oldest(stack)->link.next, struct time_wait, link),
-                       sizeof(struct time_wait));
+        prefetch_next_discards(stack);
     }
 
     struct time_wait *record = slab_alloc(&stack->time_wait_slab);
