@@ -41,7 +41,8 @@ def test_from_debian(version, tmp_path):
         pytest.skip(f"the mirror's {SUITES[version]} is out of date")
     try:
         root = bootstrap(SUITES[version], tmp_path / "root")
-        shutil.copytree(ROOT, root.path / "weft", ignore=shutil.ignore_patterns("build*", ".*"))
+        shutil.copytree(ROOT, root.path / "weft",
+                        ignore=shutil.ignore_patterns("build", "build-*", ".*"))
         root.run("apt-get build-dep -y --no-install-recommends /weft")
         root.install(*TEST_PACKAGES)
         assert root.run("pkg-config --modversion libdpdk").startswith(version)

@@ -96,7 +96,7 @@ def streams(link: Link, seconds: float) -> Figures:
 
 
 def benchmarks() -> dict[str, Benchmark]:
-    nginx, httpd = (partial(server, key=RSA_4096) for server in (tls_suite.nginx, tls_suite.httpd))
+    nginx, httpd = partial(tls_suite.nginx, key=RSA_4096), partial(tls_suite.httpd, key=RSA_4096)
     return {
         "handshake-burst": one(Comparison(
             f"An open HTTPS connection, while {HANDSHAKES:,} handshakes arrive for an RSA-4096 key",

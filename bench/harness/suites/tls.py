@@ -10,7 +10,8 @@ import math
 import re
 import shutil
 import tempfile
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from pathlib import Path
 
@@ -33,17 +34,28 @@ def site(key: tuple[str, ...]) -> Path:
     return directory / "site"
 
 
-def nginx(link: Link, key: tuple[str, ...] = ECDSA) -> AbstractContextManager[Program]:
+def nginx(link: Link, key: tuple[str, ...] = ECDSA,
+          more: str = "") -> AbstractContextManager[Program]:
     return servers.configured_peer(
         ["nginx", "-e", "stderr"], servers.NGINX_CONFIG.replace("{port}", "{port} ssl"), link,
         f"ssl_certificate {site(key)}.pem; ssl_certificate_key {site(key)}.key;"
-        "ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;")
+        "ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;" + more)
 
 
-def httpd(link: Link, key: tuple[str, ...] = ECDSA) -> AbstractContextManager[Program]:
+def httpd(link: Link, key: tuple[str, ...] = ECDSA,
+          more: tuple[str, ...] = ()) -> AbstractContextManager[Program]:
     """That cipher is its first choice."""
     return servers.weft("weft-httpd", *servers.LISTEN, "--tls-cert", f"{site(key)}.pem",
-                        "--tls-key", f"{site(key)}.key")(link)
+                        "--tls-key", f"{site(key)}.key", *more)(link)
+
+
+@contextmanager
+def with_a_file(is_nginx: bool, link: Link) -> Iterator[Program]:
+    with tempfile.TemporaryDirectory() as root:
+        Path(root, "file").write_bytes(bytes(range(256)) * 4096)
+        with (nginx(link, more=f"root {root}; output_buffers 2 256k;") if is_nginx
+              else httpd(link, more=("--root", root))) as server:
+            yield server
 
 
 def https(*options: object, connections: int = 128) -> Load:
@@ -52,6 +64,11 @@ def https(*options: object, connections: int = 128) -> Load:
                                 f"{site(ECDSA)}.pem", *options, scheme="https")(link, seconds)
 
     return load
+
+
+def downloads(link: Link, seconds: float) -> Figures:
+    return loads.weft_bench("http", "--connections", 4, "--ca", f"{site(ECDSA)}.pem", path="/file",
+                            body=None, scheme="https")(link, seconds)
 
 
 def full_handshakes(link: Link, seconds: float) -> Figures:
@@ -81,6 +98,10 @@ def benchmarks() -> dict[str, Benchmark]:
         "https-pipelined": one(Comparison(
             "HTTPS, 128 connections, 16 deep",
             beside_nginx(https("--pipeline", 16), links.DRIVERS), target="4x")),
+        "https-large": one(Comparison(
+            "HTTPS, a file of 1 MiB, 4 connections",
+            {name: partial(loads.measure, link, partial(with_a_file, name == "nginx"), downloads)
+             for name, link in ({"nginx": links.loopback} | links.DRIVERS).items()})),
         "handshakes": Benchmark([
             Comparison("HTTPS, 8 connections, a resumed session for each request",
                        beside_nginx(https("--close", connections=8), sleeping), FIGURES),
