@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import statistics
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,13 +81,21 @@ def compare(comparison: Comparison, earlier: Path | None = None) -> Outcome:
     this build's to that one's."""
     rounds: dict[str, list[Figures]] = {name: [] for name in comparison.contenders}
     earlier_rounds: dict[str, list[Figures]] = {}
+    too_new: set[str] = set()
     for _ in range(comparison.rounds):
         for name, contender in comparison.contenders.items():
             with measuring(BUILD) as measured:
                 rounds[name].append(contender(comparison.seconds))
-            if earlier and measured.was_used:
+            if not earlier or not measured.was_used or name in too_new:
+                continue
+            try:
                 with measuring(earlier):
-                    earlier_rounds.setdefault(name, []).append(contender(comparison.seconds))
+                    figures = contender(comparison.seconds)
+                earlier_rounds.setdefault(name, []).append(figures)
+            except (RuntimeError, KeyError, subprocess.SubprocessError) as error:
+                print(f"\nThe earlier build cannot run '{name}': {error}", file=sys.stderr)
+                too_new.add(name)
+                earlier_rounds.pop(name, None)
     first = next(iter(rounds.values()))
     results = {}
     for name, own in rounds.items():
