@@ -84,6 +84,19 @@ static void on_request(struct http2_stream *stream)
     server->unstarted++;
 }
 
+/* Many run at once, while their memory is cached. A few do better to share one stack, later. */
+static void post_arrivals(struct server *server)
+{
+    enum { MANY = 4 };
+
+    struct scheduler *scheduler = server->session.conn->net->scheduler;
+
+    if (server->unstarted >= MANY)
+        scheduler_post_parts(scheduler, &server->arrivals);
+    while (!list_empty(&server->arrivals))
+        scheduler_post(scheduler, list_pop(&server->arrivals, struct job, link));
+}
+
 /* Section 6.8: requests that are on their way are served, and a PING shows when they have come. */
 SLOW_PATH static void go_away(struct server *server)
 {
@@ -158,7 +171,7 @@ static int serve(weft_conn *conn, void *argument)
 
     while (!error) {
         http2_receive(session);
-        scheduler_post_parts(conn->net->scheduler, &server->arrivals);
+        post_arrivals(server);
         if (unlikely(conn->listener->stopped || session->going_away))
             go_away(server);
         http2_flush(session);
