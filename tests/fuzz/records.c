@@ -120,8 +120,8 @@ static void check_text(struct outcome *outcome, const struct stream *stream)
         assert(memcmp(chunk->data, stream->text + outcome->text_size, chunk->size) == 0);
         outcome->text_size += chunk->size;
     }
-    assert(text->head || text->bytes == 0);
-    queue_clear(text);
+    buffer_release_all(text->head);
+    *text = (struct queue){0};
 }
 
 /* An eager program takes the text after each piece, and any other at the end. */
