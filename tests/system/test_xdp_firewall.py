@@ -248,6 +248,18 @@ def test_syn_cookies_pass_a_stateful_firewall():
         assert server.stop()["tcp_cookies_accepted"] > 0
 
 
+def await_filtering(feed):
+    """Until the reactors heed the rules. Returns what the rules' counters have reached by then."""
+    feed.socket(V4, V4.host(2), 5002)  # or the peer would answer a probe with an ICMP error
+    load_rules(feed.rig, chain("output", "udp dport 5002 counter drop"))
+
+    def probe_is_dropped():
+        feed.do("send", 0, V4.text(V4.host(2), 5002), 10)
+        return counted(feed.rig)
+
+    return wait_for(probe_is_dropped, "the rules to apply")
+
+
 def test_multicast_is_judged_in_both_directions(tmp_path):
     with feed_on("xdp", tmp_path) as feed:
         group = V4.any_source + "1"
@@ -256,28 +268,28 @@ def test_multicast_is_judged_in_both_directions(tmp_path):
         feed.send(V4, group, 0, host=3)
         load_rules(feed.rig, chain("input", f"ip saddr {V4.host(3)} counter drop"))
         load_rules(feed.rig, chain("output", "udp dport 5001 counter drop"))
-        wait_for(lambda: "127.0.0.1" in feed.rig.link.weft.run("ss -Hltn"), "the sinks")
+        before = await_filtering(feed)
         feed.send(V4, group, None, host=3)
         feed.send(V4, group, 0, host=2)
         feed.do("set", 0, V4.host(1), 1)
         feed.do("send", 0, V4.text(group, 5001), 10)
-        wait_for(lambda: counted(feed.rig) == 2, "both drops")
+        wait_for(lambda: counted(feed.rig) == before + 2, "both drops")
         feed.finish()
 
 
 def test_the_reply_to_a_datagram_of_wefts_is_let_in_and_no_other(tmp_path):
     with feed_on("xdp", tmp_path) as feed:
         load_rules(feed.rig, stateful("counter drop", "udp dport 53 accept"))
-        wait_for(lambda: "127.0.0.1" in feed.rig.link.weft.run("ss -Hltn"), "the sinks")
         server, _ = feed.socket(V4, V4.host(2), 53)
         feed.do("open", 0, ":0")
+        before = await_filtering(feed)
         for number in range(5):
             feed.do("send", 0, V4.text(V4.host(2), 53), 10)
             client = server.recvfrom(10)[1]
             feed.socket(V4, V4.host(3))[0].sendto(b"stranger ", client)
             server.sendto(b"reply%d " % number, client)
             feed.program.line(msg="datagram", name=f"reply{number}")
-        assert counted(feed.rig) == 5 and "stranger" not in feed.program.log()
+        assert counted(feed.rig) == before + 5 and "stranger" not in feed.program.log()
 
 
 def test_a_takeover_under_a_firewall_loses_nothing_and_admits_no_one_else():
