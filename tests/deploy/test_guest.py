@@ -67,12 +67,12 @@ def serving(guest, *command):
                    for line in server.log().splitlines())
 
 
-def check_curl(guest, nic, host=WEFT_IP):
-    """Both reactors answer. Each request has its own connection."""
+def check_curl(guest, nic, host=WEFT_IP, reactors="01"):
+    """Those reactors answer. Each request has its own connection."""
     done = outside(guest, nic).run("curl", "--noproxy", "*", "-sS", "--fail-early", "-m", 20,
                                    "-H", "Connection: close",
                                    *[f"http://{host}:{PORT}/reactor"] * 24)
-    assert done.returncode == 0 and set(done.stdout.split()) == {"0", "1"}, done.stderr
+    assert done.returncode == 0 and set(done.stdout.split()) == set(reactors), done.stderr
 
 
 def check_bulk(guest, nic):
@@ -220,7 +220,8 @@ def test_the_system_tests_pass(guest, selection):
 def test_dpdk_on_other_makes(guest, nic):
     with set_up(guest, "--hugepages", "256M", "--device", nic.address, "--vfio"):
         with serving(guest, HTTPD, *on_dpdk(nic)):
-            check_curl(guest, nic)
+            # QEMU's vmxnet3 accepts RSS settings, but puts every SYN on its first queue.
+            check_curl(guest, nic, reactors="0" if nic == VMWARE_NIC else "01")
         with serving(guest, ECHO, *on_dpdk(nic)):
             check_bulk(guest, nic)
 
