@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from pki import pki
-from support import BUILD, HTTPD, IS_ROOT, port_of, run
+from support import BUILD, CPUS, HTTPD, IS_ROOT, port_of, run
 from harness.program import Program
 
 
@@ -46,15 +46,14 @@ def test_wefts_client_multiplexes_to_gos_server(go_peer, tmp_path):
     (tmp_path / "body").write_bytes(body)
     with Program([go_peer, "server", *identity()]) as origin, serve(
             BUILD / "examples/weft-gateway", f"https://localhost:{port_of(origin)}",
-            "--ca-file", pki() / "root.pem") as gateway:
+            "--cpus", str(CPUS[0]), "--ca-file", pki() / "root.pem") as gateway:
         url = f"http://127.0.0.1:{port_of(gateway)}/echo"
         done = run("curl", "-sS", "--parallel", "--parallel-immediate", "--data-binary",
                    f"@{tmp_path}/body", "-o", f"{tmp_path}/echo#1", f"{url}?[1-40]")
         assert done.returncode == 0, done.stderr
         counters = gateway.stop()
     assert all((tmp_path / f"echo{number}").read_bytes() == body for number in range(1, 41))
-    assert counters["upstream_connects"] <= 2  # one for each reactor
-    assert counters["http_client_requests"] == 40
+    assert (counters["upstream_connects"], counters["http_client_requests"]) == (1, 40)
 
 
 @pytest.fixture

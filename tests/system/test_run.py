@@ -89,8 +89,8 @@ def test_the_addresses_survive_an_exec(rig):
     with connect(rig) as client:
         assert not kernel_has(rig, client)
         assert receive_all(client).decode() == " ".join(
-            str((f"::ffff:{ip}", port)) for ip,
-            port in (client.getpeername(), client.getsockname()))
+            str((f"::ffff:{ip}", port))
+            for ip, port in (client.getpeername(), client.getsockname()))
 
 
 def test_a_snapshot_leaves_connections_on_the_stack_and_holds_them_open(rig):

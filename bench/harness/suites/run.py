@@ -16,8 +16,8 @@ from harness.suites import kv
 def compare(title: str, setups: dict[str, tuple[MakeLink, Server]], load: Load,
             target: str) -> Comparison:
     return Comparison(f"{title}, 128 connections",
-                      {name: partial(loads.measure, *setup, load) for name,
-                       setup in setups.items()},
+                      {name: partial(loads.measure, *setup, load)
+                       for name, setup in setups.items()},
                       target=target)
 
 
